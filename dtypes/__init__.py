@@ -1,0 +1,72 @@
+"""What a type is: enumerations, number formats, names, promotion, GPU targets and structs."""
+
+from dtypes._enums import (
+    DataDirection,
+    DataType,
+    LayoutType,
+    MemoryType,
+    NaryArgument,
+    PointerType,
+    RegisterType,
+)
+from dtypes._errors import DTypesError, InvalidTypeError, InvalidValueError
+from dtypes._formats import FloatFormat, IntFormat, NumberFormat
+from dtypes._interop import (
+    dlpack_code,
+    from_dlpack_code,
+    from_onnx_code,
+    numpy_dtype,
+    onnx_code,
+    spell,
+    torch_dtype,
+)
+from dtypes._names._reading import dialects, register_format, registered_formats
+from dtypes._packing import byte_count, packed_type, register_count, segment_type
+from dtypes._promotion import can_cast, common_type, promote
+from dtypes._specs import ElementLayout, Spec, element_layout, lookup, number_format
+from dtypes._targets import Target, target, targets
+from dtypes._variables import DataTypeInfo, VariableType, integer_type
+
+__all__ = [
+    "DTypesError",
+    "DataDirection",
+    "DataType",
+    "DataTypeInfo",
+    "ElementLayout",
+    "FloatFormat",
+    "IntFormat",
+    "InvalidTypeError",
+    "InvalidValueError",
+    "LayoutType",
+    "MemoryType",
+    "NaryArgument",
+    "NumberFormat",
+    "PointerType",
+    "RegisterType",
+    "Spec",
+    "Target",
+    "VariableType",
+    "byte_count",
+    "can_cast",
+    "common_type",
+    "dialects",
+    "dlpack_code",
+    "element_layout",
+    "from_dlpack_code",
+    "from_onnx_code",
+    "integer_type",
+    "lookup",
+    "number_format",
+    "numpy_dtype",
+    "onnx_code",
+    "packed_type",
+    "promote",
+    "register_count",
+    "register_format",
+    "registered_formats",
+    "segment_type",
+    "spell",
+    "target",
+    "targets",
+    "torch_dtype",
+]

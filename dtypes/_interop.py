@@ -1,0 +1,128 @@
+"""A type as other software knows it: by name, by number or as a dtype object."""
+
+from __future__ import annotations
+
+from dtypes._enums import DataType as T
+from dtypes._errors import InvalidValueError, check_integer, quote
+from dtypes._formats import IntFormat
+from dtypes._names._dialects import DIALECTS
+from dtypes._names._frameworks import ONNX_CODES
+from dtypes._names._reading import check_dialect
+from dtypes._specs import Spec, lookup
+from dtypes._support import memoize
+from dtypes._table import FORMATS, PACKED
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    import numpy as np
+
+# DLDataType's code, bits and lanes.
+_DLPACK = {
+    **{
+        dtype: (0 if format.signed else 1, format.bits, 1)
+        for dtype, format in FORMATS.items()
+        if isinstance(format, IntFormat) and dtype is not T.Raw32
+    },
+    T.Half: (2, 16, 1),
+    T.Float: (2, 32, 1),
+    T.Double: (2, 64, 1),
+    T.BFloat16: (4, 16, 1),
+    T.ComplexFloat: (5, 64, 1),
+    T.ComplexDouble: (5, 128, 1),
+    T.Bool: (6, 8, 1),
+    T.E3M4: (7, 8, 1),
+    T.E4M3_IEEE: (8, 8, 1),
+    T.E4M3B11_FNUZ: (9, 8, 1),
+    T.FP8: (10, 8, 1),
+    T.FP8_FNUZ: (11, 8, 1),
+    T.BF8: (12, 8, 1),
+    T.BF8_FNUZ: (13, 8, 1),
+    T.E8M0: (14, 8, 1),
+    T.FP6: (15, 6, 1),
+    T.BF6: (16, 6, 1),
+    T.FP4: (17, 4, 1),
+}
+_DLPACK |= {packed: (*_DLPACK[lane][:2], lanes) for packed, (lane, lanes) in PACKED.items()}
+
+
+def _no_such_type(owner: str, dtype: T) -> InvalidValueError:
+    bits = max(dtype.info.element_bits, 8)
+    carrier = "UInt32 words" if dtype.info.packing > 1 or bits > 32 else f"UInt{bits}"
+    return InvalidValueError(f"{owner} has no type for {dtype}; its bits can travel as {carrier}")
+
+
+@memoize
+def spell(spec: Spec, dialect: str) -> str:
+    """What a dialect calls a type, without a prefix: `float8_e4m3fn` for FP8 in torch."""
+    dtype, dialect = lookup(spec), check_dialect(dialect)
+    if dtype not in DIALECTS[dialect]:
+        raise _no_such_type(dialect, dtype)
+    return DIALECTS[dialect][dtype].partition(",")[0]
+
+
+@memoize
+def numpy_dtype(spec: Spec) -> np.dtype[Any]:
+    """The NumPy or ml_dtypes dtype of a type."""
+    name = spell(spec, "numpy")
+
+    import ml_dtypes
+    import numpy as np
+
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def torch_dtype(spec: Spec) -> Any:
+    """The torch dtype of a type. For FP4 that is `float4_e2m1fn_x2`, whose elements are pairs."""
+    name = spell(spec, "torch")
+
+    import torch
+
+    if not hasattr(torch, name):
+        raise InvalidValueError(f"torch {torch.__version__} has no {name}; a later release does")
+    return getattr(torch, name)
+
+
+def onnx_code(spec: Spec) -> int:
+    """A type's number in ONNX's `TensorProto.DataType`."""
+    dtype = lookup(spec)
+    if dtype not in ONNX_CODES:
+        raise _no_such_type("onnx", dtype)
+    return ONNX_CODES[dtype][1]
+
+
+def from_onnx_code(code: int) -> T:
+    """The type that has this number in ONNX's `TensorProto.DataType`."""
+    code = check_integer(code, "an ONNX type code")
+    for dtype, (_, number) in ONNX_CODES.items():
+        if number == code:
+            return dtype
+    known = ", ".join(str(number) for _, number in ONNX_CODES.values())
+    raise InvalidValueError(f"ONNX type code {quote(code)} has no DataType; these do: {known}")
+
+
+def dlpack_code(spec: Spec) -> tuple[int, int, int]:
+    """A type as the (code, bits, lanes) of DLPack's `DLDataType`."""
+    dtype = lookup(spec)
+    if dtype not in _DLPACK:
+        raise _no_such_type("DLPack", dtype)
+    return _DLPACK[dtype]
+
+
+def from_dlpack_code(code: int, bits: int, lanes: int = 1) -> T:
+    """The type that a `DLDataType` with these fields stands for."""
+    fields = (
+        check_integer(code, "code", 0, 0xFF),
+        check_integer(bits, "bits", 0, 0xFF),
+        check_integer(lanes, "lanes", 0, 0xFFFF),
+    )
+    for dtype, known in _DLPACK.items():
+        if known == fields:
+            return dtype
+    same_code = ", ".join(
+        f"{known} is {dtype}" for dtype, known in _DLPACK.items() if known[0] == code
+    )
+    raise InvalidValueError(
+        f"DLPack (code, bits, lanes) {fields} has no DataType; {same_code or 'nor has that code'}"
+    )

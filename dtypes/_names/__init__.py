@@ -1,0 +1,1 @@
+"""Type names: one table for each dialect, and the rules for reading them."""

@@ -1,0 +1,104 @@
+"""The dialects, and what a name means when no dialect is given."""
+
+from __future__ import annotations
+
+from dtypes._enums import DataType as T
+from dtypes._names import _frameworks, _languages
+
+DIALECTS = {
+    "rocroller": _languages.ROCROLLER,
+    "numpy": _frameworks.NUMPY,
+    "torch": _frameworks.TORCH,
+    "jax": _frameworks.JAX,
+    "mlir": _frameworks.MLIR,
+    "triton": _frameworks.TRITON,
+    "cuda": _languages.CUDA,
+    "hip": _languages.HIP,
+    "cutlass": _languages.CUTLASS,
+    "onnx": _frameworks.ONNX,
+    "safetensors": _frameworks.SAFETENSORS,
+    "opencl": _languages.OPENCL,
+    "metal": _languages.METAL,
+}
+
+# A prefix says whose name follows, which settles `torch.long` and `<f4`.
+PREFIXES = {
+    "rocroller": ("datatype.", "dtypes.datatype.", "datatype::", "rocroller::datatype::"),
+    "numpy": ("np.", "numpy.", "ml_dtypes.", "<", ">", "=", "|"),
+    "torch": ("torch.",),
+    "jax": ("jnp.", "jax.numpy."),
+    "triton": ("tl.", "triton.language."),
+    "hip": ("ck::", "ck_tile::"),
+    "cutlass": ("cutlass::", "cute::"),
+    "onnx": ("onnx.tensorproto.", "tensorproto."),
+}
+
+# Everyday names. Like the members' own names, they win where the dialects disagree.
+_SHORT = {
+    T.Double: "fp64, binary64",
+    T.Float: "fp32, binary32, e8m23",
+    T.TF32: "tfloat32, tensorfloat32, xf32",
+    T.Half: "binary16, e5m10",
+    T.Halfx2: "fp16x2, float16x2",
+    T.BFloat16: "e8m7",
+    T.FP8: "e4m3fn, fp8_e4m3, fp8_e4m3fn, fp8e4m3, e4m3_float8",
+    T.BF8: "fp8_e5m2, fp8e5m2, e5m2_float8",
+    T.FP8_FNUZ: "e4m3fnuz, e4m3_fnuz, fp8_e4m3fnuz, fp8_e4m3_fnuz",
+    T.BF8_FNUZ: "e5m2fnuz, e5m2_fnuz, fp8_e5m2fnuz, fp8_e5m2_fnuz",
+    T.FP8_FNUZx4: "fp8x4_fnuz",
+    T.BF8_FNUZx4: "bf8x4_fnuz",
+    T.E4M3B11_FNUZ: "e4m3b11fnuz",
+    T.E3M4: "fp8_e3m4",
+    T.E8M0: "e8m0fnu, fp8_e8m0",
+    T.UE5M3: "e5m3fnu",
+    T.FP6: "e2m3fn, fp6_e2m3",
+    T.BF6: "e3m2fn, fp6_e3m2",
+    T.FP4: "e2m1fn, fp4_e2m1, float4_e2m1f",
+}
+
+# Meanings that no table holds. A name listed here is never guessed.
+OTHER_MEANINGS = {
+    "f8": ["FP8 in AMD's instruction names"],
+    "u4": ["UInt4 where digits count bits"],
+    "u2": ["UInt2 where digits count bits"],
+    "long": ["Int32 in C on Windows"],
+    "float4": ["FP4", "a vector of four Float in CUDA, OpenCL and Metal"],
+    "float8": ["FP8", "BF8", "a vector of eight Float in OpenCL"],
+}
+
+# Names that leave the FP8 flavour to the GPU: their meaning under OCP, and under FNUZ.
+# Composable Kernel's (those ending in _t) have no meaning without a target.
+BY_FLAVOR = {
+    **dict.fromkeys(("fp8", "f8_t", "fp8_t"), (T.FP8, T.FP8_FNUZ)),
+    **dict.fromkeys(("bf8", "bf8_t"), (T.BF8, T.BF8_FNUZ)),
+    **dict.fromkeys(("fp8x4", "4xfp8"), (T.FP8x4, T.FP8_FNUZx4)),
+    **dict.fromkeys(("bf8x4", "4xbf8"), (T.BF8x4, T.BF8_FNUZx4)),
+}
+
+
+def fold(name: str) -> str:
+    """The form in which names are compared. Case counts only in a single letter."""
+    name = name.strip().replace("-", "_")
+    return name if len(name) == 1 else name.lower()
+
+
+def _index(table: dict[T, str]) -> dict[str, T]:
+    return {fold(name): dtype for dtype, names in table.items() for name in names.split(",")}
+
+
+BY_DIALECT = {dialect: _index(table) for dialect, table in DIALECTS.items()}
+
+
+def _unambiguous_names() -> dict[str, T]:
+    meanings: dict[str, T] = {}
+    disputed = set(OTHER_MEANINGS)
+    for names in BY_DIALECT.values():
+        disputed.update(
+            name for name, dtype in names.items() if meanings.setdefault(name, dtype) is not dtype
+        )
+    # Single letters are left to rocRoller: NumPy's `h` and `H` are integers, and its `H` is Half.
+    agreed = {name: meanings[name] for name in meanings.keys() - disputed if len(name) > 1}
+    return agreed | _index(_SHORT) | _index(_languages.MEMBERS)
+
+
+WITHOUT_DIALECT = _unambiguous_names()

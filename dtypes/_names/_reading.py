@@ -1,0 +1,146 @@
+"""From a name to the type or format that it stands for, and the names that users add."""
+
+from __future__ import annotations
+
+import threading
+
+from dtypes._enums import DataType
+from dtypes._errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    check_choice,
+    check_identifier,
+    quote,
+)
+from dtypes._formats import NumberFormat
+from dtypes._names._dialects import (
+    BY_DIALECT,
+    BY_FLAVOR,
+    OTHER_MEANINGS,
+    PREFIXES,
+    WITHOUT_DIALECT,
+    fold,
+)
+from dtypes._names._p3109 import p3109_format
+from dtypes._table import FORMATS
+
+_LONGEST_NAME = 256
+
+# Names are only ever added, so an answer that has been cached stays right.
+_registered: dict[str, NumberFormat] = {}
+_registering = threading.Lock()
+
+
+def dialects() -> tuple[str, ...]:
+    """The dialects that `lookup` reads and `spell` writes."""
+    return tuple(BY_DIALECT)
+
+
+def check_dialect(dialect: object) -> str:
+    """Return a dialect's name as the tables have it."""
+    name = dialect.lower() if isinstance(dialect, str) else dialect
+    return check_choice(name, "dialect", dialects())
+
+
+def split_prefix(name: str) -> tuple[str | None, str]:
+    """The dialect that a name's prefix points to, if it has one, and the rest of it, folded."""
+    name = name.strip()
+    for dialect, prefixes in PREFIXES.items():
+        for prefix in prefixes:
+            if fold(name).startswith(prefix):
+                return dialect, fold(name[len(prefix) :])
+    return None, fold(name)
+
+
+def read_name(name: str, dialect: str | None, fnuz: bool | None) -> DataType | NumberFormat:
+    """What a name means. `fnuz` is the target's FP8 flavour, or None without a target."""
+    if len(name) > _LONGEST_NAME:
+        raise InvalidValueError(
+            f"{quote(name)} has {len(name)} characters: too long for a type name"
+        )
+    owner, key = split_prefix(name)
+    names = BY_DIALECT[dialect] if dialect else WITHOUT_DIALECT
+    if fnuz is not None and key in BY_FLAVOR and (key in names or dialect in (None, "hip")):
+        return BY_FLAVOR[key][fnuz]
+    if owner and key in BY_DIALECT[owner]:
+        return BY_DIALECT[owner][key]
+    if found := names.get(key) or _registered.get(key) or p3109_format(key):
+        return found
+    raise InvalidValueError(_why_unreadable(name, key, dialect))
+
+
+def _meanings(key: str) -> list[str]:
+    """Each thing that a folded name stands for, with who uses it that way."""
+    if key in BY_FLAVOR and key not in WITHOUT_DIALECT:
+        return [f"{dtype} on some targets" for dtype in BY_FLAVOR[key]]
+    users: dict[DataType, list[str]] = {}
+    for dialect, names in BY_DIALECT.items():
+        if key in names:
+            users.setdefault(names[key], []).append(dialect)
+    listed = [f"{dtype} in {', '.join(dialects)}" for dtype, dialects in users.items()]
+    return listed + OTHER_MEANINGS.get(key, [])
+
+
+def _why_unreadable(name: str, key: str, dialect: str | None) -> str:
+    meanings = "; ".join(_meanings(key))
+    if dialect and key in WITHOUT_DIALECT:
+        return (
+            f"the {dialect} dialect has no type called {quote(name)}; "
+            f"without a dialect it means {WITHOUT_DIALECT[key]}"
+        )
+    if meanings:
+        problem = f"is not a type of the {dialect} dialect" if dialect else "is ambiguous"
+        option = "target" if key in BY_FLAVOR else "dialect"
+        return (
+            f"{quote(name)} {problem}. It can mean: {meanings}. "
+            f"Write the type's own name, or say which {option} you mean"
+        )
+    if key.startswith(("mxfp", "mxint", "nvfp")):
+        return (
+            f"{quote(name)} is not an element type such as FP4 or FP8; "
+            "block formats go to conversions.quantize"
+        )
+
+    import difflib  # Slow to import, and needed only here.
+
+    known = [*BY_DIALECT[dialect]] if dialect else [*WITHOUT_DIALECT, *_registered]
+    nearest = difflib.get_close_matches(key.lower(), [each for each in known if len(each) > 1])
+    advice = f"did you mean {' or '.join(nearest)}?" if nearest else "`dtypes list` shows them all"
+    return f"unknown {f'{dialect} ' if dialect else ''}type {quote(name)}; {advice}"
+
+
+def register_format(format: NumberFormat, *aliases: str) -> None:
+    """Make a format's name, and any aliases, work wherever a type is taken in this process.
+
+    If one of the names already means something else, nothing is registered. Registering the
+    same format again is harmless.
+    """
+    if not isinstance(format, NumberFormat):
+        raise InvalidTypeError(f"can register a FloatFormat or an IntFormat, not {quote(format)}")
+    keys = [
+        fold(
+            check_identifier(name.replace("-", "_") if isinstance(name, str) else name, "an alias")
+        )
+        for name in (format.name, *aliases)
+    ]
+    with _registering:
+        for key in keys:
+            if meaning := _rival_meaning(key, format):
+                raise InvalidValueError(
+                    f"cannot register {format.name} as {key!r}, which already means {meaning}; "
+                    "choose another name"
+                )
+        _registered.update(dict.fromkeys(keys, format))
+
+
+def _rival_meaning(key: str, format: NumberFormat) -> str:
+    if dtype := WITHOUT_DIALECT.get(key):
+        return "" if FORMATS.get(dtype) == format else str(dtype)
+    if known := _registered.get(key) or p3109_format(key):
+        return "" if known == format else repr(known)
+    return "; ".join(_meanings(key))
+
+
+def registered_formats() -> tuple[NumberFormat, ...]:
+    """The formats given to `register_format` so far, oldest first."""
+    return tuple(dict.fromkeys(_registered.copy().values()))

@@ -1,0 +1,166 @@
+"""Which type two operands meet in: by rocRoller's rules, or without losing a value."""
+
+from __future__ import annotations
+
+from dtypes._enums import DataType
+from dtypes._errors import InvalidTypeError, InvalidValueError, check_flag
+from dtypes._formats import FloatFormat, IntFormat, NumberFormat
+from dtypes._specs import ElementLayout, Spec, lanes_of
+from dtypes._support import memoize
+from dtypes._table import COMPLEX, FORMATS, MASKS
+from dtypes._variables import VariableType
+
+
+@memoize
+def promote(lhs: Spec, rhs: Spec, *, strict: bool = True) -> VariableType:
+    """The type of an arithmetic operation on two values, or on a pointer and an integer.
+
+    `strict=False` follows rocRoller to the letter. The default gives the same answer, but refuses
+    to mix categories or FP8 flavours, or to narrow a lane. Either may lose values, as C does:
+    `common_type` never does.
+    """
+    check_flag(strict, "strict")
+    left, right = (
+        each if isinstance(each, VariableType) else VariableType(each) for each in (lhs, rhs)
+    )
+    if left.is_pointer and right.is_pointer:
+        raise _refusal(left, right, "both are pointers; one has to be an integer")
+    if VariableType(DataType.NONE) in (left, right):
+        return VariableType(DataType.NONE)
+    if left.is_pointer or right.is_pointer:
+        pointer, offset = (left, right) if left.is_pointer else (right, left)
+        if not offset.data_type.info.is_integral:
+            raise _refusal(left, right, "a pointer's offset has to be an integer")
+        return pointer
+    return VariableType(_promote_values(left.data_type, right.data_type, strict))
+
+
+def _refusal(lhs: object, rhs: object, reason: str) -> InvalidValueError:
+    return InvalidValueError(f"cannot promote '{lhs}' with '{rhs}': {reason}")
+
+
+def _promote_values(lhs: DataType, rhs: DataType, strict: bool) -> DataType:
+    if lhs is rhs or rhs is DataType.Raw32:
+        return lhs
+    if lhs is DataType.Raw32:
+        return rhs
+    if DataType.Bool in (lhs, rhs) and (lhs in MASKS or rhs in MASKS):
+        return lhs if lhs in MASKS else rhs
+
+    result = _preferred(lhs, rhs)
+    objection = (
+        _strict_objection(lanes_of(lhs), lanes_of(rhs), lanes_of(result)) if strict else None
+    )
+    if lhs.info.is_integral != rhs.info.is_integral:
+        objection = objection or "only one of them counts as integral"
+    if lhs.info.is_complex != rhs.info.is_complex:
+        objection = "only one of them is complex"
+    if objection:
+        raise _refusal(
+            lhs, rhs, f"{objection}; convert one first, for instance to their common_type"
+        )
+    return result
+
+
+def _preferred(lhs: DataType, rhs: DataType) -> DataType:
+    left, right = lhs.info, rhs.info
+    if left.segment_variable_type == right.segment_variable_type:
+        return lhs if left.packing < right.packing else rhs
+    if left.element_bits != right.element_bits:
+        return lhs if left.element_bits > right.element_bits else rhs
+    if left.packing != right.packing:
+        return lhs if left.packing < right.packing else rhs
+    # No pair of rocRoller's types is settled here: it makes padded TF32 give way to Float.
+    both_floats = isinstance(left.format, FloatFormat) and isinstance(right.format, FloatFormat)
+    if both_floats and left.format.bits != right.format.bits:
+        return lhs if left.format.bits > right.format.bits else rhs
+    return lhs if right.is_signed else rhs
+
+
+def _category(layout: ElementLayout) -> str:
+    if isinstance(layout.format, FloatFormat):
+        return "float" if layout.format.signed else "scale"
+    return "boolean" if layout.is_bool else "integer"
+
+
+def _strict_objection(
+    left: ElementLayout, right: ElementLayout, result: ElementLayout
+) -> str | None:
+    if _category(left) != _category(right):
+        return f"their categories differ ({_category(left)} and {_category(right)})"
+    if result.lane_bits < max(left.lane_bits, right.lane_bits):
+        return f"rocRoller's answer, {result.name}, has narrower lanes than the other operand"
+    same_width = left.lane_bits == right.lane_bits
+    if same_width and left.format.has_negative_zero != right.format.has_negative_zero:
+        return "only one of them is FNUZ, and no GPU mixes that with OCP"
+    return None
+
+
+def _precision(format: NumberFormat) -> int:
+    """The most bits that any value has from its highest one to its lowest."""
+    if isinstance(format, IntFormat):
+        largest = max(format.max, -format.min)
+    else:
+        largest = min(format.max_code, (2 << format.mantissa_bits) - 1)
+    largest_odd = max(largest - 1, 0) | 1
+    return largest_odd.bit_length()
+
+
+def _holds(target: NumberFormat, source: NumberFormat) -> bool:
+    # A format's finite values are exactly those within its range that are multiples of its
+    # smallest step and fit its precision, so comparing these limits compares every value.
+    return (
+        target.min <= source.min
+        and target.max >= source.max
+        and target.smallest_subnormal <= source.smallest_subnormal
+        and _precision(target) >= _precision(source)
+        and target.has_inf >= source.has_inf
+        and target.has_nan >= source.has_nan
+    )
+
+
+@memoize
+def can_cast(source: Spec, target: Spec) -> bool:
+    """Whether every value of `source`, NaN and Inf included, is also a value of `target`.
+
+    -0 counts as 0, and packed types are compared by their lanes.
+    """
+    held, holder = lanes_of(source), lanes_of(target)
+    return holder.is_complex >= held.is_complex and _holds(holder.format, held.format)
+
+
+@memoize
+def common_type(*specs: Spec) -> DataType:
+    """The narrowest unpacked type that holds every value of each spec, in whatever order.
+
+    Among equally wide types it prefers one of those given, then an integer type for integers
+    and a signed float type for the rest, then the earliest DataType.
+    """
+    if not specs:
+        raise InvalidTypeError("common_type needs at least one type")
+    layouts = [lanes_of(spec) for spec in specs]
+    choices = COMPLEX if any(layout.is_complex for layout in layouts) else FORMATS
+    holders = [dtype for dtype in choices if all(can_cast(spec, dtype) for spec in specs)]
+    if not holders:
+        raise InvalidValueError(_why_no_common_type(layouts))
+
+    given = {layout.lane_dtype for layout in layouts}
+    integers = all(isinstance(layout.format, IntFormat) for layout in layouts)
+    category = "integer" if integers else "float"
+
+    def rank(dtype: DataType) -> tuple[int, ...]:
+        unlike = _category(lanes_of(dtype)) != category or dtype is DataType.Raw32
+        return dtype.info.element_bits, dtype not in given, unlike, dtype
+
+    return min(holders, key=rank)
+
+
+def _why_no_common_type(layouts: list[ElementLayout]) -> str:
+    # Double holds every format but the 64-bit integers, so one of those is the cause.
+    widest = max(layouts, key=lambda layout: _precision(layout.format))
+    misfit = next(layout for layout in layouts if not can_cast(layout.dtype, widest.dtype))
+    return (
+        f"no type holds every value of both {widest.name} and {misfit.name}: {widest.name} needs "
+        f"{_precision(widest.format)} bits of precision where Double has 53, and no 64-bit integer "
+        f"also holds {misfit.name}; convert one of them explicitly"
+    )
