@@ -24,10 +24,13 @@ from dtypes._names._reading import dialects, register_format, registered_formats
 from dtypes._packing import byte_count, packed_type, register_count, segment_type
 from dtypes._promotion import can_cast, common_type, promote
 from dtypes._specs import ElementLayout, Spec, element_layout, lookup, number_format
+from dtypes._structs._fields import Array, Pointer, Vector
+from dtypes._structs._struct import Struct, StructLayout
 from dtypes._targets import Target, target, targets
 from dtypes._variables import DataTypeInfo, VariableType, integer_type
 
 __all__ = [
+    "Array",
     "DTypesError",
     "DataDirection",
     "DataType",
@@ -41,11 +44,15 @@ __all__ = [
     "MemoryType",
     "NaryArgument",
     "NumberFormat",
+    "Pointer",
     "PointerType",
     "RegisterType",
     "Spec",
+    "Struct",
+    "StructLayout",
     "Target",
     "VariableType",
+    "Vector",
     "byte_count",
     "can_cast",
     "common_type",

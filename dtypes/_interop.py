@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 # DLDataType's code, bits and lanes.
-_DLPACK = {
+_DLPACK: dict[T, tuple[int, int, int]] = {
     **{
         dtype: (0 if format.signed else 1, format.bits, 1)
         for dtype, format in FORMATS.items()

@@ -11,7 +11,7 @@ import functools
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import ClassVar, ParamSpec, TypeVar
+    from typing import ClassVar, ParamSpec, Self, TypeVar
 
     Arguments = ParamSpec("Arguments")
     Result = TypeVar("Result")
@@ -35,6 +35,11 @@ class Record:
 
     def _fields(self) -> dict[str, object]:
         return dict(zip(self.__match_args__, self._values, strict=True))
+
+    def _replace(self, **changes: object) -> Self:
+        return type(self)(**self._fields() | changes)
+
+    __replace__ = _replace  # For copy.replace.
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"cannot set {name}: a {type(self).__name__} never changes")

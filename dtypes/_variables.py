@@ -37,7 +37,8 @@ class VariableType(Record):
         if not isinstance(pointer_type, PointerType):
             raise InvalidTypeError(f"pointer_type must be a PointerType, not {quote(pointer_type)}")
         if isinstance(data_type, PointerType) and pointer_type is PointerType.Value:
-            data_type, pointer_type = DataType.Float, data_type
+            pointer_type = data_type
+            data_type = DataType.Float
         super().__init__(data_type=lookup(data_type), pointer_type=pointer_type)
 
     def __str__(self) -> str:
@@ -124,7 +125,7 @@ class DataTypeInfo(Record):
     @staticmethod
     @memoize
     def get(spec: Spec) -> DataTypeInfo:
-        """The record for a spec, a DataType's number, a pointer or the name of a kind of pointer."""
+        """The record for a spec, a DataType's number, a pointer or a pointer type's name."""
         if isinstance(spec, VariableType) and spec.is_pointer:
             return _pointer_info(spec.pointer_type)
         if isinstance(spec, str) and spec in _POINTERS_BY_NAME:

@@ -1,0 +1,1 @@
+"""Kernel argument structs: described once, then laid out, declared and filled for a language."""

@@ -1,0 +1,172 @@
+"""The types that a struct's field can have, and how each language stores them."""
+
+from __future__ import annotations
+
+from dtypes._enums import DataType
+from dtypes._errors import InvalidValueError, check_flag, check_integer
+from dtypes._formats import NumberFormat
+from dtypes._interop import spell
+from dtypes._specs import ElementLayout, Spec, element_layout
+from dtypes._support import Record
+from dtypes._variables import VariableType, integer_type
+
+POINTER_BYTES = 8
+_MOST_ELEMENTS = 2**24
+
+# Types that every compiler of the language takes in a struct. The rest are stored as their
+# codes: OpenCL bars bool from kernel arguments and needs an extension for half.
+_PORTABLE = {DataType.Float, *(integer_type(s, n) for s in (True, False) for n in (1, 2, 4, 8))}
+
+
+class Language(Record):
+    """What one language does differently in a struct."""
+
+    name: str
+    dialect: str
+    native: frozenset[DataType]
+    vector_lanes: tuple[int, ...]
+    """Empty where there are no vector types, and an aligned array stands in."""
+    address_space: str
+    preamble: str
+
+
+LANGUAGES = {
+    language.name: language
+    for language in (
+        Language(
+            name="c",
+            dialect="cuda",  # Its plain scalars are those of C.
+            native=frozenset({*_PORTABLE, DataType.Double}),
+            vector_lanes=(),
+            address_space="",
+            preamble="#include <stdalign.h>\n#include <stdint.h>\n\n",
+        ),
+        Language(
+            name="opencl",
+            dialect="opencl",
+            native=frozenset({*_PORTABLE, DataType.Double}),
+            vector_lanes=(2, 3, 4, 8, 16),
+            address_space="__global ",
+            preamble="",
+        ),
+        Language(
+            name="metal",
+            dialect="metal",
+            native=frozenset({*_PORTABLE, DataType.Half, DataType.Bool}),
+            vector_lanes=(2, 3, 4),
+            address_space="device ",
+            preamble="",
+        ),
+    )
+}
+
+
+class Vector(Record):
+    """2, 3, 4, 8 or 16 lanes, aligned to their whole size. Three lanes take the room of four."""
+
+    dtype: DataType | NumberFormat
+    lanes: int
+
+    def __init__(self, dtype: Spec, lanes: int) -> None:
+        layout = element_layout(dtype)
+        if layout.is_packed:
+            raise InvalidValueError(f"{layout.name} has lanes already; put it in an Array")
+        lanes = check_integer(lanes, "a vector's lanes", 2, 16)
+        if lanes not in (2, 3, 4, 8, 16):
+            raise InvalidValueError(f"a vector has 2, 3, 4, 8 or 16 lanes, not {lanes}; use Array")
+        super().__init__(dtype=layout.dtype, lanes=lanes)
+
+
+class Array(Record):
+    """`length` elements in a row: scalars, vectors, pointers or further arrays."""
+
+    element: Field
+    length: int
+
+    def __init__(self, element: Spec, length: int) -> None:
+        length = check_integer(length, "an array's length", 1, _MOST_ELEMENTS)
+        super().__init__(element=as_field(element), length=length)
+
+
+class Pointer(Record):
+    """A 64-bit address of scalars or vectors in global (in Metal, device) memory."""
+
+    element: DataType | NumberFormat | Vector
+    const: bool
+
+    def __init__(self, element: Spec, *, const: bool = False) -> None:
+        field = as_field(element)
+        if isinstance(field, Array | Pointer):
+            raise InvalidValueError(f"a Pointer points to scalars or vectors, not to {field}")
+        super().__init__(element=field, const=check_flag(const, "const"))
+
+
+Field = DataType | NumberFormat | Vector | Array | Pointer
+
+
+def as_field(spec: Spec) -> Field:
+    """The one form in which a field's type is kept, so that equal structs compare equal."""
+    if isinstance(spec, Vector | Array | Pointer):
+        return spec
+    if isinstance(spec, VariableType) and spec.is_global_pointer:
+        return Pointer(spec.data_type)
+    return element_layout(spec).dtype
+
+
+def element_size(layout: ElementLayout) -> int:
+    """Bytes of one element: its words if it is packed, else the smallest container of its code."""
+    bits = layout.lanes * layout.lane_bits
+    return bits // 8 if layout.is_packed else next(n for n in (1, 2, 4, 8) if bits <= 8 * n)
+
+
+class Storage(Record):
+    """A field as one language holds it."""
+
+    type_name: str
+    shape: tuple[int, ...]
+    size: int
+    alignment: int
+    needs_alignas: bool
+
+
+def storage(field: Field, language: Language) -> Storage:
+    """The declared type, size and alignment of a field."""
+    if isinstance(field, Array):
+        element = storage(field.element, language)
+        return element._replace(
+            shape=(field.length, *element.shape), size=field.length * element.size
+        )
+    if isinstance(field, Pointer):
+        pointee = storage(field.element, language).type_name
+        return _plain(f"{language.address_space}{'const ' * field.const}{pointee} *", POINTER_BYTES)
+    if isinstance(field, Vector):
+        return _vector_storage(field, language)
+    return _scalar_storage(element_layout(field), language)
+
+
+def _plain(type_name: str, size: int) -> Storage:
+    return Storage(type_name=type_name, shape=(), size=size, alignment=size, needs_alignas=False)
+
+
+def _vector_storage(vector: Vector, language: Language) -> Storage:
+    lane = storage(vector.dtype, language)
+    room = 4 if vector.lanes == 3 else vector.lanes
+    if not language.vector_lanes:
+        return _plain(lane.type_name, room * lane.size)._replace(shape=(room,), needs_alignas=True)
+    if vector.lanes not in language.vector_lanes:
+        raise InvalidValueError(
+            f"{language.name} has no vector of {vector.lanes} lanes; use an Array"
+        )
+    return _plain(f"{lane.type_name}{vector.lanes}", room * lane.size)
+
+
+def _scalar_storage(layout: ElementLayout, language: Language) -> Storage:
+    size = element_size(layout)
+    if layout.lane_dtype is DataType.Double and DataType.Double not in language.native:
+        raise InvalidValueError(f"{language.name} has no {layout.name}; use Float")
+    if layout.is_complex:
+        return storage(Array(layout.lane_dtype, 2), language)
+    if size not in (1, 2, 4, 8):
+        return storage(Array(DataType.UInt32, size // 4), language)
+    dtype = layout.dtype if layout.dtype in language.native else integer_type(False, size)
+    return _plain(spell(dtype, language.dialect), size)

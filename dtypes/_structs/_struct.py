@@ -1,0 +1,138 @@
+"""A struct's layout, declaration and bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from dtypes._errors import (
+    DTypesError,
+    InvalidTypeError,
+    InvalidValueError,
+    check_choice,
+    check_identifier,
+    quote,
+)
+from dtypes._specs import Spec
+from dtypes._structs._fields import LANGUAGES, Field, Storage, as_field, storage
+from dtypes._structs._values import field_bytes
+from dtypes._support import Record, memoize
+
+_C_WORDS = """alignas alignof auto bool break case char const continue default do double else enum
+    extern false float for goto if inline int long register return short signed sizeof static
+    struct switch true typedef union unsigned void volatile while"""
+_RESERVED = {
+    "c": f"{_C_WORDS} restrict",
+    "opencl": f"""{_C_WORDS} constant generic global half kernel local pipe private read_only
+        read_write restrict write_only""",
+    "metal": f"""{_C_WORDS} and catch class constant constexpr decltype delete device explicit
+        fragment friend half kernel mutable namespace new not operator or private protected public
+        template this thread threadgroup throw try typename using vertex virtual xor""",
+}
+
+
+class StructLayout(Record):
+    """Where a struct's fields are, in bytes."""
+
+    size: int
+    alignment: int
+    field_offsets: tuple[tuple[str, int], ...]
+
+    @property
+    def offsets(self) -> dict[str, int]:
+        """The offset of each field, by name."""
+        return dict(self.field_offsets)
+
+
+class Struct(Record):
+    """A block of kernel arguments, for the languages "c", "opencl" and "metal".
+
+    `fields` maps each name, in order, to a spec, a `Vector`, an `Array` or a `Pointer`.
+    """
+
+    name: str
+    fields: tuple[tuple[str, Field], ...]
+
+    def __init__(self, name: str, fields: Mapping[str, Spec] | Iterable[tuple[str, Spec]]) -> None:
+        name = check_identifier(name, "a struct's name")
+        try:
+            pairs = [
+                (key, spec)
+                for key, spec in (fields.items() if isinstance(fields, Mapping) else fields)
+            ]
+        except (TypeError, ValueError):
+            raise InvalidTypeError(
+                f"the fields of {name} must map names to types, not be {quote(fields)}"
+            ) from None
+        resolved: dict[str, Field] = {}
+        for key, spec in pairs:
+            if check_identifier(key, f"a field name of {name}") in resolved:
+                raise InvalidValueError(f"{name} has two fields called {key}")
+            try:
+                resolved[key] = as_field(spec)
+            except DTypesError as error:
+                raise type(error)(f"{name}.{key}: {error}") from None
+        if not resolved:
+            raise InvalidValueError(f"{name} needs at least one field")
+        super().__init__(name=name, fields=tuple(resolved.items()))
+
+    def _storage(self, language: str) -> dict[str, Storage]:
+        rules = LANGUAGES[check_choice(language, "language", tuple(LANGUAGES))]
+        members = {}
+        for name, field in self.fields:
+            try:
+                members[name] = storage(field, rules)
+            except InvalidValueError as error:
+                raise InvalidValueError(f"{self.name}.{name}: {error}") from None
+        return members
+
+    def layout(self, language: str) -> StructLayout:
+        """The offsets, size and alignment that the language's compiler gives `declaration`."""
+        return _layout(self, language)
+
+    def declaration(self, language: str) -> str:
+        """Source text that defines the struct under its name."""
+        members = self._storage(language)
+        taken = {*_RESERVED[language].split(), *(member.type_name for member in members.values())}
+        for name in (self.name, *members):
+            if name in taken or name.startswith("__"):
+                raise InvalidValueError(
+                    f"{name!r} is reserved in {language}; rename it in {self.name}"
+                )
+        lines = []
+        for name, member in members.items():
+            alignas = f"alignas({member.alignment}) " if member.needs_alignas else ""
+            declarator = f"{member.type_name} {name}".replace("* ", "*")
+            lines.append(f"    {alignas}{declarator}{''.join(f'[{n}]' for n in member.shape)};\n")
+        preamble = LANGUAGES[language].preamble
+        return f"{preamble}typedef struct {self.name} {{\n{''.join(lines)}}} {self.name};\n"
+
+    def pack(self, values: Mapping[str, object], language: str) -> bytes:
+        """The struct's little-endian bytes, with zeros as padding. Every field needs a value."""
+        layout = self.layout(language)
+        if not isinstance(values, Mapping):
+            raise InvalidTypeError(f"values must map field names to values, not be {quote(values)}")
+        offsets = layout.offsets
+        problems = [f"no value for {name}" for name in offsets if name not in values]
+        problems += [f"no field {quote(name)}" for name in values if name not in offsets]
+        if problems:
+            raise InvalidValueError(
+                f"{self.name} has {', '.join(problems)}; its fields are {', '.join(offsets)}"
+            )
+        data = b""
+        for name, field in self.fields:
+            data = data.ljust(offsets[name], b"\0")
+            data += field_bytes(values[name], field, f"{self.name}.{name}")
+        return data.ljust(layout.size, b"\0")
+
+
+@memoize
+def _layout(struct: Struct, language: str) -> StructLayout:
+    offsets, end, alignment = [], 0, 1
+    for name, member in struct._storage(language).items():
+        end += -end % member.alignment
+        offsets.append((name, end))
+        end += member.size
+        alignment = max(alignment, member.alignment)
+    return StructLayout(
+        size=end + -end % alignment, alignment=alignment, field_offsets=tuple(offsets)
+    )
