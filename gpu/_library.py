@@ -1,0 +1,77 @@
+"""The kernel library: sources kept as files in the package, and how they join into a program."""
+
+import functools
+import re
+from importlib import resources
+
+from dtypes import InvalidTypeError, InvalidValueError
+
+_FOLDER = resources.files(__package__) / "_sources"
+_SUFFIX = ".inc"
+_PRELUDES = {"opencl": "prelude.cl", "metal": "prelude.metal"}
+
+_LIBRARY_INCLUDE = re.compile(r'^#include "(\w+)\.inc"[ \t]*$', re.M)
+_PREAMBLE = re.compile(r"^[ \t]*(?:#include <metal_stdlib>|using namespace metal;)", re.M)
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
+_KERNEL = re.compile(r"\b(?:GPU_KERNEL|(?:__)?kernel)\b[^;{}#]*?\bvoid\s+(\w+)\s*\([^;{}]*\{")
+
+
+def library_source(name: str) -> str:
+    """Give the text of the library's source `name`, such as "reshape"."""
+    if name not in _names():
+        raise InvalidValueError(
+            f"the kernel library has no source {name!r}; it has: {', '.join(_names())}"
+        )
+    return _read(name + _SUFFIX)
+
+
+def combine_sources(language: str, *sources: str) -> str:
+    """Join sources into one program for "opencl" or "metal", after the portable prelude.
+
+    Metal's `#include` and `using` lines, a library source named by `#include "name.inc"`, and a
+    repeated header appear once each. Two kernels with one name are refused.
+    """
+    if language not in tuple(_PRELUDES):
+        raise InvalidValueError(
+            f"unknown kernel language {language!r}; choose from {', '.join(_PRELUDES)}"
+        )
+    for index, source in enumerate(sources):
+        if not isinstance(source, str):
+            raise InvalidTypeError(f"source {index} must be text, not {type(source).__name__}")
+    return _combined(language, sources)
+
+
+@functools.lru_cache(512)
+def _combined(language: str, sources: tuple[str, ...]) -> str:
+    parts: list[str] = []
+    owners: dict[str, str] = {}
+
+    def add(source: str, label: str) -> None:
+        for name in _LIBRARY_INCLUDE.findall(source):
+            if library_source(name) not in parts:
+                add(library_source(name), f"library source {name!r}")
+        for kernel in dict.fromkeys(_KERNEL.findall(_COMMENT.sub("", source))):
+            if kernel in owners:
+                raise InvalidValueError(
+                    f"kernel {kernel} is defined in both {owners[kernel]} and {label}; "
+                    "rename one, or leave one out"
+                )
+            owners[kernel] = label
+        if source not in parts:
+            parts.append(source)
+
+    for index, source in enumerate(sources):
+        add(source, f"source {index}")
+    bodies = (_PREAMBLE.sub("", _LIBRARY_INCLUDE.sub("", part)) for part in parts)
+    return "\n".join([_read(_PRELUDES[language]), *bodies])
+
+
+@functools.cache
+def _names() -> tuple[str, ...]:
+    files = (file.name for file in _FOLDER.iterdir())
+    return tuple(sorted(name.removesuffix(_SUFFIX) for name in files if name.endswith(_SUFFIX)))
+
+
+@functools.cache
+def _read(file_name: str) -> str:
+    return (_FOLDER / file_name).read_text(encoding="utf-8")

@@ -1,0 +1,190 @@
+"""The emulator as a device: its memory, its builds and its launches."""
+
+import ctypes
+import functools
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu._runtime.backend import EntryPoint, EntryPoints, Handle, Limits, Size3
+from gpu._runtime.emulator.translate import LAUNCHER_PREFIX, explain, translate
+from gpu._runtime.errors import CompileError, DeviceError
+from gpu._runtime.metal_source import (
+    Binding,
+    bindings,
+    find_compiler,
+    parameter_lists,
+    preprocess,
+    read_signature,
+    run_compiler,
+)
+from gpu._runtime.protocol import Device
+
+_HEADERS = Path(__file__).parent
+_FLAGS = (
+    *("-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti"),
+    *("-ffp-contract=off", "-fsigned-char", "-fwrapv", "-fno-strict-aliasing"),
+    f"-I{_HEADERS}",
+)
+_GUARD_BYTES = 256
+_GUARD = 0xA5
+
+# The scheduler and `threadgroup` variables are global to the process.
+_launch_lock = threading.Lock()
+
+
+def find_devices() -> list["EmulatorDevice"]:
+    """List the one emulated device."""
+    find_compiler()
+    return [EmulatorDevice()]
+
+
+class _Memory:
+    """Aligned host memory between two runs of guard bytes."""
+
+    def __init__(self, nbytes: int, data: NDArray[np.uint8] | None) -> None:
+        block = np.zeros(nbytes + 3 * _GUARD_BYTES, np.uint8)
+        start = _GUARD_BYTES + -block.ctypes.data % _GUARD_BYTES
+        end = start + nbytes
+        self.bytes = block[start:end]
+        self.address: int = self.bytes.ctypes.data
+        self._guards = (block[start - _GUARD_BYTES : start], block[end : end + _GUARD_BYTES])
+        self.mend_guards()
+        if data is not None:
+            self.bytes[:] = data
+
+    def mend_guards(self) -> bool:
+        """Restore the guard bytes, and say whether any had changed."""
+        changed = any((guard != _GUARD).any() for guard in self._guards)
+        for guard in self._guards:
+            guard.fill(_GUARD)
+        return changed
+
+
+class _Texels(ctypes.Structure):
+    """Mirrors `metal_emulator::texels`."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        *((name, ctypes.c_uint) for name in ("width", "height", "slices", "channel_bytes")),
+    )
+
+
+class _Texture(_Memory):
+    """A description of texels, which is what a kernel gets, and the texels themselves."""
+
+    def __init__(self, texels: NDArray[Any]) -> None:
+        self.texels = _Memory(texels.nbytes, texels.reshape(-1).view(np.uint8))
+        slices, height, width, _ = (1, *texels.shape)[-4:]
+        description = _Texels(self.texels.address, width, height, slices, texels.itemsize)
+        super().__init__(ctypes.sizeof(description), np.frombuffer(bytes(description), np.uint8))
+
+
+class EmulatorDevice(Device):
+    """A Metal device on the host, with the limits of an Apple GPU."""
+
+    kind = "metal-emulator"
+    language = "metal"
+
+    def __init__(self) -> None:
+        limits = Limits(
+            allocation_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2,
+            group_size=1024,
+            group_shape=(1024, 1024, 1024),
+            local_memory_bytes=32768,
+            image_width=16384,
+            image_height=16384,
+            texture_slices=2048,
+        )
+        super().__init__("Metal emulator", limits)
+
+    def _allocate(self, nbytes: int, data: NDArray[np.uint8] | None) -> Handle:
+        return _Memory(nbytes, data)
+
+    def _read(self, handle: Handle, out: NDArray[np.uint8]) -> None:
+        out[:] = handle.bytes[: out.size]
+
+    def _allocate_texels(self, texels: NDArray[Any]) -> Handle:
+        return _Texture(texels)
+
+    def _read_texels(self, handle: Handle, out: NDArray[Any]) -> None:
+        self._read(handle.texels, out.reshape(-1).view(np.uint8))
+
+    def _build(self, source: str) -> EntryPoints:
+        preprocessed = preprocess(source)
+        signatures = {
+            name: read_signature(name, parameters)
+            for name, parameters in parameter_lists(preprocessed).items()
+        }
+        program = translate(preprocessed, signatures)
+        try:
+            library = _load(program)
+        except CompileError as error:
+            raise CompileError(explain(str(error))) from None
+        has_barriers = "threadgroup_barrier" in preprocessed
+
+        def entry_point(name: str) -> EntryPoint:
+            parameters = bindings(signatures[name])
+            launcher = library[LAUNCHER_PREFIX + name]
+            run = functools.partial(_run, name, launcher, parameters, has_barriers)
+            return EntryPoint(parameters, self.limits.group_size, 0, run)
+
+        return {name: functools.partial(entry_point, name) for name in signatures}
+
+
+def _load(source: str) -> ctypes.CDLL:
+    """Build C++ into a shared library and load it."""
+    with tempfile.TemporaryDirectory(prefix="metal-emulator-") as folder:
+        path = str(Path(folder, "program.so"))
+        run_compiler([*_FLAGS, "-o", path], source)
+        try:
+            return ctypes.CDLL(path)
+        except OSError as error:
+            raise CompileError(f"the Metal emulator cannot load the program: {error}") from None
+
+
+@functools.cache
+def _scheduler() -> Any:
+    run_grid = _load('#include "scheduler.inc"').run_grid
+    run_grid.argtypes = [ctypes.c_void_p] * 4 + [ctypes.c_bool]
+    run_grid.restype = ctypes.c_char_p
+    return run_grid
+
+
+def _run(
+    name: str,
+    launcher: Any,
+    parameters: Sequence[Binding],
+    has_barriers: bool,
+    arguments: Sequence[Handle | bytes],
+    grid: Size3,
+    group: Size3,
+) -> float:
+    memories = [
+        _Memory(len(item), np.frombuffer(item, np.uint8)) if isinstance(item, bytes) else item
+        for item in arguments
+    ]
+    addresses = (ctypes.c_void_p * len(memories))(*(memory.address for memory in memories))
+    size3 = ctypes.c_uint * 3
+    with _launch_lock:
+        run_grid = _scheduler()
+        start = time.perf_counter()
+        failure = run_grid(launcher, addresses, size3(*grid), size3(*group), has_barriers)
+        seconds = time.perf_counter() - start
+        overrun = [
+            parameter.name
+            for parameter, memory in zip(parameters, memories, strict=True)
+            if memory.mend_guards()
+        ]
+    if failure:
+        raise DeviceError(f"kernel {name} was stopped: {failure.decode()}")
+    if overrun:
+        raise DeviceError(f"kernel {name} wrote outside the buffer {', '.join(overrun)}")
+    return seconds

@@ -1,0 +1,148 @@
+"""Compiled programs and their kernels."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from dtypes import InvalidTypeError, InvalidValueError
+from gpu._runtime.arguments import Argument, bind
+from gpu._runtime.backend import EntryPoint, EntryPoints, Size3
+from gpu._runtime.errors import CompileError
+from gpu._runtime.shapes import ShapeLike, as_shape
+
+if TYPE_CHECKING:
+    from gpu._runtime.protocol import Device
+
+_MAX_GRID = 2**32 - 1  # A thread's position is a uint.
+_DEFAULT_GROUP_SIZE = 256
+
+
+def define_lines(defines: Mapping[str, str | int] | None) -> str:
+    """Spell macros as source, leaving the line numbers of what follows unchanged."""
+    if defines is not None and not isinstance(defines, Mapping):
+        raise InvalidTypeError(f"defines must map macro names to values, not be {defines!r}")
+    lines = []
+    for name, value in (defines or {}).items():
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise InvalidValueError(f"macro name {name!r} is not a C identifier")
+        text = str(int(value) if isinstance(value, bool) else value)
+        if re.search(r"[\n\r\0\\]|/\*", text):
+            raise InvalidValueError(
+                f"macro {name} is {text!r}; it must be one line with no backslash or comment"
+            )
+        lines.append(f"#define {name} {text}\n")
+    return "".join(sorted(lines)) + "#line 1\n" if lines else ""
+
+
+class Program:
+    """Source that a device has compiled. `Device.compile` makes one."""
+
+    def __init__(self, device: Device, source: str, entry_points: EntryPoints) -> None:
+        self.device = device
+        self.source = source
+        self._entry_points = entry_points
+        self._kernels: dict[str, Kernel] = {}
+
+    @property
+    def kernel_names(self) -> tuple[str, ...]:
+        """The names of its kernels, sorted."""
+        return tuple(sorted(self._entry_points))
+
+    def kernel(self, name: str) -> Kernel:
+        """Look a kernel up by name."""
+        if name not in self.kernel_names:
+            choices = ", ".join(self.kernel_names) or "none"
+            raise InvalidValueError(f"the program has no kernel {name!r}; it has: {choices}")
+        if name not in self._kernels:
+            self._kernels[name] = Kernel(self, name, self._entry_points[name]())
+        return self._kernels[name]
+
+    def _has_size(self, type_name: str, nbytes: int) -> bool:
+        """Ask the compiler, since only it knows how a struct or typedef is laid out."""
+        claim = f"typedef char gpu_size_check[sizeof({type_name}) == {nbytes} ? 1 : -1];"
+        try:
+            self.device.compile(f"{self.source}\n{claim}\n")
+        except CompileError:
+            return False
+        return True
+
+    def __repr__(self) -> str:
+        return f"<Program {', '.join(self.kernel_names)} on {self.device.name}>"
+
+
+class Kernel:
+    """A function on a device. Call it to launch it."""
+
+    def __init__(self, program: Program, name: str, entry_point: EntryPoint) -> None:
+        available = program.device.limits.local_memory_bytes
+        if entry_point.local_memory_bytes > available:
+            raise CompileError(
+                f"kernel {name} needs {entry_point.local_memory_bytes:,} bytes of group memory, "
+                f"but {program.device.name} has {available:,}"
+            )
+        self.program = program
+        self.name = name
+        self._entry_point = entry_point
+
+    @property
+    def max_group_size(self) -> int:
+        """The most threads that a group of this kernel can have."""
+        return self._entry_point.max_group_size
+
+    def __call__(
+        self, *arguments: Argument, grid: ShapeLike, group: ShapeLike | None = None
+    ) -> float:
+        """Run exactly `grid` threads, wait, and return the time on the device in seconds.
+
+        Arguments come in the order of the kernel's parameters: buffers, images, textures,
+        NumPy scalars, and `bytes` for a struct. `grid` and `group` count threads along one to
+        three axes. A group must divide the grid; without one, the largest that does is chosen,
+        up to 256 threads.
+        """
+        bound = bind(self, self._entry_point.parameters, arguments)
+        threads = _as_size3(grid, "grid")
+        if max(threads) > _MAX_GRID:
+            raise InvalidValueError(
+                f"grid {grid} is too long: an axis has at most {_MAX_GRID:,} threads"
+            )
+        shape = self._default_group(threads) if group is None else self._checked(group, threads)
+        return self._entry_point.run(bound, threads, shape) if all(threads) else 0.0
+
+    def _default_group(self, grid: Size3) -> Size3:
+        room = min(_DEFAULT_GROUP_SIZE, self.max_group_size)
+        sizes = []
+        for threads, most in zip(grid, self.program.device.limits.group_shape, strict=True):
+            sizes.append(next(n for n in range(min(room, most), 0, -1) if threads % n == 0))
+            room //= sizes[-1]
+        return (sizes[0], sizes[1], sizes[2])
+
+    def _checked(self, group: ShapeLike, grid: Size3) -> Size3:
+        shape = _as_size3(group, "group")
+        most = self.program.device.limits.group_shape
+        if math.prod(shape) > self.max_group_size or not all(
+            1 <= size <= limit for size, limit in zip(shape, most, strict=True)
+        ):
+            raise InvalidValueError(
+                f"group {shape} does not fit kernel {self.name}, which takes 1 to "
+                f"{self.max_group_size} threads and at most {most} along the axes"
+            )
+        if any(threads % size for threads, size in zip(grid, shape, strict=True)):
+            raise InvalidValueError(
+                f"group {shape} does not divide grid {grid}; round the grid up and check "
+                "bounds in the kernel, or leave the group out"
+            )
+        return shape
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name} on {self.program.device.name}>"
+
+
+def _as_size3(given: ShapeLike, what: str) -> Size3:
+    sizes = as_shape(given, what)
+    if not 1 <= len(sizes) <= 3:
+        raise InvalidValueError(f"{what} {sizes} has {len(sizes)} axes; it needs 1, 2 or 3")
+    x, y, z, *_ = (*sizes, 1, 1)
+    return (x, y, z)
