@@ -1,0 +1,26 @@
+"""Numbers to bits and back on the host: rounding, packing, block scaling and files."""
+
+from conversions._blocks.format import BlockFormat
+from conversions._blocks.quantizer import quantize
+from conversions._blocks.tensor import BlockTensor
+from conversions._codec import decode, encode, pack, round_to, transcode, unpack
+from conversions._native import set_threads, threads
+from conversions._native.source import codec_source
+from conversions._options import describe_engines, engines
+
+__all__ = [
+    "BlockFormat",
+    "BlockTensor",
+    "codec_source",
+    "decode",
+    "describe_engines",
+    "encode",
+    "engines",
+    "pack",
+    "quantize",
+    "round_to",
+    "set_threads",
+    "threads",
+    "transcode",
+    "unpack",
+]

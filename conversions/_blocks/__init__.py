@@ -1,0 +1,1 @@
+"""Block-scaled formats: many narrow elements that share one scale."""

@@ -1,0 +1,195 @@
+"""`quantize`: checks the arguments, then feeds whole blocks to an engine."""
+
+from dataclasses import dataclass, replace
+from math import lcm, prod
+from typing import NoReturn
+
+import numpy as np
+
+from conversions._blocks import native_engine, numpy_engine
+from conversions._blocks.floats import as_doubles, fits_single, narrow, widen
+from conversions._blocks.format import BlockFormat
+from conversions._blocks.numpy_engine import Sizes, blocks_of, bytes_of
+from conversions._blocks.scaling import RECIPES, SCALE_RULES, Scaling, global_scale_for
+from conversions._blocks.tensor import BlockTensor, checked_global_scale, data_shape, scale_type
+from conversions._chunks import CHUNK, Box, boxes, first_index
+from conversions._inputs import as_array, as_fractions, at, is_exotic, value_form
+from conversions._numpy.random import draw
+from conversions._options import choice, randomness, spread_bits, top_bits, wants_native
+from conversions._plans import ROUNDINGS, Array, Randomness
+from dtypes import DataType, InvalidTypeError, InvalidValueError
+
+_REGION = 4 * CHUNK  # elements that are copied for the native engine at a time
+
+
+def _method(fmt: BlockFormat, scale_rule: object, recipe: object) -> str:
+    takes_rule = fmt.scale is DataType.E8M0
+    if scale_rule is not None and not takes_rule:
+        raise InvalidValueError(f"{fmt} takes no scale_rule; only formats with E8M0 scales do")
+    if recipe is not None and not fmt.has_global_scale:
+        raise InvalidValueError(f"{fmt} takes no recipe; only formats with a global scale do")
+    if takes_rule:
+        return choice("scale_rule", "floor" if scale_rule is None else scale_rule, SCALE_RULES)
+    if fmt.has_global_scale:
+        return choice("recipe", "modelopt" if recipe is None else recipe, RECIPES)
+    return "plain"
+
+
+def _is_dense(values: Array) -> bool:
+    """Whether the native engine can read the array where it lies."""
+    flags = values.flags
+    return flags.c_contiguous and flags.aligned and values.dtype.isnative and fits_single(values)
+
+
+@dataclass
+class _Quantizer:
+    """One call's input and options."""
+
+    values: Array
+    sizes: Sizes
+    scaling: Scaling
+    rounding: str
+    random: Randomness
+    native: bool
+
+    @property
+    def engine(self) -> str:
+        return "native" if self.native else "numpy"
+
+    def largest(self) -> float:
+        """The largest magnitude in the tensor, or NaN."""
+        if self.native and self.values.size and _is_dense(self.values):
+            return native_engine.largest(self.values, self.scaling)
+        whole = tuple(max(extent, 1) for extent in self.values.shape)
+        return float(numpy_engine.maxima(self.values, whole, self.scaling, self.engine).sum())
+
+    def refuse(self) -> NoReturn:
+        shape = self.values.shape
+        for box in numpy_engine.chunks(shape):
+            chunk = numpy_engine.read(self.values[box], self.scaling, self.engine)
+            if not np.isfinite(chunk).all():
+                break
+        position = int(np.argmin(np.isfinite(chunk)))
+        kind = "NaN" if np.isnan(chunk.flat[position]) else "Inf (or a value beyond float32)"
+        raise InvalidValueError(
+            f"{kind} {at(first_index(box, shape) + position, shape)} would spoil the scale that all "
+            f"of a {self.scaling.format} tensor shares; replace it, or use an MX format"
+        )
+
+    def _bits(self, region: Box, box: Box | None = None) -> Array | None:
+        """The random bits of a region, or of a box within it."""
+        if self.rounding != "stochastic":
+            return None
+        if box:
+            pairs = zip(region, box, strict=True)
+            region = tuple(slice(r.start + b.start, r.start + b.stop) for r, b in pairs)
+        if self.random.bits is not None:
+            return top_bits(np.atleast_1d(self.random.bits)[region])
+        indices = np.ravel_multi_index(np.ogrid[region], self.values.shape).astype(np.uint64)
+        return draw(self.random.seed, indices + np.uint64(self.random.offset))
+
+    def _fill_region(self, region: Box, data: Array, scales: Array) -> bool:
+        values, scaling = self.values[region], self.scaling
+        in_single = fits_single(values) or not scaling.is_power_of_two
+        usable = self.native and in_single and values.size <= 4 * _REGION
+        grid = usable and native_engine.geometry(values.shape, self.sizes, scaling)
+        if not grid:
+            return numpy_engine.quantize(
+                *(values, data, scales, self.sizes, scaling, self.rounding),
+                lambda box: self._bits(region, box),
+                self.engine,
+            )
+        if not (fits_single(values) and values.dtype.isnative):
+            values = narrow(as_doubles(values, self.engine))
+        parts = np.empty(data.shape, data.dtype), np.empty(scales.shape, scales.dtype)
+        values, random = np.require(values, None, "CA"), Randomness(bits=self._bits(region))
+        finite = native_engine.quantize(values, *parts, grid, scaling, self.rounding, random)
+        data[...], scales[...] = parts
+        return finite
+
+    def fill(self, data: Array, scales: Array) -> bool:
+        """Write the elements and scales. Gives whether all the values were finite."""
+        values, sizes, scaling = self.values, self.sizes, self.scaling
+        in_place = self.native and values.size and self.random.bits is None and _is_dense(values)
+        if in_place and (grid := native_engine.geometry(values.shape, sizes, scaling)):
+            options = scaling, self.rounding, self.random
+            return native_engine.quantize(values, data, scales, grid, *options)
+        # Regions are whole blocks and whole bytes. Tiny blocks need more memory each.
+        limit = _REGION if prod(sizes) > 8 else CHUNK
+        finite = True
+        for region in boxes(values.shape, (*sizes[:-1], lcm(sizes[-1], 8)), limit):
+            parts = data[bytes_of(region, scaling)], scales[blocks_of(region, sizes)]
+            finite &= self._fill_region(region, *parts)
+        return finite
+
+
+def _real_values(values: object) -> Array:
+    array = as_array(values, "values")
+    if array.dtype.kind == "c":
+        raise InvalidTypeError(
+            "complex values have no block format; pass .real and .imag separately"
+        )
+    value_form(array.dtype)
+    if is_exotic(array.dtype):  # refused here, where a non-number's index is still known
+        rows = np.atleast_1d(array)
+        for box in numpy_engine.chunks(rows.shape):
+            as_fractions(rows[box], first_index(box, rows.shape), rows.shape)
+    return array
+
+
+def quantize(
+    values: object,
+    block_format: BlockFormat | str,
+    *,
+    axis: int = -1,
+    scale_rule: str | None = None,
+    recipe: str | None = None,
+    global_scale: object = None,
+    rounding: str = "nearest_even",
+    seed: int | None = None,
+    offset: int = 0,
+    random_bits: object = None,
+    engine: str | None = None,
+) -> BlockTensor:
+    """Scale each block of values into its element type's range, and round with saturation.
+
+    Args:
+        values: Anything that `encode` takes, of any shape. A last block may be short.
+        block_format: A BlockFormat, or a built-in one's name.
+        axis: The axis that blocks run along.
+        scale_rule: For E8M0 scales: floor (the default), ceil, even or rceil.
+        recipe: For a format with a global scale: modelopt (the default), torchao or
+            compressed_tensors.
+        global_scale: Use this instead of deriving it from the tensor. It divides with the
+            compressed_tensors recipe, and multiplies with the others.
+        rounding, seed, offset, random_bits, engine: As in `encode`, for the elements.
+    """
+    fmt, array = BlockFormat.get(block_format), _real_values(values)
+    rounding = choice("rounding", rounding, ROUNDINGS)
+    job = _Quantizer(
+        np.atleast_1d(array),
+        fmt.block_shape(array.shape, axis),
+        Scaling(fmt, _method(fmt, scale_rule, recipe)),
+        rounding,
+        spread_bits(randomness(rounding, seed, offset, random_bits), array.shape),
+        wants_native(engine),
+    )
+    if global_scale is not None:
+        global_scale = np.array([checked_global_scale(fmt, global_scale)])
+    elif fmt.has_global_scale:
+        if not np.isfinite(largest := job.largest()):
+            job.refuse()
+        global_scale = narrow(np.array([global_scale_for(largest, fmt, job.scaling.method)]))
+    if isinstance(global_scale, np.ndarray):
+        job.scaling = replace(job.scaling, global_scale=float(widen(global_scale)[0]))
+
+    data = np.empty(data_shape(fmt, array.shape), np.uint8)
+    scales = np.empty(fmt.scales_shape(array.shape, axis), scale_type(fmt))
+    if not job.fill(data, scales) and (fmt.has_global_scale or fmt.block_size == "tensor"):
+        job.refuse()
+    return BlockTensor(
+        *(data, scales, fmt, array.shape),
+        axis=axis,
+        global_scale=global_scale,
+        global_divides=job.scaling.method == "compressed_tensors",
+    )

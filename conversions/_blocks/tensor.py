@@ -1,0 +1,164 @@
+"""A quantized tensor: packed elements, their scales, and the shape that they stand for."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from conversions._blocks import native_engine, numpy_engine
+from conversions._blocks.floats import widen
+from conversions._blocks.format import BlockFormat
+from conversions._blocks.scaling import Scaling
+from conversions._codec import round_to, unpack
+from conversions._inputs import as_array, at
+from conversions._options import wants_native, whole_number
+from conversions._plans import Array, container
+from dtypes import (
+    DataType,
+    InvalidTypeError,
+    InvalidValueError,
+    Spec,
+    byte_count,
+    element_layout,
+    number_format,
+)
+
+
+def data_shape(fmt: BlockFormat, shape: tuple[int, ...]) -> tuple[int, ...]:
+    *lead, length = shape or (1,)
+    return (*lead, byte_count(length, fmt.element))
+
+
+def scale_type(fmt: BlockFormat) -> np.dtype[Any]:
+    is_float = fmt.scale is DataType.Float
+    return np.dtype(np.float32) if is_float else container(number_format(fmt.scale).bits)
+
+
+def checked_global_scale(fmt: BlockFormat, value: object) -> np.float32:
+    """A caller's global scale as a float32."""
+    if not fmt.has_global_scale:
+        raise InvalidValueError(f"{fmt} has no global scale; leave global_scale out")
+    rounded = round_to(value, DataType.Float).reshape(-1)
+    if rounded.size != 1 or not 0 < widen(rounded)[0] < np.inf:
+        shown = rounded[0] if rounded.size == 1 else f"{rounded.size} values"
+        raise InvalidValueError(f"global_scale is {shown}; it must be one positive, finite float32")
+    return np.float32(rounded[0])
+
+
+def _checked_array(role: str, given: object, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    array = as_array(given, role)
+    if array.dtype != dtype or array.shape != shape:
+        raise InvalidValueError(
+            f"{role} is {array.dtype} of shape {array.shape}; this format and shape need {dtype} "
+            f"of shape {shape}"
+        )
+    return np.require(array, requirements="CA")
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class BlockTensor:
+    """A tensor in a block format. `quantize` makes one from values, and this class from its parts.
+
+    Attributes:
+        format: The block format.
+        shape: The shape of the values.
+        axis: The axis that blocks run along, counted from 0.
+        data: The elements' codes as `pack` gives them: along the last axis, whatever `axis` is.
+        scales: One code for each block (a float32 if the scale type is Float), in the blocks' order.
+        global_scale: The float32 scale of the whole tensor, or None if the format has none.
+        global_divides: Whether the global scale divides the blocks' scales instead of multiplying.
+    """
+
+    format: BlockFormat
+    shape: tuple[int, ...]
+    axis: int
+    data: Array
+    scales: Array
+    global_scale: np.float32 | None
+    global_divides: bool
+
+    def __init__(
+        self,
+        data: object,
+        scales: object,
+        block_format: BlockFormat | str,
+        shape: tuple[int, ...],
+        *,
+        axis: int = -1,
+        global_scale: object = None,
+        global_divides: bool = False,
+    ) -> None:
+        fmt = BlockFormat.get(block_format)
+        if not isinstance(shape, tuple | list):
+            raise InvalidTypeError(f"shape must be a tuple, not {type(shape).__name__}")
+        shape = tuple(whole_number("an extent of shape", extent) for extent in shape)
+        scales = _checked_array("scales", scales, scale_type(fmt), fmt.scales_shape(shape, axis))
+        bits = number_format(fmt.scale).bits
+        if bits < 8 * scales.itemsize and scales.max(initial=0) >> bits:
+            index = int(np.argmax(scales >> bits != 0))
+            raise InvalidValueError(
+                f"scale code {scales.flat[index]} {at(index, scales.shape)} does not fit the "
+                f"{bits} bits of {number_format(fmt.scale).name}"
+            )
+        if fmt.has_global_scale and global_scale is None:
+            raise InvalidValueError(f"{fmt} needs a global_scale; use 1.0 if the data has none")
+        if global_scale is not None or global_divides:
+            global_scale = checked_global_scale(fmt, global_scale)
+        vars(self).update(
+            format=fmt,
+            shape=shape,
+            axis=int(axis) % max(len(shape), 1),
+            data=_checked_array("data", data, np.dtype(np.uint8), data_shape(fmt, shape)),
+            scales=scales,
+            global_scale=global_scale,
+            global_divides=bool(global_divides),
+        )
+
+    def __repr__(self) -> str:
+        return f"<BlockTensor {self.format} of shape {self.shape}, blocks along axis {self.axis}>"
+
+    def __eq__(self, other: object) -> bool:
+        """Whether the format, shape and every stored bit are the same."""
+        if not isinstance(other, BlockTensor):
+            return NotImplemented
+        facts = ("format", "shape", "axis", "global_scale", "global_divides")
+        return (
+            all(getattr(self, fact) == getattr(other, fact) for fact in facts)
+            and self.data.data == other.data.data
+            and self.scales.tobytes() == other.scales.tobytes()
+        )
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the elements and all scales take."""
+        return self.data.nbytes + self.scales.nbytes + 4 * self.format.has_global_scale
+
+    def codes(self) -> Array:
+        """One code for each element, in the tensor's shape."""
+        count = self.shape[-1] if self.shape else 1
+        return unpack(self.data, self.format.element, count=count).reshape(self.shape)
+
+    def _scaling(self) -> Scaling:
+        """A method that reads the stored scales as their own did."""
+        if self.global_scale is None:
+            return Scaling(self.format, "floor" if self.format.scale is DataType.E8M0 else "plain")
+        recipe = "compressed_tensors" if self.global_divides else "modelopt"
+        return Scaling(self.format, recipe, float(widen(np.array([self.global_scale]))[0]))
+
+    def dequantize(self, *, to: Spec = None, engine: str | None = None) -> Array:
+        """The values, as float32 like other libraries, or without any rounding as float64."""
+        target = element_layout(DataType.Float if to is None else to)
+        if target.dtype not in (DataType.Float, DataType.Double):
+            raise InvalidValueError(
+                f"cannot dequantize to {target.name}; use float32 or float64, then encode that"
+            )
+        native, scaling = wants_native(engine), self._scaling()
+        out = np.empty(self.shape or (1,), f"f{target.format.bits // 8}")
+        sizes = self.format.block_shape(self.shape, self.axis)
+        grid = out.size and native and native_engine.geometry(out.shape, sizes, scaling)
+        if grid and out.dtype == np.float32:
+            native_engine.dequantize(self.data, self.scales, out, grid, scaling)
+        else:
+            name = "native" if native else "numpy"
+            numpy_engine.dequantize(self.data, self.scales, out, sizes, scaling, name)
+        return out.reshape(self.shape)

@@ -1,0 +1,43 @@
+"""Cuts arrays into pieces that fit the cache, which also bounds the memory a call needs."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from math import prod
+from typing import TypeAlias
+
+Box: TypeAlias = tuple[slice, ...]
+
+CHUNK = 1 << 16
+
+
+def boxes(shape: Sequence[int], grain: Sequence[int], limit: int = CHUNK) -> Iterator[Box]:
+    """Boxes that cover a shape in C order and start on multiples of the grain.
+
+    Each has at most `limit` elements, unless one grain has more. If the grain is 1 on all axes but
+    the last, a box is a run of consecutive elements.
+    """
+    if 0 in shape:
+        return
+    steps = [min(unit, extent) for unit, extent in zip(grain, shape, strict=True)]
+    for axis in reversed(range(len(shape))):
+        steps[axis] = min(steps[axis] * max(limit // prod(steps), 1), shape[axis])
+        if steps[axis] < shape[axis]:
+            break
+    yield from product(
+        *(
+            [slice(start, min(start + step, extent)) for start in range(0, extent, step)]
+            for extent, step in zip(shape, steps, strict=True)
+        )
+    )
+
+
+def extents(box: Box) -> tuple[int, ...]:
+    return tuple(side.stop - side.start for side in box)
+
+
+def first_index(box: Box, shape: Sequence[int]) -> int:
+    """The flat index of a box's first element."""
+    index = 0
+    for side, extent in zip(box, shape, strict=True):
+        index = index * extent + side.start
+    return index

@@ -1,0 +1,64 @@
+"""Complex types, whose real and imaginary parts are converted one after the other."""
+
+import numpy as np
+
+from conversions._driver import Conversion, checked_out
+from conversions._options import NO_RANDOMNESS
+from conversions._plans import Array, Randomness
+from dtypes import InvalidValueError
+
+_IMAGINARY_SEED = 1 << 63  # flipped in the seed, so that the two parts round independently
+
+
+class ByParts:
+    """A real conversion applied to both parts. Complex codes are the parts' uint32 words."""
+
+    def __init__(self, part: Conversion, takes_codes: bool, gives_codes: bool) -> None:
+        self.part, self.takes_codes, self.gives_codes = part, takes_codes, gives_codes
+
+    def _from_words(self, words: Array) -> Array:
+        size = self.part.plan.source.format.bits // 4
+        words = np.atleast_1d(words)
+        if words.shape[-1] * 4 % size:
+            raise InvalidValueError(
+                f"a row has {words.shape[-1]} words, but a complex value takes {size // 4}"
+            )
+        if words.dtype != np.uint32 and ((words < 0) | (words >= 2**32)).any():
+            raise InvalidValueError("a word of the codes does not fit 32 bits")
+        return np.ascontiguousarray(words, np.uint32).view(f"c{size}")
+
+    def __call__(
+        self,
+        source: Array,
+        count: object = None,
+        out: object = None,
+        randomness: Randomness = NO_RANDOMNESS,
+    ) -> Array:
+        given, part = source, self.part
+        if self.takes_codes and source.dtype.kind != "c":
+            source = self._from_words(source)
+        shape = part.shapes(source, count)[1]
+        pair = np.dtype(f"c{2 * part.result.itemsize}")
+        result_shape, result_type = shape, pair
+        if self.gives_codes:
+            source = np.atleast_1d(source)
+            *lead, length = shape or (1,)
+            result_shape, result_type = (*lead, length * pair.itemsize // 4), np.dtype(np.uint32)
+        if out is None:
+            result = np.empty(result_shape, result_type)
+        else:
+            result = checked_out(out, result_shape, result_type, given, randomness.bits)
+        if self.gives_codes and result.size > 1 and result.strides[-1] != result.itemsize:
+            raise InvalidValueError("out must be contiguous along its last axis for complex codes")
+        target = result.view(pair)
+
+        is_complex = source.dtype.kind == "c"
+        part(
+            source.real if is_complex else source, count, target.real.view(part.result), randomness
+        )
+        if is_complex:
+            other = randomness._replace(seed=randomness.seed ^ _IMAGINARY_SEED)
+            part(source.imag, count, target.imag.view(part.result), other)
+        else:
+            target.imag[...] = 0
+        return result

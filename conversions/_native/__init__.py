@@ -1,0 +1,99 @@
+"""The native engine: the C header's functions in vectorized loops, on several threads."""
+
+import operator
+import os
+
+from conversions._native.source import c_fields
+from conversions._plans import NAN_POLICIES, ROUNDINGS, Array, Plan, Randomness
+from dtypes import InvalidValueError
+
+try:
+    from conversions._native import _loops
+except ImportError:
+    INSTRUCTION_SETS: tuple[str, ...] = ()
+else:
+    INSTRUCTION_SETS = _loops.instruction_sets()
+
+_VALUES_A_THREAD = 1 << 18  # fewer take less time than starting the thread
+_MAX_THREADS = 1024
+
+instruction_set = 0  # an index into INSTRUCTION_SETS; tests and benchmarks try each
+_thread_limit: int | None = None
+
+
+def _checked_threads(count: object, origin: str) -> int:
+    is_count = hasattr(count, "__index__") and not isinstance(count, bool)
+    if is_count and 1 <= (number := operator.index(count)) <= _MAX_THREADS:  # type: ignore[arg-type]
+        return number
+    raise InvalidValueError(f"{origin} is {count!r}; use a whole number from 1 to {_MAX_THREADS}")
+
+
+def set_threads(count: int | None) -> None:
+    """Set the most threads that one call may use, for the whole process. None restores the default."""
+    global _thread_limit
+    _thread_limit = None if count is None else _checked_threads(count, "the thread count")
+
+
+def threads() -> int:
+    """The most threads that one call may use.
+
+    This is what `set_threads` was given, or else the environment's `DTYPES_THREADS`, or else the
+    number of processors that this process may run on.
+    """
+    if _thread_limit:
+        return _thread_limit
+    if text := os.environ.get("DTYPES_THREADS", "").strip():
+        return _checked_threads(int(text) if text.isdecimal() else text, "DTYPES_THREADS")
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _threads_for(size: int) -> int:
+    return 1 if size < 2 * _VALUES_A_THREAD else min(threads(), size // _VALUES_A_THREAD)
+
+
+def prepare(plan: Plan) -> bytes:
+    """The plan with its constants worked out."""
+    steps = tuple(
+        (
+            c_fields(step.format, step.is_bool),
+            ROUNDINGS.index(step.rounding),
+            step.saturate,
+            NAN_POLICIES.index(step.nan),
+            step.decodes,
+        )
+        for step in plan.steps
+    )
+    return _loops.prepare(c_fields(plan.source.format), plan.source.width, plan.target.width, steps)
+
+
+def convert(
+    job: bytes, source: Array, target: Array | None, rows: int, count: int, randomness: Randomness
+) -> int:
+    """Convert `count` codes in each row of contiguous arrays. Gives the first refused, or -1."""
+    seed, offset, bits = randomness
+    team = _threads_for(rows * count)
+    return _loops.convert(
+        job, instruction_set, team, source, target, rows, count, seed, offset, bits
+    )
+
+
+def largest(job: bytes, source: Array) -> int:
+    """The float32 bits of the largest magnitude in a contiguous array; NaN is above Inf."""
+    return ~convert(job, source, None, 1, source.size, Randomness())
+
+
+def scale(
+    job: bytes,
+    source: Array,
+    target: Array,
+    rows: int,
+    count: int,
+    randomness: Randomness,
+    blocks: tuple[object, ...],
+) -> bool:
+    """Quantize or dequantize contiguous arrays. Gives whether all the values were finite."""
+    team = _threads_for(rows * count)
+    arguments = (job, instruction_set, team, source, target, rows, count, *randomness, blocks)
+    return _loops.scale(*arguments) < 0

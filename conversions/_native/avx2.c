@@ -1,0 +1,5 @@
+#ifdef __x86_64__
+#define TARGET __attribute__((target("avx2,bmi2")))
+#define WORKERS avx2_workers
+#include "workers.h"
+#endif

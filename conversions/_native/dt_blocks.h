@@ -1,0 +1,143 @@
+/* Block scaling, on top of dt_codec.h. Floats travel as their bits.
+ *
+ * To quantize a block: dt_block_scale of its largest magnitude (the largest `bits & ~DT_SIGN`),
+ * dt_block_factor of that, then dt_block_encode of each value. To dequantize: dt_block_unit of the
+ * scale, then dt_block_decode of each code.
+ */
+#ifndef DT_BLOCKS_H
+#define DT_BLOCKS_H
+
+/* Four rules for a power-of-two scale, a plain float32 scale, and three two-level recipes. */
+enum { DT_FLOOR, DT_CEIL, DT_EVEN, DT_RCEIL, DT_PLAIN, DT_MODELOPT, DT_TORCHAO, DT_COMPRESSED_TENSORS };
+
+typedef struct {
+    int method, max_exponent;
+    dt_rule element, scale;
+    dt_u32 element_max, global_scale, threshold, scale_low, scale_high, empty_scale;
+} dt_blocks;
+
+/* The float32 product or quotient of any x and a finite, positive y, rounded to nearest even. */
+DT_FN dt_u32 dt_arithmetic(dt_u32 x, dt_u32 y, int divide) {
+    if (DT_FLOAT_UNIT >= 2)
+        return dt_bits(divide ? dt_float(x) / dt_float(y) : dt_float(x) * dt_float(y));
+    dt_format single = dt_ieee(32, 23);
+    dt_number a = dt_unpack(x, single), b = dt_unpack(y, single);
+    dt_u64 left = a.significand, right = b.significand >> 40 | (b.significand == 0);
+    dt_u64 exact = divide ? left / right | (left % right != 0) : (left >> 40) * (b.significand >> 40);
+    int zeros = dt_clz64(exact | 1);
+    a.exponent += (divide ? 23 - b.exponent : 17 + b.exponent) - zeros;
+    a.significand = exact << zeros;
+    return (dt_u32)dt_round(a, dt_make_rule(single, DT_NEAREST_EVEN, 0, DT_NAN_RAISE), 0).code;
+}
+DT_FN dt_u32 dt_multiply(dt_u32 x, dt_u32 y) { return dt_arithmetic(x, y, 0); }
+DT_FN dt_u32 dt_divide(dt_u32 x, dt_u32 y) { return dt_arithmetic(x, y, 1); }
+DT_FN dt_u32 dt_positive_finite(dt_u32 x) { return dt_min(dt_max(x, 1), DT_INF - 1); }
+
+/* `global_scale` is DT_ONE for a format that has none. */
+DT_FN dt_blocks dt_make_blocks(dt_format element, dt_format scale, int method, int rounding,
+                               dt_u32 global_scale) {
+    dt_blocks b;
+    /* Under a power-of-two scale an integer is a fixed-point number in [-2, 2), as in MXINT8. */
+    int fixed_point = method <= DT_RCEIL && dt_is_integer(element);
+    int precision = fixed_point ? element.bits - 2 : element.mantissa_bits;
+    if (fixed_point) element.bias = precision;
+    b.method = method;
+    b.element = dt_make_rule(element, rounding, 1, DT_NAN_ZERO);
+    b.scale = dt_make_rule(scale, DT_NEAREST_EVEN, 1, DT_NAN_ZERO);
+    b.element_max = dt_decode(element.max_code, element);
+    b.max_exponent = (int)(b.element_max >> 23) - 127;
+    b.global_scale = global_scale;
+    /* A rule takes the next power of two when the maximum's mantissa is above its threshold. */
+    b.threshold = method == DT_CEIL ? 0
+                : method == DT_EVEN ? 0x7fffffu - (0x400000u >> precision)
+                : method == DT_RCEIL ? b.element_max & 0x7fffffu : 0x7fffffu;
+    b.scale_low = method == DT_COMPRESSED_TENSORS ? 0
+                : dt_decode(method == DT_TORCHAO ? (dt_u64)1 << scale.mantissa_bits : 1, scale);
+    b.scale_high = dt_decode(scale.max_code, scale);
+    b.empty_scale = (dt_u32)dt_encode(DT_ONE - ((dt_u32)scale.mantissa_bits << 23), b.scale, 0).code;
+    return b;
+}
+
+/* The scale's code for a block whose largest magnitude is `largest`. */
+DT_FN dt_u32 dt_block_scale(dt_u32 largest, dt_blocks b) {
+    dt_u32 code;
+    if (b.method <= DT_RCEIL) {
+        int subnormal = largest < 1u << 23;
+        dt_u32 normal = subnormal ? dt_bits((float)(int)largest) : largest;
+        int field = (int)(normal >> 23) - (subnormal ? 149 : 0) - b.max_exponent;
+        /* rceil's float32 quotient is subnormal at code 0, where it loses one more bit. */
+        field += (normal & 0x7fffffu) > b.threshold + (dt_u32)((b.method == DT_RCEIL) & (field == 0));
+        code = dt_min(field < 0 ? 0 : (dt_u32)field, 254);
+    } else if (b.method == DT_PLAIN) {
+        code = largest == 0 ? DT_ONE : dt_positive_finite(dt_divide(largest, b.element_max));
+    } else {
+        dt_u32 scale = dt_divide(largest, b.method != DT_MODELOPT ? b.element_max
+                                 : dt_positive_finite(dt_multiply(b.element_max, b.global_scale)));
+        if (b.method == DT_MODELOPT) scale = scale == 0 ? DT_ONE : scale;
+        else scale = dt_arithmetic(scale, b.global_scale, b.method == DT_TORCHAO);
+        code = dt_narrow(dt_min(dt_max(scale, b.scale_low), b.scale_high), 0, 23, b.scale, 0);
+        code = code == 0 ? b.empty_scale : code;
+    }
+    return largest >= DT_INF ? (dt_u32)b.scale.format.nan_code : code;
+}
+
+/* What an element of 1 is worth under this scale. */
+DT_FN dt_u32 dt_block_unit(dt_u32 scale, dt_blocks b) {
+    if (b.method == DT_PLAIN) return scale;
+    if (b.method <= DT_RCEIL) return scale == 255 ? DT_NAN : dt_max(scale << 23, 1u << 22);
+    return dt_arithmetic(dt_widen(scale, b.scale.format), b.global_scale,
+                         b.method == DT_COMPRESSED_TENSORS);
+}
+
+DT_FN int dt_block_divides(dt_blocks b) { return b.method > DT_RCEIL && b.method != DT_TORCHAO; }
+
+/* What the block's values are multiplied or divided by; 0 marks a block with the NaN scale. */
+DT_FN dt_u32 dt_block_factor(dt_u32 scale, dt_blocks b) {
+    dt_u32 factor;
+    if (b.method <= DT_RCEIL) factor = dt_block_unit(254 - scale, b);
+    else if (dt_block_divides(b)) factor = dt_positive_finite(dt_block_unit(scale, b));
+    else factor = dt_positive_finite(
+        dt_divide(dt_divide(DT_ONE, b.global_scale), dt_widen(scale, b.scale.format)));
+    return scale == (dt_u32)b.scale.format.nan_code ? 0 : factor;
+}
+
+/* A value in the element format's range, ready to be rounded. */
+DT_FN dt_u32 dt_block_apply(dt_u32 bits, dt_u32 factor, dt_blocks b) {
+    dt_u32 scaled = dt_arithmetic(bits, factor, dt_block_divides(b));
+    /* A power of two is exact but for underflow, where rounding outward must still see a value. */
+    if (b.method <= DT_RCEIL && b.element.rounding > DT_TOWARD_ZERO)
+        scaled |= (dt_u32)((scaled << 1 == 0) & (bits << 1 != 0));
+    /* These two recipes take the sign from a comparison, so -0 loses it. */
+    if (b.method == DT_MODELOPT || b.method == DT_COMPRESSED_TENSORS)
+        scaled = scaled == DT_SIGN ? 0 : scaled;
+    return factor == 0 ? 0 : scaled;
+}
+
+DT_FN dt_u32 dt_block_encode(dt_u32 bits, dt_u32 factor, dt_blocks b, dt_u32 random) {
+    return (dt_u32)dt_encode(dt_block_apply(bits, factor, b), b.element, random).code;
+}
+
+/* May a whole block skip dt_block_apply for a plain float multiply by its factor, on a device that
+ * flushes subnormals? It may when all that a flush can touch rounds to zero anyway. */
+DT_FN int dt_block_is_ordinary(dt_u32 factor, dt_blocks b) {
+    dt_u32 highest = (dt_u32)(251 + dt_min_exponent(b.element.format) - b.element.format.bits);
+    return b.method <= DT_RCEIL && b.element.rounding <= DT_TOWARD_ZERO && factor >> 23 != 0 &&
+           factor >> 23 <= highest;
+}
+
+/* An element's value times the unit. Stored scales may be anything, so this takes any floats. */
+DT_FN dt_u32 dt_block_value(dt_u32 element, dt_u32 unit) {
+    dt_u32 x = element & ~DT_SIGN, y = unit & ~DT_SIGN;
+    dt_u32 product = dt_multiply(element, unit);
+    if (DT_FLOAT_UNIT < 2) {
+        dt_u32 special = dt_min(x, y) == 0 ? DT_NAN : dt_max(x, y);
+        product = (dt_max(x, y) >= DT_INF ? special : product & ~DT_SIGN) | ((element ^ unit) & DT_SIGN);
+    }
+    return (product & ~DT_SIGN) > DT_INF ? DT_NAN : product;
+}
+
+DT_FN dt_u32 dt_block_decode(dt_u32 code, dt_u32 unit, dt_blocks b) {
+    return dt_block_value(dt_decode(code, b.element.format), unit);
+}
+
+#endif

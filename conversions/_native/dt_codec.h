@@ -1,0 +1,359 @@
+/* The codec that the native engine and every GPU language share.
+ *
+ * A format is a record of constants and every function works on bits, so one text serves all
+ * formats, and a compiler folds it to a few instructions when the record is a literal. The `if`s
+ * test those constants; data only ever selects between results.
+ *
+ * A prelude for another language defines DT_FN and the names in the C prelude below. Its
+ * DT_FLOAT_UNIT says how far float arithmetic can be trusted. All levels give the same bits:
+ *   0  only where the result is exact and normal
+ *   1  add and multiply round to nearest even; subnormals may be flushed
+ *   2  IEEE 754 throughout
+ */
+#ifndef DT_CODEC_H
+#define DT_CODEC_H
+
+#ifndef DT_FN
+#include <stdint.h>
+#include <string.h>
+typedef uint32_t dt_u32;
+typedef uint64_t dt_u64;
+#ifdef __GNUC__
+#define DT_FN static inline __attribute__((always_inline, unused))
+DT_FN int dt_clz64(dt_u64 x) { return __builtin_clzll(x); }
+#else
+#define DT_FN static inline
+DT_FN int dt_clz64(dt_u64 x) { int n = 0; for (; !(x >> 63); x <<= 1) n++; return n; }
+#endif
+DT_FN float dt_float(dt_u32 bits) { float x; memcpy(&x, &bits, 4); return x; }
+DT_FN dt_u32 dt_bits(float x) { dt_u32 bits; memcpy(&bits, &x, 4); return bits; }
+#endif
+
+#ifndef DT_FLOAT_UNIT
+#define DT_FLOAT_UNIT 0
+#endif
+
+#define DT_SIGN 0x80000000u
+#define DT_INF 0x7f800000u
+#define DT_NAN 0x7fc00000u
+#define DT_ONE 0x3f800000u
+#define DT_REFUSED 0x80000000u /* set in a result of dt_narrow that the host would raise on */
+
+enum { DT_FLOAT, DT_SCALE, DT_INT, DT_BOOL };
+enum { DT_NEAREST_EVEN, DT_NEAREST_AWAY, DT_TOWARD_ZERO, DT_UP, DT_DOWN, DT_TO_ODD, DT_STOCHASTIC };
+enum { DT_NAN_RAISE, DT_NAN_ZERO, DT_NAN_MAX };
+
+/* An integer's bias counts its fraction bits. A special code of 0 means that there is none. */
+typedef struct {
+    int family, bits, mantissa_bits, bias, is_signed;
+    dt_u64 max_code, inf_code, nan_code;
+} dt_format;
+
+/* A target format with the options of `encode` worked out. */
+typedef struct {
+    dt_format format;
+    int rounding, refuses_nan, refuses_overflow;
+    dt_u32 add_positive, add_negative, add_odd;        /* see dt_rounds_up */
+    dt_u64 limit_positive, limit_negative, limit_inf;  /* the magnitude that overflow gives */
+    dt_u64 nan_code, nan_sign, zero_code;
+} dt_rule;
+
+/* An exact value: significand * 2^(exponent - 63), with the top bit set unless it is zero. */
+typedef struct {
+    dt_u64 significand, payload;
+    int exponent, negative, is_inf, is_nan;
+} dt_number;
+
+typedef struct {
+    dt_u64 code;
+    int refused;
+} dt_result;
+
+DT_FN dt_u32 dt_min(dt_u32 a, dt_u32 b) { return a < b ? a : b; }
+DT_FN dt_u32 dt_max(dt_u32 a, dt_u32 b) { return a > b ? a : b; }
+DT_FN dt_u64 dt_mask(int bits) { return bits < 64 ? ((dt_u64)1 << bits) - 1 : ~(dt_u64)0; }
+DT_FN dt_u64 dt_sign_bit(dt_format f) { return (dt_u64)f.is_signed << (f.bits - 1); }
+DT_FN int dt_is_integer(dt_format f) { return f.family >= DT_INT; }
+DT_FN int dt_has_negative_zero(dt_format f) { return f.nan_code != dt_sign_bit(f); }
+
+/* The exponents of the lowest binade that has a leading one, and of the highest. */
+DT_FN int dt_min_exponent(dt_format f) {
+    return (dt_is_integer(f) ? f.bits : f.family == DT_FLOAT) - f.bias;
+}
+DT_FN int dt_max_exponent(dt_format f) {
+    return (dt_is_integer(f) ? f.bits - 1 : (int)(f.max_code >> f.mantissa_bits)) - f.bias;
+}
+
+DT_FN dt_format dt_ieee(int bits, int mantissa_bits) {
+    int exponent_bits = bits - 1 - mantissa_bits;
+    dt_u64 inf = dt_mask(exponent_bits) << mantissa_bits;
+    dt_format f = {DT_FLOAT, bits, mantissa_bits, (1 << (exponent_bits - 1)) - 1, 1,
+                   inf - 1, inf, inf | (dt_u64)1 << (mantissa_bits - 1)};
+    return f;
+}
+
+/* IEEE formats of 16 bits and more keep a NaN's payload when decoded, as in NumPy. */
+DT_FN int dt_keeps_payload(dt_format f) {
+    return f.bits >= 16 && f.mantissa_bits > 0 && f.inf_code != 0 &&
+           (f.inf_code & dt_mask(f.mantissa_bits)) == 0 && f.nan_code != dt_sign_bit(f) &&
+           f.nan_code == (f.inf_code | (dt_u64)1 << (f.mantissa_bits - 1));
+}
+
+DT_FN dt_rule dt_make_rule(dt_format f, int rounding, int saturate, int on_nan) {
+    dt_rule r;
+    int integer = dt_is_integer(f);
+    /* The significand of a scale is always 1, which is odd, so its ties go up. */
+    if (f.family == DT_SCALE && rounding == DT_NEAREST_EVEN) rounding = DT_NEAREST_AWAY;
+    dt_u32 add = rounding == DT_NEAREST_EVEN ? 0x7fffffffu
+               : rounding == DT_NEAREST_AWAY ? 0x80000000u
+               : rounding == DT_TO_ODD       ? 0xffffffffu : 0u;
+    /* Whatever stands for overflow, be it Inf or NaN, is the code after the largest number. */
+    dt_u64 overflow = f.max_code + (!saturate && f.nan_code != 0);
+    int truncates = rounding == DT_TOWARD_ZERO || rounding == DT_TO_ODD;
+    r.format = f;
+    r.rounding = rounding;
+    r.refuses_nan = f.nan_code == 0 && on_nan == DT_NAN_RAISE;
+    r.refuses_overflow = integer && !saturate;
+    r.add_positive = rounding == DT_UP ? 0xffffffffu : add;
+    r.add_negative = rounding == DT_DOWN ? 0xffffffffu : add;
+    r.add_odd = rounding == DT_NEAREST_EVEN || rounding == DT_TO_ODD;
+    r.limit_positive = truncates || rounding == DT_DOWN ? f.max_code : overflow;
+    r.limit_negative = integer ? dt_sign_bit(f) : truncates || rounding == DT_UP ? f.max_code : overflow;
+    r.limit_inf = overflow;
+    r.nan_code = f.nan_code != 0 ? f.nan_code : on_nan == DT_NAN_MAX ? f.max_code : 0;
+    r.nan_sign = f.nan_code != 0 ? dt_sign_bit(f) : 0;
+    r.zero_code = f.family == DT_SCALE && !saturate ? f.nan_code : 0;
+    return r;
+}
+
+/* Each rounding mode adds a constant to the dropped 32-bit fraction and keeps the carry. An odd
+ * code adds one more, which breaks a tie upward for nearest_even and wraps to_odd's to zero. */
+DT_FN dt_u32 dt_rounds_up(dt_u32 fraction, dt_u32 code, int negative, dt_rule r, dt_u32 random) {
+    dt_u32 add = (negative ? r.add_negative : r.add_positive) + (code & r.add_odd);
+    return fraction > ~(r.rounding == DT_STOCHASTIC ? random : add);
+}
+
+/* ---- Random bits: a function of the seed and the index alone ---- */
+
+/* The SplitMix64 output function. */
+DT_FN dt_u64 dt_key(dt_u64 seed) {
+    seed += (dt_u64)0x9e3779b9u << 32 | 0x7f4a7c15u;
+    seed = (seed ^ seed >> 30) * ((dt_u64)0xbf58476du << 32 | 0x1ce4e5b9u);
+    seed = (seed ^ seed >> 27) * ((dt_u64)0x94d049bbu << 32 | 0x133111ebu);
+    return seed ^ seed >> 31;
+}
+
+/* A bijection with the constants of Chris Wellons' lowbias32. */
+DT_FN dt_u32 dt_scramble(dt_u32 x) {
+    x = (x ^ x >> 16) * 0x7feb352du;
+    x = (x ^ x >> 15) * 0x846ca68bu;
+    return x ^ x >> 16;
+}
+
+DT_FN dt_u32 dt_random(dt_u64 key, dt_u32 index_low, dt_u32 index_high) {
+    return dt_scramble((dt_scramble(index_low ^ (dt_u32)key) + index_high) ^ (dt_u32)(key >> 32));
+}
+
+/* ---- The general path: any format to any other, on 64-bit integers ---- */
+
+DT_FN dt_number dt_unpack(dt_u64 code, dt_format f) {
+    dt_number x;
+    dt_u64 magnitude = code & ~dt_sign_bit(f), integer;
+    int quantum = -f.bias;
+    x.negative = magnitude != code;
+    if (dt_is_integer(f)) {
+        integer = x.negative ? dt_sign_bit(f) - magnitude : magnitude;
+    } else {
+        int field = (int)(magnitude >> f.mantissa_bits);
+        int normal = (field != 0) | (f.family == DT_SCALE);
+        integer = (magnitude & dt_mask(f.mantissa_bits)) | (dt_u64)normal << f.mantissa_bits;
+        quantum += field + !normal - f.mantissa_bits;
+    }
+    int zeros = dt_clz64(integer | 1);
+    x.significand = integer << zeros;
+    x.exponent = integer != 0 ? quantum + 63 - zeros : -4096;
+    x.is_inf = (f.inf_code != 0) & (magnitude == f.inf_code);
+    x.is_nan = (f.nan_code != 0) & !x.is_inf & ((magnitude > f.max_code) | (code == f.nan_code));
+    x.payload = dt_keeps_payload(f) && x.is_nan ? magnitude << (64 - f.mantissa_bits) : 0;
+    return x;
+}
+
+DT_FN dt_result dt_round(dt_number x, dt_rule r, dt_u32 random) {
+    dt_format f = r.format;
+    dt_result out;
+    int integer = dt_is_integer(f), lowest = dt_min_exponent(f), is_zero = x.significand == 0;
+    int binade = x.exponent > lowest ? x.exponent : lowest;
+    int dropped = 63 - x.exponent + (integer ? -f.bias : binade - f.mantissa_bits);
+    int huge = x.is_inf | (dropped < 0);
+
+    dt_u64 magnitude = dropped < 64 ? x.significand >> (dropped & 63) : 0;
+    dt_u64 rest = dropped <= 0 ? 0
+                : dropped <= 64 ? x.significand << ((64 - dropped) & 63)
+                : (dropped < 128 ? x.significand >> (dropped & 63) : 0) | !is_zero;
+    if (!integer) magnitude += (dt_u64)(binade - lowest) << f.mantissa_bits;
+    if (f.family == DT_SCALE) { /* no zero below the first binade: clamp to it */
+        rest = x.exponent < lowest ? 0 : rest;
+        magnitude = (dt_u64)(binade - lowest);
+    }
+    dt_u32 sticky = (r.rounding != DT_STOCHASTIC) & ((dt_u32)rest != 0);
+    magnitude += dt_rounds_up((dt_u32)(rest >> 32) | sticky, (dt_u32)magnitude, x.negative, r, random);
+
+    dt_u64 limit = x.is_inf && !integer ? r.limit_inf : x.negative ? r.limit_negative : r.limit_positive;
+    int overflows = huge | (magnitude > limit);
+    magnitude = overflows ? limit : magnitude;
+    if (integer) {
+        out.code = (x.negative ? 0 - magnitude : magnitude) & dt_mask(f.bits);
+    } else if (f.is_signed) {
+        int has_sign = x.negative & ((magnitude != 0) | dt_has_negative_zero(f));
+        out.code = magnitude | (has_sign ? dt_sign_bit(f) : 0);
+    } else {
+        out.code = is_zero ? r.zero_code : x.negative ? f.nan_code : magnitude;
+    }
+    out.code = x.is_nan ? r.nan_code | (x.negative ? r.nan_sign : 0) : out.code;
+    out.refused = x.is_nan ? r.refuses_nan : overflows & r.refuses_overflow;
+    if (f.family == DT_BOOL) {
+        out.code = (dt_u64)(x.is_nan | !is_zero);
+        out.refused = 0;
+    }
+    return out;
+}
+
+/* The bits of a code's value in the IEEE format `to`, rounded to nearest if that is narrower. */
+DT_FN dt_u64 dt_decode_to(dt_u64 code, dt_format f, dt_format to) {
+    dt_number x = dt_unpack(code, f);
+    dt_u64 bits = dt_round(x, dt_make_rule(to, DT_NEAREST_EVEN, 0, DT_NAN_RAISE), 0).code;
+    dt_u64 payload = x.payload >> (64 - to.mantissa_bits);
+    return payload != 0 ? (bits & ~dt_mask(to.mantissa_bits)) | payload : bits;
+}
+
+/* ---- The fast paths: between float32 and a format within its range, on 32-bit integers ---- */
+
+/* Can dt_narrow serve this format, from float32 or the upper word of a float64? */
+DT_FN int dt_can_narrow(dt_format f) {
+    return (dt_is_integer(f) ? f.bits <= 16 : f.mantissa_bits <= 19 && f.bits <= 31) &&
+           f.bias <= 127 && dt_min_exponent(f) <= 127 && dt_max_exponent(f) <= 127;
+}
+
+/* `high` holds a sign, an exponent and `width` mantissa bits (23, or 20 for float64), and `low`
+ * any further mantissa bits. */
+DT_FN dt_u32 dt_narrow(dt_u32 high, dt_u32 low, int width, dt_rule r, dt_u32 random) {
+    dt_format f = r.format;
+    int integer = dt_is_integer(f), negative = (int)high < 0;
+    dt_u32 inf = ~DT_SIGN >> width << width, unit = 1u << width;
+    dt_u32 lowest = (inf >> (width + 1)) + (dt_u32)dt_min_exponent(f); /* as an exponent field */
+    dt_u32 x = high & ~DT_SIGN, marked = x | dt_min(low, 1), dropped, fraction;
+
+    if (f.family == DT_SCALE) {
+        /* Doubling a subnormal gives the binade under the normal ones its true fraction. */
+        x = x < unit ? dt_max(2 * x, unit) - unit : x;
+        low = x < lowest << width ? 0 : low;
+        x = dt_max(x, lowest << width) - (lowest << width);
+        dropped = (dt_u32)width;
+    } else {
+        /* Subtracting the field rebiases a normal result and exposes a subnormal one's leading 1. */
+        dt_u32 field = dt_min(dt_max(x >> width, 1), lowest);
+        x -= (field - 1) << width;
+        dropped = (dt_u32)(width - (integer ? f.bits : f.mantissa_bits)) + lowest - field;
+    }
+    dt_u32 shift = dt_min(dropped, 31), magnitude = x >> shift;
+    fraction = x << (32 - shift);
+    if (r.rounding == DT_STOCHASTIC) fraction = (fraction | low >> shift) >> dt_min(dropped - shift, 31);
+    else fraction |= dt_min(low, 1);
+    magnitude += dt_rounds_up(fraction, magnitude, negative, r, random);
+
+    dt_u32 limit = (dt_u32)(negative ? r.limit_negative : r.limit_positive), code;
+    dt_u32 sign = negative ? (dt_u32)dt_sign_bit(f) : 0;
+    if (integer) {
+        code = dt_min(magnitude, limit);
+        code = (negative ? 0 - code : code) & (dt_u32)dt_mask(f.bits);
+        code |= magnitude > limit ? (dt_u32)r.refuses_overflow << 31 : 0;
+    } else {
+        code = dt_min(magnitude, marked == inf ? (dt_u32)r.limit_inf : limit);
+        if (f.is_signed) code |= (int)code > -dt_has_negative_zero(f) ? sign : 0;
+        else code = marked == 0 ? (dt_u32)r.zero_code : negative ? (dt_u32)f.nan_code : code;
+    }
+    if (f.family == DT_BOOL) return dt_min(marked, 1);
+    dt_u32 nan_code = (dt_u32)r.nan_code | (dt_u32)r.refuses_nan << 31 | (sign & (dt_u32)r.nan_sign);
+    return marked > inf ? nan_code : code;
+}
+
+/* Can dt_narrow_even serve this rule? Its sum must stay finite, and float32 subnormals must be too
+ * small to matter. */
+DT_FN int dt_can_narrow_even(dt_rule r) {
+    dt_format f = r.format;
+    return DT_FLOAT_UNIT >= 1 && r.rounding == DT_NEAREST_EVEN && f.family == DT_FLOAT &&
+           f.bits <= 16 && f.mantissa_bits >= 1 && f.max_code >> f.mantissa_bits != 0 &&
+           f.bias + f.mantissa_bits <= 126 && dt_max_exponent(f) <= 100;
+}
+
+/* Half the work of dt_narrow: adding a power of two whose last place is the target's quantum makes
+ * the float adder round, and leaves the rounded significand in the sum's low bits. */
+DT_FN dt_u32 dt_narrow_even(dt_u32 bits, dt_rule r) {
+    dt_format f = r.format;
+    dt_u32 dropped = (dt_u32)(23 - f.mantissa_bits), mask = (dt_u32)dt_mask(f.bits);
+    dt_u32 lowest = (dt_u32)(128 - f.bias) << 23, x = bits & ~DT_SIGN;
+    dt_u32 clamped = dt_min(x, ((dt_u32)r.limit_inf << dropped) + lowest - (1u << 23));
+    dt_u32 binade = dt_max(clamped & DT_INF, lowest);
+    /* The addend's low bits cancel the bias of the exponent that is added back afterwards. */
+    dt_u32 addend = binade + (dropped << 23) + ((0 - (lowest >> dropped)) & mask);
+    dt_u32 code = (dt_bits(dt_float(clamped) + dt_float(addend)) + (binade >> dropped)) & mask;
+    dt_u32 sign = bits >> (32 - f.bits) & (dt_u32)dt_sign_bit(f);
+    if (f.is_signed) code |= (int)code > -dt_has_negative_zero(f) ? sign : 0;
+    else code = bits > DT_SIGN ? (dt_u32)f.nan_code : code;
+    dt_u32 nan_code = (dt_u32)r.nan_code | (dt_u32)r.refuses_nan << 31 | (sign & (dt_u32)r.nan_sign);
+    return x > DT_INF ? nan_code : code;
+}
+
+/* Is this format float32 with the low mantissa bits cut off? */
+DT_FN int dt_is_cut_float(dt_format f) {
+    return f.bias == 127 && f.is_signed && f.bits == f.mantissa_bits + 9 && dt_keeps_payload(f);
+}
+
+/* Can dt_widen serve this format? */
+DT_FN int dt_can_widen(dt_format f) {
+    if (dt_is_integer(f)) return f.bits <= 24;
+    return f.mantissa_bits <= 23 && f.bias + f.mantissa_bits <= 127 && dt_max_exponent(f) <= 127 &&
+           dt_min_exponent(f) <= 127;
+}
+
+/* An integer's code as a two's complement int. */
+DT_FN int dt_extend(dt_u32 code, dt_format f) {
+    return (int)((code ^ (dt_u32)dt_sign_bit(f)) - (dt_u32)dt_sign_bit(f));
+}
+
+DT_FN dt_u32 dt_widen(dt_u32 code, dt_format f) {
+    if (dt_is_integer(f))
+        return dt_bits((float)dt_extend(code, f) * dt_float((dt_u32)(127 - f.bias) << 23));
+    dt_u32 magnitude = code & ~(dt_u32)dt_sign_bit(f), moved = magnitude << (23 - f.mantissa_bits);
+    dt_u32 bits = moved + ((dt_u32)(127 - f.bias) << 23);
+    if (f.family == DT_SCALE) return code > (dt_u32)f.max_code ? DT_NAN : dt_max(bits, 1u << 22);
+
+    /* Converting a small integer is exact, and normalizes a subnormal without counting zeros. */
+    float quantum = dt_float((dt_u32)(128 - f.bias - f.mantissa_bits) << 23);
+    dt_u32 subnormal = dt_bits((float)(int)magnitude * quantum);
+    dt_u32 payload = dt_keeps_payload(f) ? ~0u : 0, quiet = ~payload & DT_NAN;
+    dt_u32 special = DT_INF | (moved & payload) | (magnitude == (dt_u32)f.inf_code ? 0 : quiet);
+    /* Where -0 is NaN it gets NaN's bits here, and its sign like any other code. */
+    dt_u32 zero_nan = f.is_signed && !dt_has_negative_zero(f) ? DT_NAN : 0;
+    bits = moved < 1u << 23 ? subnormal : bits;
+    bits = magnitude > (dt_u32)f.max_code ? special : bits;
+    bits |= code == (dt_u32)f.nan_code ? zero_nan : 0;
+    return bits | (code ^ magnitude) << (32 - f.bits);
+}
+
+/* ---- What kernels call: float32 bits to a code and back, by the fastest path that applies ---- */
+
+DT_FN dt_result dt_encode(dt_u32 bits, dt_rule r, dt_u32 random) {
+    if (!dt_can_narrow(r.format)) return dt_round(dt_unpack(bits, dt_ieee(32, 23)), r, random);
+    dt_u32 code = dt_can_narrow_even(r) ? dt_narrow_even(bits, r) : dt_narrow(bits, 0, 23, r, random);
+    dt_result out = {code & ~DT_REFUSED, (int)(code >> 31)};
+    return out;
+}
+
+DT_FN dt_u32 dt_decode(dt_u64 code, dt_format f) {
+    if (dt_is_cut_float(f)) return (dt_u32)code << (32 - f.bits);
+    if (dt_can_widen(f)) return dt_widen((dt_u32)code, f);
+    return (dt_u32)dt_decode_to(code, f, dt_ieee(32, 23));
+}
+
+#endif

@@ -1,0 +1,3 @@
+#define TARGET
+#define WORKERS portable_workers
+#include "workers.h"

@@ -1,0 +1,42 @@
+"""Formats as the C header describes them, and the header's text."""
+
+from importlib.resources import files
+
+from dtypes import IntFormat, NumberFormat, Spec, element_layout
+
+_FLOAT, _SCALE, _INT, _BOOL = range(4)
+
+
+def c_fields(fmt: NumberFormat, is_bool: bool = False) -> tuple[int, ...]:
+    """The fields of a `dt_format`, in order."""
+    if isinstance(fmt, IntFormat):
+        return (_BOOL if is_bool else _INT, fmt.bits, 0, 0, fmt.signed, fmt.max_code, 0, 0)
+    family = _FLOAT if fmt.has_zero else _SCALE
+    codes = (fmt.max_code, fmt.inf_code or 0, fmt.nan_code or 0)
+    return (family, fmt.bits, fmt.mantissa_bits, fmt.bias, fmt.signed, *codes)
+
+
+def _literal(value: int) -> str:
+    """A constant that C, OpenCL and Metal read alike: they disagree on 64-bit suffixes."""
+    high, low = divmod(value, 1 << 32)
+    return f"(dt_u64){high:#x}u << 32 | {low:#x}u" if high else f"{low:#x}u"
+
+
+def codec_source(*dtypes: Spec, blocks: bool = False) -> str:
+    """The C text that the native engine is built from, for code generators.
+
+    It ends with a function `dt_format_<name>()` for the lane format of each type, and includes
+    the block-scaling functions if `blocks` is true. The names inside it may change from release to
+    release; for your own kernels use `gpu.codec_header`.
+    """
+    headers = ["dt_codec.h", "dt_blocks.h"] if blocks else ["dt_codec.h"]
+    parts = [(files(__package__) / header).read_text("ascii") for header in headers]
+    for layout in dict.fromkeys(element_layout(element_layout(d).lane_dtype) for d in dtypes):
+        name, fields = layout.name.lower(), c_fields(layout.format, layout.is_bool)
+        constants = ", ".join([*(str(int(x)) for x in fields[:5]), *map(_literal, fields[5:])])
+        parts.append(
+            f"#ifndef DT_HAS_FORMAT_{name}\n#define DT_HAS_FORMAT_{name}\n"
+            f"DT_FN dt_format dt_format_{name}(void) {{ dt_format f = {{{constants}}}; return f; }}\n"
+            "#endif\n"
+        )
+    return "\n".join(parts)

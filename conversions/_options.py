@@ -1,0 +1,104 @@
+"""Checks on the options that conversions share."""
+
+import operator
+import secrets
+from collections.abc import Collection
+from reprlib import repr as short_repr
+
+import numpy as np
+
+from conversions import _native
+from conversions._plans import NAN_POLICIES, ROUNDINGS, Array, Randomness, Step
+from dtypes import ElementLayout, InvalidTypeError, InvalidValueError
+
+NO_RANDOMNESS = Randomness()
+
+
+def engines() -> tuple[str, ...]:
+    """The engines that are available, best first."""
+    return ("native", "numpy") if _native.INSTRUCTION_SETS else ("numpy",)
+
+
+def describe_engines() -> dict[str, str]:
+    """A line on each engine: how it runs here, or why it is missing."""
+    native = "not built: install a C compiler (GCC or Clang), then reinstall gpu-dtypes"
+    if _native.INSTRUCTION_SETS:
+        instructions = _native.INSTRUCTION_SETS[_native.instruction_set]
+        native = f"{instructions} code, threads: {_native.threads()}"
+    return {"native": native, "numpy": f"NumPy {np.__version__}"}
+
+
+def choice(option: str, value: object, choices: Collection[str]) -> str:
+    """The value, which must be one of the choices."""
+    if isinstance(value, str) and value in choices:
+        return str(value)
+    raise InvalidValueError(f"unknown {option} {short_repr(value)}; use {', '.join(choices)}")
+
+
+def whole_number(option: str, value: object, low: int = 0, high: int = 2**64 - 1) -> int:
+    """The value as an int, which must lie in a range."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise InvalidTypeError(f"{option} must be a whole number, not {short_repr(value)}")
+    if not low <= (number := operator.index(value)) <= high:
+        shown = number if number.bit_length() <= 128 else "too large"
+        raise InvalidValueError(f"{option} is {shown}; it must be from {low} to {high}")
+    return number
+
+
+def wants_native(engine: object) -> bool:
+    """Whether the `engine` option picks the native engine."""
+    if engine is None:
+        return bool(_native.INSTRUCTION_SETS)
+    if choice("engine", engine, ("native", "numpy")) not in engines():
+        raise InvalidValueError(f"the native engine is {describe_engines()['native']}")
+    return engine == "native"
+
+
+def rounding_step(layout: ElementLayout, rounding: object, saturate: object, nan: object) -> Step:
+    """The step that encodes to a type."""
+    if not isinstance(saturate, bool | np.bool_):
+        raise InvalidTypeError(f"saturate must be True or False, not {short_repr(saturate)}")
+    mode, policy = choice("rounding", rounding, ROUNDINGS), choice("nan", nan, NAN_POLICIES)
+    return Step(layout.format, mode, bool(saturate), policy, layout.is_bool)
+
+
+def randomness(rounding: str, seed: object, offset: object, random_bits: object) -> Randomness:
+    """The source of random bits. Without a seed or bits, each call draws a fresh seed."""
+    offset = whole_number("offset", offset)
+    if random_bits is None:
+        if seed is None:
+            return Randomness(secrets.randbits(64) if rounding == "stochastic" else 0, offset)
+        return Randomness(whole_number("seed", seed), offset)
+    if rounding != "stochastic":
+        raise InvalidValueError(f"random_bits needs rounding='stochastic', not {rounding!r}")
+    if seed is not None:
+        raise InvalidValueError("give seed or random_bits, not both")
+    if isinstance(random_bits, np.ma.MaskedArray):
+        raise InvalidTypeError("random_bits is a masked array; use its .filled(value)")
+    bits = np.asarray(random_bits)
+    if bits.dtype.kind != "u":
+        raise InvalidTypeError(
+            f"random_bits is {bits.dtype}; use uint8, uint16, uint32 or uint64, "
+            "whose width says how many of the bits are random"
+        )
+    return Randomness(bits=bits)
+
+
+def spread_bits(source: Randomness, shape: tuple[int, ...]) -> Randomness:
+    """The caller's bits, if any, with one item for each value."""
+    if source.bits is None:
+        return source
+    try:
+        return Randomness(bits=np.broadcast_to(source.bits, shape))
+    except ValueError:
+        raise InvalidValueError(
+            f"random_bits has shape {source.bits.shape}; the values need {shape}"
+        ) from None
+
+
+def top_bits(bits: Array) -> Array:
+    """The caller's bits as the upper bits of contiguous uint32s."""
+    spare = 32 - 8 * bits.itemsize
+    if spare < 0:
+        return (bits >> -spare).astype(np.uint32, order="C")
+    return bits.astype(np.uint32, order="C") << spare

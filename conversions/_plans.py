@@ -1,0 +1,79 @@
+"""What a conversion does, in terms that both engines take."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtypes import DataType, FloatFormat, NumberFormat, number_format
+
+Array: TypeAlias = NDArray[Any]
+
+FLOAT32 = number_format(DataType.Float)
+FLOAT64 = number_format(DataType.Double)
+
+# In the order of the enums in dt_codec.h.
+ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero", "up", "down", "to_odd", "stochastic")
+NAN_POLICIES = ("raise", "zero", "max")
+
+
+def container(bits: int) -> np.dtype[Any]:
+    """The smallest unsigned integer type with this many bits."""
+    return np.min_scalar_type((1 << bits) - 1)
+
+
+def keeps_payload(fmt: NumberFormat) -> bool:
+    """Whether a NaN of this format keeps its payload when decoded, as NumPy's floats do."""
+    return isinstance(fmt, FloatFormat) and fmt.specials == "ieee" and fmt.bits >= 16
+
+
+class Form(NamedTuple):
+    """How an array holds codes: one an item, or as a stream of bits along the last axis."""
+
+    format: NumberFormat
+    item: np.dtype[Any]
+    width: int  # bits from one code to the next
+    unit: int = 0  # a packed row is padded to a multiple of this many bits; 0 if not packed
+    high_first: bool = False
+
+    @classmethod
+    def plain(cls, fmt: NumberFormat) -> "Form":
+        item = container(fmt.bits)
+        return cls(fmt, item, 8 * item.itemsize)
+
+    def length(self, count: int) -> int:
+        """Items in a row of `count` codes."""
+        if not self.unit:
+            return count
+        return -(-count * self.width // self.unit) * self.unit // (8 * self.item.itemsize)
+
+    def capacity(self, length: int) -> int:
+        """Codes in a row of `length` items."""
+        return length * 8 * self.item.itemsize // self.width
+
+
+class Step(NamedTuple):
+    """One change of format."""
+
+    format: NumberFormat
+    rounding: str = "nearest_even"
+    saturate: bool = False
+    nan: str = "raise"
+    is_bool: bool = False  # anything but zero gives 1
+    decodes: bool = False  # the format is float32 or float64 and holds every value of the source
+
+
+class Plan(NamedTuple):
+    """Codes are read from `source`, go through up to two steps, and are written to `target`."""
+
+    source: Form
+    steps: tuple[Step, ...]
+    target: Form
+
+
+class Randomness(NamedTuple):
+    """The random bits of stochastic rounding: the caller's, or else drawn from the seed."""
+
+    seed: int = 0
+    offset: int = 0
+    bits: Array | None = None
