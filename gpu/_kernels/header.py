@@ -1,0 +1,173 @@
+"""`codec_header`: the shared C codec as text for a user's own kernels."""
+
+import re
+import zlib
+from collections.abc import Iterable
+from reprlib import repr as short_repr
+from typing import NamedTuple
+
+from conversions import codec_source
+from dtypes import ElementLayout, InvalidValueError, Spec, element_layout
+
+
+class _Prelude(NamedTuple):
+    """How a language spells what the codec is built on."""
+
+    function: str
+    u64: str
+    count_zeros: str  # of 32 bits: 64-bit forms are not on every device
+    as_float: str
+    as_bits: str
+    float_unit: int  # see dt_codec.h; Metal may round toward zero
+    includes: str = ""
+
+
+_INLINE = "inline __attribute__((always_inline, unused))"
+_PRELUDES = {
+    "c": None,  # the codec brings its own
+    "opencl": _Prelude(f"static {_INLINE}", "ulong", "clz", "as_float(x)", "as_uint(x)", 1),
+    "metal": _Prelude(
+        *(f"static {_INLINE}", "ulong", "metal::clz", "as_type<float>(x)", "as_type<uint>(x)", 0),
+        includes="#include <metal_stdlib>\n",
+    ),
+    "cuda": _Prelude(
+        "__device__ __forceinline__",
+        *("unsigned long long", "__clz", "__uint_as_float(x)", "__float_as_uint(x)", 1),
+    ),
+    "hip": _Prelude(
+        f"__attribute__((device)) {_INLINE}",
+        *("unsigned long long", "__builtin_clz"),
+        *("__builtin_bit_cast(float, x)", "__builtin_bit_cast(dt_u32, x)", 1),
+    ),
+}
+
+_PRELUDE = """\
+#ifndef DT_FN
+{includes}#define DT_FN {function}
+#define DT_FLOAT_UNIT {float_unit}
+typedef unsigned int dt_u32;
+typedef {u64} dt_u64;
+DT_FN float dt_float(dt_u32 x) {{ return {as_float}; }}
+DT_FN dt_u32 dt_bits(float x) {{ return {as_bits}; }}
+DT_FN int dt_clz64(dt_u64 x) {{
+    return (int)(x >> 32 ? {count_zeros}((dt_u32)(x >> 32)) : 32 + {count_zeros}((dt_u32)x));
+}}
+#endif
+"""
+
+_SHARED = """\
+#ifndef DT_LANES_H
+#define DT_LANES_H
+/* What stochastic rounding on the host draws for the element at this index. */
+DT_FN dt_u32 dt_random_bits(dt_u64 seed, dt_u64 index) {
+    return dt_random(dt_key(seed), (dt_u32)index, (dt_u32)(index >> 32));
+}
+
+/* A lane lies in its first word and, if it straddles two, in its last. */
+DT_FN dt_u64 dt_first_word(dt_u64 index, dt_u32 bits) { return index * bits / 32; }
+DT_FN dt_u64 dt_last_word(dt_u64 index, dt_u32 bits) {
+    return 32 % bits ? (index * bits + bits - 1) / 32 : dt_first_word(index, bits);
+}
+DT_FN dt_u32 dt_lane_of(dt_u32 first, dt_u32 last, dt_u64 index, dt_u32 bits) {
+    dt_u32 shift = (dt_u32)index * bits % 32;
+    return (first >> shift | (32 % bits ? last << 1 << (31 - shift) : 0)) & ~0u >> (32 - bits);
+}
+DT_FN dt_u32 dt_with_lane(dt_u32 word, int is_last, dt_u64 index, dt_u32 bits, dt_u32 code) {
+    dt_u32 shift = (dt_u32)index * bits % 32, half = is_last ? 32 : 0;
+    dt_u32 mask = (dt_u32)(dt_mask((int)bits) << shift >> half);
+    return (word & ~mask) | ((dt_u32)((dt_u64)code << shift >> half) & mask);
+}
+
+/* Macros, because a function would serve only one address space. */
+#define DT_GET_LANE(words, index, bits) \\
+    dt_lane_of((words)[dt_first_word(index, bits)], (words)[dt_last_word(index, bits)], index, bits)
+#define DT_SET_LANE(words, index, bits, code) do { \\
+    dt_u64 dt_index = (index), dt_first = dt_first_word(dt_index, bits); \\
+    dt_u32 dt_code = (code); \\
+    (words)[dt_first] = dt_with_lane((words)[dt_first], 0, dt_index, bits, dt_code); \\
+    if (dt_last_word(dt_index, bits) != dt_first) \\
+        (words)[dt_first + 1] = dt_with_lane((words)[dt_first + 1], 1, dt_index, bits, dt_code); \\
+} while (0)
+#endif
+"""
+
+_FUNCTIONS = """\
+#ifndef DT_CODEC_{name}
+#define DT_CODEC_{name} {fingerprint}
+DT_FN {code} dt_encode_{name}_with(float x, int rounding, int saturate, dt_u32 random) {{
+    dt_rule rule = dt_make_rule(dt_format_{name}(), rounding, saturate, DT_NAN_ZERO);
+    return ({code})dt_encode(dt_bits(x), rule, random).code;
+}}
+DT_FN {code} dt_encode_{name}(float x) {{ return dt_encode_{name}_with(x, DT_NEAREST_EVEN, 0, 0); }}
+DT_FN {code} dt_encode_{name}_sat(float x) {{ return dt_encode_{name}_with(x, DT_NEAREST_EVEN, 1, 0); }}
+DT_FN float dt_decode_{name}({code} code) {{
+    return dt_float(dt_decode(code & dt_mask({bits}), dt_format_{name}()));
+}}
+{lanes}#elif DT_CODEC_{name} != {fingerprint}
+#error "two codec headers give the name {name} to different formats"
+#endif
+"""
+
+_LANES = """\
+#define dt_get_lane_{name}(words, index) DT_GET_LANE(words, index, {bits})
+#define dt_set_lane_{name}(words, index, code) DT_SET_LANE(words, index, {bits}, code)
+"""
+
+
+def codec_header(language: str, formats: Spec | Iterable[Spec]) -> str:
+    """Give self-contained source that encodes and decodes these types with the host's bits.
+
+    `language` is "c", "opencl", "metal", "cuda" or "hip". For each type, under the lower-cased
+    name of its lane type (`fp4` for FP4 and FP4x8), the text defines:
+
+    - `dt_encode_fp4(float)` and `dt_encode_fp4_sat(float)`, which round to nearest even
+    - `dt_encode_fp4_with(float, rounding, saturate, random_bits)`
+    - `dt_decode_fp4(code)`, a float; bits above the code are ignored
+    - `dt_get_lane_fp4(words, index)` and `dt_set_lane_fp4(words, index, code)`, macros for packed
+      32-bit words in any address space
+
+    A kernel cannot raise, so NaN gives code 0 in a format without NaN, and integers saturate.
+    One program can include any number of headers.
+    """
+    if not isinstance(language, str) or language not in _PRELUDES:
+        raise InvalidValueError(
+            f"unknown language {short_repr(language)}; use {', '.join(_PRELUDES)}"
+        )
+    several = isinstance(formats, Iterable) and not isinstance(formats, str | bytes)
+    specs = formats if several and isinstance(formats, Iterable) else [formats]
+    lanes = list(dict.fromkeys(element_layout(element_layout(s).lane_dtype) for s in specs))
+    _check_names(lanes)
+    codec = codec_source(*(lane.dtype for lane in lanes))
+    return "\n".join([prelude(language), codec, _SHARED, *map(_functions, lanes)])
+
+
+def prelude(language: str) -> str:
+    """The lines that make the C codec compile in a language."""
+    spellings = _PRELUDES[language]
+    return _PRELUDE.format(**spellings._asdict()) if spellings else ""
+
+
+def _functions(lane: ElementLayout) -> str:
+    name, fits_word = lane.name.lower(), lane.lane_bits <= 32
+    constants = codec_source(lane.dtype).rpartition("dt_format f =")[2]
+    return _FUNCTIONS.format(
+        name=name,
+        bits=lane.format.bits,
+        code="dt_u32" if fits_word else "dt_u64",
+        fingerprint=f"{zlib.crc32(constants.encode()):#x}",
+        lanes=_LANES.format(name=name, bits=lane.lane_bits) if fits_word else "",
+    )
+
+
+def _check_names(lanes: list[ElementLayout]) -> None:
+    """Refuse custom formats whose names would define one function twice."""
+    owners = dict.fromkeys(re.findall(r"\bdt_(?:en|de)code_(\w+)", codec_source()), "the codec")
+    for lane in lanes:
+        for suffix in ("", "_sat", "_with"):
+            name = lane.name.lower() + suffix
+            if name in owners:
+                raise InvalidValueError(
+                    f"{lane.format!r} and {owners[name]} both need the name {name} in the "
+                    "header; rename the format"
+                )
+            owners[name] = repr(lane.format)
