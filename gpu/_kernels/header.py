@@ -73,9 +73,9 @@ DT_FN dt_u32 dt_lane_of(dt_u32 first, dt_u32 last, dt_u64 index, dt_u32 bits) {
     return (first >> shift | (32 % bits ? last << 1 << (31 - shift) : 0)) & ~0u >> (32 - bits);
 }
 DT_FN dt_u32 dt_with_lane(dt_u32 word, int is_last, dt_u64 index, dt_u32 bits, dt_u32 code) {
-    dt_u32 shift = (dt_u32)index * bits % 32, half = is_last ? 32 : 0;
-    dt_u32 mask = (dt_u32)(dt_mask((int)bits) << shift >> half);
-    return (word & ~mask) | ((dt_u32)((dt_u64)code << shift >> half) & mask);
+    dt_u32 shift = (dt_u32)index * bits % 32, skip = is_last ? 32 : 0;
+    dt_u32 mask = (dt_u32)(dt_mask((int)bits) << shift >> skip);
+    return (word & ~mask) | ((dt_u32)((dt_u64)code << shift >> skip) & mask);
 }
 
 /* Macros, because a function would serve only one address space. */
@@ -98,8 +98,12 @@ DT_FN {code} dt_encode_{name}_with(float x, int rounding, int saturate, dt_u32 r
     dt_rule rule = dt_make_rule(dt_format_{name}(), rounding, saturate, DT_NAN_ZERO);
     return ({code})dt_encode(dt_bits(x), rule, random).code;
 }}
-DT_FN {code} dt_encode_{name}(float x) {{ return dt_encode_{name}_with(x, DT_NEAREST_EVEN, 0, 0); }}
-DT_FN {code} dt_encode_{name}_sat(float x) {{ return dt_encode_{name}_with(x, DT_NEAREST_EVEN, 1, 0); }}
+DT_FN {code} dt_encode_{name}(float x) {{
+    return dt_encode_{name}_with(x, DT_NEAREST_EVEN, 0, 0);
+}}
+DT_FN {code} dt_encode_{name}_sat(float x) {{
+    return dt_encode_{name}_with(x, DT_NEAREST_EVEN, 1, 0);
+}}
 DT_FN float dt_decode_{name}({code} code) {{
     return dt_float(dt_decode(code & dt_mask({bits}), dt_format_{name}()));
 }}
