@@ -1,0 +1,1 @@
+"""Check a kernel's bits, and find out why they are wrong."""
