@@ -2,8 +2,12 @@
 
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.quantizer import quantize
+from conversions._blocks.swizzles import swizzle, unswizzle
 from conversions._blocks.tensor import BlockTensor
 from conversions._codec import decode, encode, pack, round_to, transcode, unpack
+from conversions._files.encoded import EncodedArray
+from conversions._files.reader import TensorFile, load
+from conversions._files.writer import save
 from conversions._native import set_threads, threads
 from conversions._native.source import codec_source
 from conversions._options import describe_engines, engines
@@ -11,16 +15,22 @@ from conversions._options import describe_engines, engines
 __all__ = [
     "BlockFormat",
     "BlockTensor",
+    "EncodedArray",
+    "TensorFile",
     "codec_source",
     "decode",
     "describe_engines",
     "encode",
     "engines",
+    "load",
     "pack",
     "quantize",
     "round_to",
+    "save",
     "set_threads",
+    "swizzle",
     "threads",
     "transcode",
     "unpack",
+    "unswizzle",
 ]

@@ -1,0 +1,1 @@
+"""Tensors in safetensors files, with their types."""

@@ -1,0 +1,118 @@
+"""How a tensor is laid out as one or more of a safetensors file's own."""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from conversions._blocks.shapes import packed_shape
+from conversions._blocks.tensor import BlockTensor, scale_type
+from conversions._codec import pack, unpack
+from conversions._files.encoded import EncodedArray, code_type
+from conversions._files.schema import ArrayEntry, BlockEntry, Entry
+from conversions._plans import Array
+from dtypes import DataType, InvalidValueError, NumberFormat, element_layout, numpy_dtype, spell
+
+Tensor: TypeAlias = Array | EncodedArray | BlockTensor
+
+# These have a standard tag that the library reads, but cannot write.
+_READ_ONLY = (DataType.FP6, DataType.BF6)
+
+
+class Part(NamedTuple):
+    """The type and shape of a run of bytes in a file."""
+
+    dtype: DataType | NumberFormat
+    shape: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name} of shape {self.shape}"
+
+    def in_header(self) -> "Part":
+        """Itself if a standard tag can say so; otherwise its rows, packed into bytes."""
+        rows = Part(DataType.UInt8, packed_shape(self.shape, self.dtype))
+        is_odd = (self.shape or (1,))[-1] % 2  # torch reads FP4 in pairs along the last axis
+        if self.dtype in _READ_ONLY or (self.dtype is DataType.FP4 and is_odd):
+            return rows
+        if not isinstance(self.dtype, DataType):
+            return rows
+        try:
+            spell(self.dtype, "safetensors")
+        except InvalidValueError:
+            return rows
+        return self
+
+
+def parts_of(name: str, entry: Entry) -> list[tuple[str, Part]]:
+    """The names in the file that make up a tensor, and what each holds."""
+    if isinstance(entry, ArrayEntry):
+        return [(name, Part(entry.dtype, entry.shape))]
+    fmt = entry.dtype
+    scales = Part(fmt.scale, fmt.scales_shape(entry.shape, entry.axis))
+    parts = [(name, Part(fmt.element, entry.shape)), (entry.scales, scales)]
+    if entry.global_scale is not None:
+        parts.append((entry.global_scale, Part(DataType.Float, ())))
+    return parts
+
+
+def _fills_its_items(dtype: DataType | NumberFormat) -> bool:
+    """Whether an array's memory is already what the file holds."""
+    layout = element_layout(dtype)
+    fills = layout.lane_bits == 8 * code_type(layout).itemsize
+    return fills or layout.is_packed or layout.is_bool
+
+
+def _to_bytes(items: Array, dtype: DataType | NumberFormat) -> Array:
+    items = np.atleast_1d(items)
+    if not _fills_its_items(dtype):
+        return pack(items, dtype)
+    if not items.dtype.isnative:
+        items = items.byteswap().view(items.dtype.newbyteorder("="))
+    return np.ascontiguousarray(items).reshape(-1).view(np.uint8)
+
+
+def _to_codes(data: Array, part: Part, is_tagged: bool = False) -> Array:
+    """Flat bytes as `encode` would give their codes. Under a tag, rows are not padded to bytes."""
+    layout = element_layout(part.dtype)
+    if layout.is_packed:
+        return data.reshape(packed_shape(part.shape, part.dtype)).view(np.uint32)
+    if _fills_its_items(part.dtype) or data.size == 0:
+        return data.view(code_type(layout)).reshape(part.shape)
+    if is_tagged:
+        return unpack(data, part.dtype).reshape(part.shape)
+    rows = data.reshape(packed_shape(part.shape, part.dtype))
+    return unpack(rows, part.dtype, count=(part.shape or (1,))[-1]).reshape(part.shape)
+
+
+def take_apart(tensor: Tensor, entry: Entry) -> list[Array]:
+    """The bytes of each of `parts_of`, sharing the tensor's memory where they can."""
+    if isinstance(tensor, BlockTensor):
+        parts = [tensor.data, _to_bytes(tensor.scales, tensor.format.scale)]
+        if tensor.global_scale is not None:
+            parts.append(_to_bytes(np.array(tensor.global_scale), DataType.Float))
+        return parts
+    assert isinstance(entry, ArrayEntry)
+    return [_to_bytes(tensor.codes if isinstance(tensor, EncodedArray) else tensor, entry.dtype)]
+
+
+def _assemble_block(entry: BlockEntry, data: Array, scales: Array, *rest: Array) -> BlockTensor:
+    fmt = entry.dtype
+    codes = _to_codes(scales, Part(fmt.scale, fmt.scales_shape(entry.shape, entry.axis)))
+    return BlockTensor(
+        data.reshape(packed_shape(entry.shape, fmt.element)),
+        codes.view(scale_type(fmt)),
+        fmt,
+        entry.shape,
+        axis=entry.axis,
+        global_scale=rest[0].view(np.float32) if rest else None,
+        global_divides=entry.global_divides,
+    )
+
+
+def assemble(entry: Entry, parts: list[Array], is_tagged: bool) -> Tensor:
+    """Undo `take_apart`, given each part's flat bytes."""
+    if isinstance(entry, BlockEntry):
+        return _assemble_block(entry, *parts)
+    codes = _to_codes(parts[0], Part(entry.dtype, entry.shape), is_tagged)
+    if entry.encoded:
+        return EncodedArray(codes, entry.dtype, count=entry.shape[-1] if entry.shape else None)
+    return codes.view(numpy_dtype(entry.dtype)).reshape(entry.shape)

@@ -1,0 +1,179 @@
+"""`save`: describes the tensors, and has the safetensors library write them, atomically."""
+
+import errno
+import os
+import re
+import secrets
+import stat
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from reprlib import repr as short_repr
+
+from safetensors import SafetensorError, TensorSpec, serialize_file
+
+from conversions._blocks.shapes import checked_shape
+from conversions._blocks.tensor import BlockTensor
+from conversions._codec import unpack
+from conversions._files import schema
+from conversions._files.encoded import EncodedArray
+from conversions._files.reader import as_path
+from conversions._files.schema import ArrayEntry, BlockEntry, Entry, located, tensor_label
+from conversions._files.storage import Part, Tensor, parts_of, take_apart
+from conversions._inputs import as_array
+from conversions._plans import Array
+from dtypes import DataType, InvalidTypeError, InvalidValueError, lookup, numpy_dtype, spell
+
+_RESERVED_NAME = "__metadata__"
+
+
+def _check_text(role: str, text: object) -> None:
+    if not isinstance(text, str):
+        raise InvalidTypeError(f"{role} must be a string, not {short_repr(text)}")
+    if re.search("[\ud800-\udfff]", text):
+        raise InvalidValueError(f"{role}, {short_repr(text)}, cannot be written as UTF-8")
+
+
+def _checked_metadata(metadata: object) -> dict[str, str]:
+    if not isinstance(metadata, Mapping):
+        raise InvalidTypeError(f"metadata must map strings to strings, not {short_repr(metadata)}")
+    for key, value in metadata.items():
+        _check_text("a metadata key", key)
+        _check_text(f"the metadata under {short_repr(key)}", value)
+    if schema.KEY in metadata:
+        raise InvalidValueError(f"the metadata key {schema.KEY!r} is reserved; leave it out")
+    return dict(metadata)
+
+
+def _as_tensor(given: object) -> Tensor:
+    if isinstance(given, BlockTensor | EncodedArray):
+        return given
+    torch = sys.modules.get("torch")
+    is_torch = torch and isinstance(given, torch.Tensor)
+    if torch and is_torch and given.dtype == getattr(torch, "float4_e2m1fn_x2", None):  # type: ignore[attr-defined]
+        pairs = as_array(given.view(torch.uint8), "values")  # type: ignore[attr-defined]
+        return unpack(pairs, DataType.FP4).view(numpy_dtype(DataType.FP4))
+    return as_array(given, "values")
+
+
+def _free_name(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _describe(name: str, tensor: Tensor, taken: Collection[str]) -> Entry:
+    shape = checked_shape(tensor.shape)
+    if isinstance(tensor, EncodedArray):
+        return ArrayEntry(tensor.dtype, shape, encoded=True)
+    if isinstance(tensor, BlockTensor):
+        fmt, scales = tensor.format, _free_name(f"{name}.scales", taken)
+        global_scale = _free_name(f"{name}.global_scale", taken) if fmt.has_global_scale else None
+        return BlockEntry(fmt, shape, tensor.axis, scales, global_scale, tensor.global_divides)
+    try:
+        return ArrayEntry(lookup(tensor.dtype), shape)
+    except InvalidValueError:
+        raise InvalidTypeError(
+            f"an array of {tensor.dtype} cannot be saved; use numbers of a type that `dtypes list` "
+            "shows, an EncodedArray or a BlockTensor"
+        ) from None
+
+
+def _spec(part: Part, data: Array) -> TensorSpec:
+    dtype, shape = part.in_header()
+    if dtype is DataType.FP4:  # the library takes torch's shape, which counts pairs
+        shape = (*shape[:-1], shape[-1] // 2)
+    return TensorSpec(
+        dtype=spell(dtype, "torch"), shape=shape, data_ptr=data.ctypes.data, data_len=data.nbytes
+    )
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """A temporary path, whose file takes the place of `path` if the block succeeds."""
+    path = Path(os.path.realpath(path))  # a symbolic link stays, and its target is replaced
+    old = None
+    with suppress(FileNotFoundError):
+        old = path.stat()
+    if old and not stat.S_ISREG(old.st_mode):
+        raise InvalidValueError("it exists and is not a regular file; name a file to write")
+    if old and not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    temporary.touch(exist_ok=False)
+    try:
+        # The library makes its file private. An ordinary new one follows the umask, as ours did.
+        mode = stat.S_IMODE((old or temporary.stat()).st_mode)
+        yield temporary
+        _sync(temporary)
+        if old and os.name == "posix":
+            with suppress(OSError):  # only root may give a file away
+                os.chown(temporary, -1, old.st_gid)
+                os.chown(temporary, old.st_uid, -1)
+        temporary.chmod(mode)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    with suppress(OSError):  # not every file system can sync a folder
+        _sync(path.parent)
+
+
+def _write(path: Path, specs: dict[str, TensorSpec], metadata: dict[str, str]) -> None:
+    try:
+        with _replacing(path) as temporary:
+            serialize_file(specs, temporary, metadata)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    except SafetensorError as error:
+        if found := re.search(r"os error (\d+)", str(error)):  # its only record of errno
+            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from None
+        raise InvalidValueError(f"safetensors cannot write it: {error}") from None
+
+
+def save(
+    path: str | os.PathLike[str],
+    tensors: Mapping[str, object],
+    *,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Write tensors to a safetensors file, so that `load` gives the same types, shapes and bits.
+
+    The file is replaced in one step: after any failure, what was there before is whole.
+
+    Args:
+        path: The file to write.
+        tensors: By name: NumPy or ml_dtypes arrays, CPU tensors, EncodedArrays and BlockTensors.
+        metadata: Text to keep with them, which `TensorFile.metadata` gives back.
+    """
+    path = as_path(path)
+    with located(f"cannot save {path}"):
+        if not isinstance(tensors, Mapping):
+            raise InvalidTypeError(
+                f"tensors must be a mapping such as {{'weight': array}}, not {type(tensors).__name__}"
+            )
+        notes = _checked_metadata({} if metadata is None else metadata)
+        entries, specs = {}, {}
+        buffers = []  # the library holds only their addresses
+        for name, given in tensors.items():
+            _check_text("a tensor's name", name)
+            with located(tensor_label(name)):
+                if name == _RESERVED_NAME:
+                    raise InvalidValueError("safetensors reserves that name; use another")
+                tensor = _as_tensor(given)
+                entry = _describe(name, tensor, tensors.keys())
+                parts = parts_of(name, entry)
+                for (key, part), data in zip(parts, take_apart(tensor, entry), strict=True):
+                    specs[key] = _spec(part, data)
+                    buffers.append(data)
+            if entry != ArrayEntry(*parts[0][1].in_header()):  # the header alone would not do
+                entries[name] = entry
+        _write(path, specs, notes | {schema.KEY: schema.dump(entries)})
