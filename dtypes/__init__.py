@@ -24,10 +24,34 @@ from dtypes._names._reading import dialects, register_format, registered_formats
 from dtypes._packing import byte_count, packed_type, register_count, segment_type
 from dtypes._promotion import can_cast, common_type, promote
 from dtypes._specs import ElementLayout, Spec, element_layout, lookup, number_format
-from dtypes._structs._fields import Array, Pointer, Vector
-from dtypes._structs._struct import Struct, StructLayout
-from dtypes._targets import Target, target, targets
 from dtypes._variables import DataTypeInfo, VariableType, integer_type
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dtypes._structs._fields import Array, Pointer, Vector
+    from dtypes._structs._struct import Struct, StructLayout
+    from dtypes._targets import Target, target, targets
+else:
+    # Most programs need neither structs nor targets, so these load on first use.
+    _ON_DEMAND = {
+        **dict.fromkeys(("Array", "Pointer", "Vector"), "dtypes._structs._fields"),
+        **dict.fromkeys(("Struct", "StructLayout"), "dtypes._structs._struct"),
+        **dict.fromkeys(("Target", "target", "targets"), "dtypes._targets"),
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _ON_DEMAND:
+            raise AttributeError(f"module 'dtypes' has no attribute {name!r}")
+        import importlib
+
+        globals()[name] = getattr(importlib.import_module(_ON_DEMAND[name]), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+del TYPE_CHECKING
 
 __all__ = [
     "Array",

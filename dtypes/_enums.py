@@ -194,3 +194,7 @@ class RegisterType(_Enum):
     TTMP7 = 15
     TTMP9 = 16
     Constant = 17
+
+    def __str__(self) -> str:
+        files = {"Scalar": "SGPR", "Vector": "VGPR", "Accumulator": "ACCVGPR", "LocalData": "LDS"}
+        return files.get(self.name, self.name)

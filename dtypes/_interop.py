@@ -48,6 +48,8 @@ _DLPACK |= {packed: (*_DLPACK[lane][:2], lanes) for packed, (lane, lanes) in PAC
 
 
 def _no_such_type(owner: str, dtype: T) -> InvalidValueError:
+    if dtype is T.NONE:
+        return InvalidValueError(f"{owner} has no type for None, which is not a real type")
     bits = max(dtype.info.element_bits, 8)
     carrier = "UInt32 words" if dtype.info.packing > 1 or bits > 32 else f"UInt{bits}"
     return InvalidValueError(f"{owner} has no type for {dtype}; its bits can travel as {carrier}")

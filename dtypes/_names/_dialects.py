@@ -21,10 +21,10 @@ DIALECTS = {
     "metal": _languages.METAL,
 }
 
-# A prefix says whose name follows, which settles `torch.long` and `<f4`.
+# A prefix says whose name follows, which settles `torch.long`.
 PREFIXES = {
     "rocroller": ("datatype.", "dtypes.datatype.", "datatype::", "rocroller::datatype::"),
-    "numpy": ("np.", "numpy.", "ml_dtypes.", "<", ">", "=", "|"),
+    "numpy": ("np.", "numpy.", "ml_dtypes."),
     "torch": ("torch.",),
     "jax": ("jnp.", "jax.numpy."),
     "triton": ("tl.", "triton.language."),
@@ -61,6 +61,7 @@ OTHER_MEANINGS = {
     "f8": ["FP8 in AMD's instruction names"],
     "u4": ["UInt4 where digits count bits"],
     "u2": ["UInt2 where digits count bits"],
+    "u1": ["UInt1 where digits count bits"],
     "long": ["Int32 in C on Windows"],
     "float4": ["FP4", "a vector of four Float in CUDA, OpenCL and Metal"],
     "float8": ["FP8", "BF8", "a vector of eight Float in OpenCL"],

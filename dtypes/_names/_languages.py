@@ -39,6 +39,7 @@ CUDA = _CPP | {
     T.BF8: "__nv_fp8_e5m2, e5m2",
     T.BF8x4: "__nv_fp8x4_e5m2, e5m2x4",
     T.E8M0: "__nv_fp8_e8m0, ue8m0",
+    T.E8M0x4: "__nv_fp8x4_e8m0",
     T.FP6: "__nv_fp6_e2m3, e2m3",
     T.BF6: "__nv_fp6_e3m2, e3m2",
     T.FP4: "__nv_fp4_e2m1, e2m1",

@@ -59,11 +59,13 @@ def read_name(name: str, dialect: str | None, fnuz: bool | None) -> DataType | N
             f"{quote(name)} has {len(name)} characters: too long for a type name"
         )
     owner, key = split_prefix(name)
+    if key.startswith(("<", ">", "=", "|")):  # Only NumPy's codes have a byte order.
+        dialect, key = "numpy", fold(name.strip()[1:])
     names = BY_DIALECT[dialect] if dialect else WITHOUT_DIALECT
-    if fnuz is not None and key in BY_FLAVOR and (key in names or dialect in (None, "hip")):
-        return BY_FLAVOR[key][fnuz]
     if owner and key in BY_DIALECT[owner]:
         return BY_DIALECT[owner][key]
+    if fnuz is not None and key in BY_FLAVOR and (key in names or dialect in (None, "hip")):
+        return BY_FLAVOR[key][fnuz]
     if found := names.get(key) or _registered.get(key) or p3109_format(key):
         return found
     raise InvalidValueError(_why_unreadable(name, key, dialect))

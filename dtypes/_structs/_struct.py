@@ -23,10 +23,11 @@ _C_WORDS = """alignas alignof auto bool break case char const continue default d
 _RESERVED = {
     "c": f"{_C_WORDS} restrict",
     "opencl": f"""{_C_WORDS} constant generic global half kernel local pipe private read_only
-        read_write restrict write_only""",
+        read_write restrict uchar uint ulong ushort write_only""",
     "metal": f"""{_C_WORDS} and catch class constant constexpr decltype delete device explicit
         fragment friend half kernel mutable namespace new not operator or private protected public
-        template this thread threadgroup throw try typename using vertex virtual xor""",
+        template this thread threadgroup throw try typename uchar uint ulong ushort
+        using vertex virtual xor""",
 }
 
 

@@ -56,6 +56,8 @@ def _items(value: object, count: int, where: str) -> list[tuple[object, str]]:
 
 def _code(value: object, layout: ElementLayout, where: str) -> int:
     format = layout.format
+    if getattr(value, "mask", None) is not None:
+        raise InvalidTypeError(f"{where} is masked, so it has no value; fill the array first")
     if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):
         value = value.item()  # A NumPy, ml_dtypes or torch scalar.
     if isinstance(format, IntFormat):
@@ -70,8 +72,8 @@ def _code(value: object, layout: ElementLayout, where: str) -> int:
             raise InvalidValueError(
                 f"{where} is {quote(value)}, which would be rounded twice; pass it as a float"
             )
-        if layout.lane_dtype in _STRUCT_FORMATS:
-            return int.from_bytes(struct.pack(_STRUCT_FORMATS[layout.lane_dtype], value), "little")
+        if letter := _STRUCT_FORMATS.get(layout.lane_dtype):
+            return int.from_bytes(struct.pack(letter, float(value)), "little")
         return _exact_code(value, format, where)
     except OverflowError:
         raise InvalidValueError(
