@@ -24,7 +24,7 @@ QUERIES = (
     'element_layout("fp4x8")',
 )
 NAMES = {
-    **vars(dtypes),
+    **{name: getattr(dtypes, name) for name in dtypes.__all__},
     "np": np,
     "half": dtypes.DataType.Half,
     "single": dtypes.DataType.Float,

@@ -11,40 +11,46 @@ from dtypes._enums import (
 )
 from dtypes._errors import DTypesError, InvalidTypeError, InvalidValueError
 from dtypes._formats import FloatFormat, IntFormat, NumberFormat
-from dtypes._interop import (
-    dlpack_code,
-    from_dlpack_code,
-    from_onnx_code,
-    numpy_dtype,
-    onnx_code,
-    spell,
-    torch_dtype,
-)
 from dtypes._names._reading import dialects, register_format, registered_formats
-from dtypes._packing import byte_count, packed_type, register_count, segment_type
-from dtypes._promotion import can_cast, common_type, promote
 from dtypes._specs import ElementLayout, Spec, element_layout, lookup, number_format
-from dtypes._variables import DataTypeInfo, VariableType, integer_type
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from dtypes._interop import (
+        dlpack_code,
+        from_dlpack_code,
+        from_onnx_code,
+        numpy_dtype,
+        onnx_code,
+        spell,
+        torch_dtype,
+    )
+    from dtypes._packing import byte_count, packed_type, register_count, segment_type
+    from dtypes._promotion import can_cast, common_type, promote
     from dtypes._structs._fields import Array, Pointer, Vector
     from dtypes._structs._struct import Struct, StructLayout
     from dtypes._targets import Target, target, targets
+    from dtypes._variables import DataTypeInfo, VariableType, integer_type
 else:
-    # Most programs need neither structs nor targets, so these load on first use.
-    _ON_DEMAND = {
-        **dict.fromkeys(("Array", "Pointer", "Vector"), "dtypes._structs._fields"),
-        **dict.fromkeys(("Struct", "StructLayout"), "dtypes._structs._struct"),
-        **dict.fromkeys(("Target", "target", "targets"), "dtypes._targets"),
-    }
+    # Finding a type and its format is all that many programs do. The rest loads on first use,
+    # the most used first.
+    _ON_DEMAND = (
+        "_variables",
+        "_promotion",
+        "_packing",
+        "_interop",
+        "_targets",
+        "_structs._fields",
+        "_structs._struct",
+    )
 
     def __getattr__(name: str) -> object:
-        if name not in _ON_DEMAND:
+        if name not in __all__:
             raise AttributeError(f"module 'dtypes' has no attribute {name!r}")
         import importlib
 
-        globals()[name] = getattr(importlib.import_module(_ON_DEMAND[name]), name)
+        modules = (importlib.import_module(f"dtypes.{module}") for module in _ON_DEMAND)
+        globals()[name] = next(getattr(module, name) for module in modules if hasattr(module, name))
         return globals()[name]
 
     def __dir__() -> list[str]:

@@ -92,6 +92,8 @@ def _why_unreadable(name: str, key: str, dialect: str | None) -> str:
         )
     if meanings:
         problem = f"is not a type of the {dialect} dialect" if dialect else "is ambiguous"
+        if len(key) == 1 and not dialect:
+            problem = "is not one of rocRoller's abbreviations, whose case counts"
         option = "target" if key in BY_FLAVOR else "dialect"
         return (
             f"{quote(name)} {problem}. It can mean: {meanings}. "
@@ -107,8 +109,9 @@ def _why_unreadable(name: str, key: str, dialect: str | None) -> str:
 
     known = [*BY_DIALECT[dialect]] if dialect else [*WITHOUT_DIALECT, *_registered]
     nearest = difflib.get_close_matches(key.lower(), [each for each in known if len(each) > 1])
-    advice = f"did you mean {' or '.join(nearest)}?" if nearest else "`dtypes list` shows them all"
-    return f"unknown {f'{dialect} ' if dialect else ''}type {quote(name)}; {advice}"
+    advice = f"did you mean {', '.join(nearest)}?" if nearest else "`dtypes list` shows them all"
+    kind = f"{dialect} type" if dialect else "type"
+    return f"unknown {kind} {quote(name)}; {advice}"
 
 
 def register_format(format: NumberFormat, *aliases: str) -> None:
@@ -119,12 +122,7 @@ def register_format(format: NumberFormat, *aliases: str) -> None:
     """
     if not isinstance(format, NumberFormat):
         raise InvalidTypeError(f"can register a FloatFormat or an IntFormat, not {quote(format)}")
-    keys = [
-        fold(
-            check_identifier(name.replace("-", "_") if isinstance(name, str) else name, "an alias")
-        )
-        for name in (format.name, *aliases)
-    ]
+    keys = [_alias_key(name) for name in (format.name, *aliases)]
     with _registering:
         for key in keys:
             if meaning := _rival_meaning(key, format):
@@ -133,6 +131,11 @@ def register_format(format: NumberFormat, *aliases: str) -> None:
                     "choose another name"
                 )
         _registered.update(dict.fromkeys(keys, format))
+
+
+def _alias_key(alias: object) -> str:
+    name = alias.replace("-", "_") if isinstance(alias, str) else alias
+    return fold(check_identifier(name, "an alias"))
 
 
 def _rival_meaning(key: str, format: NumberFormat) -> str:

@@ -2,6 +2,7 @@ import math
 import pickle
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import gfloat
@@ -239,17 +240,21 @@ def test_registration_takes_only_records_and_names(fresh_name):
 
 def test_one_of_many_racing_registrations_wins(fresh_name):
     def register(format):
+        start.wait()
         try:
-            dtypes.register_format(format, *aliases)
+            dtypes.register_format(format, contested, *padding[format])
         except InvalidValueError:
             return None
         return format
 
-    aliases = [fresh_name() for _ in range(500)]  # Long enough for threads to switch meanwhile.
-    rivals = [IntFormat(fresh_name(), bits) for bits in range(1, 17)]
-    with ThreadPoolExecutor(16) as pool:
+    contested = fresh_name()
+    rivals = [IntFormat(fresh_name(), bits) for bits in range(1, 5)]
+    # Checking these takes long enough for threads to switch after the contested name was free.
+    padding = {rival: [fresh_name() for _ in range(5000)] for rival in rivals}
+    start = threading.Barrier(len(rivals))
+    with ThreadPoolExecutor(len(rivals)) as pool:
         (winner,) = filter(None, pool.map(register, rivals))
-    assert {number_format(alias) for alias in aliases} == {winner}
+    assert number_format(contested) == winner
 
 
 def test_a_pickled_format_works_in_a_process_that_never_registered_it(fresh_name):
