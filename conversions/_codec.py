@@ -4,7 +4,7 @@ import numpy as np
 
 from conversions import _forms
 from conversions._forms import prepared
-from conversions._inputs import as_array
+from conversions._inputs import as_array, at
 from conversions._options import NO_RANDOMNESS, randomness
 from conversions._plans import Array, Randomness
 from dtypes import InvalidValueError, Spec
@@ -26,8 +26,13 @@ def _as_codes(codes: object) -> Array:
             return array.astype(np.uint64)
         except OverflowError:
             raise InvalidValueError("a code is negative or wider than 64 bits") from None
-    # A list has no storage type, so its numbers are codes even where the type is int64's own.
-    return array.view(np.uint64) if array.dtype == np.int64 and array.min() >= 0 else array
+    if array.dtype != np.int64:
+        return array
+    # A list has no storage type, so its numbers are codes even where the type is Int64.
+    if array.min() < 0:
+        index = int(np.argmax(array < 0))
+        raise InvalidValueError(f"code {array.flat[index]} {at(index, array.shape)} is negative")
+    return array.view(np.uint64)
 
 
 def encode(
@@ -46,7 +51,7 @@ def encode(
     """Round each value once, from its exact value, and give its code.
 
     Args:
-        values: An array, CPU tensor, list or scalar of real numbers (or complex, for a complex type).
+        values: An array, CPU tensor, list or scalar of numbers.
         dtype: The target type. A packed one gives zero-padded uint32 words along the last axis.
         rounding: nearest_even, nearest_away, toward_zero, up, down, to_odd or stochastic.
         saturate: Take overflow and Inf to the largest finite value.

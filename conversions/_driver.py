@@ -8,6 +8,7 @@ import numpy as np
 from conversions import _native, _numpy
 from conversions._chunks import Box, boxes, extents, first_index
 from conversions._inputs import as_bits, as_fractions, at
+from conversions._numpy.numbers import recode
 from conversions._numpy.streams import read_stream
 from conversions._numpy.tables import table_for
 from conversions._options import NO_RANDOMNESS, spread_bits, top_bits, whole_number
@@ -150,7 +151,7 @@ class Conversion:
                 chunk = as_fractions(chunk, first, shape)
             elif not np.can_cast(chunk.dtype, plan.source.item):
                 self._check_range(chunk, _items(box, plan.source), source.shape)
-            chunk = np.require(chunk, plan.source.item, "CA")
+            chunk = np.require(chunk, plan.source.item, ["C", "A"])
             in_place = place.flags.c_contiguous and place.flags.aligned
             result = place if in_place else np.empty(place.shape, place.dtype)
             own_bits = None if bits is None else top_bits(np.atleast_1d(bits)[box])
@@ -189,7 +190,7 @@ class Conversion:
         form, where = self.plan.source, at(fault, shape)
         *row, column = map(int, np.unravel_index(fault, shape))
         if self.exotic:
-            value = as_fractions(source[(*row, slice(column, column + 1))], fault, shape)[0]
+            value = as_fractions(source.flat[fault : fault + 1], fault, shape)[0]
             value = value if isinstance(value, float) else "the value"
         else:
             start = column - column % _GRAIN
@@ -198,7 +199,7 @@ class Conversion:
             code = (read_stream(codes, form, column - start + 1) if form.unit else codes)[0, -1:]
             if int(code[0]) >> form.format.bits:
                 self._refuse_code(int(code[0]), where, form.format.bits)
-            value = _numpy.recode(code, form.format, Step(FLOAT64))[0].view(np.float64)[0]
+            value = recode(code, form.format, Step(FLOAT64))[0].view(np.float64)[0]
             value = (
                 source[(*row, column)] if source.dtype.kind in "iu" and self.holds_bits else value
             )

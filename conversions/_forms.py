@@ -42,7 +42,7 @@ def _code_form(layout: ElementLayout) -> Form:
 
 
 def _is_own_type(given: DType, layout: ElementLayout) -> bool:
-    """Whether an array of this type holds values of the layout's type, rather than integer codes."""
+    """Whether an array holds values of the layout's own type, rather than integer codes."""
     try:
         own = element_layout(given)
     except DTypesError:

@@ -89,11 +89,11 @@ def _exact(value: Any) -> Fraction | float | None:
         and value.dtype.kind in "bV"
         and not isinstance(value, np.void)
     ):
-        value = float(value)  # type: ignore[arg-type]  # bool, or a narrow type of ml_dtypes
+        value = float(value)  # bool, or a narrow type of ml_dtypes
     if isinstance(value, float | np.floating):
         return Fraction(*value.as_integer_ratio()) if np.isfinite(value) and value else float(value)
     if isinstance(value, np.generic) and value.dtype.kind == "f":
-        return _exact(float(value))  # type: ignore[arg-type]
+        return _exact(float(value))
     return None
 
 

@@ -24,7 +24,7 @@ _REACH = 2.0**48  # keeps every product of an element and a narrow scale inside 
 
 
 def _is_narrow(fmt: NumberFormat) -> bool:
-    return fmt.bits <= 16 and 1 / _REACH <= fmt.smallest_subnormal and 0 < fmt.max <= _REACH
+    return fmt.bits <= 16 and fmt.smallest_subnormal >= 1 / _REACH and 0 < fmt.max <= _REACH
 
 
 def _checked_size(size: object) -> BlockSize:

@@ -72,8 +72,8 @@ class _Quantizer:
         position = int(np.argmin(np.isfinite(chunk)))
         kind = "NaN" if np.isnan(chunk.flat[position]) else "Inf (or a value beyond float32)"
         raise InvalidValueError(
-            f"{kind} {at(first_index(box, shape) + position, shape)} would spoil the scale that all "
-            f"of a {self.scaling.format} tensor shares; replace it, or use an MX format"
+            f"{kind} {at(first_index(box, shape) + position, shape)} would spoil the scale that "
+            f"the whole {self.scaling.format} tensor shares; replace it, or use an MX format"
         )
 
     def _bits(self, region: Box, box: Box | None = None) -> Array | None:
@@ -102,7 +102,7 @@ class _Quantizer:
         if not (fits_single(values) and values.dtype.isnative):
             values = narrow(as_doubles(values, self.engine))
         parts = np.empty(data.shape, data.dtype), np.empty(scales.shape, scales.dtype)
-        values, random = np.require(values, None, "CA"), Randomness(bits=self._bits(region))
+        values, random = np.require(values, None, ["C", "A"]), Randomness(bits=self._bits(region))
         finite = native_engine.quantize(values, *parts, grid, scaling, self.rounding, random)
         data[...], scales[...] = parts
         return finite

@@ -60,7 +60,7 @@ class Scaling:
 
     @property
     def fraction_bits(self) -> int:
-        """Under a power-of-two scale an integer is a fixed-point number in [-2, 2), as in MXINT8."""
+        """Under a power-of-two scale an integer is fixed-point in [-2, 2), as in MXINT8."""
         element = number_format(self.format.element)
         return element.bits - 2 if self.is_power_of_two and isinstance(element, IntFormat) else 0
 

@@ -1,14 +1,17 @@
-"""Shapes and codes that come from a caller or a file, checked before they are used."""
+"""Shapes and arrays that come from a caller or a file, checked before they are used."""
 
+import sys
 from math import prod
 from reprlib import repr as short_repr
+from typing import Any
 
 import numpy as np
 
-from conversions._inputs import at
+from conversions._codec import unpack
+from conversions._inputs import as_array, at
 from conversions._options import whole_number
 from conversions._plans import Array
-from dtypes import InvalidTypeError, InvalidValueError, Spec, byte_count
+from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec, byte_count, numpy_dtype
 
 _MAX_RANK = 64  # NumPy's
 _MAX_SIZE = 2**56  # NumPy limits even an empty array, by its other extents times the item's size
@@ -31,6 +34,15 @@ def packed_shape(shape: tuple[int, ...], dtype: Spec) -> tuple[int, ...]:
     """The shape of the bytes that `pack` gives. A 0-d tensor counts as one row."""
     *lead, length = shape or (1,)
     return (*lead, byte_count(length, dtype))
+
+
+def as_unpaired(given: Any, role: str) -> Array:
+    """`as_array`, but torch's pairs of FP4 are taken too, and give one value an item."""
+    torch = sys.modules.get("torch")
+    if torch and str(getattr(given, "dtype", None)) == "torch.float4_e2m1fn_x2":
+        pairs = as_array(given.view(torch.uint8), role)
+        return unpack(pairs, DataType.FP4).view(numpy_dtype(DataType.FP4))
+    return as_array(given, role)
 
 
 def check_width(role: str, codes: Array, bits: int, type_name: str) -> None:

@@ -29,7 +29,7 @@ def _checked_threads(count: object, origin: str) -> int:
 
 
 def set_threads(count: int | None) -> None:
-    """Set the most threads that one call may use, for the whole process. None restores the default."""
+    """Set the most threads that any one call may use. None restores the default."""
     global _thread_limit
     _thread_limit = None if count is None else _checked_threads(count, "the thread count")
 

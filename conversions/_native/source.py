@@ -36,7 +36,7 @@ def codec_source(*dtypes: Spec, blocks: bool = False) -> str:
         constants = ", ".join([*(str(int(x)) for x in fields[:5]), *map(_literal, fields[5:])])
         parts.append(
             f"#ifndef DT_HAS_FORMAT_{name}\n#define DT_HAS_FORMAT_{name}\n"
-            f"DT_FN dt_format dt_format_{name}(void) {{ dt_format f = {{{constants}}}; return f; }}\n"
-            "#endif\n"
+            f"DT_FN dt_format dt_format_{name}(void) {{\n"
+            f"    dt_format f = {{{constants}}};\n    return f;\n}}\n#endif\n"
         )
     return "\n".join(parts)

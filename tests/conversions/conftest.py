@@ -1,0 +1,26 @@
+import pytest
+
+import conversions
+from conversions import _native
+
+
+@pytest.fixture(params=["native", "numpy"], scope="session")
+def engine(request):
+    if request.param not in conversions.engines():
+        pytest.skip("the native engine is not built")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def every_engine():
+    """Gives `engine` options, with each instruction set of this processor forced in turn."""
+
+    def options():
+        try:
+            for _native.instruction_set in range(len(_native.INSTRUCTION_SETS)):
+                yield "native"
+        finally:
+            _native.instruction_set = 0
+        yield "numpy"
+
+    return options

@@ -1,0 +1,137 @@
+"""Threads, processes, memory and size."""
+
+import os
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import conversions
+import dtypes
+from conversions import decode, encode, quantize
+from tests.conversions.helpers import assert_same
+
+VALUES = np.random.default_rng(0).standard_normal(2**21 + 77).astype(np.float32)
+OPTIONS = {"rounding": "stochastic", "seed": 9}
+
+
+def run_python(code, **environment):
+    command = [sys.executable, "-c", code]
+    env = {**os.environ, **environment}
+    return subprocess.run(
+        command, env=env, capture_output=True, text=True, timeout=120, check=False
+    )
+
+
+@pytest.fixture
+def set_threads():
+    yield conversions.set_threads
+    conversions.set_threads(None)
+
+
+def test_the_thread_count_changes_no_bit(set_threads):
+    results = []
+    for count in (1, 2, 3, 7):
+        set_threads(count)
+        assert conversions.threads() == count
+        tensor = quantize(VALUES[:-77].reshape(512, -1), "nvfp4", axis=0, **OPTIONS)
+        parts = encode(VALUES, "FP6x16", **OPTIONS), tensor.data, tensor.dequantize()
+        results.append([part.tobytes() for part in parts])
+    assert all(result == results[0] for result in results)
+
+
+def test_the_first_fault_is_named_whichever_thread_meets_it(set_threads):
+    set_threads(7)
+    values = VALUES.copy()
+    values[[1_000_003, 1_000_004, 2_000_000]] = np.nan
+    with pytest.raises(ValueError, match="index 1000003 "):
+        encode(values, "FP4")
+
+
+@pytest.mark.parametrize("count", [0, -1, 1.5, "2", True, 10**6])
+def test_a_bad_thread_count_is_refused(count):
+    with pytest.raises(dtypes.DTypesError, match="thread count"):
+        conversions.set_threads(count)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="no CPU affinity here")
+def test_threads_follow_affinity_and_the_environment():
+    code = (
+        "import os, conversions; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
+        "print(conversions.threads())"
+    )
+    assert run_python(code, DTYPES_THREADS="").stdout == "1\n"
+    assert run_python(code, DTYPES_THREADS="5").stdout == "5\n"
+    assert "DTYPES_THREADS is 'many'" in run_python(code, DTYPES_THREADS="many").stderr
+
+
+def test_many_threads_at_once(engine):
+    jobs = ["FP8", "FP4x8", "BF6", "Half"] * 4
+    values = VALUES[: 2**19]
+    expected = {dtype: encode(values, dtype) for dtype in jobs}
+    with ThreadPoolExecutor(8) as pool:
+        results = pool.map(lambda dtype: encode(values, dtype, engine=engine), jobs)
+    for dtype, codes in zip(jobs, results, strict=True):
+        assert_same(codes, expected[dtype])
+
+
+def test_a_forked_child_converts_on_threads():
+    result = run_python("""
+import os, numpy as np, conversions
+values = np.linspace(-9, 9, 2**21, dtype=np.float32)
+before = conversions.encode(values, "fp8")
+if (child := os.fork()) == 0:
+    os._exit(7 if (conversions.encode(values, "fp8") == before).all() else 1)
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+""")
+    assert result.stdout == "7\n", result.stderr
+
+
+def test_everything_works_without_the_extension():
+    result = run_python("""
+import sys
+sys.modules["conversions._native._loops"] = None
+import conversions as c
+print(c.engines(), c.round_to(465, "fp8", saturate=True), c.quantize([5], "mxfp4").dequantize())
+c.encode(1, "fp8", engine="native")
+""")
+    assert result.stdout == "('numpy',) 448.0 [4.]\n"
+    assert "install a C compiler" in result.stderr
+
+
+WORK = {
+    "encode": lambda x, **options: encode(x, "FP6x16", **OPTIONS, **options),
+    "decode": lambda x, **options: decode(x.view(np.uint32), "FP4x8", **options),
+    "quantize": lambda x, **options: quantize(x, "nvfp4", axis=0, **options),
+    "one scale": lambda x, **options: quantize(
+        x, conversions.BlockFormat("whole", "FP8", "tensor", "Float"), **options
+    ),
+}
+
+
+@pytest.mark.parametrize("work", WORK)
+def test_extra_memory_does_not_grow_with_the_input(work, engine):
+    def extra(rows):
+        values = np.broadcast_to(VALUES[:2048], (rows, 2048))
+        tracemalloc.start()
+        size = WORK[work](values, engine=engine).nbytes
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak - size
+
+    small, large = extra(576), extra(1728)
+    assert large < min(small + 2**20, 32 * 2**20)
+
+
+def test_more_than_two_to_the_31_elements(engine):
+    count = 2**31 + 72
+    flags = np.zeros(count, bool)  # untouched pages take no memory
+    flags[[5, 2**31 + 3]] = True
+    words = encode(flags, "Bool32", engine=engine)
+    assert (np.flatnonzero(words).tolist(), words[2**26]) == ([0, 2**26], 8)
+    flags.view(np.uint8)[-2] = 16
+    with pytest.raises(ValueError, match=f"index {count - 2} "):
+        conversions.pack(flags.view(np.uint8), "FP4", engine=engine)
