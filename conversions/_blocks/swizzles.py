@@ -23,7 +23,7 @@ class _Tiling(NamedTuple):
     order: tuple[int, ...]
 
     def grid(self, shape: tuple[int, ...]) -> tuple[tuple[int, int, int], tuple[int, ...]]:
-        """The padded (batch, rows, columns) of scales of this shape, and the range of each digit."""
+        """The padded (batch, rows, columns) of such scales, and the range of each digit."""
         *batch, rows, columns = (1, 1, *shape)
         height, width = prod(self.rows), prod(self.columns)
         count, down, across = prod(batch), -(-rows // height), -(-columns // width)

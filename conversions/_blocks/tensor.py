@@ -1,5 +1,6 @@
 """A quantized tensor: packed elements, their scales, and the shape that they stand for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,25 +9,24 @@ import numpy as np
 from conversions._blocks import native_engine, numpy_engine
 from conversions._blocks.floats import widen
 from conversions._blocks.format import BlockFormat
+from conversions._blocks.layouts import Parts, Translator
 from conversions._blocks.scaling import Scaling
+from conversions._blocks.shapes import check_width, checked_shape, packed_shape
 from conversions._codec import round_to, unpack
-from conversions._inputs import as_array, at
-from conversions._options import wants_native, whole_number
+from conversions._inputs import as_array
+from conversions._options import wants_native
 from conversions._plans import Array, container
 from dtypes import (
     DataType,
-    InvalidTypeError,
     InvalidValueError,
     Spec,
-    byte_count,
     element_layout,
     number_format,
 )
 
 
 def data_shape(fmt: BlockFormat, shape: tuple[int, ...]) -> tuple[int, ...]:
-    *lead, length = shape or (1,)
-    return (*lead, byte_count(length, fmt.element))
+    return packed_shape(shape, fmt.element)
 
 
 def scale_type(fmt: BlockFormat) -> np.dtype[Any]:
@@ -52,7 +52,7 @@ def _checked_array(role: str, given: object, dtype: np.dtype[Any], shape: tuple[
             f"{role} is {array.dtype} of shape {array.shape}; this format and shape need {dtype} "
             f"of shape {shape}"
         )
-    return np.require(array, requirements="CA")
+    return np.require(array, requirements=["C", "A"])
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -64,7 +64,7 @@ class BlockTensor:
         shape: The shape of the values.
         axis: The axis that blocks run along, counted from 0.
         data: The elements' codes as `pack` gives them: along the last axis, whatever `axis` is.
-        scales: One code for each block (a float32 if the scale type is Float), in the blocks' order.
+        scales: One code for each block, in their order; a float32 if the scale type is Float.
         global_scale: The float32 scale of the whole tensor, or None if the format has none.
         global_divides: Whether the global scale divides the blocks' scales instead of multiplying.
     """
@@ -89,17 +89,11 @@ class BlockTensor:
         global_divides: bool = False,
     ) -> None:
         fmt = BlockFormat.get(block_format)
-        if not isinstance(shape, tuple | list):
-            raise InvalidTypeError(f"shape must be a tuple, not {type(shape).__name__}")
-        shape = tuple(whole_number("an extent of shape", extent) for extent in shape)
+        shape = checked_shape(shape)
         scales = _checked_array("scales", scales, scale_type(fmt), fmt.scales_shape(shape, axis))
-        bits = number_format(fmt.scale).bits
-        if bits < 8 * scales.itemsize and scales.max(initial=0) >> bits:
-            index = int(np.argmax(scales >> bits != 0))
-            raise InvalidValueError(
-                f"scale code {scales.flat[index]} {at(index, scales.shape)} does not fit the "
-                f"{bits} bits of {number_format(fmt.scale).name}"
-            )
+        scale = number_format(fmt.scale)
+        if scale.bits < 8 * scales.itemsize:
+            check_width("scale code", scales, scale.bits, scale.name)
         if fmt.has_global_scale and global_scale is None:
             raise InvalidValueError(f"{fmt} needs a global_scale; use 1.0 if the data has none")
         if global_scale is not None or global_divides:
@@ -162,3 +156,51 @@ class BlockTensor:
             name = "native" if native else "numpy"
             numpy_engine.dequantize(self.data, self.scales, out, sizes, scaling, name)
         return out.reshape(self.shape)
+
+    def to_layout(
+        self, name: str, *, prefix: str = "", allow_inexact: bool = False
+    ) -> dict[str, Array]:
+        """The arrays in which another stack stores this tensor.
+
+        Args:
+            name: gguf, gpt-oss, modelopt, compressed-tensors or deepseek.
+            prefix: Text to put before each array's name.
+            allow_inexact: Go on where the layout cannot say exactly the same: pad short rows, round
+                an inverted global scale, and write a NaN scale that its readers take for a number.
+        """
+        translator = Translator(name, self.format, prefix, allow_inexact)
+        if self.axis < len(self.shape) - 1:
+            raise InvalidValueError(
+                f"the {name} layout has blocks along the last axis, but this tensor's are along "
+                f"axis {self.axis}; move that axis of the values to the end, and quantize them"
+            )
+        return translator.write(
+            Parts(self.data, self.scales, self.shape, self.global_scale, self.global_divides)
+        )
+
+    @staticmethod
+    def from_layout(
+        name: str,
+        arrays: Mapping[str, object],
+        block_format: BlockFormat | str,
+        *,
+        prefix: str = "",
+        count: int | None = None,
+        allow_inexact: bool = False,
+    ) -> "BlockTensor":
+        """Undo `to_layout`.
+
+        Args:
+            name, prefix: As in `to_layout`.
+            arrays: NumPy arrays or CPU tensors by name. Those of other names are left alone.
+            block_format: The format that they hold.
+            count: How many values to keep along the last axis, to drop the layout's padding.
+            allow_inexact: Read a NaN scale as NaN where the layout's own readers do not.
+        """
+        fmt = BlockFormat.get(block_format)
+        parts = Translator(name, fmt, prefix, allow_inexact).read(arrays, count)
+        return BlockTensor(
+            *(parts.data, parts.scales, fmt, parts.shape),
+            global_scale=parts.global_scale,
+            global_divides=parts.global_divides,
+        )

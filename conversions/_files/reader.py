@@ -72,7 +72,7 @@ def _read_npy(path: Path) -> Array:
 
 def _read_header(path: Path, file: BinaryIO) -> tuple[dict[str, _Stored], dict[str, str]]:
     try:
-        with safe_open(path, "numpy") as header:  # type: ignore[no-untyped-call]
+        with safe_open(path, "numpy") as header:
             metadata = header.metadata() or {}
             slices = [(name, header.get_slice(name)) for name in header.offset_keys()]
             found = [(name, piece.get_dtype(), piece.get_shape()) for name, piece in slices]

@@ -145,7 +145,9 @@ def _parse_entry(record: object) -> Entry:
     encoded = choice("kind", kind, ("array", "encoded", "block")) == "encoded"
     entry = ArrayEntry(_parse_type(dtype), checked_shape(shape), encoded)
     if not encoded:
-        numpy_dtype(entry.dtype)
+        numpy_dtype(entry.dtype)  # refuses a type that no array has
+    elif element_layout(entry.dtype).is_packed and not entry.shape:
+        raise InvalidValueError(f"shape () has no axis for the words of {entry.dtype.name}")
     return entry
 
 

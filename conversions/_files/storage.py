@@ -73,13 +73,13 @@ def _to_bytes(items: Array, dtype: DataType | NumberFormat) -> Array:
 def _to_codes(data: Array, part: Part, is_tagged: bool = False) -> Array:
     """Flat bytes as `encode` would give their codes. Under a tag, rows are not padded to bytes."""
     layout = element_layout(part.dtype)
-    if layout.is_packed:
-        return data.reshape(packed_shape(part.shape, part.dtype)).view(np.uint32)
+    *lead, row_bytes = packed_shape(part.shape, part.dtype)
     if _fills_its_items(part.dtype) or data.size == 0:
-        return data.view(code_type(layout)).reshape(part.shape)
+        items = np.require(data.view(code_type(layout)), requirements="A")
+        return items.reshape((*lead, row_bytes // 4) if layout.is_packed else part.shape)
     if is_tagged:
         return unpack(data, part.dtype).reshape(part.shape)
-    rows = data.reshape(packed_shape(part.shape, part.dtype))
+    rows = data.reshape(*lead, row_bytes)
     return unpack(rows, part.dtype, count=(part.shape or (1,))[-1]).reshape(part.shape)
 
 

@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 import stat
-import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,19 +12,18 @@ from reprlib import repr as short_repr
 
 from safetensors import SafetensorError, TensorSpec, serialize_file
 
-from conversions._blocks.shapes import checked_shape
+from conversions._blocks.shapes import as_unpaired, checked_shape
 from conversions._blocks.tensor import BlockTensor
-from conversions._codec import unpack
 from conversions._files import schema
 from conversions._files.encoded import EncodedArray
 from conversions._files.reader import as_path
 from conversions._files.schema import ArrayEntry, BlockEntry, Entry, located, tensor_label
 from conversions._files.storage import Part, Tensor, parts_of, take_apart
-from conversions._inputs import as_array
 from conversions._plans import Array
-from dtypes import DataType, InvalidTypeError, InvalidValueError, lookup, numpy_dtype, spell
+from dtypes import DataType, InvalidTypeError, InvalidValueError, lookup, spell
 
 _RESERVED_NAME = "__metadata__"
+_TYPED = (BlockTensor, EncodedArray)
 
 
 def _check_text(role: str, text: object) -> None:
@@ -44,17 +42,6 @@ def _checked_metadata(metadata: object) -> dict[str, str]:
     if schema.KEY in metadata:
         raise InvalidValueError(f"the metadata key {schema.KEY!r} is reserved; leave it out")
     return dict(metadata)
-
-
-def _as_tensor(given: object) -> Tensor:
-    if isinstance(given, BlockTensor | EncodedArray):
-        return given
-    torch = sys.modules.get("torch")
-    is_torch = torch and isinstance(given, torch.Tensor)
-    if torch and is_torch and given.dtype == getattr(torch, "float4_e2m1fn_x2", None):  # type: ignore[attr-defined]
-        pairs = as_array(given.view(torch.uint8), "values")  # type: ignore[attr-defined]
-        return unpack(pairs, DataType.FP4).view(numpy_dtype(DataType.FP4))
-    return as_array(given, "values")
 
 
 def _free_name(name: str, taken: Collection[str]) -> str:
@@ -158,7 +145,7 @@ def save(
     with located(f"cannot save {path}"):
         if not isinstance(tensors, Mapping):
             raise InvalidTypeError(
-                f"tensors must be a mapping such as {{'weight': array}}, not {type(tensors).__name__}"
+                f"tensors must be a mapping such as {{'w': array}}, not {type(tensors).__name__}"
             )
         notes = _checked_metadata({} if metadata is None else metadata)
         entries, specs = {}, {}
@@ -168,7 +155,7 @@ def save(
             with located(tensor_label(name)):
                 if name == _RESERVED_NAME:
                     raise InvalidValueError("safetensors reserves that name; use another")
-                tensor = _as_tensor(given)
+                tensor = given if isinstance(given, _TYPED) else as_unpaired(given, "values")
                 entry = _describe(name, tensor, tensors.keys())
                 parts = parts_of(name, entry)
                 for (key, part), data in zip(parts, take_apart(tensor, entry), strict=True):
