@@ -84,7 +84,7 @@ def _find(kind: str) -> tuple[Sequence[Device], str]:
         backend = importlib.import_module(_BACKENDS[kind].module, __package__)
         return backend.find_devices(), f"no {kind} driver reports a device"
     except (ImportError, DeviceError) as error:
-        return (), str(error)
+        return (), f"the {kind} backend did not load ({error})"
 
 
 @functools.cache

@@ -20,6 +20,7 @@ _KERNEL = re.compile(
     r"\(([^{};]*)\)\s*\{"
 )
 _QUALIFIER = re.compile(r"\b(?:const|constant|device|volatile|(?:__)?restrict(?:__)?)\b|metal::")
+_BUFFER_SLOTS = 31
 _TEXTURE_KINDS: dict[str, ParameterKind] = {"texture2d": "image", "texture2d_array": "texture"}
 
 
@@ -89,11 +90,16 @@ def read_signature(kernel: str, parameter_list: str) -> list[Binding | BuiltIn]:
         for table, index in _ATTRIBUTE.findall(parameter_list)
         if table in ("buffer", "texture")
     }
-    return [
+    signature = [
         _read_parameter(kernel, declaration.strip(), taken)
         for declaration in declarations
         if declaration.strip() not in ("", "void")
     ]
+    if len(taken) < len(bindings(signature)):
+        raise CompileError(f"kernel {kernel} binds two parameters to the same index")
+    if any(table == "buffer" and index >= _BUFFER_SLOTS for table, index in taken):
+        raise CompileError(f"kernel {kernel} needs a buffer index past {_BUFFER_SLOTS - 1}")
+    return signature
 
 
 def _index(kernel: str, text: str) -> int:

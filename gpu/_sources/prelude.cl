@@ -29,8 +29,10 @@
 #define GPU_LOAD_HALF(pointer) vload_half(0, (__global const half *)(pointer))
 #define GPU_STORE_HALF(pointer, value) vstore_half_rte(value, 0, (__global half *)(pointer))
 
-#define GPU_ATOMIC_MIN(pointer, value) atomic_min((volatile __global uint *)(pointer), (uint)(value))
-#define GPU_ATOMIC_MAX(pointer, value) atomic_max((volatile __global uint *)(pointer), (uint)(value))
+#define GPU_ATOMIC_MIN(pointer, value) \
+    atomic_min((volatile __global uint *)(pointer), (uint)(value))
+#define GPU_ATOMIC_MAX(pointer, value) \
+    atomic_max((volatile __global uint *)(pointer), (uint)(value))
 
 #define GPU_IMAGE_IN __read_only image2d_t
 #define GPU_IMAGE_OUT __write_only image2d_t

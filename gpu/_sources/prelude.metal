@@ -1,7 +1,7 @@
 // The macros that let one kernel body serve Metal and OpenCL C. See prelude.cl for its twin.
 #include <metal_stdlib>
 using namespace metal;
-// Compilers before Metal 3.2 know only the first spelling.
+// Older compilers know only the first spelling.
 #pragma STDC FP_CONTRACT OFF
 #pragma METAL fp contract(off)
 #define GPU_METAL 1
@@ -36,7 +36,8 @@ using namespace metal;
 #define GPU_VECTOR(type) type
 #define GPU_LOAD4(type, pointer) \
     GPU_PASTE(, type, 4)(*(device const GPU_PASTE(packed_, type, 4) *)(pointer))
-#define GPU_STORE4(type, pointer, value) (*(device GPU_PASTE(packed_, type, 4) *)(pointer) = (value))
+#define GPU_STORE4(type, pointer, value) \
+    (*(device GPU_PASTE(packed_, type, 4) *)(pointer) = (value))
 #define GPU_LOAD_HALF(pointer) float(*(device const half *)(pointer))
 #define GPU_STORE_HALF(pointer, value) (*(device half *)(pointer) = half(value))
 

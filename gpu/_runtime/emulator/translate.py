@@ -30,6 +30,8 @@ _POINTER = re.compile(
     r"(?:\s+(?:const|volatile|device|constant|thread|threadgroup))*\s*[*&]"
 )
 _ADDRESS_SPACE = re.compile(r"\b(?:device|constant|thread|threadgroup)\b")
+_STRUCT_BODY = re.compile(r"\b(?:struct|class|union)\b[^;{(]*\{([^}]*)")
+_ASSIGNMENT = re.compile(r"\s*(?:[-+*/%&|^]|<<|>>)?=(?!=)")
 
 # Parts of Metal that the stand-in lacks. A program may use these names for its own things, so
 # they are looked for only in the log of a failed build.
@@ -57,8 +59,9 @@ def translate(preprocessed: str, signatures: Mapping[str, Sequence[Binding | Bui
     """Give a C++ program with the same meaning, or refuse what the emulator cannot run."""
     code = re.sub(_TEXT, "", preprocessed, flags=re.MULTILINE)
     _refuse_what_cpp_would_accept(code)
-    own_names = set(re.findall(r"(?<![.\w])\w+", code))
-    body = _TOKEN.sub(lambda token: _rewrite(token, own_names), preprocessed)
+    # A struct's member may be spelled like a swizzle, as `rgb` is.
+    members = set(re.findall(r"(?<![.\w])\w+", " ".join(_STRUCT_BODY.findall(code))))
+    body = _TOKEN.sub(lambda token: _rewrite(token, members), preprocessed)
     launchers = (_launcher(name, signature) for name, signature in signatures.items())
     return "\n".join(["#include <metal_stdlib>", body, '#line 1 "launchers"', *launchers])
 
@@ -67,8 +70,6 @@ def explain(log: str) -> str:
     """Put the names of the Metal features that made a build fail ahead of its log."""
     errors = "\n".join(re.findall(r"\berror\b.*", log))
     missing = dict.fromkeys(_MISSING.findall(errors))
-    if re.search(r"'const (?:metal::)?vec<.*(?:discards qualifiers|const)|no viable.*=", errors):
-        missing["assignment to a swizzle (assign each lane instead)"] = None
     return f"the Metal emulator does not support {', '.join(missing)}; {log}" if missing else log
 
 
@@ -85,17 +86,28 @@ def _refuse_what_cpp_would_accept(code: str) -> None:
             )
 
 
-def _rewrite(token: re.Match[str], own_names: set[str]) -> str:
+def _rewrite(token: re.Match[str], members: set[str]) -> str:
     if real := token["real"]:  # Metal has no double, so a bare literal is a float.
         return f"half({real}f)" if token["suffix"] in ("h", "H") else f"{real}f"
-    if (letters := token["swizzle"]) and letters not in own_names:
+    if (letters := token["swizzle"]) and letters not in members:
+        if _ASSIGNMENT.match(token.string, token.end()):
+            raise CompileError(
+                f"the Metal emulator does not support assignment to a swizzle (.{letters}); "
+                "assign each lane"
+            )
         lanes = ", ".join(str("xyzwrgba".index(letter) % 4) for letter in letters)
         return f".template swizzle<{lanes}>()"
-    if token["shared"]:  # Groups run one at a time, so they can all use one variable.
-        return "static"
+    if token["shared"] and not _in_parentheses(token):
+        return "static"  # Groups run one at a time, so they can all use one variable.
     if token["constant"]:
         return "const"
     return token[0] if token["text"] or token["swizzle"] else ""
+
+
+def _in_parentheses(token: re.Match[str]) -> bool:
+    """Tell a parameter such as `threadgroup float tile[4][4]` from a variable."""
+    before = token.string[: token.start()]
+    return before.count("(") > before.count(")")
 
 
 def _launcher(kernel: str, signature: Sequence[Binding | BuiltIn]) -> str:

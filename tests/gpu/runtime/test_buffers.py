@@ -1,0 +1,101 @@
+"""Buffers hold exactly the codes that `conversions.encode` gives."""
+
+import numpy as np
+import pytest
+
+import conversions
+from dtypes import DataType, InvalidTypeError, InvalidValueError, number_format
+
+TYPES = [dtype for dtype in DataType if dtype is not DataType.NONE]
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0), (0, 3), (1,), (67,), (2, 3, 17)], ids=str)
+def test_every_type_travels_both_ways(device, shape):
+    values = np.random.default_rng(0).integers(0, 2, shape).astype(np.float32)
+    for dtype in TYPES:
+        codes = np.asarray(conversions.encode(values, dtype, saturate=True))
+        buffer = device.upload(values, dtype, saturate=True)
+        assert (buffer.shape, buffer.dtype, buffer.nbytes) == (shape, dtype, codes.nbytes)
+        np.testing.assert_array_equal(buffer.read(), codes, strict=True)
+        rounded = conversions.round_to(values, dtype, saturate=True)
+        np.testing.assert_array_equal(buffer.values(), rounded, strict=True)
+        np.testing.assert_array_equal(device.empty(shape, dtype).read(), codes * 0, strict=True)
+        if shape:
+            again = device.upload_codes(codes, dtype, shape[-1])
+            assert again.shape == shape
+            np.testing.assert_array_equal(again.read(), codes, strict=True)
+
+
+def test_packed_rows_are_padded_words(device):
+    buffer = device.upload([[0.5, 1, -6], [6, 0, 0]], "FP4x8")
+    assert buffer.read().tolist() == [[0xF21], [0x7]]
+    assert buffer.device is device
+    assert repr(buffer) == f"<Buffer FP4x8 (2, 3) on {device.name}>"
+    assert device.upload_codes(buffer.read(), "FP4x8").shape == (2, 8)
+
+
+def test_a_custom_format_and_encode_options(device):
+    p3109 = number_format("binary8p4se")
+    buffer = device.upload([1.01, -1.01], p3109, rounding="up")
+    assert buffer.dtype == p3109
+    assert buffer.values().tolist() == [1.125, -1.0]
+
+
+def test_uploads_copy_and_take_any_array_layout(device):
+    codes = np.arange(24, dtype=">u2").reshape(4, 6).T[::2]
+    expected = codes.tolist()
+    buffer = device.upload_codes(codes, "bf16")
+    codes[:] = 0
+    buffer.read()[:] = 0
+    assert buffer.read().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        (([1, 16], "fp4"), InvalidValueError, r"code 16 at index \(1,\)"),
+        (([[0], [-1]], "fp8"), InvalidValueError, r"code -1 at index \(1, 0\)"),
+        ((np.array([-1], np.int8), "bf16"), InvalidValueError, "code -1"),
+        (([2**32], "FP4x8"), InvalidValueError, "code 4294967296"),
+        (([1.0], "fp8"), InvalidTypeError, "must be integers"),
+        (([[1], [1, 2]], "fp8"), InvalidValueError, "do not form an array"),
+        ((np.ma.array([1]), "fp8"), InvalidTypeError, "masked"),
+        ((np.zeros(4, np.uint8), "FP4x8"), InvalidTypeError, "uint32 words"),
+        (([0, 0], "FP6x16"), InvalidValueError, "3 words each"),
+        (([0], "FP4x8", 9), InvalidValueError, "from 1 to 8"),
+        (([0, 0], "FP4x8", 8), InvalidValueError, "from 9 to 16"),
+        (([0, 0], "fp8", 1), InvalidValueError, "from 2 to 2"),
+        (([0], "FP4x8", 1.0), InvalidTypeError, "count"),
+        (([[0xF], [0x10]], "FP4x8", 1), InvalidValueError, r"row \(1,\) has set bits"),
+    ],
+)
+def test_bad_codes_are_refused(device, arguments, error, message):
+    with pytest.raises(error, match=message):
+        device.upload_codes(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("shape", "error"),
+    [
+        ((2, -1), InvalidValueError),
+        (2.0, InvalidTypeError),
+        ("12", InvalidTypeError),
+        (True, InvalidTypeError),
+        (None, InvalidTypeError),
+    ],
+)
+def test_bad_shapes_are_refused(device, shape, error):
+    with pytest.raises(error, match="shape"):
+        device.empty(shape, "f32")
+
+
+def test_oversize_allocations_are_refused_before_any_work(device):
+    count = device.limits.allocation_bytes + 1
+    with pytest.raises(InvalidValueError, match="allocates at most"):
+        device.empty(count, "fp8")
+    with pytest.raises(InvalidValueError, match="allocates at most"):
+        device.empty((2**40, 2**40), "fp8")
+    with pytest.raises(InvalidValueError, match="allocates at most"):
+        device.upload(np.broadcast_to(np.float32(1), count), "fp8")
+    with pytest.raises(InvalidValueError, match="allocates at most"):
+        device.upload_codes(np.broadcast_to(np.uint8(1), count), "fp8")
