@@ -281,6 +281,6 @@ class Translator:
             floats = self._floats(arrays, layout.global_scale)
             if floats.size != 1:
                 raise self._misfit(layout.global_scale, floats, "one value")
-            global_scale = floats.flat[0]
+            global_scale = floats.ravel()[0]
         scales = _resized(scales, fmt.scales_shape(shape)[-1])
         return Parts(data, scales, shape, global_scale, layout.global_divides)

@@ -50,6 +50,6 @@ def check_width(role: str, codes: Array, bits: int, type_name: str) -> None:
     if codes.min(initial=0) < 0 or int(codes.max(initial=0)) >> bits:
         index = int(np.argmax((codes < 0) | (codes >= 1 << bits)))
         raise InvalidValueError(
-            f"{role} {codes.flat[index]} {at(index, codes.shape)} does not fit the {bits} bits of "
-            f"{type_name}"
+            f"{role} {codes.ravel()[index]} {at(index, codes.shape)} does not fit the {bits} "
+            f"bits of {type_name}"
         )

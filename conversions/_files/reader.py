@@ -3,20 +3,19 @@
 import mmap
 import os
 import stat
-import warnings
 import weakref
 from collections.abc import Iterator, Mapping
 from math import prod
 from pathlib import Path
 from reprlib import repr as short_repr
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.shapes import checked_shape
-from conversions._files import schema
+from conversions._files import npy, schema
 from conversions._files.schema import ArrayEntry, Entry, located, tensor_label
 from conversions._files.storage import Part, Tensor, assemble, parts_of
 from conversions._plans import Array
@@ -29,7 +28,6 @@ from dtypes import (
     lookup,
 )
 
-_NPY_MAGIC = b"\x93NUMPY"
 _LENGTH_BYTES = 8  # a safetensors file starts with its header's length
 
 
@@ -50,27 +48,7 @@ def as_path(path: object) -> Path:
     return Path(text)
 
 
-def _read_npy(path: Path) -> Array:
-    advice = (
-        "NumPy cannot keep an ml_dtypes type in a .npy file, and pickles are never read; "
-        "store plain numbers, or use conversions.save"
-    )
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            array = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
-    except Exception as error:  # NumPy evaluates the header as Python, and fails in as many ways
-        reason = ascii(str(error)[:200])
-        if "descr" in reason or "objects" in reason:
-            raise InvalidValueError(f"its type cannot be read ({reason}). {advice}") from None
-        raise InvalidValueError(f"this .npy file is truncated or damaged ({reason})") from None
-    try:
-        lookup(array.dtype)
-    except InvalidValueError:
-        raise InvalidValueError(f"it holds {array.dtype.str}, not numbers. {advice}") from None
-    return array
-
-
-def _read_header(path: Path, file: BinaryIO) -> tuple[dict[str, _Stored], dict[str, str]]:
+def _read_header(path: Path, opening: bytes) -> tuple[dict[str, _Stored], dict[str, str]]:
     try:
         with safe_open(path, "numpy") as header:
             metadata = header.metadata() or {}
@@ -81,7 +59,7 @@ def _read_header(path: Path, file: BinaryIO) -> tuple[dict[str, _Stored], dict[s
             f"it is truncated, damaged, or not a safetensors or .npy file ({str(error)[:200]!a})"
         ) from None
     # The library has checked that the tensors follow the header and each other without gaps.
-    stored, start = {}, _LENGTH_BYTES + int.from_bytes(file.read(_LENGTH_BYTES), "little")
+    stored, start = {}, _LENGTH_BYTES + int.from_bytes(opening, "little")
     for name, tag, shape in found:
         with located(tensor_label(name)):
             dtype, shape = lookup(tag, dialect="safetensors"), checked_shape(shape)
@@ -128,24 +106,25 @@ class TensorFile(Mapping[str, Tensor]):
         self.metadata: dict[str, str] = {}
         self._npy: Array | None = None
         with located(str(self.path), InvalidValueError):
-            if not stat.S_ISREG(self.path.stat().st_mode):  # opening a pipe would block
-                raise InvalidValueError("it is not a regular file")
             while not self._open():
                 pass
 
     def _open(self) -> bool:
         """Read the header. Gives False if the file was replaced meanwhile."""
+        if not stat.S_ISREG(self.path.stat().st_mode):  # opening a pipe would block
+            raise InvalidValueError("it is not a regular file")
         with self.path.open("rb") as file:
-            if file.read(len(_NPY_MAGIC)) == _NPY_MAGIC:
-                self._npy = _read_npy(self.path)
-                entry = ArrayEntry(lookup(self._npy.dtype), checked_shape(self._npy.shape))
-                self._entries: dict[str, Entry] = {self.path.stem: entry}
-                return True
-            file.seek(0)
-            self._stored, self.metadata = _read_header(self.path, file)
-            if not os.path.samestat(os.fstat(file.fileno()), self.path.stat()):
-                return False
+            opening = file.read(_LENGTH_BYTES)
+            if not (is_npy := opening.startswith(npy.MAGIC)):
+                self._stored, self.metadata = _read_header(self.path, opening)
+                if not os.path.samestat(os.fstat(file.fileno()), self.path.stat()):
+                    return False
             self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if is_npy:
+            self._npy = npy.read_npy(self._map)
+            entry = ArrayEntry(lookup(self._npy.dtype), self._npy.shape)
+            self._entries: dict[str, Entry] = {self.path.stem: entry}
+            return True
         text = self.metadata.pop(schema.KEY, None)
         self._entries = _reconcile({} if text is None else schema.parse(text), self._stored)
         return True

@@ -152,6 +152,23 @@ def test_a_truncated_npy_file(tmp_path):
         assert_refused(path, "truncated")
 
 
+@pytest.mark.parametrize(
+    ("descr", "shape", "message"),
+    [
+        ("(0,)f4", (-1,), "not numbers"),  # np.load dies of a division by zero
+        ("<f4", (-1,), "-1"),
+        ("<f4", (2**50,), "truncated"),
+        ("<f4", (1,), "more than one array"),
+    ],
+)
+def test_a_bad_npy_header(path, descr, shape, message):
+    with path.open("wb") as file:
+        header = {"descr": descr, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.write(bytes(8))
+    assert_refused(path, message)
+
+
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["FP4", "row", ""]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.just("bits"), inner),

@@ -231,6 +231,7 @@ def test_a_npy_file_holds_one_tensor(tmp_path, array):
         ([1, 16], "fp4", None, InvalidValueError, "16 at index 1"),
         (np.int8([-1]), "fp8", None, InvalidValueError, "-1 at index 0"),
         (np.uint8([128]), "ue4m3", None, InvalidValueError, "7 bits"),
+        (np.full((1,) * 40, 16), "fp4", None, InvalidValueError, "code 16"),
         ([1.0], "fp4", None, InvalidTypeError, "float64"),
         ([1, 2], "fp4", 1, InvalidValueError, "no padding"),
         (np.uint8([1, 2, 3, 4]), "fp4x8", None, InvalidTypeError, "uint32 words"),
