@@ -208,22 +208,20 @@ def _hard_reals(
 ) -> st.SearchStrategy[Array]:
     extremes = _points.as_inputs(_points.extremes(to), to)
     extremes = np.concatenate([extremes, -extremes])
-    items = st.tuples(
-        _magnitudes(fmt, _points.last_code(fmt) + (2 if fmt.bits < 64 else 0)),
-        st.sampled_from(_points.PLACES),
-        st.booleans() if fmt.signed else st.just(False),
-        # One value in six is an extreme instead. Far overflow would hide a block's other values.
-        st.sampled_from([None] * 5 * len(extremes) + list(range(len(extremes)))),
-    )
+    signs = (0, 1) if fmt.signed else (0,)
+    # A tie and its steps, a sign, and -1 or else which extreme to take instead. Hypothesis shrinks
+    # a list well only if each item is made of few choices.
+    places = [(*place, sign, -1) for sign in signs for place in _points.PLACES] * 5
+    places += [(0, 0, 0, pick) for pick in range(len(extremes))]
+    last = _points.last_code(fmt) + (2 if fmt.bits < 64 else 0)
+    items = st.tuples(_magnitudes(fmt, last), st.sampled_from(places))
 
     def build(drawn: list[Any]) -> Array:
-        magnitudes, places, negative, picks = zip(*drawn, strict=True)
-        ties, steps = np.array(places).T
+        magnitudes, chosen = zip(*drawn, strict=True)
+        ties, steps, negative, picks = np.array(chosen).T
         anchors = _points.anchors(fmt, np.array(magnitudes, np.uint64), ties) * 2.0**power
-        values = _points.nudged(anchors, steps, np.array(negative), to)
-        for position, pick in enumerate(picks):
-            if pick is not None:
-                values[position] = extremes[pick]
+        values = _points.nudged(anchors, steps, negative, to)
+        values[picks >= 0] = extremes[picks[picks >= 0]]
         values[~_points.usable(values, fmt, finite, saturate)] = 0
         return values
 

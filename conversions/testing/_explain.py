@@ -1,0 +1,266 @@
+"""`explain` and `assert_matches`: compare with the true codec, then search for a cause."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from conversions._blocks.format import BlockFormat
+from conversions._blocks.quantizer import quantize
+from conversions._blocks.tensor import BlockTensor
+from conversions._codec import encode
+from conversions._complex import _IMAGINARY_SEED
+from conversions._inputs import as_array, as_bits
+from conversions._numpy.random import draw
+from conversions._options import choice, randomness, spread_bits, top_bits
+from conversions._plans import Array, container
+from conversions.testing._causes import SWIZZLES, TABLE, Scene, default_method
+from conversions.testing._differences import Part, global_part
+from conversions.testing._kernel import Kernel
+from conversions.testing._output import Output
+from conversions.testing._points import block_or_layout
+from conversions.testing._report import Diagnosis, Explanation
+from conversions.testing._search import Fit, Search
+from conversions.testing._trial import Trial, differing
+from conversions.testing._ulps import is_nan, parts
+from dtypes import (
+    ElementLayout,
+    InvalidTypeError,
+    InvalidValueError,
+    Spec,
+    element_layout,
+    number_format,
+)
+
+_SHARED = ("rounding", "seed", "offset", "random_bits", "engine")
+_ENCODE_OPTIONS = ("saturate", "nan", *_SHARED)
+_QUANTIZE_OPTIONS = ("axis", "scale_rule", "recipe", "global_scale", *_SHARED)
+
+
+def _check_options(target: BlockFormat | ElementLayout, options: dict[str, Any]) -> None:
+    known = _QUANTIZE_OPTIONS if isinstance(target, BlockFormat) else _ENCODE_OPTIONS
+    if unknown := [name for name in options if name not in known]:
+        raise InvalidTypeError(
+            f"{target.name} has no option {unknown[0]!r}; it takes {', '.join(known)}"
+        )
+    is_fixed = options.get("seed") is not None or options.get("random_bits") is not None
+    if options.get("rounding") == "stochastic" and not is_fixed:
+        raise InvalidValueError(
+            "stochastic rounding has no expected bits without the kernel's seed or random_bits"
+        )
+
+
+def _random_bits(shape: tuple[int, ...], options: dict[str, Any], is_complex: bool) -> Array | None:
+    """The 32 random bits of each value, or of each part, if the options fix them."""
+    seed, offset, given = options.get("seed"), options.get("offset", 0), options.get("random_bits")
+    if seed is None and given is None:
+        return None
+    source = spread_bits(randomness("stochastic", seed, offset, given), shape)
+    if source.bits is None:
+        indices = np.arange(np.prod(shape), dtype=np.uint64).reshape(shape) + np.uint64(offset)
+        seeds = (source.seed, source.seed ^ _IMAGINARY_SEED)[: 1 + is_complex]
+        bits = [draw(one, indices) for one in seeds]
+    else:
+        bits = [top_bits(source.bits)] * (1 + is_complex)
+    return np.stack(bits, axis=-1).reshape(*shape[:-1], -1)
+
+
+def _expected_kernel(
+    truth: Array | BlockTensor, lane: ElementLayout, options: dict[str, Any]
+) -> Kernel:
+    kernel = Kernel(
+        lane=lane.lane_dtype,
+        rounding=options.get("rounding", "nearest_even"),
+        saturate=bool(options.get("saturate")),
+        nan=options.get("nan", "raise"),
+    )
+    if not isinstance(truth, BlockTensor):
+        return kernel
+    return kernel._replace(
+        block=truth.format,
+        axis=truth.axis - max(len(truth.shape), 1),
+        saturate=True,
+        method=options.get("scale_rule") or options.get("recipe") or default_method(truth.format),
+        global_scale=None
+        if options.get("global_scale") is None
+        else float(truth.global_scale or 0),
+    )
+
+
+def _compare(truth: Array | BlockTensor, trial: Trial, kernel: Kernel) -> list[Part]:
+    """Each part of the output beside the true one."""
+    inputs, everywhere = trial.inputs, slice(None)
+    codes = (truth.codes() if isinstance(truth, BlockTensor) else truth).reshape(-1)
+    wrong = differing(codes, trial.data, everywhere, trial.nan_format(kernel.format))
+    elements = Part(
+        *("element", kernel.format, inputs.shape, codes, trial.data.codes, wrong),
+        inputs=lambda picks: inputs.values[picks],
+        is_scaled=kernel.block is not None,
+    )
+    if not (isinstance(truth, BlockTensor) and trial.scales):
+        return [elements]
+
+    fmt, codes = number_format(truth.format.scale), as_bits(truth.scales).reshape(-1)
+    if not trial.exact_nan and (spoilt := is_nan(codes, fmt)).any():
+        elements.wrong &= ~spoilt[inputs.owners]
+    wrong = differing(codes, trial.scales, everywhere, trial.nan_format(fmt))
+    scales = Part(
+        *("scale", fmt, truth.scales.shape, codes, trial.scales.codes, wrong),
+        inputs=lambda picks: inputs.maxima[picks],
+    )
+    stored, divides = trial.output.global_scale, trial.output.global_divides
+    if truth.global_scale is None or stored is None:
+        return [elements, scales]
+    if stored == truth.global_scale and divides in (None, truth.global_divides):
+        return [elements, scales]
+    return [elements, scales, global_part(float(truth.global_scale), stored, inputs.largest, True)]
+
+
+def _summary(name: str, compared: list[Part], dirty_rows: int) -> str:
+    nouns = {"element": "value", "scale": "scale"}
+    counts = [
+        f"{part.positions.size:,} of {part.wrong.size:,} {nouns[part.name]}{'s' * (part.wrong.size != 1)}"
+        if part.name in nouns
+        else "the global scale"
+        for part in compared
+    ]
+    listed = " and ".join(filter(None, [", ".join(counts[:-1]), counts[-1]]))
+    verb = "differs" if len(compared) == 1 and compared[0].positions.size == 1 else "differ"
+    rows = f" in {dirty_rows:,} rows" if dirty_rows > 1 else ""
+    return f"{name}: {listed} {verb}." + f" The padding is not zero{rows}." * bool(dirty_rows)
+
+
+def _diagnosis(fit: Fit) -> Diagnosis:
+    return Diagnosis(
+        causes=tuple(cause.name for cause in fit.causes),
+        descriptions=tuple(
+            " ".join([cause.story, *fit.remarks]) if "tail" in cause.changes else cause.story
+            for cause in fit.causes
+        ),
+        options={
+            key: value for cause in fit.causes for key, value in (cause.options or {}).items()
+        },
+        complete=all(cause.options for cause in fit.causes),
+    )
+
+
+def _diagnose(search: Search) -> tuple[Diagnosis, ...]:
+    output, shape = search.output, search.values.shape
+    try:
+        width = output.form(shape)[0]
+    except InvalidValueError:  # rows of the transpose are padded to another size
+        width = output.layout.lane_bits
+    scene = Scene(search.expected, search.inputs(search.expected), output, width)
+    causes = [cause for variants in TABLE for cause in variants(scene)]
+    return tuple(map(_diagnosis, search.run(causes if search.values.size else [])))
+
+
+def _reading_notes(search: Search, compared: list[Part]) -> list[str]:
+    """What was assumed or let pass in comparing."""
+    notes, output, kernel = [], search.output, search.expected
+    width = output.form(search.values.shape)[0]
+    is_wrong = any(part.positions.size for part in compared)
+    if is_wrong and width % 8 and not (output.layout.is_packed or kernel.block or output.packed):
+        notes.append(f"The output was read as packed data, {width} bits to a value.")
+    if kernel.block and kernel.block.has_global_scale and output.global_scale is None:
+        notes.append("The global scale was not checked; pass (data, scales, global_scale).")
+    if passed := sum(
+        np.count_nonzero(p.expected != p.observed) - p.positions.size for p in compared
+    ):
+        notes.append(
+            f"NaNs count as equal, and so do elements under a NaN scale: {passed:,} codes differ "
+            "only in that way. Pass exact_nan=True to compare them too."
+        )
+    return notes
+
+
+def _examine(search: Search, truth: Array | BlockTensor, name: str) -> Explanation:
+    count = search.values.size
+    try:
+        trial = search.trial(search.expected)
+    except InvalidValueError as error:
+        diagnoses = _diagnose(search)
+        if not search.could_read:
+            raise
+        return Explanation(name, False, count, None, f"{name}: {error}.", diagnoses=diagnoses)
+
+    compared = _compare(truth, trial, search.expected)
+    notes = _reading_notes(search, compared)
+    faulty = [part for part in compared if part.positions.size]
+    if not (faulty or trial.data.dirty_rows):
+        summary = f"{name}: the bits are right; all {count:,} values match."
+        return Explanation(name, True, count, 0, summary, notes=tuple(notes))
+
+    search.add_witnesses(compared[0].positions)
+    result = Explanation(
+        *(name, False, count, compared[0].positions.size),
+        summary=_summary(name, compared, trial.data.dirty_rows),
+        differences=tuple(item for part in faulty for item in part.differences()),
+        diagnoses=_diagnose(search),
+        _table=tuple(line for part in faulty for line in ["", *part.table()])[1:],
+    )
+    if not result.diagnoses:
+        notes += [clue for part in faulty for clue in part.clues()]
+    return replace(result, notes=tuple(notes))
+
+
+def explain(
+    values: object,
+    observed: object,
+    dtype: Spec,
+    *,
+    packed: bool | None = None,
+    order: str = "low_first",
+    scale_layout: str | None = None,
+    exact_nan: bool = False,
+    **expected_options: Any,
+) -> Explanation:
+    """Compare what a kernel wrote with the right bits, and name the faults that reproduce it.
+
+    Args:
+        values: The kernel's inputs.
+        observed: Its output: codes or words as `encode` gives them, bytes as `pack` does, or an
+            array or tensor of the type. For a block format, a BlockTensor, `(data, scales)` or
+            `(data, scales, global_scale)`. Each array may be flat.
+        dtype: The type or block format that the kernel should write.
+        packed: Whether the output is packed or has one code an item. By default its size tells.
+        order: The expected order of packed codes in a byte, as in `pack`.
+        scale_layout: The expected swizzle of the scales, as in `swizzle`.
+        exact_nan: Compare NaNs' signs and payloads too, and the elements under a NaN scale.
+        expected_options: Those of `encode`, or of `quantize` for a block format.
+    """
+    target, array = block_or_layout(dtype), np.atleast_1d(as_array(values, "values"))
+    _check_options(target, expected_options)
+    if not (isinstance(exact_nan, bool) and isinstance(packed, bool | None)):
+        raise InvalidTypeError("exact_nan and packed must be True or False")
+    truth: Array | BlockTensor
+    if isinstance(target, BlockFormat):
+        block, layout = target, element_layout(target.element)
+        truth = quantize(array, target, **expected_options)
+    else:
+        block, layout = None, target
+        whole = layout.dtype if layout.is_complex else layout.lane_dtype
+        truth = encode(array, whole, **expected_options).view(container(layout.format.bits))
+    if scale_layout is not None and not (block and number_format(block.scale).bits <= 8):
+        raise InvalidValueError(f"{target.name} has no one-byte scales, so takes no scale_layout")
+    kernel = _expected_kernel(truth, layout, expected_options)._replace(
+        order=choice("order", order, ("low_first", "high_first")),
+        scale_layout=None
+        if scale_layout is None
+        else choice("scale_layout", scale_layout, SWIZZLES),
+    )
+    bits = _random_bits(array.shape, expected_options, layout.is_complex) if array.size else None
+    if layout.is_complex:
+        array = parts(array if array.dtype.kind == "c" else array.astype(np.complex128))
+    output = Output(observed, layout, block, array.shape)
+    output.packed = packed
+    with np.errstate(all="ignore"):
+        return _examine(Search(array, bits, output, kernel, exact_nan), truth, target.name)
+
+
+def assert_matches(values: object, observed: object, dtype: Spec, **expected_options: Any) -> None:
+    """Raise an AssertionError with the report of `explain`, unless the bits are right."""
+    __tracebackhide__ = True  # pytest then shows the caller's line
+    result = explain(values, observed, dtype, **expected_options)
+    if not result.matches:
+        raise AssertionError(str(result))

@@ -1,0 +1,113 @@
+"""An imagined kernel: the one that the user expects, or that one with faults put in."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from conversions._blocks.floats import as_doubles, single
+from conversions._blocks.format import BlockFormat
+from conversions._blocks.scaling import Scaling, global_scale_for
+from conversions._codec import encode, round_to
+from conversions._options import engines
+from conversions._plans import Array, container
+from dtypes import DataType, IntFormat, NumberFormat, number_format
+
+
+class Flush(NamedTuple):
+    """What is taken for zero: "results" after rounding, or "values" below a limit before it."""
+
+    stage: str
+    zero: str  # "signed"; "positive"; or "positive, but -0 stays"
+    limit: float | None = None  # the element's smallest normal value, if not given
+
+
+class Kernel(NamedTuple):
+    """Each field is one thing that a cause can change."""
+
+    # Where the bits go
+    block: BlockFormat | None = None
+    axis: int = -1
+    transpose: str | None = None
+    order: str = "low_first"
+    swaps_nibbles: bool = False
+    reverses: tuple[int, int] | None = None  # units of so many bytes, in groups of so many
+    scale_layout: str | None = None
+    tail: str | None = None  # what was left unfinished: the "buffer", or all "rows"
+
+    # What the bits are
+    lane: DataType | NumberFormat = DataType.Float
+    rounding: str = "nearest_even"
+    saturate: bool = False
+    nan: str = "raise"
+    flush: Flush | None = None
+    through: tuple[DataType, str] | None = None  # rounds the "inputs" or "scaled" values to a type
+    method: str = "plain"  # the scale rule or recipe
+    global_scale: float | None = None
+    inverts: str | None = None  # the global scale that is "stored", or the one that is "used"
+
+    @property
+    def placement(self) -> tuple[object, ...]:
+        """The fields that decide how the output is read."""
+        return self[: self._fields.index("lane")]
+
+    @property
+    def format(self) -> NumberFormat:
+        return number_format(self.lane)
+
+    def own_global_scale(self, largest: float) -> float:
+        """The global scale of a tensor with this largest magnitude, before any inversion."""
+        if not (self.block and self.block.has_global_scale):
+            return 1.0
+        if self.global_scale is not None:
+            return self.global_scale
+        return global_scale_for(float(self.load(np.array([largest]))[0]), self.block, self.method)
+
+    def _altered(self, values: Array, stage: str) -> Array:
+        """Values after the faults that act on "inputs", or on "scaled" values about to be rounded."""
+        if self.through and self.through[1] == stage:
+            values = round_to(values, self.through[0], to=DataType.Double)
+        flush = self.flush
+        if flush and flush.stage == "values" and (flush.limit is None) == (stage == "scaled"):
+            values = round_to(values, DataType.Double, rounding="to_odd")
+            zero = np.copysign(0.0, values) if flush.zero == "signed" else 0.0
+            tiny = np.abs(values) < (flush.limit or self.format.smallest_normal)
+            values = np.where(tiny, zero, values)
+        return values
+
+    def load(self, values: Array) -> Array:
+        """The inputs as the kernel sees them. Blocks are scaled in float64."""
+        values = self._altered(values, "inputs")
+        if not self.block:
+            return values
+        doubles = as_doubles(values, engines()[0])
+        return doubles if self.block.scale is DataType.E8M0 else single(doubles)
+
+    def scaling(self, largest: float) -> Scaling | None:
+        """The block arithmetic for a tensor with this largest magnitude."""
+        scale = self.own_global_scale(largest)
+        if self.inverts == "used":
+            scale = float(single(1 / scale)[0])
+        return Scaling(self.block, self.method, scale) if self.block else None
+
+    def codes(self, values: Array, random_bits: Array | None) -> Array:
+        """One code for each value, which has been loaded and scaled."""
+        fmt, values = self.format, self._altered(values, "scaled")
+        wraps = isinstance(fmt, IntFormat) and not self.saturate and fmt.bits < 64
+        wraps = wraps and self.lane is not DataType.Bool
+        codes = encode(
+            values,
+            DataType.Int64 if wraps else self.lane,
+            rounding=self.rounding,
+            saturate=self.saturate or wraps,
+            nan="zero" if self.nan == "raise" else self.nan,
+            random_bits=random_bits if self.rounding == "stochastic" else None,
+        )
+        if wraps:
+            return (codes & (1 << fmt.bits) - 1).astype(container(fmt.bits))
+        if self.flush and self.flush.stage == "results" and not isinstance(fmt, IntFormat):
+            sign = codes & fmt.signed << fmt.bits - 1
+            least = int(self.flush.zero == "positive, but -0 stays" or not fmt.has_negative_zero)
+            tiny = (codes ^ sign >= least) & (codes ^ sign < 1 << fmt.mantissa_bits)
+            keeps_sign = self.flush.zero == "signed" and fmt.has_negative_zero
+            return np.where(tiny, sign if keeps_sign else 0, codes)
+        return codes

@@ -1,0 +1,256 @@
+"""What a kernel wrote, and how to read it as one code for each value."""
+
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from conversions._blocks.format import BlockFormat
+from conversions._blocks.swizzles import unswizzle
+from conversions._blocks.tensor import BlockTensor
+from conversions._codec import round_to, unpack
+from conversions._inputs import as_array, as_bits, at
+from conversions._plans import Array, container
+from conversions.testing._kernel import Kernel
+from conversions.testing._tails import find_tail
+from dtypes import (
+    DataType,
+    DTypesError,
+    ElementLayout,
+    IntFormat,
+    InvalidTypeError,
+    InvalidValueError,
+    element_layout,
+)
+
+Shape = tuple[int, ...]
+
+_PADDED_ROWS = 256  # AMD's host code pads swizzled scales further than its kernels do
+
+
+class Buffer(NamedTuple):
+    """An array that the user gave, as flat little-endian bytes."""
+
+    role: str
+    raw: Array
+    shape: Shape
+    item: int  # bytes in one item
+    holds_lanes: bool  # whether its type says that each item is one value
+
+
+class Reading(NamedTuple):
+    """A buffer as codes, with the bits of each that were written (None if all were)."""
+
+    codes: Array
+    written: Array | None = None
+    dirty_rows: int = 0  # rows whose padding is not zero
+    remark: str = ""
+
+
+def _narrowed(array: Array, item: np.dtype[np.generic], role: str) -> Array:
+    if (outside := (array < 0) | (array >= 256**item.itemsize)).any():
+        index = int(np.argmax(outside))
+        raise InvalidValueError(
+            f"{array.flat[index]} {at(index, array.shape)} of the {role} is not a code; codes are "
+            f"unsigned integers of {8 * item.itemsize} bits"
+        )
+    return array.astype(item)
+
+
+def _holds_lanes(array: Array, layout: ElementLayout, role: str) -> bool:
+    """Whether the array has the lanes' own type, rather than plain integers."""
+    if array.dtype.kind in "iu":
+        return False
+    # Other libraries keep UE4M3 scales in E4M3 arrays, whose positive codes are the same.
+    same = (layout.lane_dtype, DataType.FP8 if layout.lane_dtype is DataType.UE4M3 else None)
+    try:
+        if element_layout(array.dtype).lane_dtype in same:
+            return True
+    except DTypesError:
+        pass
+    raise InvalidTypeError(
+        f"the {role} are {array.dtype}, not codes of {layout.name}; pass their bits as unsigned "
+        "integers with .view(), or encode them if they are values"
+    )
+
+
+def as_buffer(given: object, role: str, layout: ElementLayout, items: int) -> Buffer:
+    """Codes, words or bytes in any container. `items` is how many `encode` or `pack` would give."""
+    if isinstance(given, bytes | bytearray | memoryview):
+        given = np.frombuffer(bytes(given), np.uint8)
+    if str(getattr(given, "dtype", "")) == "torch.float4_e2m1fn_x2":
+        given = given.view(__import__("torch").uint8)  # type: ignore[attr-defined]
+    array, is_list = as_array(given, role), isinstance(given, list | tuple | int)
+    if is_list and (array.size == 0 or all(type(x) is int for x in array.astype(object).flat)):
+        holds_lanes = False
+    else:
+        holds_lanes = _holds_lanes(array, layout, role)
+    item = np.dtype(np.uint32) if layout.is_packed else container(layout.format.bits)
+    too_wide = array.itemsize > item.itemsize and (array.size == items or array.itemsize > 4)
+    if not holds_lanes and (is_list or too_wide):
+        array = _narrowed(array, item, role)
+    shape = array.shape
+    if array.dtype.kind == "c":
+        array = np.ascontiguousarray(array).view(array.real.dtype)
+    little = as_bits(array).astype(f"<u{array.itemsize}", order="C", copy=False)
+    return Buffer(role, little.reshape(-1).view(np.uint8), shape, array.itemsize, holds_lanes)
+
+
+def _shuffled(raw: Array, kernel: Kernel) -> Array:
+    """Undo the faults that move bytes and nibbles, each of which is its own inverse."""
+    if kernel.reverses:
+        unit, group = kernel.reverses
+        if raw.size % group:
+            raise InvalidValueError(f"the output is not made of {group}-byte groups")
+        raw = raw.view(f"u{group}").byteswap().view(f"u{unit}").byteswap().view(np.uint8)
+    return raw << 4 | raw >> 4 if kernel.swaps_nibbles else raw
+
+
+def _written(
+    raw: Array, rows: int, width: int, kernel: Kernel, role: str
+) -> tuple[Array | None, str]:
+    """The bits of a buffer that come before its unwritten tail, and a sentence on the tail."""
+    rows = rows if kernel.tail == "rows" else 1
+    if not (kernel.tail and raw.size and raw.size % rows == 0):
+        return None, ""
+    tail = find_tail(raw.reshape(rows, -1), width, kernel.order, usual_only=role == "scales")
+    if tail is None:
+        return None, ""
+    whole = f"each row of the {role}" if rows > 1 else f"the {role}"
+    filler, length = f"0x{tail.filler[::-1].hex()}", raw.size // rows
+    part = "All" if tail.size == length else f"From byte {length - tail.size} on, the rest"
+    return np.tile(tail.written, rows), f"{part} of {whole} ({length} bytes) holds {filler}."
+
+
+class Output:
+    """The user's `observed`: data, and for a block format the scales too."""
+
+    def __init__(
+        self, observed: object, layout: ElementLayout, block: BlockFormat | None, shape: Shape
+    ) -> None:
+        self.layout, self.is_block = layout, block is not None
+        self.packed: bool | None = None
+        self.scales: Buffer | None = None
+        self.global_scale: float | None = None
+        self.global_divides: bool | None = None
+        if block:
+            observed = self._take_scales(observed, block, shape)
+        elif isinstance(observed, BlockTensor):
+            raise InvalidTypeError(
+                f"the output is a BlockTensor, but {layout.name} is not a block format; "
+                f"name {observed.format} instead"
+            )
+        items = (
+            prod(shape[:-1]) * (self._word_row(shape[-1]) // 4) if layout.is_packed else prod(shape)
+        )
+        self.data = as_buffer(observed, "data" if block else "output", layout, items)
+
+    def _take_scales(self, observed: object, block: BlockFormat, shape: Shape) -> object:
+        if isinstance(observed, BlockTensor):
+            self.global_divides = observed.global_divides
+            observed = observed.data, observed.scales, observed.global_scale
+        if not (isinstance(observed, tuple | list) and len(observed) in (2, 3)):
+            raise InvalidTypeError(
+                f"the output for {block} must be a BlockTensor, (data, scales) or (data, scales, "
+                f"global_scale), not {type(observed).__name__}"
+            )
+        data, scales, global_scale = (*observed, None)[:3]
+        items = prod(block.scales_shape(shape))
+        self.scales = as_buffer(scales, "scales", element_layout(block.scale), items)
+        if global_scale is not None:
+            found = round_to(round_to(global_scale, DataType.Float), DataType.Double).reshape(-1)
+            if found.size != 1 or not block.has_global_scale:
+                kind = "one global scale" if block.has_global_scale else "no global scale"
+                raise InvalidValueError(f"{block} has {kind}, but the output has {found.size}")
+            self.global_scale = float(found[0])
+        return data
+
+    def _word_row(self, count: int) -> int:
+        """Bytes in a row of whole packed elements, or whole words."""
+        unit = max(self.layout.lanes * self.layout.lane_bits if self.layout.is_packed else 0, 32)
+        return -(-count * self.layout.lane_bits // unit) * unit // 8
+
+    def form(self, shape: Shape) -> tuple[int, int]:
+        """The bits from one code to the next, and the bytes in a row, that fit the data's size."""
+        data, layout, count = self.data, self.layout, shape[-1]
+        size = container(layout.format.bits).itemsize
+        plain = [(8 * size, count * size)] if data.item in (1, size) else []
+        streams = [(layout.lane_bits, -(-count * layout.lane_bits // 8))]
+        if layout.is_packed or data.item > size:
+            streams.insert(0, (layout.lane_bits, self._word_row(count)))
+        if data.holds_lanes or self.packed is not None:
+            forms = streams if self.packed and not data.holds_lanes else plain
+        else:
+            forms = streams + plain if layout.is_packed or self.is_block else plain + streams
+        fitting = [form for form in forms if form[1] * prod(shape[:-1]) == data.raw.size]
+        if not fitting:
+            sizes = dict.fromkeys(str(row * prod(shape[:-1])) for _, row in forms or streams)
+            raise InvalidValueError(
+                f"the {data.role} has shape {data.shape} and {data.raw.size} bytes, but values of "
+                f"shape {shape} take {' or '.join(sizes)} bytes as {layout.name}"
+            )
+        # Rows so short that packing saves nothing: they are packed if a byte is too wide for a code.
+        is_wide = (
+            len(fitting) > 1 and size == 1 and int(data.raw.max(initial=0)) >> layout.format.bits
+        )
+        return min(fitting, key=lambda form: form[0]) if is_wide else fitting[0]
+
+    def read_codes(self, kernel: Kernel, shape: Shape) -> Reading:
+        """The data as this kernel would have laid out codes of this shape."""
+        data, (width, row), rows = self.data, self.form(shape), prod(shape[:-1])
+        if len(data.shape) > 1 and data.shape[:-1] != shape[:-1] and not kernel.transpose:
+            raise InvalidValueError(
+                f"the {data.role} has shape {data.shape}, but the values have shape {shape}; all "
+                "axes but the last must agree, unless it is flat"
+            )
+        raw = _shuffled(data.raw, kernel)
+        written, remark = _written(raw, rows, width, kernel, data.role)
+        whole, spare = divmod(shape[-1] * width, 8)
+        padding = np.full(row - whole, 0xFF, np.uint8)
+        padding[:1] = 0xFF << spare & 0xFF if kernel.order == "low_first" else 0xFF >> spare
+
+        def as_rows(stream: Array) -> Array:
+            if kernel.transpose == "items":
+                items = stream.view(f"u{data.item}").reshape(-1, row // data.item, shape[-2])
+                stream = np.ascontiguousarray(items.swapaxes(1, 2)).view(np.uint8)
+            return stream.reshape(rows, row)
+
+        def as_codes(stream: Array) -> Array:
+            if width in (8, 16, 32, 64):
+                return stream.view(f"<u{width // 8}")[:, : shape[-1]].reshape(-1)
+            lane = IntFormat("lane", width, signed=False)
+            return unpack(stream, lane, count=shape[-1], order=kernel.order).reshape(-1)
+
+        raw, written = as_rows(raw), None if written is None else as_rows(written)
+        dirt = raw[:, whole:] & padding & (0xFF if written is None else written[:, whole:])
+        mask = None if written is None else as_codes(written)
+        return Reading(as_codes(raw), mask, int(dirt.any(axis=1).sum()), remark)
+
+    def read_scales(self, kernel: Kernel, shape: Shape) -> Reading | None:
+        """The scales of a tensor of this shape, flat and in the blocks' order."""
+        if not (kernel.block and self.scales):
+            return None
+        given, grid = self.scales, kernel.block.scales_shape(shape, kernel.axis)
+        item = container(element_layout(kernel.block.scale).format.bits).newbyteorder("<")
+
+        def in_order(raw: Array) -> Array:
+            if kernel.scale_layout not in (None, "transposed"):
+                rows = prod(grid[:-1])
+                tall = (rows + -rows % _PADDED_ROWS, grid[-1])
+                if raw.size == tall[0] * (tall[1] + -tall[1] % 8) and kernel.scale_layout == "amd":
+                    return unswizzle(raw, "amd", tall)[:rows].reshape(-1)
+                return unswizzle(raw, kernel.scale_layout, grid).reshape(-1)
+            any_shape = len(given.shape) <= 1 or kernel.scale_layout or kernel.transpose
+            if raw.size != prod(grid) * item.itemsize or not (any_shape or given.shape == grid):
+                raise InvalidValueError(
+                    f"the scales have shape {given.shape} and {raw.size} bytes, but "
+                    f"{kernel.block} gives shape {grid} and {prod(grid) * item.itemsize} bytes"
+                )
+            codes = raw.view(item)
+            if kernel.scale_layout:
+                codes = codes.reshape(-1, grid[-1], grid[-2]).swapaxes(1, 2)
+            return codes.reshape(-1)
+
+        codes = in_order(given.raw)
+        written, remark = _written(given.raw, prod(grid[:-1]), 8 * item.itemsize, kernel, "scales")
+        return Reading(codes, None if written is None else in_order(written), 0, remark)

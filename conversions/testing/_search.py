@@ -1,0 +1,123 @@
+"""Finds the causes that reproduce an output: screens each on a sample, then proves it on all."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from conversions._plans import Array
+from conversions.testing._causes import Cause
+from conversions.testing._kernel import Kernel
+from conversions.testing._output import Output
+from conversions.testing._trial import Inputs, Trial
+from dtypes import InvalidValueError
+
+_SAMPLE = 512
+_CHUNK = 1 << 16
+_WITNESSES = 32  # mismatches that join the sample whenever a proof fails
+
+
+class Fit(NamedTuple):
+    causes: tuple[Cause, ...]
+    remarks: tuple[str, ...]
+
+
+def _go_together(first: Cause, second: Cause) -> bool:
+    families = {cause.name.partition(":")[0] for cause in (first, second)}
+    return len(families) == 2 and not first.changes.keys() & second.changes.keys()
+
+
+class Search:
+    """One output, and the sample of its positions that have told kernels apart so far."""
+
+    def __init__(
+        self, values: Array, bits: Array | None, output: Output, expected: Kernel, exact_nan: bool
+    ) -> None:
+        self.values, self.bits, self.output = values, bits, output
+        self.expected, self.exact_nan = expected, exact_nan
+        self.could_read = False  # whether any kernel lays out an output of this size
+        self._arranged: dict[object, Inputs] = {}
+        # Multiples of the golden ratio spread evenly, and never fall in step with rows or blocks.
+        spread = np.arange(_SAMPLE) * 0.6180339887498949 % 1 * values.size
+        self.sample = np.arange(values.size) if values.size <= _SAMPLE else spread.astype(np.intp)
+
+    def inputs(self, kernel: Kernel) -> Inputs:
+        key = (
+            kernel.transpose,
+            kernel.axis,
+            kernel.block and (kernel.block.block_size, kernel.block.has_global_scale),
+        )
+        if key not in self._arranged:
+            self._arranged[key] = Inputs(self.values, self.bits, kernel)
+        return self._arranged[key]
+
+    def trial(self, kernel: Kernel) -> Trial:
+        return Trial(self.inputs(kernel), self.output, kernel, self.exact_nan)
+
+    def add_witnesses(self, positions: Array) -> None:
+        if self.values.size > _SAMPLE:
+            self.sample = np.append(
+                self.sample, positions[:: -(-positions.size // _WITNESSES) or 1]
+            )
+
+    @np.errstate(all="ignore")
+    def reproduces(self, trial: Trial, kernel: Kernel) -> bool:
+        """Whether the kernel would write exactly the observed bits."""
+        if trial.data.dirty_rows or not trial.has_global_scale_of(kernel, self.expected):
+            return False
+        if trial.wrong(kernel, self.sample).any():
+            return False
+        for start in range(0, self.values.size if self.values.size > _SAMPLE else 0, _CHUNK):
+            if (wrong := trial.wrong(kernel, slice(start, start + _CHUNK))).any():
+                self.add_witnesses(start + np.flatnonzero(wrong))
+                return False
+        return True
+
+    def _fits(self, groups: Iterable[tuple[Cause, ...]]) -> list[Fit]:
+        """The groups that reproduce the output, in their order, with one variant of each."""
+        by_placement = defaultdict(list)
+        for rank, group in enumerate(groups):
+            changes = {field: value for cause in group for field, value in cause.changes.items()}
+            kernel = self.expected._replace(**changes)
+            by_placement[kernel.placement].append((rank, group, kernel))
+        found: dict[tuple[str, ...], tuple[int, Fit]] = {}
+        for candidates in by_placement.values():
+            try:
+                trial = self.trial(candidates[0][2])
+            except InvalidValueError:  # the output has the wrong size for this placement
+                continue
+            self.could_read = True
+            remarks = tuple(
+                part.remark for part in (trial.data, trial.scales) if part and part.remark
+            )
+            for rank, group, kernel in candidates:
+                names = tuple(cause.name for cause in group)
+                if (
+                    names not in found
+                    and (remarks or not kernel.tail)
+                    and self._holds(trial, kernel)
+                ):
+                    found[names] = rank, Fit(group, remarks)
+        return [fit for _, fit in sorted(found.values(), key=lambda item: item[0])]
+
+    def _holds(self, trial: Trial, kernel: Kernel) -> bool:
+        try:
+            return self.reproduces(trial, kernel)
+        except InvalidValueError:  # the kernel has no code for one of the values
+            return False
+
+    def run(self, causes: list[Cause]) -> list[Fit]:
+        """The fits of the simplest kind that has any.
+
+        A tail excuses the bits in it rather than predicting them, so it counts for less than a
+        cause that does: overflow that saturates at the end of a sorted array is not a tail.
+        """
+        pairs = [pair for pair in combinations(causes, 2) if _go_together(*pair)]
+        for groups in ([(cause,) for cause in causes], pairs):
+            for with_tail in (False, True):
+                kind = (g for g in groups if any("tail" in c.changes for c in g) == with_tail)
+                if fits := self._fits(kind):
+                    return fits
+        return []
