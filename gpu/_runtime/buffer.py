@@ -88,8 +88,8 @@ class Storage:
         if codes.size and (codes.min() < 0 or int(codes.max()) >> bits):
             where = _first_index((codes < 0) | (codes > (1 << bits) - 1))
             raise InvalidValueError(
-                f"code {codes[where]} at index {where} is not a {name} code: "
-                f"those run from 0 to {(1 << bits) - 1}"
+                f"code {codes[where]} at index {where} does not fit {name}, "
+                f"whose codes run from 0 to {(1 << bits) - 1}"
             )
         codes = np.asarray(codes, self.code_type, order="C").reshape(self.code_shape)
         self._check_padding(codes)
@@ -131,6 +131,8 @@ def as_code_array(codes: ArrayLike) -> NDArray[Any]:
         array = np.asarray(codes)
     except ValueError as error:
         raise InvalidValueError(f"codes do not form an array: {error}") from None
+    if not array.size and isinstance(codes, list | tuple):
+        return array.astype(np.uint32)  # NumPy reads an empty list as floats.
     if array.dtype.kind not in "iu":
         raise InvalidTypeError(
             f"codes must be integers, not {array.dtype}; to encode values, use upload()"

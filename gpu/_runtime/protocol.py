@@ -59,6 +59,10 @@ class Device(ABC):
         """Make a buffer for values of `shape`, with every bit zero."""
         storage = Storage(as_shape(shape), element_layout(dtype))
         self._check_allocation(storage.nbytes, storage.shape, storage.layout.name)
+        try:
+            np.broadcast_to(storage.code_type.type(0), storage.code_shape)
+        except ValueError as error:
+            raise InvalidValueError(f"no array can have shape {storage.shape}: {error}") from None
         return self._buffer(storage, None)
 
     def upload_image(self, values: ArrayLike, dtype: Spec, **options: Any) -> Image:

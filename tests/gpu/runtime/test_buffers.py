@@ -32,6 +32,7 @@ def test_packed_rows_are_padded_words(device):
     assert buffer.device is device
     assert repr(buffer) == f"<Buffer FP4x8 (2, 3) on {device.name}>"
     assert device.upload_codes(buffer.read(), "FP4x8").shape == (2, 8)
+    assert device.upload_codes([[], []], "FP4x8").shape == (2, 0)
 
 
 def test_a_custom_format_and_encode_options(device):
@@ -78,6 +79,8 @@ def test_bad_codes_are_refused(device, arguments, error, message):
     ("shape", "error"),
     [
         ((2, -1), InvalidValueError),
+        ((0, 2**70), InvalidValueError),
+        ((1,) * 70, InvalidValueError),
         (2.0, InvalidTypeError),
         ("12", InvalidTypeError),
         (True, InvalidTypeError),
