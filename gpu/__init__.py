@@ -1,5 +1,26 @@
 """Bits on a device: typed buffers, OpenCL and Metal, and kernels that read narrow numbers."""
 
+from gpu._dispatch import (
+    Dispatcher,
+    KernelInstance,
+    KernelKey,
+    MatmulKernel,
+    NoKernelError,
+    Priority,
+    Problem,
+    Registry,
+    matmul,
+)
+from gpu._kernels import (
+    BlockBuffer,
+    codec_header,
+    decode,
+    encode,
+    matmul_reference,
+    quantize,
+    vector_add,
+    vector_add_reference,
+)
 from gpu._library import combine_sources, library_source
 from gpu._reshape import flatten, reshape, reshape_reference
 from gpu._runtime import (
@@ -19,22 +40,39 @@ from gpu._runtime import (
 )
 
 __all__ = [
+    "BlockBuffer",
     "Buffer",
     "CompileError",
     "Device",
     "DeviceError",
+    "Dispatcher",
     "Image",
     "Kernel",
+    "KernelInstance",
+    "KernelKey",
     "Limits",
+    "MatmulKernel",
+    "NoKernelError",
+    "Priority",
+    "Problem",
     "Program",
+    "Registry",
     "Texture",
+    "codec_header",
     "combine_sources",
+    "decode",
     "device",
     "devices",
+    "encode",
     "flatten",
     "from_texels",
     "library_source",
+    "matmul",
+    "matmul_reference",
+    "quantize",
     "reshape",
     "reshape_reference",
     "to_texels",
+    "vector_add",
+    "vector_add_reference",
 ]
