@@ -37,13 +37,13 @@ def set_threads(count: int | None) -> None:
 def threads() -> int:
     """The most threads that one call may use.
 
-    This is what `set_threads` was given, or else the environment's `DTYPES_THREADS`, or else the
-    number of processors that this process may run on.
+    This is what `set_threads` was given, or else the environment's `GPU_DTYPES_THREADS`, or else
+    the number of processors that this process may run on.
     """
     if _thread_limit:
         return _thread_limit
-    if text := os.environ.get("DTYPES_THREADS", "").strip():
-        return _checked_threads(int(text) if text.isdecimal() else text, "DTYPES_THREADS")
+    if text := os.environ.get("GPU_DTYPES_THREADS", "").strip():
+        return _checked_threads(int(text) if text.isdecimal() else text, "GPU_DTYPES_THREADS")
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

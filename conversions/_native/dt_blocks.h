@@ -73,12 +73,12 @@ DT_FN dt_u32 dt_block_scale(dt_u32 largest, dt_blocks b) {
     } else {
         dt_u32 scale = dt_divide(largest, b.method != DT_MODELOPT ? b.element_max
                                  : dt_positive_finite(dt_multiply(b.element_max, b.global_scale)));
-        if (b.method == DT_MODELOPT) scale = scale == 0 ? DT_ONE : scale;
+        if (b.method == DT_MODELOPT) scale = dt_if(scale == 0, DT_ONE, scale);
         else scale = dt_arithmetic(scale, b.global_scale, b.method == DT_TORCHAO);
         code = dt_narrow(dt_min(dt_max(scale, b.scale_low), b.scale_high), 0, 23, b.scale, 0);
-        code = code == 0 ? b.empty_scale : code;
+        code = dt_if(code == 0, b.empty_scale, code);
     }
-    return largest >= DT_INF ? (dt_u32)b.scale.format.nan_code : code;
+    return dt_if(largest >= DT_INF, (dt_u32)b.scale.format.nan_code, code);
 }
 
 /* What an element of 1 is worth under this scale. */
@@ -98,11 +98,11 @@ DT_FN dt_u32 dt_block_factor(dt_u32 scale, dt_blocks b) {
     else if (dt_block_divides(b)) factor = dt_positive_finite(dt_block_unit(scale, b));
     else factor = dt_positive_finite(
         dt_divide(dt_divide(DT_ONE, b.global_scale), dt_widen(scale, b.scale.format)));
-    return scale == (dt_u32)b.scale.format.nan_code ? 0 : factor;
+    return dt_if(scale == (dt_u32)b.scale.format.nan_code, 0, factor);
 }
 
-/* A value in the element format's range, ready to be rounded. */
-DT_FN dt_u32 dt_block_apply(dt_u32 bits, dt_u32 factor, dt_blocks b) {
+/* A value of a finite block in the element format's range, ready to be rounded. */
+DT_FN dt_u32 dt_block_scaled(dt_u32 bits, dt_u32 factor, dt_blocks b) {
     dt_u32 scaled = dt_arithmetic(bits, factor, dt_block_divides(b));
     /* A power of two is exact but for underflow, where rounding outward must still see a value. */
     if (b.method <= DT_RCEIL && b.element.rounding > DT_TOWARD_ZERO)
@@ -110,7 +110,12 @@ DT_FN dt_u32 dt_block_apply(dt_u32 bits, dt_u32 factor, dt_blocks b) {
     /* These two recipes take the sign from a comparison, so -0 loses it. */
     if (b.method == DT_MODELOPT || b.method == DT_COMPRESSED_TENSORS)
         scaled = scaled == DT_SIGN ? 0 : scaled;
-    return factor == 0 ? 0 : scaled;
+    return scaled;
+}
+
+/* The same for any block: under the NaN scale every element is zero. */
+DT_FN dt_u32 dt_block_apply(dt_u32 bits, dt_u32 factor, dt_blocks b) {
+    return dt_if(factor == 0, 0, dt_block_scaled(bits, factor, b));
 }
 
 DT_FN dt_u32 dt_block_encode(dt_u32 bits, dt_u32 factor, dt_blocks b, dt_u32 random) {

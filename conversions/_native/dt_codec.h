@@ -45,7 +45,8 @@ enum { DT_NAN_RAISE, DT_NAN_ZERO, DT_NAN_MAX };
 
 /* An integer's bias counts its fraction bits. A special code of 0 means that there is none. */
 typedef struct {
-    int family, bits, mantissa_bits, bias, is_signed;
+    int family, bits, mantissa_bits, bias, is_signed, has_negative_zero;
+    int keeps_payload; /* of a NaN that is decoded */
     dt_u64 max_code, inf_code, nan_code;
 } dt_format;
 
@@ -71,10 +72,12 @@ typedef struct {
 
 DT_FN dt_u32 dt_min(dt_u32 a, dt_u32 b) { return a < b ? a : b; }
 DT_FN dt_u32 dt_max(dt_u32 a, dt_u32 b) { return a > b ? a : b; }
+/* `a` where the mask has ones, else `b`. Compilers turn nested `?:` into copies of later code. */
+DT_FN dt_u32 dt_blend(dt_u32 mask, dt_u32 a, dt_u32 b) { return b ^ ((a ^ b) & mask); }
+DT_FN dt_u32 dt_if(int test, dt_u32 a, dt_u32 b) { return dt_blend(0 - (dt_u32)test, a, b); }
 DT_FN dt_u64 dt_mask(int bits) { return bits < 64 ? ((dt_u64)1 << bits) - 1 : ~(dt_u64)0; }
 DT_FN dt_u64 dt_sign_bit(dt_format f) { return (dt_u64)f.is_signed << (f.bits - 1); }
 DT_FN int dt_is_integer(dt_format f) { return f.family >= DT_INT; }
-DT_FN int dt_has_negative_zero(dt_format f) { return f.nan_code != dt_sign_bit(f); }
 
 /* The exponents of the lowest binade that has a leading one, and of the highest. */
 DT_FN int dt_min_exponent(dt_format f) {
@@ -87,16 +90,9 @@ DT_FN int dt_max_exponent(dt_format f) {
 DT_FN dt_format dt_ieee(int bits, int mantissa_bits) {
     int exponent_bits = bits - 1 - mantissa_bits;
     dt_u64 inf = dt_mask(exponent_bits) << mantissa_bits;
-    dt_format f = {DT_FLOAT, bits, mantissa_bits, (1 << (exponent_bits - 1)) - 1, 1,
+    dt_format f = {DT_FLOAT, bits, mantissa_bits, (1 << (exponent_bits - 1)) - 1, 1, 1, 1,
                    inf - 1, inf, inf | (dt_u64)1 << (mantissa_bits - 1)};
     return f;
-}
-
-/* IEEE formats of 16 bits and more keep a NaN's payload when decoded, as in NumPy. */
-DT_FN int dt_keeps_payload(dt_format f) {
-    return f.bits >= 16 && f.mantissa_bits > 0 && f.inf_code != 0 &&
-           (f.inf_code & dt_mask(f.mantissa_bits)) == 0 && f.nan_code != dt_sign_bit(f) &&
-           f.nan_code == (f.inf_code | (dt_u64)1 << (f.mantissa_bits - 1));
 }
 
 DT_FN dt_rule dt_make_rule(dt_format f, int rounding, int saturate, int on_nan) {
@@ -127,9 +123,10 @@ DT_FN dt_rule dt_make_rule(dt_format f, int rounding, int saturate, int on_nan) 
 }
 
 /* Each rounding mode adds a constant to the dropped 32-bit fraction and keeps the carry. An odd
- * code adds one more, which breaks a tie upward for nearest_even and wraps to_odd's to zero. */
-DT_FN dt_u32 dt_rounds_up(dt_u32 fraction, dt_u32 code, int negative, dt_rule r, dt_u32 random) {
-    dt_u32 add = (negative ? r.add_negative : r.add_positive) + (code & r.add_odd);
+ * code adds one more, which breaks a tie upward for nearest_even and wraps to_odd's to zero.
+ * `minus` is all ones for a negative value. */
+DT_FN dt_u32 dt_rounds_up(dt_u32 fraction, dt_u32 code, dt_u32 minus, dt_rule r, dt_u32 random) {
+    dt_u32 add = dt_blend(minus, r.add_negative, r.add_positive) + (code & r.add_odd);
     return fraction > ~(r.rounding == DT_STOCHASTIC ? random : add);
 }
 
@@ -174,7 +171,7 @@ DT_FN dt_number dt_unpack(dt_u64 code, dt_format f) {
     x.exponent = integer != 0 ? quantum + 63 - zeros : -4096;
     x.is_inf = (f.inf_code != 0) & (magnitude == f.inf_code);
     x.is_nan = (f.nan_code != 0) & !x.is_inf & ((magnitude > f.max_code) | (code == f.nan_code));
-    x.payload = dt_keeps_payload(f) && x.is_nan ? magnitude << (64 - f.mantissa_bits) : 0;
+    x.payload = f.keeps_payload && x.is_nan ? magnitude << (64 - f.mantissa_bits) : 0;
     return x;
 }
 
@@ -196,7 +193,8 @@ DT_FN dt_result dt_round(dt_number x, dt_rule r, dt_u32 random) {
         magnitude = (dt_u64)(binade - lowest);
     }
     dt_u32 sticky = (r.rounding != DT_STOCHASTIC) & ((dt_u32)rest != 0);
-    magnitude += dt_rounds_up((dt_u32)(rest >> 32) | sticky, (dt_u32)magnitude, x.negative, r, random);
+    dt_u32 fraction = (dt_u32)(rest >> 32) | sticky, minus = 0 - (dt_u32)x.negative;
+    magnitude += dt_rounds_up(fraction, (dt_u32)magnitude, minus, r, random);
 
     dt_u64 limit = x.is_inf && !integer ? r.limit_inf : x.negative ? r.limit_negative : r.limit_positive;
     int overflows = huge | (magnitude > limit);
@@ -204,7 +202,7 @@ DT_FN dt_result dt_round(dt_number x, dt_rule r, dt_u32 random) {
     if (integer) {
         out.code = (x.negative ? 0 - magnitude : magnitude) & dt_mask(f.bits);
     } else if (f.is_signed) {
-        int has_sign = x.negative & ((magnitude != 0) | dt_has_negative_zero(f));
+        int has_sign = x.negative & ((magnitude != 0) | f.has_negative_zero);
         out.code = magnitude | (has_sign ? dt_sign_bit(f) : 0);
     } else {
         out.code = is_zero ? r.zero_code : x.negative ? f.nan_code : magnitude;
@@ -234,19 +232,25 @@ DT_FN int dt_can_narrow(dt_format f) {
            f.bias <= 127 && dt_min_exponent(f) <= 127 && dt_max_exponent(f) <= 127;
 }
 
+DT_FN dt_u32 dt_narrow_nan(dt_u32 bits, dt_rule r) {
+    dt_u32 sign = (0 - (bits >> 31)) & (dt_u32)r.nan_sign;
+    return (dt_u32)r.nan_code | sign | (dt_u32)r.refuses_nan << 31;
+}
+
 /* `high` holds a sign, an exponent and `width` mantissa bits (23, or 20 for float64), and `low`
  * any further mantissa bits. */
 DT_FN dt_u32 dt_narrow(dt_u32 high, dt_u32 low, int width, dt_rule r, dt_u32 random) {
     dt_format f = r.format;
-    int integer = dt_is_integer(f), negative = (int)high < 0;
+    int integer = dt_is_integer(f);
+    dt_u32 minus = 0 - (high >> 31);
     dt_u32 inf = ~DT_SIGN >> width << width, unit = 1u << width;
     dt_u32 lowest = (inf >> (width + 1)) + (dt_u32)dt_min_exponent(f); /* as an exponent field */
     dt_u32 x = high & ~DT_SIGN, marked = x | dt_min(low, 1), dropped, fraction;
 
     if (f.family == DT_SCALE) {
         /* Doubling a subnormal gives the binade under the normal ones its true fraction. */
-        x = x < unit ? dt_max(2 * x, unit) - unit : x;
-        low = x < lowest << width ? 0 : low;
+        x = dt_min(dt_max(2 * x, unit) - unit, x);
+        low = dt_if(x < lowest << width, 0, low);
         x = dt_max(x, lowest << width) - (lowest << width);
         dropped = (dt_u32)width;
     } else {
@@ -259,54 +263,72 @@ DT_FN dt_u32 dt_narrow(dt_u32 high, dt_u32 low, int width, dt_rule r, dt_u32 ran
     fraction = x << (32 - shift);
     if (r.rounding == DT_STOCHASTIC) fraction = (fraction | low >> shift) >> dt_min(dropped - shift, 31);
     else fraction |= dt_min(low, 1);
-    magnitude += dt_rounds_up(fraction, magnitude, negative, r, random);
+    magnitude += dt_rounds_up(fraction, magnitude, minus, r, random);
 
-    dt_u32 limit = (dt_u32)(negative ? r.limit_negative : r.limit_positive), code;
-    dt_u32 sign = negative ? (dt_u32)dt_sign_bit(f) : 0;
+    dt_u32 limit = dt_blend(minus, (dt_u32)r.limit_negative, (dt_u32)r.limit_positive), code;
     if (integer) {
-        code = dt_min(magnitude, limit);
-        code = (negative ? 0 - code : code) & (dt_u32)dt_mask(f.bits);
-        code |= magnitude > limit ? (dt_u32)r.refuses_overflow << 31 : 0;
+        code = ((dt_min(magnitude, limit) ^ minus) - minus) & (dt_u32)dt_mask(f.bits);
+        code |= (limit - magnitude) & (dt_u32)r.refuses_overflow << 31;
     } else {
-        code = dt_min(magnitude, marked == inf ? (dt_u32)r.limit_inf : limit);
-        if (f.is_signed) code |= (int)code > -dt_has_negative_zero(f) ? sign : 0;
-        else code = marked == 0 ? (dt_u32)r.zero_code : negative ? (dt_u32)f.nan_code : code;
+        code = dt_min(magnitude, dt_if(marked == inf, (dt_u32)r.limit_inf, limit));
+        dt_u32 sign = minus & (dt_u32)dt_sign_bit(f);
+        if (f.is_signed) code |= f.has_negative_zero ? sign : dt_if(code != 0, sign, 0);
+        else code = dt_if(marked == 0, (dt_u32)r.zero_code, dt_blend(minus, (dt_u32)f.nan_code, code));
     }
     if (f.family == DT_BOOL) return dt_min(marked, 1);
-    dt_u32 nan_code = (dt_u32)r.nan_code | (dt_u32)r.refuses_nan << 31 | (sign & (dt_u32)r.nan_sign);
-    return marked > inf ? nan_code : code;
-}
-
-/* Can dt_narrow_even serve this rule? Its sum must stay finite, and float32 subnormals must be too
- * small to matter. */
-DT_FN int dt_can_narrow_even(dt_rule r) {
-    dt_format f = r.format;
-    return DT_FLOAT_UNIT >= 1 && r.rounding == DT_NEAREST_EVEN && f.family == DT_FLOAT &&
-           f.bits <= 16 && f.mantissa_bits >= 1 && f.max_code >> f.mantissa_bits != 0 &&
-           f.bias + f.mantissa_bits <= 126 && dt_max_exponent(f) <= 100;
-}
-
-/* Half the work of dt_narrow: adding a power of two whose last place is the target's quantum makes
- * the float adder round, and leaves the rounded significand in the sum's low bits. */
-DT_FN dt_u32 dt_narrow_even(dt_u32 bits, dt_rule r) {
-    dt_format f = r.format;
-    dt_u32 dropped = (dt_u32)(23 - f.mantissa_bits), mask = (dt_u32)dt_mask(f.bits);
-    dt_u32 lowest = (dt_u32)(128 - f.bias) << 23, x = bits & ~DT_SIGN;
-    dt_u32 clamped = dt_min(x, ((dt_u32)r.limit_inf << dropped) + lowest - (1u << 23));
-    dt_u32 binade = dt_max(clamped & DT_INF, lowest);
-    /* The addend's low bits cancel the bias of the exponent that is added back afterwards. */
-    dt_u32 addend = binade + (dropped << 23) + ((0 - (lowest >> dropped)) & mask);
-    dt_u32 code = (dt_bits(dt_float(clamped) + dt_float(addend)) + (binade >> dropped)) & mask;
-    dt_u32 sign = bits >> (32 - f.bits) & (dt_u32)dt_sign_bit(f);
-    if (f.is_signed) code |= (int)code > -dt_has_negative_zero(f) ? sign : 0;
-    else code = bits > DT_SIGN ? (dt_u32)f.nan_code : code;
-    dt_u32 nan_code = (dt_u32)r.nan_code | (dt_u32)r.refuses_nan << 31 | (sign & (dt_u32)r.nan_sign);
-    return x > DT_INF ? nan_code : code;
+    return marked > inf ? dt_narrow_nan(high, r) : code;
 }
 
 /* Is this format float32 with the low mantissa bits cut off? */
 DT_FN int dt_is_cut_float(dt_format f) {
-    return f.bias == 127 && f.is_signed && f.bits == f.mantissa_bits + 9 && dt_keeps_payload(f);
+    return f.bias == 127 && f.is_signed && f.bits == f.mantissa_bits + 9 && f.keeps_payload;
+}
+
+/* Rounding float32 to nearest has shortcuts that take half the work of dt_narrow. */
+enum { DT_NO_SHORTCUT, DT_ADD_FLOAT, DT_ADD_INTEGER, DT_CUT_MANTISSA, DT_CUT_EXPONENT };
+
+DT_FN int dt_shortcut_for(dt_rule r) {
+    dt_format f = r.format;
+    if (f.family == DT_SCALE)
+        return r.rounding == DT_NEAREST_AWAY && f.bias == 127 && f.bits == 8 ? DT_CUT_EXPONENT : 0;
+    if (r.rounding != DT_NEAREST_EVEN || f.bits > 16) return DT_NO_SHORTCUT;
+    if (dt_is_cut_float(f)) return DT_CUT_MANTISSA;
+    if (DT_FLOAT_UNIT < 1 || f.family == DT_BOOL) return DT_NO_SHORTCUT;
+    if (f.family == DT_INT) return DT_ADD_INTEGER;
+    /* The sum must stay finite, and float32 subnormals must be too small to matter. */
+    return f.mantissa_bits >= 1 && f.max_code >> f.mantissa_bits != 0 &&
+           f.bias + f.mantissa_bits <= 126 && dt_max_exponent(f) <= 100 ? DT_ADD_FLOAT : 0;
+}
+
+/* The code of any float32 but NaN. An integer saturates, whatever the rule says. */
+DT_FN dt_u32 dt_shortcut(dt_u32 bits, int shortcut, dt_rule r) {
+    dt_format f = r.format;
+    dt_u32 x = bits & ~DT_SIGN, mask = (dt_u32)dt_mask(f.bits), limit = (dt_u32)r.limit_inf;
+    dt_u32 dropped = (dt_u32)(23 - f.mantissa_bits), sign = bits & DT_SIGN;
+    if (shortcut == DT_CUT_MANTISSA)
+        return (dt_min(x + (~DT_SIGN >> (32 - dropped)) + (x >> dropped & 1), limit << dropped) | sign) >> dropped;
+    if (shortcut == DT_CUT_EXPONENT) {
+        dt_u32 code = dt_min((dt_min(dt_max(2 * x, 1u << 23) - (1u << 23), x) + (1u << 22)) >> 23, limit);
+        return dt_if(x == 0, (dt_u32)r.zero_code, dt_max(code, (0 - (bits >> 31)) & mask));
+    }
+    /* Adding a float whose last place is the target's quantum makes the adder do the rounding, and
+     * leaves the rounded significand in the low bits of the sum. */
+    if (shortcut == DT_ADD_INTEGER) {
+        float quantum = dt_float((dt_u32)(127 - f.bias) << 23), value = dt_float(bits);
+        float low = -(float)(int)dt_sign_bit(f) * quantum, high = (float)(int)f.max_code * quantum;
+        value = value > low ? value : low;
+        value = value < high ? value : high;
+        return dt_bits(value + dt_float((dt_u32)(150 - f.bias) << 23 | 1u << 22)) & mask;
+    }
+    dt_u32 lowest = (dt_u32)(128 - f.bias) << 23;
+    dt_u32 clamped = dt_min(x, (limit << dropped) + lowest - (1u << 23));
+    dt_u32 binade = dt_max(clamped & DT_INF, lowest);
+    /* The addend's low bits cancel the bias of the exponent that is added back afterwards. */
+    dt_u32 addend = binade + (dropped << 23) + ((0 - (lowest >> dropped)) & mask);
+    dt_u32 code = (dt_bits(dt_float(clamped) + dt_float(addend)) + (binade >> dropped)) << (32 - f.bits);
+    if (!f.is_signed) code = bits > DT_SIGN ? (dt_u32)f.nan_code << (32 - f.bits) : code;
+    else code |= f.has_negative_zero || code != 0 ? sign : 0;
+    return code >> (32 - f.bits);
 }
 
 /* Can dt_widen serve this format? */
@@ -331,13 +353,10 @@ DT_FN dt_u32 dt_widen(dt_u32 code, dt_format f) {
     /* Converting a small integer is exact, and normalizes a subnormal without counting zeros. */
     float quantum = dt_float((dt_u32)(128 - f.bias - f.mantissa_bits) << 23);
     dt_u32 subnormal = dt_bits((float)(int)magnitude * quantum);
-    dt_u32 payload = dt_keeps_payload(f) ? ~0u : 0, quiet = ~payload & DT_NAN;
-    dt_u32 special = DT_INF | (moved & payload) | (magnitude == (dt_u32)f.inf_code ? 0 : quiet);
-    /* Where -0 is NaN it gets NaN's bits here, and its sign like any other code. */
-    dt_u32 zero_nan = f.is_signed && !dt_has_negative_zero(f) ? DT_NAN : 0;
+    dt_u32 special = f.keeps_payload ? DT_INF | moved : magnitude == (dt_u32)f.inf_code ? DT_INF : DT_NAN;
     bits = moved < 1u << 23 ? subnormal : bits;
-    bits = magnitude > (dt_u32)f.max_code ? special : bits;
-    bits |= code == (dt_u32)f.nan_code ? zero_nan : 0;
+    if (f.nan_code != 0) bits = magnitude > (dt_u32)f.max_code ? special : bits;
+    if (f.is_signed && !f.has_negative_zero) bits = code == (dt_u32)f.nan_code ? DT_NAN : bits;
     return bits | (code ^ magnitude) << (32 - f.bits);
 }
 
@@ -345,7 +364,9 @@ DT_FN dt_u32 dt_widen(dt_u32 code, dt_format f) {
 
 DT_FN dt_result dt_encode(dt_u32 bits, dt_rule r, dt_u32 random) {
     if (!dt_can_narrow(r.format)) return dt_round(dt_unpack(bits, dt_ieee(32, 23)), r, random);
-    dt_u32 code = dt_can_narrow_even(r) ? dt_narrow_even(bits, r) : dt_narrow(bits, 0, 23, r, random);
+    int shortcut = r.refuses_overflow ? DT_NO_SHORTCUT : dt_shortcut_for(r);
+    dt_u32 code = shortcut ? dt_shortcut(bits, shortcut, r) : dt_narrow(bits, 0, 23, r, random);
+    if (shortcut) code = (bits & ~DT_SIGN) > DT_INF ? dt_narrow_nan(bits, r) : code;
     dt_result out = {code & ~DT_REFUSED, (int)(code >> 31)};
     return out;
 }

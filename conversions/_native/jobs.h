@@ -5,7 +5,7 @@
 #include "dt_codec.h"
 #include "dt_blocks.h"
 
-#define TILE 1024 /* lanes that pass through the stages together, in the first-level cache */
+#define TILE 2048 /* lanes that pass through the stages together, in the first-level cache */
 #define NO_FAULT SIZE_MAX
 
 /* Rows of lanes. A lane is `width` bits of a little-endian stream, and a row starts on a byte. */

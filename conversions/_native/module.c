@@ -45,8 +45,9 @@ static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
 static int parse_format(PyObject *fields, void *out) {
     dt_format *f = out;
     unsigned long long codes[3];
-    if (!PyArg_ParseTuple(fields, "iiiiiKKK", &f->family, &f->bits, &f->mantissa_bits, &f->bias,
-                          &f->is_signed, &codes[0], &codes[1], &codes[2]))
+    if (!PyArg_ParseTuple(fields, "iiiiiiiKKK", &f->family, &f->bits, &f->mantissa_bits, &f->bias,
+                          &f->is_signed, &f->has_negative_zero, &f->keeps_payload, &codes[0],
+                          &codes[1], &codes[2]))
         return 0;
     f->max_code = codes[0], f->inf_code = codes[1], f->nan_code = codes[2];
     return 1;

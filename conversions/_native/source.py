@@ -2,6 +2,7 @@
 
 from importlib.resources import files
 
+from conversions._plans import keeps_payload
 from dtypes import IntFormat, NumberFormat, Spec, element_layout
 
 _FLOAT, _SCALE, _INT, _BOOL = range(4)
@@ -10,10 +11,11 @@ _FLOAT, _SCALE, _INT, _BOOL = range(4)
 def c_fields(fmt: NumberFormat, is_bool: bool = False) -> tuple[int, ...]:
     """The fields of a `dt_format`, in order."""
     if isinstance(fmt, IntFormat):
-        return (_BOOL if is_bool else _INT, fmt.bits, 0, 0, fmt.signed, fmt.max_code, 0, 0)
-    family = _FLOAT if fmt.has_zero else _SCALE
-    codes = (fmt.max_code, fmt.inf_code or 0, fmt.nan_code or 0)
-    return (family, fmt.bits, fmt.mantissa_bits, fmt.bias, fmt.signed, *codes)
+        shape = (_BOOL if is_bool else _INT, fmt.bits, 0, 0)
+    else:
+        shape = (_FLOAT if fmt.has_zero else _SCALE, fmt.bits, fmt.mantissa_bits, fmt.bias)
+    flags = (int(fmt.signed), int(fmt.has_negative_zero), int(keeps_payload(fmt)))
+    return (*shape, *flags, fmt.max_code, fmt.inf_code or 0, fmt.nan_code or 0)
 
 
 def _literal(value: int) -> str:
@@ -33,7 +35,7 @@ def codec_source(*dtypes: Spec, blocks: bool = False) -> str:
     parts = [(files(__package__) / header).read_text("ascii") for header in headers]
     for layout in dict.fromkeys(element_layout(element_layout(d).lane_dtype) for d in dtypes):
         name, fields = layout.name.lower(), c_fields(layout.format, layout.is_bool)
-        constants = ", ".join([*(str(int(x)) for x in fields[:5]), *map(_literal, fields[5:])])
+        constants = ", ".join([*map(str, fields[:-3]), *map(_literal, fields[-3:])])
         parts.append(
             f"#ifndef DT_HAS_FORMAT_{name}\n#define DT_HAS_FORMAT_{name}\n"
             f"DT_FN dt_format dt_format_{name}(void) {{\n"

@@ -1,58 +1,72 @@
 /* The jobs, as chains of stages. Each instruction set compiles this once, with its own TARGET. */
-#include "stages.h"
+#include "block_stages.h"
 
 static TARGET const dt_u32 *random_bits(const job *j, const dt_rule *rule, size_t index, size_t n,
                                         tile *space) {
     if (rule->rounding != DT_STOCHASTIC) return NULL;
     if (j->random) return j->random + index;
-    draw(j->key, j->first_index + index, n, space->lanes);
-    return space->lanes;
+    draw(j->key, j->first_index + index, n, space->words);
+    return space->words;
 }
 
-/* Converts a tile by the fastest path that applies. Gives the first lane refused, or n. */
-static TARGET size_t run_step(const void *in, size_t n, dt_format from, const step *s,
-                              const dt_u32 *random, void *out) {
+/* Float32 bits from lanes of float32 or bfloat16. */
+static TARGET const dt_u32 *as_floats(lanes in, size_t n, tile *space) {
+    return in.width == 32 ? in.data : widen(in.data, 16, n, dt_ieee(16, 7), space->words);
+}
+
+/* Converts a tile by the fastest path that applies. The result goes to `place` if it comes out
+ * `width` bits wide, else to `space`. Gives the first lane refused, or n. */
+static TARGET size_t run_step(lanes *codes, size_t n, dt_format from, const step *s,
+                              const dt_u32 *random, void *place, int width, tile *space) {
+#define RESULT(bits) (*codes = (lanes){(bits) == width ? place : space, bits}, (void *)codes->data)
     const dt_rule *r = &s->rule;
     dt_format to = r->format;
+    lanes in = *codes;
     tile floats;
     if (s->decodes && to.bits == 32 && can_widen(from)) {
-        if (widen(in, n, from, out) != out) memcpy(out, in, 4 * n);
+        const dt_u32 *decoded = widen(in.data, in.width, n, from, RESULT(32));
+        codes->data = decoded;
         return n;
     }
-    if (dt_is_integer(from) && to.family == DT_INT && to.bits <= 32 && from.bits <= 32 &&
+    if (dt_is_integer(from) && in.width == 8 && to.family == DT_INT && to.bits == 8 &&
         from.max_code <= to.max_code && from.is_signed <= to.is_signed) {
-        extend(in, n, from, to.bits, out);
+        extend(in.data, n, from, RESULT(8));
         return n;
     }
-    if (dt_can_narrow(to) && can_widen(from))
-        narrow(widen(in, n, from, floats.lanes), n, r, random, out);
-    else if (dt_can_narrow(to) && from.bits == 64 && from.family == DT_FLOAT)
-        narrow_double(in, n, r, random, out);
-    else
-        return general(in, n, from, s, random, out);
-    return r->refuses_nan || r->refuses_overflow ? find(out, n, DT_REFUSED) : n;
+    if (dt_can_narrow(to) && can_widen(from)) {
+        int shortcut = dt_shortcut_for(*r), bits = to.bits <= 8 ? 8 : 16;
+        if (!is_float_or_bfloat(from)) in = (lanes){widen(in.data, in.width, n, from, floats.words), 32};
+        if (shortcut && encode_quickly(in.data, in.width, n, r, shortcut, RESULT(bits))) return n;
+        narrow(as_floats(in, n, &floats), n, r, random, RESULT(32));
+    } else if (dt_can_narrow(to) && from.bits == 64 && from.family == DT_FLOAT) {
+        narrow_double(in.data, n, r, random, RESULT(32));
+    } else {
+        return general(in, n, from, s, random, RESULT(to.bits > 32 ? 64 : 32));
+    }
+    return r->refuses_nan || r->refuses_overflow ? find_wider(*codes, n, 31) : n;
 }
 
 /* A task is one tile of one row. */
 static TARGET size_t convert(const job *j, size_t first, size_t last) {
     const plan *p = &j->plan;
     size_t per_row = pieces(j->columns, TILE), row = first / per_row, column = first % per_row * TILE;
-    tile loaded, results[2], drawn;
+    tile loaded, results[2], drawn, packing;
     for (size_t task = first; task < last; task++) {
         size_t n = least(TILE, j->columns - column), index = row * j->columns + column, fault = n;
         uint8_t *out = address(j->target, row, column);
         dt_format format = p->source;
-        const void *lanes = load(address(j->source, row, column), n, j->source.width, loaded.lanes);
-        if (format.bits < j->source.width) fault = find(lanes, n, ~(dt_u32)dt_mask(format.bits));
+        lanes codes = load(address(j->source, row, column), n, j->source.width, &loaded);
+        if (format.bits < j->source.width) fault = find_wider(codes, n, format.bits);
         for (int k = 0; k < p->step_count && fault == n; k++) {
             const step *s = &p->steps[k];
-            void *result = k + 1 == p->step_count && j->target.width >= 32 ? (void *)out : &results[k];
-            fault = run_step(lanes, n, format, s, random_bits(j, &s->rule, index, n, &drawn), result);
-            lanes = result;
+            int width = k + 1 < p->step_count ? 0 : j->target.width;
+            void *place = width < 8 ? (void *)&packing : out;
+            fault = run_step(&codes, n, format, s, random_bits(j, &s->rule, index, n, &drawn), place,
+                             width && width < 8 ? 8 : width, &results[k]);
             format = s->rule.format;
         }
         if (fault < n) return index + fault;
-        if (lanes != out) store(lanes, n, j->target.width, out);
+        store(codes, n, j->target.width, out, &packing);
         column += n;
         if (column == j->columns) {
             size_t used = pieces(column * (size_t)j->target.width, 8);
@@ -65,10 +79,11 @@ static TARGET size_t convert(const job *j, size_t first, size_t last) {
     return NO_FAULT;
 }
 
-static TARGET const dt_u32 *load_floats(const job *j, size_t row, size_t column, size_t n,
-                                        tile space[2]) {
-    const dt_u32 *lanes = load(address(j->source, row, column), n, j->source.width, space[0].lanes);
-    return widen(lanes, n, j->plan.source, space[1].lanes);
+/* A tile of a block job's source, as float32 or bfloat16. */
+static TARGET lanes load_floats(const job *j, size_t row, size_t column, size_t n, tile space[2]) {
+    lanes in = load(address(j->source, row, column), n, j->source.width, &space[0]);
+    if (is_float_or_bfloat(j->plan.source)) return in;
+    return (lanes){widen(in.data, in.width, n, j->plan.source, space[1].words), 32};
 }
 
 /* A task is one tile of the only row. */
@@ -77,7 +92,11 @@ static TARGET size_t largest(const job *j, size_t first, size_t last) {
     dt_u32 found = 0;
     for (size_t column = first * TILE; column < least(last * TILE, j->columns); column += TILE) {
         size_t n = least(TILE, j->columns - column);
-        measure(load_floats(j, 0, column, n, space), n, 0, TILE, &found);
+        lanes in = load_floats(j, 0, column, n, space);
+        uint16_t top = 0;
+        if (in.width == 32) found = largest_of(in.data, n, found);
+        else EACH(uint16_t x = ((const uint16_t *)in.data)[i] & 0x7fff; top = x > top ? x : top)
+        found = dt_max(found, (dt_u32)top << 16);
     }
     return ~(size_t)found;
 }
@@ -107,44 +126,54 @@ static TARGET region locate(const job *j, size_t task) {
 
 static TARGET size_t quantize(const job *j, size_t first, size_t last) {
     const dt_blocks *b = &j->blocks;
-    tile space[2], maxima, scales, factors, lane_factors, scaled, codes, drawn;
-    dt_u32 overall = 0;
+    size_t size = j->block_columns, result = NO_FAULT;
+    int shortcut = b->element.format.bits <= 8 ? dt_shortcut_for(b->element) : DT_NO_SHORTCUT;
+    tile space[2], floats, maxima, scales, factors, spread_factors, scaled, codes, drawn, packing;
     for (size_t task = first; task < last; task++) {
         region r = locate(j, task);
-        const dt_u32 *floats = NULL;
-        memset(maxima.lanes, 0, 4 * r.blocks);
+        lanes in = {NULL, 0};
+        memset(maxima.words, 0, 4 * r.blocks);
         EACH_TILE(r) EACH_ROW(r) {
-            floats = load_floats(j, row, r.column + at, n, space);
-            measure(floats, n, at, j->block_columns, maxima.lanes);
+            in = load_floats(j, row, r.column + at, n, space);
+            if (j->block_rows > 1 || !measure_quickly(in, n, size, maxima.words))
+                measure(as_floats(in, n, &floats), n, at, size, maxima.words);
         }
-        overall = largest_of(maxima.lanes, r.blocks, overall);
-        choose_scales(maxima.lanes, r.blocks, b, scales.lanes, factors.lanes);
-        store(scales.lanes, r.blocks, j->scales.width, r.scales);
+        int finite = largest_of(maxima.words, r.blocks, 0) < DT_INF;
+        if (!finite) result = 0;
+        choose_scales(maxima.words, r.blocks, b, scales.words, factors.words);
+        store((lanes){&scales, 32}, r.blocks, j->scales.width, r.scales, &packing);
         EACH_TILE(r) {
-            spread(factors.lanes, n, at, j->block_columns, lane_factors.lanes);
+            spread(factors.words, n, at, size, spread_factors.words);
             EACH_ROW(r) {
                 size_t column = r.column + at, index = row * j->columns + column;
-                if (j->block_rows > 1 || n < r.columns) floats = load_floats(j, row, column, n, space);
-                apply(floats, lane_factors.lanes, n, b, scaled.lanes);
-                narrow(scaled.lanes, n, &b->element, random_bits(j, &b->element, index, n, &drawn),
-                       codes.lanes);
-                store(codes.lanes, n, j->target.width, address(j->target, row, column));
+                uint8_t *out = address(j->target, row, column);
+                lanes made = {j->target.width == 8 ? out : packing.bytes, 8};
+                if (j->block_rows > 1 || n < r.columns) in = load_floats(j, row, column, n, space);
+                if (shortcut && finite && n % GROUP == 0) {
+                    quantize_quickly(in.data, in.width, spread_factors.words, n, b, shortcut,
+                                     (uint8_t *)made.data);
+                } else {
+                    apply(as_floats(in, n, &floats), spread_factors.words, n, b, scaled.words);
+                    narrow(scaled.words, n, &b->element, random_bits(j, &b->element, index, n, &drawn),
+                           codes.words);
+                    made = (lanes){&codes, 32};
+                }
+                store(made, n, j->target.width, out, &packing);
             }
         }
     }
-    return overall >= DT_INF ? 0 : NO_FAULT;
+    return result;
 }
 
 static TARGET size_t dequantize(const job *j, size_t first, size_t last) {
-    tile space[2], scales, block_units, lane_units;
+    tile space[2], block_units, spread_units;
     for (size_t task = first; task < last; task++) {
         region r = locate(j, task);
-        units(load(r.scales, r.blocks, j->scales.width, scales.lanes), r.blocks, &j->blocks,
-              block_units.lanes);
+        units(r.scales, j->scales.width, r.blocks, &j->blocks, block_units.words);
         EACH_TILE(r) {
-            spread(block_units.lanes, n, at, j->block_columns, lane_units.lanes);
+            spread(block_units.words, n, at, j->block_columns, spread_units.words);
             EACH_ROW(r)
-                restore(load_floats(j, row, r.column + at, n, space), lane_units.lanes, n,
+                restore(load_floats(j, row, r.column + at, n, space).data, spread_units.words, n,
                         (dt_u32 *)address(j->target, row, r.column + at));
         }
     }

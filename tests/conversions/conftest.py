@@ -17,7 +17,8 @@ def every_engine():
 
     def options():
         try:
-            for _native.instruction_set in range(len(_native.INSTRUCTION_SETS)):
+            for index in range(len(_native.INSTRUCTION_SETS)):
+                _native.instruction_set = index
                 yield "native"
         finally:
             _native.instruction_set = 0

@@ -63,9 +63,9 @@ def test_threads_follow_affinity_and_the_environment():
         "import os, conversions; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
         "print(conversions.threads())"
     )
-    assert run_python(code, DTYPES_THREADS="").stdout == "1\n"
-    assert run_python(code, DTYPES_THREADS="5").stdout == "5\n"
-    assert "DTYPES_THREADS is 'many'" in run_python(code, DTYPES_THREADS="many").stderr
+    assert run_python(code, GPU_DTYPES_THREADS="").stdout == "1\n"
+    assert run_python(code, GPU_DTYPES_THREADS="5").stdout == "5\n"
+    assert "GPU_DTYPES_THREADS is 'many'" in run_python(code, GPU_DTYPES_THREADS="many").stderr
 
 
 def test_many_threads_at_once(engine):
