@@ -1,5 +1,19 @@
 """The codec on a device: headers for users' kernels, and the library's own kernels."""
 
+from gpu._kernels.addition import vector_add, vector_add_reference
+from gpu._kernels.blocks import BlockBuffer
+from gpu._kernels.codec import decode, encode
 from gpu._kernels.header import codec_header
+from gpu._kernels.product import matmul_reference
+from gpu._kernels.quantizer import quantize
 
-__all__ = ["codec_header"]
+__all__ = [
+    "BlockBuffer",
+    "codec_header",
+    "decode",
+    "encode",
+    "matmul_reference",
+    "quantize",
+    "vector_add",
+    "vector_add_reference",
+]

@@ -1,0 +1,126 @@
+"""The library's matrix product as kernel instances, and `matmul`, which selects among them."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
+from gpu._dispatch import fields
+from gpu._dispatch.dispatcher import Dispatcher, NoKernelError
+from gpu._dispatch.fields import OperandType
+from gpu._dispatch.instance import KernelInstance, checked_problem, plain_operands
+from gpu._dispatch.key import KernelKey
+from gpu._dispatch.problem import Problem
+from gpu._dispatch.registry import Registry
+from gpu._kernels.addition import as_result, check_result_options
+from gpu._kernels.product import Operand, Tiling, elements_of, multiply, product_shape
+from gpu._runtime import Buffer, ceil_div
+
+_TILINGS = {
+    tiling[:3]: tiling
+    for tiling in (
+        Tiling(128, 128, 16, 8, 8),
+        Tiling(64, 64, 16, 4, 4),
+        Tiling(32, 32, 16, 4, 4),
+        Tiling(16, 64, 32, 4, 4),
+    )
+}
+_BUSY_GROUPS = 128  # about one for each core of a large GPU
+
+
+class MatmulKernel(KernelInstance):
+    """The library's tiled product for a problem's types and layouts, at one tile shape.
+
+    It runs on any device, at any size. In its key a wave is one thread: `wave_shape` counts the
+    threads of a group, and `warp_tile_shape` the results of each.
+    """
+
+    TILE_SHAPES = tuple(_TILINGS)
+
+    def __init__(self, problem: Problem, tile_shape: tuple[int, int, int]) -> None:
+        tile_shape = fields.three_sides(tile_shape, "tile_shape")  # type: ignore[assignment]
+        if tile_shape not in _TILINGS:
+            raise InvalidValueError(
+                f"there is no kernel with the tile shape {tile_shape}; use one of {self.TILE_SHAPES}"
+            )
+        self._tiling = tiling = _TILINGS[tile_shape]
+        layout_a, layout_b = (
+            "column_major" if layout == "column_major" else "row_major"
+            for layout in (checked_problem(problem).layout_a, problem.layout_b)
+        )
+        key = KernelKey(
+            dtype_a=problem.dtype_a,
+            dtype_b=problem.dtype_b,
+            layout_a=layout_a,
+            layout_b=layout_b,
+            tile_shape=tile_shape,
+            wave_shape=(tiling.tile_m // tiling.thread_m, tiling.tile_n // tiling.thread_n, 1),
+            warp_tile_shape=(tiling.thread_m, tiling.thread_n, 1),
+            block_size=tiling.threads,
+        )
+        super().__init__(key, f"matmul_{'x'.join(map(str, tile_shape))}")
+
+    @classmethod
+    def variants(cls, problem: Problem) -> tuple["MatmulKernel", ...]:
+        """A kernel of each tile shape."""
+        return tuple(cls(problem, tile_shape) for tile_shape in cls.TILE_SHAPES)
+
+    @property
+    def local_memory_bytes(self) -> int:
+        """Group memory in use: tiles are decoded to float32."""
+        return self._tiling.local_memory_bytes
+
+    def run(self, problem: Problem, *operands: Any) -> float:
+        """Write A B into c, and give the time on the device in seconds."""
+        if reason := self.refusal(problem):
+            raise NoKernelError(
+                f"{self.name} cannot serve the problem: {reason}", {self.key.identifier: reason}
+            )
+        a, b, c, transposes = plain_operands(self.key, problem, operands)
+        return multiply(a, b, c, tiling=self._tiling, **transposes)
+
+
+def matmul(
+    a: Operand,
+    b: Operand,
+    dtype: Spec = DataType.Float,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    dispatcher: Dispatcher | None = None,
+    **options: Any,
+) -> Buffer:
+    """Multiply two matrices of any real types, plain, packed or block-scaled, on their device.
+
+    Operands are decoded as they are read, and summed in float32. The product is encoded as `dtype`,
+    with the options of `encode`. `transpose_b` takes b as N x K, the way weights are stored, and
+    `transpose_a` takes a as K x M. A `dispatcher` selects the kernel in place of the library's.
+    """
+    if not isinstance(dispatcher, Dispatcher | None):
+        raise InvalidTypeError(f"expected a gpu.Dispatcher, not {type(dispatcher).__name__}")
+    m, n, k = product_shape(a, b, transpose_a, transpose_b)
+    check_result_options(elements_of(a), dtype, options)
+    c = a.device.empty((m, n), DataType.Float)
+    if m and n and k:
+        problem = Problem.of(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+        kinds = problem.dtype_a, problem.dtype_b, problem.layout_a, problem.layout_b
+        (dispatcher or _library_dispatcher(*kinds)).run(problem, a, b, c)
+    return as_result(c, dtype, options)
+
+
+@functools.lru_cache(256, typed=True)
+def _library_dispatcher(a: OperandType, b: OperandType, layout_a: str, layout_b: str) -> Dispatcher:
+    problem = Problem(1, 1, 1, a, b, layout_a=layout_a, layout_b=layout_b)
+    return Dispatcher(Registry(MatmulKernel.variants(problem)), _by_size)
+
+
+def _by_size(problem: Problem, kernels: Sequence[KernelInstance]) -> list[KernelInstance]:
+    """The largest tiles that the problem fills and has many of; failing that, the smallest."""
+
+    def rank(kernel: KernelInstance) -> tuple[int, int]:
+        m, n, _ = kernel.key.tile_shape
+        groups = ceil_div(problem.m, m) * ceil_div(problem.n, n)
+        is_busy = groups >= _BUSY_GROUPS and m < 2 * problem.m and n < 2 * problem.n
+        return (-m * n if is_busy else 0), m + n
+
+    return sorted(kernels, key=rank)

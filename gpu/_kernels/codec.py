@@ -1,0 +1,116 @@
+"""`encode` and `decode` on a device. The functions in `conversions` are their references."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+import conversions
+from dtypes import DataType, ElementLayout, InvalidValueError, Spec, can_cast, element_layout
+from gpu._kernels.blocks import BlockBuffer, dequantize
+from gpu._kernels.jobs import Launcher, constant
+from gpu._kernels.rounding import Rounding
+from gpu._kernels.runs import Form, Walk, checked_buffer, result_buffer
+from gpu._runtime import Buffer
+
+TUNE = {"repeat": 1, "lanes": 0}
+
+
+def encode(
+    buffer: Buffer,
+    dtype: Spec,
+    *,
+    rounding: str = "nearest_even",
+    saturate: bool = False,
+    nan: str = "raise",
+    seed: int | None = None,
+    offset: int = 0,
+    random_bits: object = None,
+    out: Buffer | None = None,
+) -> Buffer:
+    """Round each value of a buffer of any type once to `dtype`, on its device.
+
+    The options, the bits and the errors are those of `conversions.encode`. `random_bits` may also
+    be a buffer of the same shape, and `out` is a buffer to write into.
+    """
+    source, target = (
+        element_layout(checked_buffer(buffer, "the input").dtype),
+        element_layout(dtype),
+    )
+    on_host = partial(conversions.encode, dtype=dtype, saturate=saturate, nan=nan)
+    nothing = np.empty(0, np.complex64 if source.is_complex else np.float32)
+    chosen = Rounding.checked(
+        buffer, partial(on_host, nothing), rounding, seed, offset, random_bits
+    )
+    result = result_buffer(out, buffer.shape, target, buffer, chosen.bits or buffer)
+    rule = {"saturate": bool(saturate), "on_nan": constant(f"nan_{nan}"), "copies": 0, "decodes": 0}
+    _convert(
+        buffer, result, chosen, rule, lambda: on_host(buffer.values(), **chosen.host_options())
+    )
+    return result
+
+
+def decode(buffer: Buffer | BlockBuffer, *, to: Spec = None, out: Buffer | None = None) -> Buffer:
+    """Give the exact values of a buffer, on its device, with the bits of `conversions.decode`.
+
+    `to` must hold every value. By default it is Float if that does, and else the type that the
+    host decodes to. A BlockBuffer gives Float, with the bits of `BlockTensor.dequantize`.
+    """
+    if isinstance(buffer, BlockBuffer):
+        if to is not None and element_layout(to).dtype is not DataType.Float:
+            raise InvalidValueError(
+                f"a BlockBuffer decodes to Float, not {element_layout(to).name}; encode the result"
+            )
+        return dequantize(buffer, out)
+    source = element_layout(checked_buffer(buffer, "the input").dtype)
+    target = _value_layout(source) if to is None else element_layout(to)
+    if not can_cast(source.dtype, target.dtype):
+        raise InvalidValueError(
+            f"{target.name} is too narrow: it cannot hold every value of {source.name}; use "
+            f"to={_value_layout(source).name!r}, or encode to round"
+        )
+    result = result_buffer(out, buffer.shape, target, buffer)
+    rule = {
+        "saturate": 0,
+        "on_nan": constant("nan_raise"),
+        "copies": source.format == target.format,
+        "decodes": target.lane_dtype in (DataType.Float, DataType.Double),
+    }
+    _convert(buffer, result, Rounding(), rule, buffer.values)
+    return result
+
+
+def _value_layout(source: ElementLayout) -> ElementLayout:
+    if can_cast(source.dtype, DataType.Float):
+        return element_layout(DataType.Float)
+    return element_layout(conversions.decode([], source.dtype).dtype)
+
+
+def _convert(
+    buffer: Buffer,
+    result: Buffer,
+    rounding: Rounding,
+    rule: dict[str, int],
+    on_host: Callable[[], object],
+) -> None:
+    if not math.prod(buffer.shape):
+        return
+    source, target, shape = Form.of(buffer), Form.of(result), buffer.shape
+    if source.layout.is_complex:
+        shape = (*shape, 2)
+    elif target.layout.is_complex:  # a lane spans both parts, which leaves the second zero
+        target = target._replace(width=2 * target.width)
+    walk = Walk.over(shape, source, target, lanes=TUNE["lanes"])
+    job = {
+        **walk.job(source=source, target=target),
+        **rule,
+        "rounding": rounding.fields(),
+        "fits_float": can_cast(source.layout.format, DataType.Float),
+        "is_complex": source.layout.is_complex,
+    }
+    launcher = Launcher(buffer.device, "convert", job, walk.size, REPEAT=TUNE["repeat"])
+    launcher.run(
+        "convert", buffer, rounding.bits or buffer, result, threads=-(-walk.runs // TUNE["repeat"])
+    )
+    launcher.check(on_host)

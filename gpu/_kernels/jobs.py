@@ -1,0 +1,105 @@
+"""Launches a library kernel on a job: the formats, options and sizes that it is to work with.
+
+One build of a kernel reads all of them at run time, and serves every small job. A large job is
+worth a build of its own, from the same source, in which only the sizes are left to run time.
+"""
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import NoReturn, TypeAlias
+
+import numpy as np
+
+from conversions import codec_source
+from dtypes import DataType, ElementLayout, InvalidValueError
+from gpu._kernels.header import prelude
+from gpu._library import combine_sources, library_source
+from gpu._runtime import Buffer, Device, DeviceError, ceil_div
+
+# The fields of a kernel's `Job` struct, nested as they are there.
+Job: TypeAlias = Mapping[str, "int | Job"]
+
+LARGE_JOB = 1 << 20  # values; below this a build takes far longer than it could save
+GROUP_SIZE = 256
+_MAX_THREADS = (1 << 32) - 1024
+
+
+class Varying(int):
+    """A field that stays a run-time argument in every build, such as a size or a seed."""
+
+
+@functools.cache
+def constant(name: str) -> int:
+    """The value in the C codec's enums of DT_<NAME>."""
+    enums = re.findall(r"enum \{(.*?)\}", codec_source(blocks=True), re.S)
+    members = (re.findall(r"\w+", enum) for enum in enums)
+    return {m: value for names in members for value, m in enumerate(names)}[f"DT_{name.upper()}"]
+
+
+@functools.lru_cache(1024)
+def format_fields(layout: ElementLayout) -> Job:
+    """A lane's format as a `dt_format`, read from the codec's text so that the two cannot differ."""
+    text = re.sub(r"/\*.*?\*/", "", codec_source(layout.dtype), flags=re.S)
+    (members,) = re.findall(r"\{([^{}]*)\} dt_format;", text)
+    values = re.findall(r"dt_format f = \{(.*?)\}", text, re.S)[-1].split(",")
+    return dict(zip(re.findall(r"(\w+)[,;]", members), map(_integer, values), strict=True))
+
+
+def _integer(literal: str) -> int:
+    """A decimal number, or one or two hexadecimal halves."""
+    halves = re.findall(r"0x(\w+)u", literal)
+    return int("".join(half.zfill(8) for half in halves), 16) if halves else int(literal)
+
+
+class Launcher:
+    """The kernels of one library source, made ready for a job of `work` values."""
+
+    def __init__(self, device: Device, source: str, job: Job, work: int, **defines: int) -> None:
+        specialized = work >= LARGE_JOB
+        numbers, statements = [0], []  # the first number is the kernels' flag of refusal
+        for path, value in _flattened(job, "job"):
+            if specialized and not isinstance(value, Varying):
+                statements.append(f"{path} = {value:d}{'UL' if value >= 1 << 31 else ''}")
+            else:
+                statements.append(f"{path} = numbers[{len(numbers)}]")
+                numbers.append(value % (1 << 64))
+        macros = {"READ_JOB": "; ".join(statements), "SPECIALIZED": specialized, **defines}
+        self._program = device.compile(_program_source(device.language, source), macros)
+        self._numbers = device.upload_codes(np.array(numbers, np.uint64), DataType.UInt64)
+
+    def run(self, name: str, *buffers: Buffer, threads: int, group: int | None = None) -> float:
+        """Launch at least `threads` threads, and give the seconds that they took."""
+        if threads > _MAX_THREADS:
+            raise InvalidValueError(
+                f"the arrays are too large: {name} would need {threads:,} threads and can have "
+                f"{_MAX_THREADS:,}; split them"
+            )
+        kernel = self._program.kernel(name)
+        group = group or min(GROUP_SIZE, kernel.max_group_size)
+        return kernel(self._numbers, *buffers, grid=ceil_div(threads, group) * group, group=group)
+
+    def check(self, on_host: Callable[[], object]) -> None:
+        """If a kernel met a value that it must refuse, repeat the call on the host to say why."""
+        if self._numbers.read()[0]:
+            raise_as_on_host(on_host)
+
+
+def raise_as_on_host(on_host: Callable[[], object]) -> NoReturn:
+    """Raise the host's own error, which names the first value at fault."""
+    on_host()
+    raise DeviceError("the device refused values that the host accepts; its compiler is at fault")
+
+
+def _flattened(job: Job, prefix: str) -> Iterator[tuple[str, int]]:
+    for name, value in job.items():
+        if isinstance(value, int):
+            yield f"{prefix}.{name}", value
+        else:
+            yield from _flattened(value, f"{prefix}.{name}")
+
+
+@functools.cache
+def _program_source(language: str, name: str) -> str:
+    codec = prelude(language) + codec_source(blocks=True)
+    return combine_sources(language, codec, library_source(name))

@@ -1,0 +1,169 @@
+"""The tiled matrix product, and its reference with an error bound."""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from conversions import BlockFormat
+from dtypes import DataType, InvalidValueError
+from gpu._kernels.addition import check_real
+from gpu._kernels.blocks import BlockBuffer, Blocking, element_form, stored_blocking
+from gpu._kernels.jobs import Job, Launcher, Varying
+from gpu._kernels.runs import Form, Walk, check_beside, checked_buffer
+from gpu._runtime import Buffer, ceil_div
+
+Operand: TypeAlias = Buffer | BlockBuffer
+
+LANES = 8  # in a run, as in matmul.inc
+_MAX_SIDE = 1 << 31
+_PRODUCTS_PER_VALUE = 256  # that take as long as converting one value does
+_FLOAT = np.finfo(np.float32)
+
+# Fills the fields that a kernel reads only for a block-scaled operand.
+_UNSCALED = Blocking(BlockFormat.get("mxfp4"), (1,), -1, "floor")
+
+
+class Tiling(NamedTuple):
+    """The results that a group and a thread compute, and the steps of the sum taken at once."""
+
+    tile_m: int
+    tile_n: int
+    tile_k: int
+    thread_m: int
+    thread_n: int
+
+    @property
+    def threads(self) -> int:
+        return self.tile_m // self.thread_m * (self.tile_n // self.thread_n)
+
+    @property
+    def local_memory_bytes(self) -> int:
+        """Two slabs of floats, each line with four to spare."""
+        return 4 * self.tile_k * (self.tile_m + self.tile_n + 8)
+
+
+def elements_of(operand: Operand) -> Buffer:
+    """The buffer with an operand's elements."""
+    return operand.data if isinstance(operand, BlockBuffer) else operand
+
+
+def product_shape(
+    a: Operand, b: Operand, transpose_a: bool, transpose_b: bool
+) -> tuple[int, int, int]:
+    """M, N and K of two operands, which must be real matrices that fit each other."""
+    for role, operand, transpose in (("a", a, transpose_a), ("b", b, transpose_b)):
+        check_real(checked_buffer(elements_of(operand), role), role)
+        if len(operand.shape) != 2 or max(operand.shape) > _MAX_SIDE:
+            raise InvalidValueError(
+                f"{role} has shape {operand.shape}; it needs two axes of at most {_MAX_SIDE:,}"
+            )
+        if transpose not in (False, True):
+            raise InvalidValueError(f"transpose_{role} is {transpose!r}; use True or False")
+    check_beside(elements_of(b), "b", elements_of(a))
+    m, k = a.shape[::-1] if transpose_a else a.shape
+    other_k, n = b.shape[::-1] if transpose_b else b.shape
+    if k != other_k:
+        raise InvalidValueError(
+            f"cannot multiply {m} x {k} by {other_k} x {n}: the inner sizes differ; "
+            "transpose_b=True takes b as N x K"
+        )
+    return m, n, k
+
+
+def multiply(
+    a: Operand, b: Operand, c: Buffer, transpose_a: bool, transpose_b: bool, tiling: Tiling
+) -> float:
+    """Write the product of checked operands into `c`, and give the seconds on the device."""
+    m, n, k = product_shape(a, b, transpose_a, transpose_b)
+    across = ceil_div(n, tiling.tile_n)
+    job: Job = {
+        "a": _operand_fields(a, k_along_rows=not transpose_a),
+        "b": _operand_fields(b, k_along_rows=bool(transpose_b)),
+        **{"m": Varying(m), "n": Varying(n), "k": Varying(k), "tiles_across": Varying(across)},
+    }
+    macros = {name.upper(): size for name, size in tiling._asdict().items()}
+    work = max(m * n * k // _PRODUCTS_PER_VALUE, m * k, k * n)
+    launcher = Launcher(c.device, "matmul", job, work, **macros)
+    threads = ceil_div(m, tiling.tile_m) * across * tiling.threads
+    seconds = launcher.run(
+        "matmul", *_buffers(a), *_buffers(b), c, threads=threads, group=tiling.threads
+    )
+    launcher.check(lambda: (a.values(), b.values()))
+    return seconds
+
+
+def _buffers(operand: Operand) -> tuple[Buffer, Buffer]:
+    return (
+        (operand.data, operand.scales) if isinstance(operand, BlockBuffer) else (operand, operand)
+    )
+
+
+def _operand_fields(operand: Operand, k_along_rows: bool) -> Job:
+    if isinstance(operand, BlockBuffer):
+        form, blocking = element_form(operand.data, operand.format), stored_blocking(operand)
+    else:
+        form, blocking = Form.of(operand), _UNSCALED
+    return {
+        **Walk.over(operand.shape, form, lanes=LANES, may_join=False).job(form=form),
+        "blocking": blocking.fields(),
+        "rows": Varying(operand.shape[0]),
+        "is_scaled": isinstance(operand, BlockBuffer),
+        "k_along_rows": k_along_rows,
+    }
+
+
+class MatmulReference(NamedTuple):
+    """A product in float64, and how far from it each float32 result may be."""
+
+    values: NDArray[np.float64]
+    bound: NDArray[np.float64]
+
+    def accepts(self, result: ArrayLike) -> bool:
+        """Whether every value is within the bound, with NaN and Inf where the reference has them."""
+        given = np.asarray(result, np.float64)
+        if given.shape != self.values.shape:
+            return False
+        with np.errstate(invalid="ignore"):
+            near = np.abs(given - self.values) <= self.bound
+        same = (given == self.values) | (np.isnan(given) & np.isnan(self.values))
+        return bool((near | same | np.isinf(self.bound)).all())
+
+
+@np.errstate(all="ignore")
+def matmul_reference(
+    a: Operand, b: Operand, *, transpose_a: bool = False, transpose_b: bool = False
+) -> MatmulReference:
+    """Compute the product with NumPy in float64, with a bound for any float32 kernel's error.
+
+    On its way into a result, a term is rounded at most K + 2 times: as two operands, as a product
+    and in K - 1 sums. So the error is at most ((1 + u)^(K + 2) - 1) |A| |B| with u = 2^-24, in
+    any order of summation. A device that flushes subnormals loses less than 2^-126 more in each
+    of 2 K operations, and the terms that have a subnormal operand. The bound is infinite where a
+    partial sum could overflow.
+    """
+    *_, k = product_shape(a, b, transpose_a, transpose_b)
+    x, y = _exact_values(a, transpose_a), _exact_values(b, transpose_b)
+    size_x, size_y = (np.where(np.isfinite(values), np.abs(values), 0) for values in (x, y))
+    unit = 2.0**-24 + 2.0**-52  # float32's rounding error, and this function's own
+    growth = math.expm1((k + 2) * math.log1p(unit))
+    total = size_x @ size_y
+
+    tiny = float(_FLOAT.smallest_normal)
+    tiny_x, tiny_y = (np.where(size < tiny, size, 0) for size in (size_x, size_y))
+    flushed = np.full(total.shape, 2 * k * tiny)
+    if tiny_x.any() or tiny_y.any():
+        flushed += tiny_x @ size_y + size_x @ tiny_y
+    bound = growth * total + (1 + growth) * flushed
+    return MatmulReference(x @ y, np.where(total + bound > _FLOAT.max, np.inf, bound))
+
+
+def _exact_values(operand: Operand, transpose: bool) -> NDArray[Any]:
+    """The values as float64, but infinite where they are as float32."""
+    if isinstance(operand, BlockBuffer):
+        values = operand.read().dequantize(to=DataType.Double)
+    else:
+        values = operand.values().astype(np.float64)
+    values = np.where(np.isinf(single := values.astype(np.float32)), single, values)
+    return values.T if transpose else values

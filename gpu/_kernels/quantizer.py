@@ -1,0 +1,135 @@
+"""`quantize` on a device. `conversions.quantize` is its reference."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+import conversions
+from conversions import BlockFormat
+from dtypes import DataType, can_cast, element_layout
+from gpu._kernels.blocks import BlockBuffer, Blocking, data_shape, default_method, element_form
+from gpu._kernels.jobs import Job, Launcher, Varying, raise_as_on_host
+from gpu._kernels.rounding import Rounding
+from gpu._kernels.runs import Form, Walk, checked_buffer
+from gpu._runtime import Buffer, ceil_div
+
+_LONGEST_RUN = 32  # floats that one thread can hold: RUN_WORDS in runs.inc
+_LANES = 8  # in a run that is not a block; any elements fill whole bytes in eights
+_BUSY_THREADS = 1 << 18  # enough to fill a large GPU
+_MAX_REPEATS = 64
+
+
+def quantize(
+    buffer: Buffer,
+    block_format: BlockFormat | str,
+    *,
+    axis: int = -1,
+    scale_rule: str | None = None,
+    recipe: str | None = None,
+    global_scale: object = None,
+    rounding: str = "nearest_even",
+    seed: int | None = None,
+    offset: int = 0,
+    random_bits: object = None,
+) -> BlockBuffer:
+    """Quantize a buffer of any real type to a block format, on its device.
+
+    The options, the bits and the errors are those of `conversions.quantize`. `random_bits` may
+    also be a buffer of the same shape.
+    """
+    layout = element_layout(checked_buffer(buffer, "the input").dtype)
+    fmt, shape, device = BlockFormat.get(block_format), buffer.shape, buffer.device
+    scales_shape = fmt.scales_shape(shape, axis)
+    on_host = partial(
+        conversions.quantize,
+        block_format=fmt,
+        scale_rule=scale_rule,
+        recipe=recipe,
+        global_scale=global_scale,
+    )
+    nothing = np.empty(0, np.complex64 if layout.is_complex else np.float32)
+    chosen = Rounding.checked(
+        buffer, partial(on_host, nothing), rounding, seed, offset, random_bits
+    )
+
+    def explain() -> None:
+        on_host(buffer.values(), axis=axis)
+
+    blocking = Blocking(fmt, shape, axis, scale_rule or recipe or default_method(fmt))
+    if fmt.has_global_scale:
+        derives = global_scale is None and math.prod(shape)
+        largest = _largest(buffer, explain) if derives else nothing
+        blocking = blocking._replace(global_scale=on_host(largest).global_scale)
+    result = BlockBuffer(
+        device.empty(data_shape(fmt, shape), DataType.UInt8),
+        device.empty(scales_shape, fmt.scale),
+        *(fmt, shape),
+        axis=axis,
+        global_scale=blocking.global_scale,
+        global_divides=recipe == "compressed_tensors",
+    )
+    if math.prod(shape):
+        _fill(result, buffer, blocking, chosen).check(explain)
+    return result
+
+
+def _fill(result: BlockBuffer, buffer: Buffer, blocking: Blocking, rounding: Rounding) -> Launcher:
+    source, target = Form.of(buffer), element_form(result.data, result.format)
+    height, width, _ = blocking.sides
+    in_one_pass = (
+        height == 1
+        and width <= _LONGEST_RUN
+        and all(width * form.width % 8 == 0 for form in (source, target))
+        and can_cast(source.layout.format, DataType.Float)
+    )
+    walk = blocking.walk(source, target, lanes=width if in_one_pass else _LANES)
+    job = _job(walk, source, target, blocking, rounding)
+    launcher = Launcher(buffer.device, "quantize", job, walk.size, ONE_PASS=in_one_pass)
+    arguments = buffer, rounding.bits or buffer, result.data
+    if in_one_pass:
+        launcher.run("quantize_runs", *arguments, result.scales, threads=walk.runs)
+        return launcher
+    blocks = math.prod(result.scales.shape)
+    ranks = buffer.device.empty(blocks, DataType.UInt32)
+    _find_largest(launcher, buffer, ranks, walk)
+    launcher.run("choose_scales", ranks, result.scales, threads=blocks)
+    launcher.run("quantize_elements", *arguments, ranks, threads=walk.runs)
+    return launcher
+
+
+def _largest(buffer: Buffer, explain: Callable[[], None]) -> np.ndarray:
+    """The largest magnitude in a buffer, rounded to float32, which must be finite."""
+    source = Form.of(buffer)
+    whole = BlockFormat("whole", DataType.FP8, "tensor", DataType.Float)
+    blocking = Blocking(whole, buffer.shape, -1, "plain")
+    walk = blocking.walk(source, lanes=_LANES)
+    job = _job(walk, source, source, blocking, Rounding())
+    launcher = Launcher(buffer.device, "quantize", job, walk.size, ONE_PASS=False)
+    rank = buffer.device.empty(1, DataType.Float)
+    _find_largest(launcher, buffer, rank, walk)
+    if not np.isfinite(largest := rank.values()).all():
+        raise_as_on_host(explain)
+    return largest
+
+
+def _find_largest(launcher: Launcher, buffer: Buffer, ranks: Buffer, walk: Walk) -> None:
+    launcher.run("find_largest", buffer, ranks, threads=ceil_div(walk.runs, _repeats(walk)))
+
+
+def _repeats(walk: Walk) -> int:
+    return min(ceil_div(walk.runs, _BUSY_THREADS), _MAX_REPEATS)
+
+
+def _job(walk: Walk, source: Form, target: Form, blocking: Blocking, rounding: Rounding) -> Job:
+    fmt, fits_float = blocking.format, can_cast(source.layout.format, DataType.Float)
+    return {
+        **walk.job(source=source, target=target),
+        "blocking": blocking.fields(),
+        "rounding": rounding.fields(),
+        "blocks": Varying(math.prod(fmt.scales_shape(blocking.shape, blocking.axis))),
+        "repeats": Varying(_repeats(walk)),
+        "is_wide": fmt.scale is DataType.E8M0 and not fits_float,
+        "is_shared": fmt.has_global_scale or fmt.block_size == "tensor",
+    }

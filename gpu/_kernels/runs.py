@@ -1,0 +1,117 @@
+"""Describes arrays to the kernels as rows of lanes, which threads take in runs: see runs.inc."""
+
+import math
+from typing import NamedTuple
+
+from dtypes import ElementLayout, InvalidTypeError, InvalidValueError, element_layout
+from gpu._kernels.jobs import Job, Varying, format_fields
+from gpu._runtime import Buffer, Shape, ceil_div
+
+_WIDEST_ACCESS = 16  # bytes
+
+
+class Form(NamedTuple):
+    """How a buffer holds its lanes."""
+
+    layout: ElementLayout
+    width: int  # bits from one lane to the next
+    nbytes: int
+
+    @classmethod
+    def of(cls, buffer: Buffer) -> "Form":
+        layout = element_layout(buffer.dtype)
+        return cls(
+            layout, layout.lane_bits if layout.is_packed else container(layout), buffer.nbytes
+        )
+
+    def fields(self, rows: int, lanes: int) -> Job:
+        row_bytes = self.nbytes // rows
+        return {
+            "format": format_fields(self.layout),
+            "width": self.width,
+            "unit": math.gcd(_WIDEST_ACCESS, lanes * self.width // 8, row_bytes),
+            "row_bytes": Varying(row_bytes),
+        }
+
+
+class Walk(NamedTuple):
+    """The division of an array into runs of `lanes`."""
+
+    rows: int
+    columns: int
+    lanes: int
+
+    @classmethod
+    def over(cls, shape: Shape, *forms: Form, lanes: int = 0, may_join: bool = True) -> "Walk":
+        """Walk arrays of one shape together, as one long row if none of them pads its rows.
+
+        By default a run is the shortest that fills whole bytes and a vector of four floats, which
+        keeps neighbouring threads on neighbouring addresses.
+        """
+        *lead, columns = shape or (1,)
+        rows = math.prod(lead)
+        lanes = lanes or (8 if any(form.width % 2 for form in forms) else 4)
+        if may_join and all(8 * form.nbytes == rows * columns * form.width for form in forms):
+            return cls(1, rows * columns, lanes)
+        return cls(rows, columns, lanes)
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.columns
+
+    @property
+    def runs(self) -> int:
+        return self.rows * ceil_div(self.columns, self.lanes)
+
+    def job(self, **forms: Form) -> Job:
+        """The fields that describe this walk, and each form under its name."""
+        walk = {
+            "columns": Varying(self.columns),
+            "lanes": self.lanes,
+            "row_runs": Varying(ceil_div(self.columns, self.lanes)),
+            "runs": Varying(self.runs),
+            "one_row": self.rows == 1,
+            "ragged": self.columns % self.lanes != 0,
+        }
+        return {
+            "walk": walk,
+            **{name: x.fields(self.rows, self.lanes) for name, x in forms.items()},
+        }
+
+
+def container(layout: ElementLayout) -> int:
+    """The bits of the unsigned integer that holds one code."""
+    return max(8, 1 << (layout.format.bits - 1).bit_length())
+
+
+def checked_buffer(given: object, role: str) -> Buffer:
+    """The argument, which must be a Buffer."""
+    if not isinstance(given, Buffer):
+        raise InvalidTypeError(
+            f"{role} must be a gpu.Buffer, not {type(given).__name__}; Device.upload makes one"
+        )
+    return given
+
+
+def check_beside(buffer: Buffer, role: str, other: Buffer) -> None:
+    """Refuse a buffer that is not on the same device as another."""
+    if buffer.device is not other.device:
+        raise InvalidValueError(
+            f"{role} is on {buffer.device!r}, but the other data is on {other.device!r}; "
+            "upload both to one device"
+        )
+
+
+def result_buffer(out: object, shape: Shape, layout: ElementLayout, *inputs: Buffer) -> Buffer:
+    """A new buffer beside the inputs, or else the caller's, which must be just such a one."""
+    if out is None:
+        return inputs[0].device.empty(shape, layout.dtype)
+    result = checked_buffer(out, "out")
+    check_beside(result, "out", inputs[0])
+    if result.shape != shape or element_layout(result.dtype) != layout:
+        raise InvalidValueError(
+            f"out is {result!r}; this call gives {layout.name} of shape {shape}"
+        )
+    if result in inputs:
+        raise InvalidValueError("out is also an input; pass a separate buffer")
+    return result

@@ -1,0 +1,40 @@
+// Which block an element is in, and that block's scale. Built on dt_blocks.h.
+#include "runs.inc"
+
+// A tensor is (outer, height, between, columns), and a block is (1, block_height, 1, block_width).
+typedef struct {
+    dt_format element, scale;
+    int method;
+    uint global_scale, scale_width;
+    ulong height, between, block_height, block_width, blocks_down, blocks_across;
+} Blocking;
+
+DT_FN dt_blocks blocks_of(Blocking blocking, int rounding) {
+    return dt_make_blocks(blocking.element, blocking.scale, blocking.method, rounding,
+                          blocking.global_scale);
+}
+
+DT_FN ulong block_at(Blocking blocking, Place place, uint lane) {
+    ulong row = place.row;
+    if (blocking.block_height != 1) {
+        const ulong line = row / blocking.between, outer = line / blocking.height;
+        const ulong down = (line - outer * blocking.height) / blocking.block_height;
+        row = (outer * blocking.blocks_down + down) * blocking.between + row % blocking.between;
+    }
+    return row * blocking.blocks_across + (place.column + lane) / blocking.block_width;
+}
+
+// Can this lane be in another block than the one before it?
+DT_FN int may_start_block(Blocking blocking, Walk walk, uint lane) {
+    return lane == 0 || blocking.block_width % walk.lanes != 0;
+}
+
+DT_FN uint load_scale(GPU_GLOBAL const uchar *scales, Blocking blocking, Place place, uint lane) {
+    return (uint)load_item(scales, blocking.scale_width, block_at(blocking, place, lane));
+}
+
+DT_FN void store_scale(GPU_GLOBAL uchar *scales, Blocking blocking, ulong block, uint scale) {
+    if (blocking.scale_width == 8) scales[block] = (uchar)scale;
+    else if (blocking.scale_width == 16) ((GPU_GLOBAL ushort *)scales)[block] = (ushort)scale;
+    else ((GPU_GLOBAL uint *)scales)[block] = scale;
+}
