@@ -1,0 +1,162 @@
+"""The types and shapes of tiles, and how Python numbers become lanes."""
+
+import math
+import operator
+from dataclasses import dataclass
+from reprlib import repr as short_repr
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+import conversions
+from dtypes import (
+    DataType,
+    InvalidTypeError,
+    InvalidValueError,
+    Spec,
+    can_cast,
+    element_layout,
+    number_format,
+    promote,
+)
+
+Number: TypeAlias = bool | int | float | np.bool_ | np.integer[Any] | np.floating[Any]
+Kind: TypeAlias = Literal["bool", "unsigned", "signed", "float"]
+
+
+class LaneType(NamedTuple):
+    """How a kernel holds one lane."""
+
+    c_name: str
+    kind: Kind
+
+
+LANE_TYPES = {
+    DataType.Bool: LaneType("bool", "bool"),
+    DataType.UInt8: LaneType("uchar", "unsigned"),
+    DataType.Int8: LaneType("char", "signed"),
+    DataType.UInt16: LaneType("ushort", "unsigned"),
+    DataType.Int16: LaneType("short", "signed"),
+    DataType.UInt32: LaneType("uint", "unsigned"),
+    DataType.Int32: LaneType("int", "signed"),
+    # Many OpenCL devices have no fp16 arithmetic, so a Half is a float that is kept rounded.
+    DataType.Half: LaneType("float", "float"),
+    DataType.Float: LaneType("float", "float"),
+}
+INTEGER_KINDS = ("signed", "unsigned")
+WIDTHS = (1, 2, 3, 4, 8, 16)
+_MAX_HEIGHT = 64  # Tiles belong in registers, and far larger ones overflow a CPU driver's stack.
+
+
+@dataclass(frozen=True, init=False)
+class TileInfo:
+    """The type and shape of a tile: up to 64 rows of 1, 2, 3, 4, 8 or 16 lanes.
+
+    The type is Float, Half, Bool, or an integer of 8, 16 or 32 bits.
+    """
+
+    dtype: DataType
+    height: int
+    width: int
+
+    def __init__(self, dtype: Spec, height: int = 1, width: int = 1) -> None:
+        height, width = as_integer(height, "a tile's height"), as_integer(width, "a tile's width")
+        if not 1 <= height <= _MAX_HEIGHT:
+            raise InvalidValueError(f"a tile's height is from 1 to {_MAX_HEIGHT}, not {height}")
+        if width not in WIDTHS:
+            raise InvalidValueError(f"a tile's width is one of {WIDTHS}, not {width}")
+        object.__setattr__(self, "dtype", tile_type(dtype))
+        object.__setattr__(self, "height", height)
+        object.__setattr__(self, "width", width)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Height and width."""
+        return (self.height, self.width)
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {self.height}x{self.width}"
+
+
+def as_integer(given: Any, what: str) -> int:
+    """Read an integer that is known while the kernel is written."""
+    if isinstance(given, bool) or not isinstance(given, int | np.integer):
+        raise InvalidTypeError(f"{what} must be a Python integer, not {short_repr(given)}")
+    return operator.index(given)
+
+
+def check_flag(given: object, what: str) -> None:
+    """Refuse anything but True and False."""
+    if not isinstance(given, bool | np.bool_):
+        raise InvalidTypeError(f"{what} must be True or False, not {short_repr(given)}")
+
+
+def tile_type(spec: Spec) -> DataType:
+    """Resolve a type that tiles can have."""
+    dtype = element_layout(spec).dtype
+    if not isinstance(dtype, DataType) or dtype not in LANE_TYPES:
+        raise InvalidTypeError(
+            f"a tile holds {', '.join(map(str, LANE_TYPES))}, not {dtype.name}; narrow and "
+            "packed types stay in tensors, and a load decodes them"
+        )
+    return dtype
+
+
+def common_tile_type(left: DataType, right: DataType, action: str) -> DataType:
+    """Promote two types, unless that would change a value, as Int32 with UInt32 does."""
+    try:
+        result = promote(left, right).data_type
+    except InvalidValueError as error:
+        reason = str(error).partition(";")[0]
+        raise InvalidTypeError(f"{action}: {reason}; use .cast() on one") from None
+    if not (can_cast(left, result) and can_cast(right, result)):
+        raise InvalidTypeError(
+            f"{action}: {left} and {right} promote to {result}, which has no negative values; "
+            "use .cast() on one"
+        )
+    return result
+
+
+def default_type(number: object) -> DataType:
+    """The type that a Python number has when no tile gives it one."""
+    if isinstance(number, bool | np.bool_):
+        return DataType.Bool
+    if isinstance(number, int | np.integer):
+        return DataType.Int32
+    if isinstance(number, float | np.floating):
+        return DataType.Float
+    raise InvalidTypeError(f"expected a tile or a number, not {short_repr(number)}")
+
+
+def as_lane(number: Any, dtype: DataType) -> int | float:
+    """Give a Python number as a value of `dtype`. Only a float type rounds."""
+    given, kind = default_type(number), LANE_TYPES[dtype].kind
+    allowed = {DataType.Bool: ("bool",), DataType.Int32: (*INTEGER_KINDS, "float")}
+    if kind not in allowed.get(given, ("float",)):
+        raise InvalidTypeError(
+            f"{number!r} is not a value of {dtype}; change the number, or .cast() the tile"
+        )
+    limits = number_format(dtype)
+    if kind == "float":
+        rounded = float(conversions.round_to(number, dtype))
+        if not math.isinf(rounded) or abs(number) == math.inf:
+            return rounded
+    elif limits.min <= int(number) <= limits.max:
+        return int(number)
+    raise InvalidValueError(
+        f"{short_repr(number)} does not fit {dtype}, which runs from {limits.min} to {limits.max}"
+    )
+
+
+def literal(lane: int | float, dtype: DataType) -> str:
+    """Spell a value of `dtype` so that every compiler reads the same bits."""
+    if dtype is DataType.Bool:
+        return "true" if lane else "false"
+    if LANE_TYPES[dtype].kind == "float":
+        single = np.float32(lane)
+        if lane == 0 or np.finfo(np.float32).smallest_normal <= abs(lane) < math.inf:
+            return f"{single!s}f"
+        return f"GPU_BITCAST(float, {int(single.view(np.uint32)):#010x}u)"
+    if lane == -(2**31):  # C reads this as the negation of a number that is not an int.
+        return "-2147483647 - 1"
+    return f"{lane}u" if dtype is DataType.UInt32 else str(lane)
