@@ -1,0 +1,121 @@
+"""The group of commands, and the one place where a failure becomes a line on standard error."""
+
+import importlib
+import io
+import os
+import re
+import sys
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import click
+
+from dtypes import DTypesError
+from dtypes_cli._formats import define_option
+from dtypes_cli._output import printable, with_flags
+
+# Each command's module and summary. They are here so that --help imports none of the modules.
+_COMMANDS = {
+    "list": ("listing", "List the types, or the block formats."),
+    "info": ("info", "Show a format's bit layout, limits, special values and names."),
+    "table": ("codes", "Show every code of a format with its value."),
+    "promote": ("promote", "Show the types in which two operands meet, or why none does."),
+    "encode": ("codes", "Round numbers to codes; show the bits, neighbours and error."),
+    "decode": ("codes", "Show the bits, value and neighbours of codes."),
+    "plot": ("plot", "Draw the range and precision of formats side by side."),
+    "quantize": ("files", "Convert the float tensors of a file to a narrow format."),
+    "dequantize": ("files", "Convert a file's quantized tensors back to floats."),
+    "check": ("check", "Compare a device's codecs with the host's, bit for bit."),
+    "explain": ("explain", "Find out why a kernel wrote the wrong bits."),
+    "vectors": ("vectors", "Write hard inputs with their expected codes, as JSON or C."),
+    "header": ("header", "Print the codecs as C, OpenCL, Metal, CUDA or HIP source."),
+    "doctor": ("doctor", "Show which engines, devices and extras work here."),
+}
+
+_LONGEST_MESSAGE = 1000
+_INTERRUPTED = 130  # as shells report SIGINT
+
+
+def _fail(message: str, status: int = 1, hint: str = "") -> NoReturn:
+    if len(message) > _LONGEST_MESSAGE:
+        message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"
+    with suppress(OSError):
+        click.echo(f"dtypes: {printable(with_flags(message))}{hint}", err=True)
+    sys.exit(status)
+
+
+def _drop_unwritten_output() -> None:
+    """Python flushes again as it exits, and would report a full disk a second time."""
+    try:
+        click.echo(nl=False)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+class _Commands(click.Group):
+    """Loads a command when it is named, and reports errors without a traceback."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = importlib.import_module(f"dtypes_cli._commands.{_COMMANDS[cmd_name][0]}")
+        commands = (item for item in vars(module).values() if isinstance(item, click.Command))
+        return next(command for command in commands if command.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+    def main(self, *args: Any, **options: Any) -> NoReturn:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a tensor's name may not fit its encoding
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            sys.exit(super().main(*args, **{**options, "standalone_mode": False}) or 0)
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            sys.exit(error.exit_code)
+        except click.UsageError as error:
+            hint = f"\nSee `{error.ctx.command_path} --help`." if error.ctx else ""
+            _fail(re.sub(r"\n\t", " ", error.format_message()), error.exit_code, hint)
+        except DTypesError as error:
+            _fail(str(error))
+        except OSError as error:
+            _drop_unwritten_output()
+            place = f"{error.filename}: " if error.filename else ""
+            _fail(f"{place}{error.strerror or error}")
+        except MemoryError as error:
+            _fail(f"out of memory: {error}" if str(error) else "out of memory")
+        except (click.Abort, KeyboardInterrupt):
+            _fail("interrupted", _INTERRUPTED)
+
+
+def _print_version(ctx: click.Context, option: click.Parameter, wanted: bool) -> None:
+    """click's own option fails with a traceback in a checkout that is not installed."""
+    if wanted:
+        from importlib.metadata import distributions
+
+        versions = (found.version for found in distributions(name="gpu-dtypes"))
+        click.echo(f"gpu-dtypes {next(versions, '(not installed)')}")
+        ctx.exit()
+
+
+@click.group(
+    "dtypes",
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="`dtypes COMMAND --help` describes a command.",
+)
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version and exit.",
+)
+@define_option
+def main() -> None:
+    """Look at narrow number formats, convert to them, and check kernels that use them."""

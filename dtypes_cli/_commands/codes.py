@@ -1,0 +1,244 @@
+"""`dtypes table`, `encode` and `decode`: codes, one to a line."""
+
+import math
+from contextlib import nullcontext
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import conversions
+from dtypes import ElementLayout, InvalidValueError, NumberFormat
+from dtypes_cli._bits import fields, hexadecimal, kind, number
+from dtypes_cli._formats import Format, element_only, naming_options, not_complex
+from dtypes_cli._input.arrays import (
+    Array,
+    Given,
+    Parser,
+    file_among,
+    located,
+    read_arguments,
+    read_file,
+    text_options,
+)
+from dtypes_cli._input.numbers import Number, read_code, read_number
+from dtypes_cli._input.text import TextOptions
+from dtypes_cli._options import (
+    Command,
+    format_option,
+    json_option,
+    options_for,
+    output_option,
+    rounding_options,
+)
+from dtypes_cli._output import print_facts, print_json, print_table, say
+from dtypes_cli._paths import check_output, write_npy
+
+_MOST_TABLE_BITS = 16
+_MOST_LINES = 1 << 16
+_INFINITESIMAL = Fraction(1, 2**1100)  # less than the step of any format
+
+
+def _exact(value: Any) -> Number:
+    """An item of any array of real numbers, with nothing lost."""
+    if isinstance(value, Fraction | int | np.integer):
+        return Fraction(value if isinstance(value, Fraction) else int(value))
+    value = value if isinstance(value, np.longdouble) else float(value)
+    return Fraction(*value.as_integer_ratio()) if np.isfinite(value) else float(value)
+
+
+def _neighbours(points: list[Number], fmt: NumberFormat, side: int) -> list[float | None]:
+    """The nearest finite value strictly below (side -1) or above (1) each point, if any."""
+    low, high = Fraction(fmt.min), Fraction(fmt.max)
+    exists = [point > low if side < 0 else point < high for point in points]
+    beside = [
+        min(max(point + side * _INFINITESIMAL, low), high) if found else low
+        for point, found in zip(points, exists, strict=True)
+    ]
+    values = conversions.round_to(np.array(beside, object), fmt, rounding=("down", "up")[side > 0])
+    return [value if found else None for value, found in zip(values.tolist(), exists, strict=True)]
+
+
+def _records(codes: Array, fmt: NumberFormat) -> list[dict[str, Any]]:
+    values = conversions.decode(codes, fmt).reshape(-1)
+    with np.errstate(invalid="ignore"):  # widening a signalling NaN
+        numbers = (values.astype(np.uint8) if values.dtype == bool else values).tolist()
+    return [
+        {"code": code, "fields": fields(code, fmt), "value": value, "class": kind(value, fmt)}
+        for code, value in zip(codes.reshape(-1).tolist(), numbers, strict=True)
+    ]
+
+
+def _add_neighbours(records: list[dict[str, Any]], points: list[Number], fmt: NumberFormat) -> None:
+    for key, side in (("below", -1), ("above", 1)):
+        for record, value in zip(records, _neighbours(points, fmt, side), strict=True):
+            record[key] = int(value) if isinstance(value, bool) else value
+
+
+def _error(value: float, point: Number) -> float | None:
+    """The value less the exact input, where float64 can say so."""
+    if not math.isfinite(value) or not isinstance(point, Fraction):
+        return None
+    error = Fraction(value) - point
+    return float(Decimal(error.numerator) / error.denominator) or (None if error else 0.0)
+
+
+def _print(records: list[dict[str, Any]], fmt: NumberFormat, columns: str) -> None:
+    writers: dict[str, Any] = {
+        "Input": lambda record: record["input"],
+        "Code": lambda record: hexadecimal(record["code"], fmt.bits),
+        "Bits": lambda record: " ".join(record["fields"].values()),
+        "Value": lambda record: number(record["value"]),
+        "Class": lambda record: record["class"],
+        "Error": lambda record: "-" if record["error"] is None else f"{record['error']:.3g}",
+        "Below": lambda record: number(record["below"]),
+        "Above": lambda record: number(record["above"]),
+    }
+    rows = [{name: writers[name](record) for name in columns.split()} for record in records]
+    print_table(rows, left=("Code", "Bits", "Class"))
+
+
+def _read(
+    words: tuple[str, ...], parse: Parser, text: TextOptions, output: Path | None
+) -> tuple[Given, Any]:
+    """The input, and a context that names its file in errors."""
+    path = file_among(words, parse)
+    if output:
+        check_output(output, *([path] if path else []), suffixes=(".npy",))
+    if path is None:
+        return read_arguments(words, parse, text), nullcontext()
+    given = read_file(path, parse, text)
+    place = "standard input" if str(path) == "-" else path
+    if not output and given.array.size > _MOST_LINES:
+        raise InvalidValueError(
+            f"{place} has {given.array.size:,} numbers, and at most {_MOST_LINES:,} are printed; "
+            "pass -o FILE.npy to write the result instead"
+        )
+    return given, located(place)
+
+
+def _check_output_or_json(output: Path | None, json: bool) -> None:
+    if output and json:
+        raise click.UsageError("Pass -o or --json, not both.")
+
+
+def _lane_codes(codes: Array, layout: ElementLayout, count: int | None) -> Array:
+    """One code for each value, from codes or words that `decode` has accepted."""
+    if codes.dtype.kind not in "iu":  # an array of the type itself
+        codes = codes.view(np.dtype(f"u{codes.itemsize}").newbyteorder(codes.dtype.byteorder))
+    if not layout.is_packed:
+        codes = codes.astype(np.uint64) & np.uint64(2**layout.format.bits - 1)
+        return codes if count is None else np.atleast_1d(codes)[..., :count]
+    data = np.ascontiguousarray(codes, "<u4").view(np.uint8)
+    return conversions.unpack(data, layout.dtype, count=count)
+
+
+@click.command(cls=Command, type_first=True, options_metavar="TYPE [OPTIONS]")
+@format_option()
+@json_option
+@naming_options
+def table(fmt: Format, json: bool) -> None:
+    """Show every code of a format of up to 16 bits, with its bits and value."""
+    lane = element_only(not_complex(fmt)).format
+    if lane.bits > _MOST_TABLE_BITS:
+        raise InvalidValueError(
+            f"{lane.name} has 2^{lane.bits} codes, and a table has at most 2^{_MOST_TABLE_BITS}; "
+            f"`dtypes decode {lane.name} CODE...` shows the ones that you name"
+        )
+    records = _records(np.arange(1 << lane.bits, dtype=np.uint32), lane)
+    if json:
+        print_json({"format": lane.name, "values": records})
+    else:
+        _print(records, lane, "Code Bits Value Class")
+
+
+@click.command(cls=Command, type_first=True, options_metavar="TYPE [OPTIONS]")
+@click.argument("words", nargs=-1, metavar="[NUMBER... | FILE]")
+@format_option()
+@rounding_options
+@text_options
+@output_option("Write the codes to this .npy file instead of printing.")
+@json_option
+@naming_options
+def encode(
+    words: tuple[str, ...],
+    fmt: Format,
+    text: TextOptions,
+    output: Path | None,
+    json: bool,
+    **given_options: Any,
+) -> None:
+    """Round numbers to a format, each once and from its exact value.
+
+    The numbers are arguments, a text, CSV or .npy file, or standard input. They can be written as
+    -1.5, 3e-2, 0x1.8p1, 1/3, 2^-7, inf or nan. Below and Above are the format's values on each
+    side of the input, and Error is the result less the input.
+    """
+    _check_output_or_json(output, json)
+    layout, (options,) = element_only(not_complex(fmt)), options_for([fmt], given_options)
+    given, naming = _read(words, read_number, text, output)
+    with naming:
+        codes = conversions.encode(given.array, layout.dtype, **options)
+    if output:
+        return write_npy(codes, output)
+
+    count = (given.array.shape or (1,))[-1] if layout.is_packed else None
+    records = _records(_lane_codes(codes, layout, count), layout.format)
+    points = [_exact(item) for item in given.array.flat]
+    typed = given.typed or [str(item) for item in given.array.flat]
+    records = [
+        {"input": spelling, **record, "error": _error(record["value"], point)}
+        for spelling, record, point in zip(typed, records, points, strict=True)
+    ]
+    _add_neighbours(records, points, layout.format)
+    packed = codes.reshape(-1).tolist() if layout.is_packed else None
+    if json:
+        shape = given.array.shape
+        return print_json(
+            {"format": layout.name, "shape": shape, "values": records, "words": packed}
+        )
+    _print(records, layout.format, "Input Code Bits Value Error Below Above")
+    if packed:
+        say()
+        print_facts({f"{layout.name} words": " ".join(hexadecimal(word, 32) for word in packed)})
+    return None
+
+
+@click.command(cls=Command, type_first=True, options_metavar="TYPE [OPTIONS]")
+@click.argument("words", nargs=-1, metavar="[CODE... | FILE]")
+@format_option()
+@click.option("--count", type=int, help="How many values to keep of each row of packed words.")
+@text_options
+@output_option("Write the values to this .npy file instead of printing.")
+@json_option
+@naming_options
+def decode(
+    words: tuple[str, ...],
+    fmt: Format,
+    count: int | None,
+    text: TextOptions,
+    output: Path | None,
+    json: bool,
+) -> None:
+    """Show the bits and the exact value of codes, and the values on each side.
+
+    The codes are arguments, a text, CSV or .npy file, or standard input. They can be written as
+    56, 0x38 or 0b00111000. A packed type such as FP4x8 takes 32-bit words.
+    """
+    _check_output_or_json(output, json)
+    layout = element_only(not_complex(fmt))
+    given, naming = _read(words, read_code, text, output)
+    codes = given.array
+    with naming:
+        values = conversions.decode(codes, layout.dtype, count=count)
+    if output:
+        return write_npy(values, output)
+
+    records = _records(_lane_codes(codes, layout, count), layout.format)
+    _add_neighbours(records, [_exact(record["value"]) for record in records], layout.format)
+    if json:
+        return print_json({"format": layout.name, "shape": values.shape, "values": records})
+    return _print(records, layout.format, "Code Bits Value Class Below Above")

@@ -1,0 +1,181 @@
+"""`dtypes explain`."""
+
+import math
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import conversions
+import dtypes
+from conversions import BlockTensor, EncodedArray, testing
+from dtypes import DataType, ElementLayout, InvalidValueError
+from dtypes_cli._formats import Format, naming_options, spec_of
+from dtypes_cli._input.arrays import (
+    Array,
+    Parser,
+    is_tensor_file,
+    located,
+    only_tensor,
+    read_file,
+    text_options,
+)
+from dtypes_cli._input.numbers import read_code, read_number
+from dtypes_cli._input.text import TextOptions
+from dtypes_cli._options import (
+    PATH,
+    Command,
+    axis_option,
+    conversion_options,
+    float_type_option,
+    format_option,
+    json_option,
+    options_for,
+)
+from dtypes_cli._output import print_json, with_flags
+
+_TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
+_RAW_SUFFIXES = (".bin", ".raw")
+_SNIFFED_BYTES = 4096
+
+
+def _read_shape(ctx: click.Context, option: object, text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    if not re.fullmatch(
+        r"[0-9]{1,18}([x,][0-9]{1,18}){0,31},?", bare := re.sub(r"[][() ]", "", text)
+    ):
+        raise click.BadParameter(f"{text!r} is not a shape such as 128x64.")
+    return tuple(map(int, re.findall("[0-9]+", bare)))
+
+
+def _looks_like_text(data: bytes) -> bool:
+    """Whether it is all lines of printable ASCII with a digit, in UTF-8 or UTF-16."""
+    start = data[:_SNIFFED_BYTES].lstrip(b"\xef\xbb\xbf\xfe\xff")
+    start = start.replace(b"\0", b"") if data.startswith((b"\xff\xfe", b"\xfe\xff")) else start
+    return bool(re.fullmatch(rb"[\t\r\n -~]+", start) and re.search(rb"\d[\s,;]", start))
+
+
+def _for_file(text: TextOptions, position: int) -> TextOptions:
+    """Several --column options are for the files in turn, which may then be one and the same."""
+    return replace(text, columns=text.columns[position:][:1]) if text.columns[1:] else text
+
+
+def _read(path: Path, parse: Parser, text: TextOptions, name: str | None) -> Any:
+    """A file's tensor, the numbers in its text as a list, or else its bytes."""
+    if is_tensor_file(path):
+        return only_tensor(path, name)
+    if path.suffix.lower() in _TEXT_SUFFIXES or str(path) == "-":
+        given = read_file(path, parse, text)
+        return given.array.tolist() if given.typed else given.array
+    data = path.read_bytes()
+    if path.suffix.lower() not in _RAW_SUFFIXES and _looks_like_text(data):
+        raise InvalidValueError(
+            f"{path} could be text or a binary dump; end its name in .txt or .bin to say which"
+        )
+    return data
+
+
+def _values(given: Any, input_type: DataType | None, shape: tuple[int, ...] | None) -> Array:
+    """The inputs as the kernel had them."""
+    dtype = dtypes.numpy_dtype(input_type or DataType.Float)
+    if isinstance(given, BlockTensor | EncodedArray):
+        raise InvalidValueError("it is quantized; the kernel's inputs come first, then its output")
+    if isinstance(given, bytes):
+        if len(given) % dtype.itemsize:
+            raise InvalidValueError(
+                f"its {len(given):,} bytes are not a whole number of {dtype}; give --input-type"
+            )
+        values = np.frombuffer(given, dtype)
+    elif isinstance(given, list) or input_type:
+        values = conversions.encode(given, dtype).view(dtype)
+    else:
+        values = given
+    if not values.size:
+        raise InvalidValueError("it holds no values")
+    if shape is not None and math.prod(shape) != values.size:
+        raise InvalidValueError(
+            f"it has {values.size:,} values; --shape needs {math.prod(shape):,}"
+        )
+    return values if shape is None else values.reshape(shape)
+
+
+def _observed(fmt: Format, data: Any, scales: Any, global_scale: str | None) -> Any:
+    """The kernel's output as `explain` takes it."""
+    data = data.codes if isinstance(data, EncodedArray) else data
+    if isinstance(fmt, ElementLayout) or isinstance(data, BlockTensor):
+        if scales is not None or global_scale is not None:
+            raise click.UsageError("--scales and --global-scale go with a block format's raw data.")
+        return data
+    if scales is None:
+        raise click.UsageError(f"{fmt} needs the kernel's scales too: --scales FILE.")
+    return data, scales, None if global_scale is None else read_number(global_scale)
+
+
+@click.command(cls=Command)
+@click.argument("values_path", metavar="VALUES", type=PATH)
+@click.argument("observed_path", metavar="OBSERVED", type=PATH)
+@format_option("The format that the kernel should write.  [required]")
+@click.option("--scales", type=PATH, metavar="FILE", help="The block scales that the kernel wrote.")
+@click.option("--global-scale", metavar="NUMBER", help="The global scale that the kernel wrote.")
+@click.option("--shape", metavar="MxN", callback=_read_shape, help="The shape of the values.")
+@float_type_option("--input-type", "The type of the kernel's inputs. For raw or text: float32.")
+@click.option("--include", metavar="NAME", help="The tensor to take from a file of several.")
+@click.option(
+    "--packed/--no-packed",
+    default=None,
+    help="Whether the output is packed, or has one code an item. By default its size tells.",
+)
+@click.option("--order", metavar="ORDER", help="Of codes in a byte: low_first or high_first.")
+@click.option("--scale-layout", metavar="NAME", help="The scales' swizzle: cublas or amd.")
+@click.option("--exact-nan", is_flag=True, help="Compare the signs and payloads of NaNs too.")
+@conversion_options
+@axis_option
+@text_options
+@json_option
+@naming_options
+def explain(
+    values_path: Path,
+    observed_path: Path,
+    fmt: Format,
+    scales: Path | None,
+    global_scale: str | None,
+    shape: tuple[int, ...] | None,
+    input_type: DataType | None,
+    include: str | None,
+    packed: bool | None,
+    order: str | None,
+    scale_layout: str | None,
+    exact_nan: bool,
+    text: TextOptions,
+    json: bool,
+    **given_options: Any,
+) -> None:
+    """Compare what a kernel wrote with the right bits, and name the faults that reproduce it.
+
+    VALUES holds the kernel's inputs and OBSERVED its output. Each is a .npy or .safetensors file,
+    text (.txt, .csv, .tsv), or a raw little-endian dump. The exit status is 1 if the bits are
+    wrong. The options say what the kernel is meant to do.
+    """
+    (options,) = options_for([fmt], given_options)
+    given = _read(values_path, read_number, _for_file(text, 0), include)
+    with located(values_path):
+        values = _values(given, input_type, shape)
+    data = _read(observed_path, read_code, _for_file(text, 1), include)
+    scale_parser = read_number if getattr(fmt, "scale", None) is DataType.Float else read_code
+    scale_data = scales and _read(scales, scale_parser, _for_file(text, 2), None)
+    if scale_parser is read_number and isinstance(scale_data, list):
+        scale_data = conversions.round_to(scale_data, DataType.Float)
+    options |= {"packed": packed, "scale_layout": scale_layout, "exact_nan": exact_nan}
+    options |= {"order": (order or "low_first").replace("-", "_")}
+    observed = _observed(fmt, data, scale_data, global_scale)
+    with located(f"{values_path} and {observed_path}"):
+        explanation = testing.explain(values, observed, spec_of(fmt), **options)
+    if json:
+        print_json(explanation.to_dict())
+    else:
+        click.echo(with_flags(str(explanation)))
+    click.get_current_context().exit(0 if explanation.matches else 1)

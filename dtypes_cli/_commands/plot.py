@@ -1,0 +1,95 @@
+"""`dtypes plot`."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+import numpy as np
+
+import conversions
+from dtypes import InvalidValueError
+from dtypes_cli._formats import Format, element_only, naming_options
+from dtypes_cli._input.arrays import Array, is_tensor_file, read_file, text_options
+from dtypes_cli._input.numbers import read_number
+from dtypes_cli._input.text import TextOptions
+from dtypes_cli._options import PATH, Command, formats_option, output_option
+from dtypes_cli._output import counted, printable, say
+from dtypes_cli._paths import check_output, writing
+from dtypes_cli._tensors import NameFilter, filter_options, pieces, why_not_floats
+
+_BINS_A_BINADE = 4
+_MOST_FORMATS = 21  # as many as there are styles of line
+_TAIL = 1e-4  # the share of tiny values left out, lest a few of them stretch the axis
+
+
+def _arrays(path: Path, names: NameFilter, text: TextOptions) -> Iterator[Array]:
+    if not is_tensor_file(path):
+        yield conversions.round_to(read_file(path, read_number, text).array, "float64")
+        return
+    file = conversions.TensorFile(path)
+    for name in names.select(file):
+        if not why_not_floats(file, name):
+            tensor = np.atleast_1d(np.asarray(file[name]))
+            yield from (tensor[piece] for piece in pieces(tensor.shape))
+
+
+def _histogram(path: Path, arrays: Iterator[Array]) -> tuple[str, Array, Array]:
+    tally: Counter[int] = Counter()
+    total = 0
+    for array in arrays:
+        total += array.size
+        with np.errstate(all="ignore"):
+            bins = np.floor(np.log2(np.abs(array.astype(np.float64))) * _BINS_A_BINADE)
+        found, counts = np.unique(bins[np.isfinite(bins)].astype(np.int16), return_counts=True)
+        tally.update(dict(zip(found.tolist(), counts.tolist(), strict=True)))
+    if not tally:
+        raise InvalidValueError(f"{path} has no finite float other than zero to draw")
+    edges = np.arange(min(tally), max(tally) + 2)
+    counts = np.array([tally[edge] for edge in edges[:-1].tolist()])
+    first = int(np.searchsorted(counts.cumsum(), _TAIL * counts.sum()))
+    label = f"{printable(path.name)}: {counted(total, 'value')}"
+    if hidden := total - int(counts[first:].sum()):
+        label += f" ({hidden:,} not shown: zero, tiny, Inf or NaN)"
+    return label, edges[first:] / _BINS_A_BINADE, counts[first:]
+
+
+@click.command(cls=Command)
+@click.argument("source", metavar="[FILE]", type=PATH, required=False)
+@formats_option("BFloat16, Half, BF8, FP8, BF6, FP6, FP4")
+@output_option("The picture to write: .png or .svg.", required=True)
+@filter_options
+@text_options
+@naming_options
+def plot(
+    source: Path | None,
+    formats: list[Format],
+    output: Path,
+    include: tuple[str, ...],
+    exclude: tuple[str, ...],
+    text: TextOptions,
+) -> None:
+    """Draw the range of formats, and their relative error against magnitude.
+
+    With a FILE (.safetensors, .npy or text), a histogram of its magnitudes shares the axis.
+    """
+    lanes = list(dict.fromkeys(element_only(fmt).format for fmt in formats))
+    if len(lanes) > _MOST_FORMATS:
+        raise InvalidValueError(f"a plot has at most {_MOST_FORMATS} formats, not {len(lanes)}")
+    check_output(output, *([source] if source else []), suffixes=(".png", ".svg"))
+    if not find_spec("matplotlib"):
+        raise InvalidValueError("plot needs matplotlib: pip install 'gpu-dtypes[plot]'")
+    from dtypes_cli._chart import Histogram, draw
+
+    histogram = None
+    if source:
+        histogram = Histogram(
+            *_histogram(source, _arrays(source, NameFilter(include, exclude), text))
+        )
+    figure = draw(lanes, histogram)
+    with writing(output) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a file's name may be in any script
+        figure.savefig(file, format=output.suffix[1:].lower(), dpi=150)
+    say(f"Wrote {output}.")

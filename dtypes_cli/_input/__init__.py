@@ -1,0 +1,1 @@
+"""What users type and save: numbers, text tables, and arrays in files."""

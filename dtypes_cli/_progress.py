@@ -1,0 +1,34 @@
+"""Progress on standard error: a bar on a terminal, and a line now and then in a log."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from dtypes_cli._output import note
+
+_SECONDS_BETWEEN_LINES = 3.0
+
+
+@contextmanager
+def progress(verb: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Give a function that records work done, out of `total`."""
+    if sys.stderr and sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(verb, total=total)
+            yield lambda amount: bar.advance(task, amount)
+        return
+
+    done, last_line = 0, time.monotonic()
+
+    def advance(amount: int) -> None:
+        nonlocal done, last_line
+        done += amount
+        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            note(f"{verb}: {done / max(total, 1):.0%}")
+            last_line = time.monotonic()
+
+    yield advance
