@@ -38,6 +38,15 @@ from gpu._runtime import (
     from_texels,
     to_texels,
 )
+from gpu._writer import (
+    KernelWriter,
+    Tensor,
+    TensorSampler,
+    Tile,
+    TileInfo,
+    WrittenKernel,
+    gather_rows,
+)
 
 __all__ = [
     "BlockBuffer",
@@ -50,6 +59,7 @@ __all__ = [
     "Kernel",
     "KernelInstance",
     "KernelKey",
+    "KernelWriter",
     "Limits",
     "MatmulKernel",
     "NoKernelError",
@@ -57,7 +67,12 @@ __all__ = [
     "Problem",
     "Program",
     "Registry",
+    "Tensor",
+    "TensorSampler",
     "Texture",
+    "Tile",
+    "TileInfo",
+    "WrittenKernel",
     "codec_header",
     "combine_sources",
     "decode",
@@ -66,6 +81,7 @@ __all__ = [
     "encode",
     "flatten",
     "from_texels",
+    "gather_rows",
     "library_source",
     "matmul",
     "matmul_reference",

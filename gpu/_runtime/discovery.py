@@ -90,8 +90,9 @@ def _find(kind: str) -> tuple[Sequence[Device], str]:
 @functools.cache
 def _compile_fault(candidate: Device) -> str | None:
     """A driver can list a device and yet build nothing, as PoCL does on a CPU newer than it."""
-    try:
-        candidate.compile("kernel void probe() {}")
+    space = "global" if candidate.language == "opencl" else "device"
+    try:  # NVIDIA's driver fails on a kernel without parameters
+        candidate.compile(f"kernel void probe({space} int *x) {{}}")
     except DTypesError as error:
         return " ".join(str(error).splitlines()[:2])
     return None

@@ -189,7 +189,7 @@ def test_a_compile_error_has_the_log_with_the_users_line(device):
 
 
 def test_builds_are_cached_by_source_and_macros(device):
-    source = "kernel void NAME() {}"
+    source = gpu.combine_sources(device.language, "GPU_KERNEL void NAME(GPU_GLOBAL int *x) {}")
     first = device.compile(source, {"NAME": "one", "UNUSED": 1})
     assert device.compile(source, {"UNUSED": 1, "NAME": "one"}) is first
     assert first.kernel("one") is first.kernel("one")
