@@ -1,6 +1,6 @@
 """The table of causes. Each is a function that yields its variants, as changes to a `Kernel`.
 
-To add one, give `Kernel` a field for it, make the kernel act on that, and add a function to `TABLE`.
+To add one, give `Kernel` a field for it, act on that field, and add a function to `TABLE`.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ import numpy as np
 from conversions._blocks.floats import single
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.scaling import RECIPES, SCALE_RULES
-from conversions._plans import ROUNDINGS
+from conversions._plans import ROUNDINGS, Array
 from conversions.testing._kernel import Flush, Kernel
 from conversions.testing._output import Output
 from conversions.testing._points import precision
@@ -19,6 +19,7 @@ from conversions.testing._trial import Inputs
 from dtypes import (
     DataType,
     FloatFormat,
+    IntFormat,
     NumberFormat,
     can_cast,
     element_layout,
@@ -29,7 +30,7 @@ from dtypes import (
 SWIZZLES = ("cublas", "amd")
 
 _FNUZ_TWINS = {DataType.FP8: DataType.FP8_FNUZ, DataType.BF8: DataType.BF8_FNUZ}
-_TWINS: dict[object, DataType] = {**_FNUZ_TWINS, **{b: a for a, b in _FNUZ_TWINS.items()}}
+_TWINS: dict[Any, DataType] = _FNUZ_TWINS | {fnuz: ocp for ocp, fnuz in _FNUZ_TWINS.items()}
 _ROUNDS = {
     "nearest_even": "to nearest with ties to even",
     "nearest_away": "to nearest with ties away from zero",
@@ -61,6 +62,7 @@ class Scene(NamedTuple):
     inputs: Inputs
     output: Output
     width: int  # bits from one code to the next
+    codes: Array  # the right ones
 
 
 def _nibble_order(scene: Scene) -> Iterator[Cause]:
@@ -98,9 +100,7 @@ def _byte_order(scene: Scene) -> Iterator[Cause]:
 def _with_lane(scene: Scene, name: str, story: str, lane: DataType | NumberFormat) -> Cause:
     """A cause that puts another type in the place of the expected element's."""
     if old := scene.expected.block:
-        block = BlockFormat(
-            f"{old.name}_{lane.name}"[-64:].lower(), lane, old.block_size, old.scale
-        )
+        block = BlockFormat(f"{old.name}_{lane.name}"[:64].lower(), lane, old.block_size, old.scale)
         return Cause(name, story, {"lane": lane, "block": block}, {"dtype": block})
     layout, named = scene.output.layout, lane.name
     if layout.is_packed and f"{named}x{layout.lanes}" in DataType.__members__:
@@ -111,11 +111,8 @@ def _with_lane(scene: Scene, name: str, story: str, lane: DataType | NumberForma
 def _fnuz(scene: Scene) -> Iterator[Cause]:
     if twin := _TWINS.get(scene.expected.lane):
         story = (
-            f"The codes are OCP {twin.name}, not the FNUZ format of AMD's gfx942, whose bias is one "
-            "higher."
-            if twin in _FNUZ_TWINS
-            else f"The codes are {twin.name}, as on AMD's gfx942, not OCP: the bias is one higher, "
-            "0x80 is the only NaN, and there is no -0."
+            f"The codes are {twin.name}, not {scene.expected.lane.name}. In FNUZ formats, which "
+            "AMD's gfx942 uses, the bias is one higher than in OCP's and 0x80 is NaN, not -0."
         )
         yield _with_lane(scene, "fnuz", story, twin)
 
@@ -167,10 +164,9 @@ def _saturation(scene: Scene) -> Iterator[Cause]:
         yield Cause("saturation", story, {"saturate": True}, {"saturate": True})
     else:
         story = f"Values that are too large {overflow}; they should be clamped to the largest one."
-        has_option = fmt.has_nan and not expected.block
-        yield Cause(
-            "saturation", story, {"saturate": False}, {"saturate": False} if has_option else None
-        )
+        options = {"saturate": False} if fmt.has_nan and not expected.block else None
+        wraps = isinstance(fmt, IntFormat) and fmt.bits < 64 and expected.lane is not DataType.Bool
+        yield Cause("saturation", story, {"saturate": False, "wraps": wraps}, options)
 
 
 def _rounding(scene: Scene) -> Iterator[Cause]:
@@ -193,15 +189,17 @@ def _flush_subnormals(scene: Scene) -> Iterator[Cause]:
         flushes += [
             (Flush("results", "signed"), "Subnormal results become zero."),
             (Flush("values", "signed"), f"Values {below} become zero before they are rounded."),
+        ]
+        # Without a subnormal to flush, the rest would only be a wrong name for a lost sign of zero.
+        magnitudes = scene.codes & (1 << fmt.bits - fmt.signed) - 1
+        flushes += ((magnitudes > 0) & (magnitudes < 1 << fmt.mantissa_bits)).any().item() * [
             (Flush("values", "positive"), f"Values {below} become +0 before they are rounded."),
             (Flush("results", "positive"), "Subnormal results and -0 become +0."),
             (Flush("results", "positive, but -0 stays"), "Subnormal results become +0."),
         ]
     for source in dict.fromkeys([given, number_format(DataType.Float)]):
         if isinstance(source, FloatFormat):
-            story = (
-                f"Inputs that are subnormal in {source.name} are read as zero, as under fast math."
-            )
+            story = f"Inputs that are subnormal in {source.name} are read as zero (fast math)."
             flushes.append((Flush("values", "signed", source.smallest_normal), story))
     for flush, story in flushes:
         yield Cause("flush_subnormals", story, {"flush": flush})
@@ -225,7 +223,7 @@ def _transposed(scene: Scene) -> Iterator[Cause]:
     if len(shape) < 2:
         return
     stories = {
-        "last two axes": "The output is that of the transposed values: rows and columns are swapped.",
+        "last two axes": "Rows and columns are swapped: this is the output for the transpose.",
         "input": "The values are read in column-major order.",
     }
     if len(shape) > 2:
@@ -262,7 +260,7 @@ def _scale_rule(scene: Scene) -> Iterator[Cause]:
     expected = scene.expected.method
     for rule in SCALE_RULES:
         if expected in SCALE_RULES and rule != expected:
-            story = f"Scales follow the rule {rule!r}, which {_RULES[rule]}, and not {expected!r}."
+            story = f"Scales follow the rule {rule!r}, not {expected!r}. It {_RULES[rule]}."
             yield Cause(f"scale_rule:{rule}", story, {"method": rule}, {"scale_rule": rule})
 
 

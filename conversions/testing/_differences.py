@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from conversions._codec import decode, encode, round_to
-from conversions._plans import Array
+from conversions._plans import FLOAT32, Array
 from conversions.testing._report import Difference
 from conversions.testing._ulps import is_nan, steps
 from dtypes import DataType, FloatFormat, NumberFormat
@@ -15,6 +15,7 @@ from dtypes import DataType, FloatFormat, NumberFormat
 _LISTED = {"element": 6, "scale": 3, "global_scale": 1}
 _STUDIED = 1 << 16  # a pattern is looked for among this many mismatches before all of them
 _TABLE_WIDTH = 76
+_REMARKS = ("overflow", "tie", "underflow", "subnormal")  # what an input's digits do not show
 
 
 def _doubles(values: Array) -> Array:
@@ -22,13 +23,12 @@ def _doubles(values: Array) -> Array:
 
 
 def _short(value: float) -> str:
-    """The fewest digits that give the value back, as a float32 if it is one."""
-    with np.errstate(over="ignore"):
-        narrow = np.float32(value)
+    """The value in full if that is brief, or else the digits that tell it from other float32s."""
     if value != value:
         return "-nan" if np.signbit(value) else "nan"
-    exact = repr(value)
-    return (str(narrow) if len(exact) > 12 and float(narrow) == value else exact).removesuffix(".0")
+    exact, narrow = repr(value), np.float32(value)
+    is_long = isinstance(value, float) and len(exact) > 14 and float(narrow) == value
+    return (str(narrow) if is_long else exact).removesuffix(".0")
 
 
 @dataclass
@@ -68,31 +68,31 @@ class Part:
             **kinds,
             "overflow": (values > float(fmt.max)) | (values < -float(fmt.max)),
             "tie": (low != high) & (values - low == high - values),
+            "underflow": (np.abs(values) < fmt.smallest_subnormal) & isinstance(fmt, FloatFormat),
             "subnormal": (np.abs(values) < fmt.smallest_normal) & isinstance(fmt, FloatFormat),
             "negative": values < 0,
         }
 
+    def _difference(self, position: int) -> Difference:
+        pick = np.array([position])
+        expected, observed, given = self.expected[pick], self.observed[pick], self.inputs(pick)
+        kind = next((kind for kind, holds in self._kinds(pick).items() if holds[0]), "")
+        is_code = self._are_codes(pick)[0]
+        return Difference(
+            part=self.name,
+            index=tuple(map(int, np.unravel_index(position, self.shape))),
+            input=(given if given.dtype.kind in "iu" else _doubles(given)).item(),
+            expected_code=expected.item(),
+            observed_code=observed.item(),
+            expected_value=decode(expected, self.format).item(),
+            observed_value=decode(observed, self.format).item() if is_code else None,
+            ulps=self._ulps(pick).item() if is_code else None,
+            remark=kind if kind in _REMARKS else "",
+        )
+
     def differences(self) -> list[Difference]:
         """The first few."""
-        picks = self.positions[: _LISTED[self.name]]
-        kinds, valid, ulps = self._kinds(picks), self._are_codes(picks), self._ulps(picks)
-        remarks = [kind for kind in ("tie", "overflow", "subnormal") if kind in kinds]
-        inputs = self.inputs(picks)
-        inputs = inputs if inputs.dtype.kind in "iu" else _doubles(inputs)
-        expected, observed = self.expected[picks], self.observed[picks]
-        wanted, seen = decode(expected, self.format), decode(observed * valid, self.format)
-        return [
-            Difference(
-                self.name,
-                tuple(map(int, np.unravel_index(position, self.shape))),
-                *(inputs[i].item(), int(expected[i]), int(observed[i]), wanted[i].item()),
-                *((seen[i].item(), float(ulps[i])) if valid[i] else (None, None)),
-                next(
-                    (k for k in remarks if kinds[k][i] and np.isfinite(inputs[i]) and inputs[i]), ""
-                ),
-            )
-            for i, position in enumerate(picks)
-        ]
+        return [self._difference(position) for position in self.positions[: _LISTED[self.name]]]
 
     def table(self) -> list[str]:
         """The first few differences, as text."""
@@ -107,46 +107,51 @@ class Part:
                     _short(item.input) + (f" ({item.remark})" if item.remark else ""),
                     f"0x{item.expected_code:0{digits}x} ({_short(item.expected_value)})",
                     f"0x{item.observed_code:0{digits}x} ({seen})",
-                    "-" if item.ulps in (None, np.inf) else f"{item.ulps:.0f}",
+                    "-" if item.ulps in (None, np.inf) else f"{item.ulps:.6g}",
                 ]
             )
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         if sum(widths) + 2 * len(widths) <= _TABLE_WIDTH:
             lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         else:
-            layout = "  {}  " + rows[0][1] + " {}\n      expected {}\n      observed {}, ulps: {}"
+            layout = "  {0}  " + rows[0][1] + " {1}, ulps {4}\n    expected {2}\n    observed {3}"
             lines = [line for row in rows[1:] for line in layout.format(*row).split("\n")]
         rest = self.positions.size - len(listed)
         return lines + [f"  ... and {rest:,} more"] * bool(rest)
 
-    def _patterns(self, picks: Array) -> dict[str, bool]:
+    def _patterns(self, picks: Array) -> dict[str, object]:
         """Sentences about the mismatches, and whether each holds at these positions."""
-        fmt, noun, kinds = self.format, self.name.replace("_", " "), self._kinds(picks)
-        expected, observed = self.expected[picks], self.observed[picks]
-        ulps, flipped = self._ulps(picks), expected ^ observed
-        valid, nan, many = self._are_codes(picks).all(), is_nan(expected, fmt), picks.size > 3
-        bit, shift = int(flipped[0]), observed.astype(np.int64) - expected.astype(np.int64)
+        fmt, every = self.format, f"Every wrong {self.name}" if self.shape else "The global scale"
+        expected, observed, valid = (
+            self.expected[picks],
+            self.observed[picks],
+            self._are_codes(picks),
+        )
+        if not valid.all():
+            return {f"{every} has bits set above the {fmt.bits} of a code.": not valid.any()}
+        ulps, nan, many = self._ulps(picks), is_nan(expected, fmt), self.positions.size > 3
+        flipped, shift = expected ^ observed, observed.astype(np.int64) - expected.astype(np.int64)
+        bit = int(flipped[0])
+        is_one_bit = many and bit.bit_count() == 1 and (flipped == bit).all()
         is_sign = fmt.signed and bit == 1 << fmt.bits - 1
-        one_bit = "the sign bit" if is_sign else f"bit {bit.bit_length() - 1}"
+        which = "its sign" if is_sign else f"bit {bit.bit_length() - 1}"
+        product = _doubles(decode(expected, fmt)) * decode(observed, fmt)
         return {
-            f"Every wrong {noun} has bits set above the {fmt.bits} of a code.": (
-                not self._are_codes(picks).any()
+            "Only the signs or payloads of NaNs differ.": (nan & (ulps == 0)).all(),
+            "Only the signs of zeros differ.": (~nan & (ulps == 0)).all(),
+            f"{every} is the reciprocal of the right one.": (
+                self.name != "element" and np.allclose(product, 1)
             ),
-            "Only the signs or payloads of NaNs differ.": (nan & is_nan(observed, fmt)).all(),
-            "Only the signs of zeros differ.": valid and ((ulps == 0) & ~nan).all(),
-            f"Every wrong {noun} differs in {one_bit} alone.": (
-                many and bit.bit_count() == 1 and (flipped == bit).all()
+            f"{every} has the code {int(observed[0]):#x}.": many
+            and (observed == observed[0]).all(),
+            f"{every} differs only in {which}.": is_one_bit,
+            f"{every} is off by {int(shift[0]):+} as a code.": (
+                many and not is_one_bit and (shift == shift[0]).all()
             ),
-            f"Every wrong {noun} is off by {int(shift[0]):+} as a code.": (
-                many and (shift == shift[0]).all()
-            ),
-            f"Every wrong {noun} is one step from the right one.": valid and (ulps == 1).all(),
-            f"Every wrong {noun} has the code {int(observed[0]):#x}.": (
-                many and (observed == observed[0]).all()
-            ),
+            f"{every} is one step from the right one.": (ulps == 1).all(),
             **{
-                f"Every wrong {noun} has an input of one kind: {kind}.": mask.all()
-                for kind, mask in kinds.items()
+                f"{every} has the same kind of input: {kind}.": holds.all()
+                for kind, holds in self._kinds(picks).items()
                 if many or kind in ("NaN", "Inf")
             },
         }
@@ -168,8 +173,9 @@ class Part:
         return clues
 
 
-def global_part(expected: float, observed: float, largest: float, wrong: bool) -> Part:
-    """The global scale as a part with one code."""
-    codes = encode([[expected], [observed]], DataType.Float)
-    fmt = DataType.Float.info.format
-    return Part("global_scale", fmt, (), *codes, np.array([wrong]), np.array([largest]).__getitem__)
+def global_part(expected: float, observed: float, largest: float) -> Part:
+    """A wrong global scale, as a part with one code."""
+    right, seen = encode([[expected], [observed]], DataType.Float)
+    return Part(
+        "global_scale", FLOAT32, (), right, seen, np.ones(1, bool), np.array([largest]).take
+    )

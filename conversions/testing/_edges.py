@@ -46,7 +46,8 @@ def _magnitudes(fmt: NumberFormat, to: DataType) -> Array:
 
 def _reals(fmt: NumberFormat, to: DataType, finite: bool, saturate: bool) -> Array:
     magnitudes = _magnitudes(fmt, to)
-    values = np.stack([magnitudes, -magnitudes], axis=-1).reshape(-1)
+    # The negatives run backward, so that no swap of neighbours passes, or looks like a wrong sign.
+    values = np.stack([magnitudes, -magnitudes[::-1]], axis=-1).reshape(-1)
     return np.asarray(values[_points.usable(values, fmt, finite, saturate)])
 
 
@@ -58,7 +59,7 @@ def _block_maxima(fmt: BlockFormat, to: DataType) -> Array:
         codes = _magnitude_codes(scale)
         codes = codes[(codes < 12) | (codes % 7 == 0) | (codes > scale.max_code - 3)]
         wanted = np.stack([_points.anchors(scale, codes, tie) for tie in (0, 1)], axis=-1)
-        return wanted[wanted <= scale.max] * element.max * _GLOBAL_SCALE
+        return np.asarray(wanted[wanted <= scale.max] * element.max * _GLOBAL_SCALE)
     limits = [max(own.smallest_subnormal, 2.0**-149), 2.0**-126, min(own.max, 2.0**127 * 1.5)]
     if fmt.scale is DataType.Float:
         return np.array([*limits, 1.0, 3.0])
@@ -103,7 +104,7 @@ def edge_values(
     """The hard inputs for a type or block format, the same on every platform.
 
     They are each value and each tie with the inputs next to them, in both signs, and the underflow
-    and overflow edges, Inf and NaN. Formats wider than 11 bits have those at the ends of binades.
+    and overflow edges, Inf and NaN. Wide formats have those at the ends of their binades.
     `encode` or `quantize` takes them all in every rounding mode, so a format without NaN gets none.
 
     Args:

@@ -1,6 +1,5 @@
 """`explain` and `assert_matches`: compare with the true codec, then search for a cause."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -87,10 +86,9 @@ def _expected_kernel(
     )
 
 
-def _compare(truth: Array | BlockTensor, trial: Trial, kernel: Kernel) -> list[Part]:
+def _compare(truth: Array | BlockTensor, codes: Array, trial: Trial, kernel: Kernel) -> list[Part]:
     """Each part of the output beside the true one."""
     inputs, everywhere = trial.inputs, slice(None)
-    codes = (truth.codes() if isinstance(truth, BlockTensor) else truth).reshape(-1)
     wrong = differing(codes, trial.data, everywhere, trial.nan_format(kernel.format))
     elements = Part(
         *("element", kernel.format, inputs.shape, codes, trial.data.codes, wrong),
@@ -113,21 +111,24 @@ def _compare(truth: Array | BlockTensor, trial: Trial, kernel: Kernel) -> list[P
         return [elements, scales]
     if stored == truth.global_scale and divides in (None, truth.global_divides):
         return [elements, scales]
-    return [elements, scales, global_part(float(truth.global_scale), stored, inputs.largest, True)]
+    return [elements, scales, global_part(float(truth.global_scale), stored, inputs.largest)]
 
 
-def _summary(name: str, compared: list[Part], dirty_rows: int) -> str:
-    nouns = {"element": "value", "scale": "scale"}
-    counts = [
-        f"{part.positions.size:,} of {part.wrong.size:,} {nouns[part.name]}{'s' * (part.wrong.size != 1)}"
-        if part.name in nouns
-        else "the global scale"
-        for part in compared
-    ]
-    listed = " and ".join(filter(None, [", ".join(counts[:-1]), counts[-1]]))
-    verb = "differs" if len(compared) == 1 and compared[0].positions.size == 1 else "differ"
-    rows = f" in {dirty_rows:,} rows" if dirty_rows > 1 else ""
-    return f"{name}: {listed} {verb}." + f" The padding is not zero{rows}." * bool(dirty_rows)
+def _counted(part: Part) -> str:
+    if part.name == "global_scale":
+        return "the global scale"
+    noun = "value" if part.name == "element" else "scale"
+    return f"{part.positions.size:,} of {part.wrong.size:,} {noun}{'s' * (part.wrong.size != 1)}"
+
+
+def _summary(name: str, compared: list[Part], dirt: str) -> str:
+    wrong = [_counted(part) for part in compared if part.positions.size]
+    wrong += ["the padding"] * bool(dirt)
+    right = [f"{part.name}s" for part in compared if not part.positions.size]
+    total = sum(part.positions.size for part in compared) + bool(dirt)
+    listed = " and ".join(filter(None, [", ".join(wrong[:-1]), wrong[-1]]))
+    rest = f" The {' and '.join(right)} are right." if right else ""
+    return f"{name}: {listed} {'differs' if total == 1 else 'differ'}.{rest}"
 
 
 def _diagnosis(fit: Fit) -> Diagnosis:
@@ -144,64 +145,78 @@ def _diagnosis(fit: Fit) -> Diagnosis:
     )
 
 
-def _diagnose(search: Search) -> tuple[Diagnosis, ...]:
+def _diagnose(search: Search, codes: Array) -> tuple[Diagnosis, ...]:
     output, shape = search.output, search.values.shape
     try:
-        width = output.form(shape)[0]
+        width = output.forms(shape)[0].width
     except InvalidValueError:  # rows of the transpose are padded to another size
         width = output.layout.lane_bits
-    scene = Scene(search.expected, search.inputs(search.expected), output, width)
+    scene = Scene(search.expected, search.inputs(search.expected), output, width, codes)
     causes = [cause for variants in TABLE for cause in variants(scene)]
     return tuple(map(_diagnosis, search.run(causes if search.values.size else [])))
 
 
-def _reading_notes(search: Search, compared: list[Part]) -> list[str]:
-    """What was assumed or let pass in comparing."""
-    notes, output, kernel = [], search.output, search.expected
-    width = output.form(search.values.shape)[0]
-    is_wrong = any(part.positions.size for part in compared)
-    if is_wrong and width % 8 and not (output.layout.is_packed or kernel.block or output.packed):
-        notes.append(f"The output was read as packed data, {width} bits to a value.")
-    if kernel.block and kernel.block.has_global_scale and output.global_scale is None:
+def _assumptions(search: Search) -> list[str]:
+    """How the output was read, if the user may have meant something else."""
+    output, shape = search.output, search.values.shape
+    width, *others = dict.fromkeys(form.width for form in output.forms(shape))
+    if others and shape[-1] > 1:
+        how = "packed data" if width % 8 else "one code an item"
+        return [f"The output was read as {how}; if that is wrong, pass packed={not width % 8}."]
+    return []
+
+
+def _allowances(search: Search, compared: list[Part]) -> list[str]:
+    """What was let pass."""
+    notes, kernel = [], search.expected
+    has_own_scale = kernel.block and kernel.block.has_global_scale and kernel.global_scale is None
+    if has_own_scale and search.output.global_scale is None:
         notes.append("The global scale was not checked; pass (data, scales, global_scale).")
-    if passed := sum(
-        np.count_nonzero(p.expected != p.observed) - p.positions.size for p in compared
-    ):
-        notes.append(
-            f"NaNs count as equal, and so do elements under a NaN scale: {passed:,} codes differ "
-            "only in that way. Pass exact_nan=True to compare them too."
-        )
+    unequal = sum(np.count_nonzero(part.expected != part.observed) for part in compared)
+    if passed := unequal - sum(np.count_nonzero(part.wrong) for part in compared):
+        what = "in the bits of a NaN" + " or under a NaN scale" * bool(kernel.block)
+        notes.append(f"Differences {what} were ignored ({passed:,}); exact_nan=True counts them.")
     return notes
 
 
 def _examine(search: Search, truth: Array | BlockTensor, name: str) -> Explanation:
     count = search.values.size
+    codes = (truth.codes() if isinstance(truth, BlockTensor) else truth).reshape(-1)
     try:
         trial = search.trial(search.expected)
     except InvalidValueError as error:
-        diagnoses = _diagnose(search)
+        diagnoses = _diagnose(search, codes)
         if not search.could_read:
             raise
         return Explanation(name, False, count, None, f"{name}: {error}.", diagnoses=diagnoses)
 
-    compared = _compare(truth, trial, search.expected)
-    notes = _reading_notes(search, compared)
+    compared = _compare(truth, codes, trial, search.expected)
     faulty = [part for part in compared if part.positions.size]
-    if not (faulty or trial.data.dirty_rows):
-        summary = f"{name}: the bits are right; all {count:,} values match."
-        return Explanation(name, True, count, 0, summary, notes=tuple(notes))
+    if not (faulty or trial.data.dirt):
+        summary = f"{name}: the bits are right ({count:,} value{'s' * (count != 1)})."
+        return Explanation(
+            name, True, count, 0, summary, notes=tuple(_allowances(search, compared))
+        )
 
     search.add_witnesses(compared[0].positions)
-    result = Explanation(
+    diagnoses, notes = _diagnose(search, codes), []
+    # A few wrong zeros at the end fit a tail whatever made them, so they get clues too.
+    is_slight = compared[0].positions.size < 4 and all(
+        "unwritten_tail" in d.causes for d in diagnoses
+    )
+    if is_slight or not diagnoses:
+        notes = [clue for part in faulty for clue in part.clues()]
+        notes += _allowances(search, compared)
+    notes += _assumptions(search)
+    notes += [f"{trial.data.dirt} It should be zero."] * bool(trial.data.dirt)
+    return Explanation(
         *(name, False, count, compared[0].positions.size),
-        summary=_summary(name, compared, trial.data.dirty_rows),
+        summary=_summary(name, compared, trial.data.dirt),
         differences=tuple(item for part in faulty for item in part.differences()),
-        diagnoses=_diagnose(search),
+        diagnoses=diagnoses,
+        notes=tuple(notes),
         _table=tuple(line for part in faulty for line in ["", *part.table()])[1:],
     )
-    if not result.diagnoses:
-        notes += [clue for part in faulty for clue in part.clues()]
-    return replace(result, notes=tuple(notes))
 
 
 def explain(
@@ -252,8 +267,7 @@ def explain(
     bits = _random_bits(array.shape, expected_options, layout.is_complex) if array.size else None
     if layout.is_complex:
         array = parts(array if array.dtype.kind == "c" else array.astype(np.complex128))
-    output = Output(observed, layout, block, array.shape)
-    output.packed = packed
+    output = Output(observed, layout, block, array.shape, packed)
     with np.errstate(all="ignore"):
         return _examine(Search(array, bits, output, kernel, exact_nan), truth, target.name)
 

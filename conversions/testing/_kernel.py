@@ -38,6 +38,7 @@ class Kernel(NamedTuple):
     lane: DataType | NumberFormat = DataType.Float
     rounding: str = "nearest_even"
     saturate: bool = False
+    wraps: bool = False  # an integer keeps the low bits of a value that is too large
     nan: str = "raise"
     flush: Flush | None = None
     through: tuple[DataType, str] | None = None  # rounds the "inputs" or "scaled" values to a type
@@ -63,7 +64,7 @@ class Kernel(NamedTuple):
         return global_scale_for(float(self.load(np.array([largest]))[0]), self.block, self.method)
 
     def _altered(self, values: Array, stage: str) -> Array:
-        """Values after the faults that act on "inputs", or on "scaled" values about to be rounded."""
+        """Values after the faults that act on "inputs", or on values that have been "scaled"."""
         if self.through and self.through[1] == stage:
             values = round_to(values, self.through[0], to=DataType.Double)
         flush = self.flush
@@ -92,14 +93,13 @@ class Kernel(NamedTuple):
     def codes(self, values: Array, random_bits: Array | None) -> Array:
         """One code for each value, which has been loaded and scaled."""
         fmt, values = self.format, self._altered(values, "scaled")
-        wraps = isinstance(fmt, IntFormat) and not self.saturate and fmt.bits < 64
-        wraps = wraps and self.lane is not DataType.Bool
+        wraps = self.wraps and isinstance(fmt, IntFormat)
         codes = encode(
             values,
             DataType.Int64 if wraps else self.lane,
             rounding=self.rounding,
             saturate=self.saturate or wraps,
-            nan="zero" if self.nan == "raise" else self.nan,
+            nan=self.nan,
             random_bits=random_bits if self.rounding == "stochastic" else None,
         )
         if wraps:

@@ -1,5 +1,6 @@
 """What a kernel wrote, and how to read it as one code for each value."""
 
+import sys
 from math import prod
 from typing import NamedTuple
 
@@ -38,13 +39,18 @@ class Buffer(NamedTuple):
     holds_lanes: bool  # whether its type says that each item is one value
 
 
+class Form(NamedTuple):
+    width: int  # bits from one code to the next
+    row: int  # bytes in a row
+
+
 class Reading(NamedTuple):
     """A buffer as codes, with the bits of each that were written (None if all were)."""
 
     codes: Array
     written: Array | None = None
-    dirty_rows: int = 0  # rows whose padding is not zero
-    remark: str = ""
+    tail: str = ""  # a sentence on the unwritten tail, if there is one
+    dirt: str = ""  # a sentence on padding that is not zero, if there is any
 
 
 def _narrowed(array: Array, item: np.dtype[np.generic], role: str) -> Array:
@@ -69,8 +75,8 @@ def _holds_lanes(array: Array, layout: ElementLayout, role: str) -> bool:
     except DTypesError:
         pass
     raise InvalidTypeError(
-        f"the {role} are {array.dtype}, not codes of {layout.name}; pass their bits as unsigned "
-        "integers with .view(), or encode them if they are values"
+        f"cannot read {role} of type {array.dtype} as codes of {layout.name}; view bits as "
+        "unsigned integers, or encode values first"
     )
 
 
@@ -79,7 +85,7 @@ def as_buffer(given: object, role: str, layout: ElementLayout, items: int) -> Bu
     if isinstance(given, bytes | bytearray | memoryview):
         given = np.frombuffer(bytes(given), np.uint8)
     if str(getattr(given, "dtype", "")) == "torch.float4_e2m1fn_x2":
-        given = given.view(__import__("torch").uint8)  # type: ignore[attr-defined]
+        given = given.view(sys.modules["torch"].uint8)  # type: ignore[attr-defined]
     array, is_list = as_array(given, role), isinstance(given, list | tuple | int)
     if is_list and (array.size == 0 or all(type(x) is int for x in array.astype(object).flat)):
         holds_lanes = False
@@ -122,14 +128,28 @@ def _written(
     return np.tile(tail.written, rows), f"{part} of {whole} ({length} bytes) holds {filler}."
 
 
+def _dirt(padding: Array) -> str:
+    if not padding.any():
+        return ""
+    row = int(np.argmax(padding.any(axis=1)))
+    where = f"row {row}" if len(padding) > 1 else "the output"
+    return (
+        f"The padding after the last value of {where} holds 0x{padding[row, ::-1].tobytes().hex()}."
+    )
+
+
 class Output:
     """The user's `observed`: data, and for a block format the scales too."""
 
     def __init__(
-        self, observed: object, layout: ElementLayout, block: BlockFormat | None, shape: Shape
+        self,
+        observed: object,
+        layout: ElementLayout,
+        block: BlockFormat | None,
+        shape: Shape,
+        packed: bool | None,
     ) -> None:
-        self.layout, self.is_block = layout, block is not None
-        self.packed: bool | None = None
+        self.layout, self.is_block, self.packed = layout, block is not None, packed
         self.scales: Buffer | None = None
         self.global_scale: float | None = None
         self.global_divides: bool | None = None
@@ -170,8 +190,8 @@ class Output:
         unit = max(self.layout.lanes * self.layout.lane_bits if self.layout.is_packed else 0, 32)
         return -(-count * self.layout.lane_bits // unit) * unit // 8
 
-    def form(self, shape: Shape) -> tuple[int, int]:
-        """The bits from one code to the next, and the bytes in a row, that fit the data's size."""
+    def forms(self, shape: Shape) -> list[Form]:
+        """The ways to store codes of this shape that fit the data's size, likeliest first."""
         data, layout, count = self.data, self.layout, shape[-1]
         size = container(layout.format.bits).itemsize
         plain = [(8 * size, count * size)] if data.item in (1, size) else []
@@ -182,27 +202,28 @@ class Output:
             forms = streams if self.packed and not data.holds_lanes else plain
         else:
             forms = streams + plain if layout.is_packed or self.is_block else plain + streams
-        fitting = [form for form in forms if form[1] * prod(shape[:-1]) == data.raw.size]
+        fitting = [Form(*form) for form in forms if form[1] * prod(shape[:-1]) == data.raw.size]
         if not fitting:
             sizes = dict.fromkeys(str(row * prod(shape[:-1])) for _, row in forms or streams)
             raise InvalidValueError(
                 f"the {data.role} has shape {data.shape} and {data.raw.size} bytes, but values of "
                 f"shape {shape} take {' or '.join(sizes)} bytes as {layout.name}"
             )
-        # Rows so short that packing saves nothing: they are packed if a byte is too wide for a code.
-        is_wide = (
-            len(fitting) > 1 and size == 1 and int(data.raw.max(initial=0)) >> layout.format.bits
-        )
-        return min(fitting, key=lambda form: form[0]) if is_wide else fitting[0]
+        # Packing saves nothing in very short rows, but shows if a byte is too wide for a code.
+        if len(fitting) > 1 and size == 1 and int(data.raw.max(initial=0)) >> layout.format.bits:
+            return [min(fitting)]
+        return fitting
 
     def read_codes(self, kernel: Kernel, shape: Shape) -> Reading:
         """The data as this kernel would have laid out codes of this shape."""
-        data, (width, row), rows = self.data, self.form(shape), prod(shape[:-1])
+        data, (width, row), rows = self.data, self.forms(shape)[0], prod(shape[:-1])
         if len(data.shape) > 1 and data.shape[:-1] != shape[:-1] and not kernel.transpose:
             raise InvalidValueError(
                 f"the {data.role} has shape {data.shape}, but the values have shape {shape}; all "
                 "axes but the last must agree, unless it is flat"
             )
+        if kernel.transpose == "items" and row % data.item:
+            raise InvalidValueError(f"a row of {row} bytes is not made of whole items")
         raw = _shuffled(data.raw, kernel)
         written, remark = _written(raw, rows, width, kernel, data.role)
         whole, spare = divmod(shape[-1] * width, 8)
@@ -216,7 +237,7 @@ class Output:
             return stream.reshape(rows, row)
 
         def as_codes(stream: Array) -> Array:
-            if width in (8, 16, 32, 64):
+            if width in (8, 16, 32, 64) and kernel.order == "low_first":
                 return stream.view(f"<u{width // 8}")[:, : shape[-1]].reshape(-1)
             lane = IntFormat("lane", width, signed=False)
             return unpack(stream, lane, count=shape[-1], order=kernel.order).reshape(-1)
@@ -224,7 +245,7 @@ class Output:
         raw, written = as_rows(raw), None if written is None else as_rows(written)
         dirt = raw[:, whole:] & padding & (0xFF if written is None else written[:, whole:])
         mask = None if written is None else as_codes(written)
-        return Reading(as_codes(raw), mask, int(dirt.any(axis=1).sum()), remark)
+        return Reading(as_codes(raw), mask, remark, _dirt(dirt))
 
     def read_scales(self, kernel: Kernel, shape: Shape) -> Reading | None:
         """The scales of a tensor of this shape, flat and in the blocks' order."""
@@ -253,4 +274,4 @@ class Output:
 
         codes = in_order(given.raw)
         written, remark = _written(given.raw, prod(grid[:-1]), 8 * item.itemsize, kernel, "scales")
-        return Reading(codes, None if written is None else in_order(written), 0, remark)
+        return Reading(codes, None if written is None else in_order(written), remark)

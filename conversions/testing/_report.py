@@ -4,8 +4,10 @@ from dataclasses import asdict, dataclass, field
 from textwrap import wrap
 from typing import Any
 
-_WIDTH = 78  # pytest puts "E " and two spaces before each line
-_FEW = 8  # with fewer mismatches than this, a cause may fit by chance
+from conversions._blocks.format import BlockFormat
+
+_WIDTH = 76  # pytest puts four characters before each line
+_FEW = 8  # with fewer values than this, a cause may fit by chance
 _SHOWN_DIAGNOSES = 5
 
 
@@ -55,8 +57,15 @@ class Diagnosis:
 def _paragraph(text: str, indent: str = "", hanging: str | None = None) -> list[str]:
     later = indent if hanging is None else hanging
     return wrap(
-        text, _WIDTH - 2, initial_indent=indent, subsequent_indent=later, break_on_hyphens=False
+        text, _WIDTH, initial_indent=indent, subsequent_indent=later, break_on_hyphens=False
     )
+
+
+def _typed(option: object) -> str:
+    """An option's value as Python source."""
+    if not isinstance(option, BlockFormat):
+        return repr(option)
+    return f"BlockFormat{(option.name, option.element.name, option.block_size, option.scale.name)}"
 
 
 def _described(diagnosis: Diagnosis) -> list[str]:
@@ -64,11 +73,7 @@ def _described(diagnosis: Diagnosis) -> list[str]:
     for description in diagnosis.descriptions:
         lines += _paragraph(description, "    ")
     if diagnosis.options:
-        shown = {
-            name: v if isinstance(v, int | float | None) else str(v)
-            for name, v in diagnosis.options.items()
-        }
-        listed = ", ".join(f"{name}={value!r}" for name, value in shown.items())
+        listed = ", ".join(f"{name}={_typed(value)}" for name, value in diagnosis.options.items())
         lead = "It would match with" if diagnosis.complete else "That aside, it would match with"
         lines += _paragraph(f"{lead} {listed}.", "    ")
     return lines

@@ -65,7 +65,7 @@ class Search:
     @np.errstate(all="ignore")
     def reproduces(self, trial: Trial, kernel: Kernel) -> bool:
         """Whether the kernel would write exactly the observed bits."""
-        if trial.data.dirty_rows or not trial.has_global_scale_of(kernel, self.expected):
+        if trial.data.dirt or not trial.has_global_scale_of(kernel, self.expected):
             return False
         if trial.wrong(kernel, self.sample).any():
             return False
@@ -89,9 +89,7 @@ class Search:
             except InvalidValueError:  # the output has the wrong size for this placement
                 continue
             self.could_read = True
-            remarks = tuple(
-                part.remark for part in (trial.data, trial.scales) if part and part.remark
-            )
+            remarks = tuple(part.tail for part in (trial.data, trial.scales) if part and part.tail)
             for rank, group, kernel in candidates:
                 names = tuple(cause.name for cause in group)
                 if (

@@ -27,7 +27,7 @@ def _start(rows: Array, filler: Array) -> int:
         pattern = np.tile(filler, -(-width // filler.size))[-width:]
         differs = (rows[:, -width:] != pattern).any(axis=0)
         if differs.any():
-            return rows.shape[1] - int(np.argmax(differs[::-1]))
+            return int(rows.shape[1] - np.argmax(differs[::-1]))
     return 0
 
 
@@ -41,12 +41,12 @@ def _filled_bits(rows: Array, column: int, byte: int, width: int, order: str) ->
 
 
 def find_tail(rows: Array, width: int, order: str, usual_only: bool = False) -> Tail | None:
-    """The longest believable run of filler that ends every row of bytes, whose lanes have a width."""
+    """The longest believable run of filler that ends every row of bytes. Lanes are `width` bits."""
     length, best = rows.shape[1], None
-    periods = [period for period in (1, 2, 4, 8) if period <= length and rows.size]
+    periods = [period for period in (1, 2, 4, 8) if period <= length]
     for filler in (*(rows[-1, -period:] for period in periods), np.zeros(1, np.uint8)):
-        start = _start(rows, filler) if rows.size else 0
-        start += -start % max(width // 8, 1) if width % 8 == 0 else 0
+        start = _start(rows, filler)
+        start += -start % (width // 8) if width % 8 == 0 else 0
         text, run = filler.tobytes(), length - start
         usual = any(text in known * 9 and len(text) >= len(known) for known in _USUAL)
         repeated = start > 0 and run * len(rows) >= _REPEATS * max(filler.size, width // 8)

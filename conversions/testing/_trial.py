@@ -8,7 +8,6 @@ import numpy as np
 
 from conversions._blocks import numpy_engine
 from conversions._blocks.floats import single
-from conversions._blocks.format import BlockFormat
 from conversions._blocks.scaling import Scaling, global_scale_for
 from conversions._inputs import as_bits
 from conversions._options import engines
@@ -63,7 +62,8 @@ class Inputs:
     @cached_property
     def maxima(self) -> Array:
         """Each block's largest magnitude. Faults on inputs keep their order, so can act on this."""
-        exact = Scaling(BlockFormat.get("mxfp4"), "floor")  # reads values without rounding them
+        assert self.block
+        exact = Scaling(self.block, "floor")  # a scale rule reads values without rounding them
         tensor = self.values.reshape(self.shape)
         return numpy_engine.maxima(tensor, self._sizes, exact, engines()[0]).reshape(-1)
 

@@ -51,7 +51,8 @@ def parts(values: Array) -> Array:
 
 def _lane_codes(given: object, layout: ElementLayout, count: int | None) -> Array:
     array = as_array(given, "codes")
-    are_codes = array.dtype.kind in "iu" or (array.dtype == object and array.size > 0)
+    is_integers = array.dtype == object and all(type(item) is int for item in array.flat)
+    are_codes = array.dtype.kind in "iu" or is_integers
     values = decode(given, layout.dtype, count=count) if are_codes else array
     values = parts(values) if layout.is_complex and values.dtype.kind == "c" else values
     if not are_codes:
