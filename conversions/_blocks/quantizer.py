@@ -11,7 +11,8 @@ from conversions._blocks.floats import as_doubles, fits_single, narrow, widen
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.numpy_engine import Sizes, blocks_of, bytes_of
 from conversions._blocks.scaling import RECIPES, SCALE_RULES, Scaling, global_scale_for
-from conversions._blocks.tensor import BlockTensor, checked_global_scale, data_shape, scale_type
+from conversions._blocks.shapes import packed_shape
+from conversions._blocks.tensor import BlockTensor, checked_global_scale, scale_type
 from conversions._chunks import CHUNK, Box, boxes, first_index
 from conversions._inputs import as_array, as_fractions, at, is_exotic, value_form
 from conversions._numpy.random import draw
@@ -183,7 +184,7 @@ def quantize(
     if isinstance(global_scale, np.ndarray):
         job.scaling = replace(job.scaling, global_scale=float(widen(global_scale)[0]))
 
-    data = np.empty(data_shape(fmt, array.shape), np.uint8)
+    data = np.empty(packed_shape(array.shape, fmt.element), np.uint8)
     scales = np.empty(fmt.scales_shape(array.shape, axis), scale_type(fmt))
     if not job.fill(data, scales) and (fmt.has_global_scale or fmt.block_size == "tensor"):
         job.refuse()

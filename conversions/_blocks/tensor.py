@@ -25,10 +25,6 @@ from dtypes import (
 )
 
 
-def data_shape(fmt: BlockFormat, shape: tuple[int, ...]) -> tuple[int, ...]:
-    return packed_shape(shape, fmt.element)
-
-
 def scale_type(fmt: BlockFormat) -> np.dtype[Any]:
     is_float = fmt.scale is DataType.Float
     return np.dtype(np.float32) if is_float else container(number_format(fmt.scale).bits)
@@ -102,7 +98,7 @@ class BlockTensor:
             format=fmt,
             shape=shape,
             axis=int(axis) % max(len(shape), 1),
-            data=_checked_array("data", data, np.dtype(np.uint8), data_shape(fmt, shape)),
+            data=_checked_array("data", data, np.dtype(np.uint8), packed_shape(shape, fmt.element)),
             scales=scales,
             global_scale=global_scale,
             global_divides=bool(global_divides),

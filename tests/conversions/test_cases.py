@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 import platform
 import subprocess
 from contextlib import contextmanager
@@ -155,7 +156,7 @@ def flushing(tmp_path_factory):
     """A context in which the processor treats subnormals as zero."""
     library = tmp_path_factory.mktemp("flush") / "flush.so"
     source = FLUSH_SOURCE[platform.machine().replace("arm64", "aarch64")]
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library]
+    command = [os.environ.get("CC", "cc"), "-shared", "-fPIC", "-xc", "-", "-o", library]
     subprocess.run(command, input=source, text=True, check=True)
     flush = ctypes.CDLL(str(library)).flush
 

@@ -1,0 +1,53 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+NATIVE := $(wildcard conversions/_native/*.c conversions/_native/*.h)
+
+.PHONY: demo test test-peers lint bench exhaustive sanitize test-arm test-install fuzz
+
+demo: $(VENV)/.product
+	$(BIN)/dtypes check
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest -q -n auto -m "not peers"
+
+test-peers: $(VENV)/.peers
+	$(BIN)/python -m pytest -q -n auto -m peers
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.peers
+	$(BIN)/python benchmarks/speed.py
+
+exhaustive: $(VENV)/.product
+	$(BIN)/python tests/long/exhaustive.py
+
+sanitize: $(VENV)/.dev
+	bash tests/long/sanitize.sh $(BIN)/python
+
+test-arm: $(VENV)/.dev
+	bash tests/long/arm.sh $(BIN)/python
+
+test-install: $(VENV)/.dev
+	bash tests/long/install.sh $(BIN)/python
+
+fuzz: $(VENV)/.product
+	$(BIN)/python tests/long/fuzz_names.py
+
+$(VENV)/.product: pyproject.toml setup.py $(NATIVE)
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) "pip>=25.1"
+	$(INSTALL) --editable ".[pocl,metal]"
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(VENV)/.product
+	$(INSTALL) --group dev
+	touch $@
+
+$(VENV)/.peers: pyproject.toml | $(VENV)/.dev
+	$(INSTALL) --group peers
+	touch $@
