@@ -1,0 +1,147 @@
+"""`quantize` and `dequantize`."""
+
+import errno
+import os
+import signal
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import conversions
+
+WEIGHTS = np.random.default_rng(3).standard_normal((4, 70), np.float32)
+TENSORS = {
+    "a.weight": WEIGHTS,
+    "a.bias": WEIGHTS[0].astype(np.float16),
+    "ids": np.arange(5),
+    "step": np.array(0.3, np.float32),
+}
+
+
+@pytest.fixture(autouse=True)
+def model(cli):
+    safetensors.numpy.save_file(TENSORS, "in.safetensors", {"format": "pt"})
+
+
+def names():
+    return sorted(path.name for path in Path().iterdir())
+
+
+@pytest.mark.parametrize("name", conversions.BlockFormat.names())
+def test_there_and_back(cli, name):
+    report = cli.json(f"quantize in.safetensors -f {name} -o q.safetensors")
+    expected = conversions.quantize(WEIGHTS, name)
+    assert conversions.load("q.safetensors")["a.weight"] == expected
+    error = np.linalg.norm(expected.dequantize() - WEIGHTS) / np.linalg.norm(WEIGHTS)
+    assert report["tensors"][1]["relative_error"] == pytest.approx(error, rel=1e-5)
+    assert [entry["name"] for entry in report["unchanged"]] == ["ids", "step"]
+
+    assert "2 tensors in Float" in cli.prose("dequantize q.safetensors -o back.safetensors")
+    back = safetensors.numpy.load_file("back.safetensors")
+    np.testing.assert_array_equal(back["a.weight"], expected.dequantize(), strict=True)
+    for untouched in ("ids", "step"):
+        np.testing.assert_array_equal(back[untouched], TENSORS[untouched], strict=True)
+    assert conversions.TensorFile("back.safetensors").metadata == {"format": "pt"}
+
+
+@pytest.mark.parametrize("name", ["fp4", "FP4x8"])
+def test_plain_types(cli, name):
+    cli.text(f"quantize in.safetensors -f {name} -o q.safetensors")
+    cli.json("dequantize q.safetensors -o back.safetensors --to bf16")
+    back = conversions.load("back.safetensors")
+    for key in ("a.weight", "step"):
+        expected = TENSORS[key].astype(ml_dtypes.float4_e2m1fn).astype(ml_dtypes.bfloat16)
+        np.testing.assert_array_equal(back[key], expected, strict=True)
+
+
+def test_options_and_filters(cli):
+    options = "--axis 0 --scale-rule rceil --rounding stochastic --seed 5"
+    text = cli.prose(
+        f"quantize in.safetensors -f mxfp4 -o q --include 'a.*' --exclude *bias {options}"
+    )
+    assert "3 tensors unchanged: left out by the name filter" in text
+    saved = conversions.load("q")
+    assert saved["a.weight"] == conversions.quantize(
+        WEIGHTS, "mxfp4", axis=0, scale_rule="rceil", rounding="stochastic", seed=5
+    )
+    np.testing.assert_array_equal(saved["a.bias"], TENSORS["a.bias"], strict=True)
+    cli.text("quantize q -f nvfp4 --recipe torchao -o both")
+    assert conversions.load("both")["a.weight"] == saved["a.weight"]
+
+
+def test_the_summary_counts_clipped_and_lost_values(cli):
+    np.save("w.npy", np.array([7, 6, 0.1, 0, 1], np.float32))
+    assert cli.rows("quantize w.npy -f mxfp4 -o q")[1] == ["w", "10.8%", "1", "1"]
+    cli.text("dequantize q -o back.npy")
+    assert np.load("back.npy").tolist() == [6, 6, 0, 0, 1]
+
+
+def test_long_and_hostile_names_are_shown_whole(cli):
+    conversions.save("odd", {"layer." * 12: WEIGHTS, "[bold]\x1b[2J\n": WEIGHTS})
+    text = cli.text("quantize odd -f mxfp4 -o q")
+    assert "layer." * 12 in text
+    assert r"[bold]\x1b[2J\n" in text
+
+
+@pytest.mark.parametrize("command", ["quantize -f mxfp4", "dequantize"])
+def test_the_input_is_never_replaced(cli, command):
+    Path("soft").symlink_to("in.safetensors")
+    Path("hard").hardlink_to("in.safetensors")
+    before = Path("in.safetensors").read_bytes()
+    for output in ("in.safetensors", "./in.safetensors", "soft", "hard"):
+        assert "same file" in cli.error(f"{command} in.safetensors -o {output} --force")
+    assert Path("in.safetensors").read_bytes() == before
+
+
+def test_an_output_is_replaced_only_by_force(cli):
+    Path("q").write_text("precious")
+    assert "--force" in cli.error("quantize in.safetensors -f mxfp4 -o q")
+    assert Path("q").read_text() == "precious"
+    cli.text("quantize in.safetensors -f mxfp4 -o q --force")
+    assert "a.weight" in conversions.load("q")
+
+
+@pytest.mark.parametrize("ending", ["full", "interrupt", "terminate"])
+def test_a_failed_write_leaves_nothing(cli, monkeypatch, ending):
+    def fail(descriptor):
+        if ending == "terminate":
+            signal.raise_signal(signal.SIGTERM)
+        raise KeyboardInterrupt if ending == "interrupt" else OSError(errno.ENOSPC, "disk full")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    cli.error("quantize in.safetensors -f mxfp4 -o q")
+    assert names() == ["in.safetensors"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("quantize missing -f mxfp4 -o q", "missing: No such file"),
+        ("quantize in.safetensors -o q", "one format"),
+        ("quantize in.safetensors -f mxfp4", "Missing option"),
+        ("quantize in.safetensors -f mxfp4 -o q.npy", ".safetensors"),
+        ("quantize in.safetensors -f mxfp4 -o .", "is a folder"),
+        ("quantize in.safetensors -f mxfp4 -o q --include weight", "matches 'weight'"),
+        ("quantize in.safetensors -f mxfp4 -o q --include ids", "no tensor to quantize"),
+        ("quantize in.safetensors -f mxfp4 -o q --axis 5", "has no axis 5"),
+        ("quantize in.safetensors -f mxfp4 -o q --saturate", "does not apply to mxfp4"),
+        ("quantize in.safetensors -f mxfp4 -o q --scale-rule round", "rceil"),
+        ("dequantize in.safetensors -o q", "no tensor to dequantize"),
+        ("dequantize in.safetensors -o q --to fp8", "not float16"),
+        ("dequantize in.safetensors -o q.npy", "only one tensor"),
+    ],
+)
+def test_bad_input(cli, line, message):
+    assert message in cli.error(line)
+    assert names() == ["in.safetensors"]
+
+
+def test_values_that_do_not_fit_name_their_tensor(cli):
+    conversions.save("m", {"big": WEIGHTS * 1e6, "nan": np.array([1, np.nan])})
+    assert "m: tensor 'nan': NaN at index 1" in cli.error("quantize m -f nvfp4 -o q")
+    assert "NaN or Inf in the input" in cli.prose("quantize m -f mxfp4 -o q")
+    assert "tensor 'big': it has values too large" in cli.error("dequantize q -o h --to half")
+    assert names() == ["in.safetensors", "m", "q"]
