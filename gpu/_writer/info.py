@@ -154,8 +154,10 @@ def literal(lane: int | float, dtype: DataType) -> str:
         return "true" if lane else "false"
     if LANE_TYPES[dtype].kind == "float":
         single = np.float32(lane)
-        if lane == 0 or np.finfo(np.float32).smallest_normal <= abs(lane) < math.inf:
-            return f"{single!s}f"
+        if lane == 0 or 1e-4 <= abs(lane) < 1e10:
+            return f"{np.format_float_positional(single, trim='0')}f"
+        if 2.0**-126 <= abs(lane) < math.inf:
+            return f"{np.format_float_scientific(single, trim='0')}f"
         return f"GPU_BITCAST(float, {int(single.view(np.uint32)):#010x}u)"
     if lane == -(2**31):  # C reads this as the negation of a number that is not an int.
         return "-2147483647 - 1"

@@ -90,7 +90,9 @@ _OPERATIONS = {
     "subtract": _arithmetic("a - b", "(uint)a - (uint)b", min),
     "multiply": _arithmetic("a * b", "(uint)a * (uint)b", math.prod),
     "negate": _arithmetic("-a", "0u - (uint)a", min)._replace(rounds=False),
-    "abs": _arithmetic("fabs(a)", "a < 0 ? 0u - (uint)a : (uint)a", min)._replace(rounds=False),
+    "abs": _Operation(
+        "fabs(a)", "return a == ($T)(1u << ($BITS - 1)) ? a : ($T)abs(a);", "a", multiple=min
+    ),
     "fma": _arithmetic(
         "fma(a, b, c)", "(uint)a * (uint)b + (uint)c", lambda each: min(each[0] * each[1], each[2])
     ),
