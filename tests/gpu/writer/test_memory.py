@@ -206,13 +206,13 @@ def test_unchecked_images_are_zero_outside(device):
     assert_same(target.values(), [data[1], [0] * 4])
 
 
-def test_offsets_past_32_bits(emulator):
+def test_offsets_and_strides_past_31_bits(emulator):
     """The pages of so large a buffer are never touched, and so take no memory."""
     bench = Bench(emulator)
-    huge = emulator.empty((5, 2**30), "u8")
+    huge = emulator.empty((2, 2, 2**30), "u8")
     tensor, back = bench.tensor(huge), bench.tile(TileInfo("u8", 2, 4))
-    bench.writer.store(bench.loaded([1, 2, 3, 4], "u8"), tensor, x=2**30 - 4, y=4)
-    bench.writer.load(back, tensor, x=2**30 - 4, dilation=4)
+    bench.writer.store(bench.loaded([1, 2, 3, 4], "u8"), tensor, x=2**30 - 4, y=1, z=1)
+    bench.writer.load(back, tensor, x=2**30 - 4, z=1)
     out = bench.output(back)
     bench.run()
     assert out.values().tolist() == [[0, 0, 0, 0], [1, 2, 3, 4]]
