@@ -53,7 +53,7 @@ INLINE __m512i measure_16_blocks(const uint8_t *in, int width, int bytes) {
             v[i] = larger(_mm512_permutex2var_epi32(v[2 * i], even, v[2 * i + 1]),
                           _mm512_permutex2var_epi32(v[2 * i], odd, v[2 * i + 1]), width);
     if (width == 32) return v[0];
-    return _mm512_max_epu32(_mm512_slli_epi32(v[0], 16), _mm512_andnot_si512(_mm512_set1_epi32(0xffff), v[0]));
+    return _mm512_max_epu32(_mm512_slli_epi32(v[0], 16), v[0] & _mm512_set1_epi32(0x7fff0000));
 }
 
 /* `measure` for blocks of 16 or 32 float32s or bfloat16s. Gives whether it could. */
@@ -94,7 +94,7 @@ DT_FN dt_blocks with_float_scale(dt_blocks b) {
 STAGE void choose_scales(const dt_u32 *restrict largest, size_t n, const dt_blocks *blocks,
                          dt_u32 *restrict scales, dt_u32 *restrict factors) {
     dt_blocks b = with_float_scale(*blocks);
-    if (b.method > DT_PLAIN && !b.scale.format.nan_code) __builtin_unreachable();
+    if (!b.scale.format.nan_code) __builtin_unreachable(); /* every scale type has a NaN */
     BY_METHOD(EACH(scales[i] = dt_block_scale(largest[i], b))
               EACH(factors[i] = dt_block_factor(scales[i], b)))
 }
@@ -106,6 +106,18 @@ STAGE void apply(const dt_u32 *restrict in, const dt_u32 *restrict factors, size
                      EACH(out[i] = dt_block_apply(in[i], factors[i], b))))
 }
 
+#define GROUP 64
+
+/* Runs `statement` on whole groups of lanes, and meanwhile fetches the next tile, which `measure`
+ * would otherwise wait for. */
+#define EACH_PREFETCHING(in, width, statement)                                           \
+    for (size_t group = 0; group < n; group += GROUP) {                                  \
+        uintptr_t ahead = (uintptr_t)in + (TILE + group) * (size_t)width / 8;            \
+        for (size_t line = 0; line < GROUP * (size_t)width / 8; line += 64)              \
+            __builtin_prefetch((void *)(ahead + line), 0, 2);                            \
+        for (size_t i = group, k = 0; k < GROUP; i++, k++) { statement; }                \
+    }
+
 /* `apply` and a shortcut in one loop, for finite blocks of elements that fit a byte. */
 STAGE void quantize_quickly(const void *restrict in, int width, const dt_u32 *restrict factors,
                             size_t n, const dt_blocks *blocks, int shortcut, uint8_t *restrict out) {
@@ -115,7 +127,8 @@ STAGE void quantize_quickly(const void *restrict in, int width, const dt_u32 *re
 #define QUANTIZE(as)                                                                     \
     b.method = as;                                                                       \
     BY_SOURCE(width, BY_SIGNED_SHORTCUT(EACH_PREFETCHING(in, width,                      \
-        out[i] = (uint8_t)dt_shortcut(dt_block_scaled(get_float(in, width, i), factors[i], b), shortcut, r))))
+        dt_u32 scaled = dt_block_scaled(get_float(in, width, i), factors[i], b);         \
+        out[i] = (uint8_t)dt_shortcut(scaled, shortcut, r))))
     if (!dt_block_divides(b)) { QUANTIZE(DT_FLOOR) }
     else if (b.method == DT_PLAIN) { QUANTIZE(DT_PLAIN) }
     else { QUANTIZE(DT_MODELOPT) }

@@ -39,12 +39,13 @@ STAGE void extend(const uint8_t *restrict in, size_t n, dt_format f, uint8_t *re
     EACH(out[i] = (uint8_t)dt_extend(in[i], f))
 }
 
+#define AS(kind, has_sign, loop) { r.format.family = kind; r.format.is_signed = has_sign; loop }
 #define BY_FAMILY(loop)                                                                  \
-    if (r.format.family == DT_BOOL) { r.format.family = DT_BOOL; loop }                  \
-    else if (r.format.family == DT_INT) { r.format.family = DT_INT; loop }               \
-    else if (r.format.family == DT_SCALE) { r.format.family = DT_SCALE; r.format.is_signed = 0; loop } \
-    else if (r.format.is_signed) { r.format.family = DT_FLOAT; r.format.is_signed = 1; EITHER(r.format.has_negative_zero, loop) } \
-    else { r.format.family = DT_FLOAT; r.format.is_signed = 0; loop }
+    if (r.format.family == DT_BOOL) AS(DT_BOOL, 0, loop)                                 \
+    else if (r.format.family == DT_INT) AS(DT_INT, r.format.is_signed, loop)             \
+    else if (r.format.family == DT_SCALE) AS(DT_SCALE, 0, loop)                          \
+    else if (r.format.is_signed) AS(DT_FLOAT, 1, EITHER(r.format.has_negative_zero, loop)) \
+    else AS(DT_FLOAT, 0, loop)
 
 #define NARROW(high, low, width)                                                         \
     if (r.rounding == DT_STOCHASTIC) {                                                   \
@@ -66,43 +67,53 @@ STAGE void narrow_double(const dt_u32 *restrict in, size_t n, const dt_rule *rul
     NARROW(in[2 * i + 1], in[2 * i], 20)
 }
 
+DT_FN int is_double(dt_format f) { return f.family == DT_FLOAT && f.bits == 64; }
+
+/* Between float32 and float64, by the processor. Gives 0 at NaN, whose bits are ours to pick. */
+STAGE int cast(const void *restrict in, int from, size_t n, int to, void *restrict out) {
+    int has_nan = 0;
+#define CAST(a, b) EACH(a x = ((const a *)in)[i]; has_nan |= x != x; ((b *)out)[i] = (b)x)
+    if (from == 32) { if (to == 32) CAST(float, float) else CAST(float, double) }
+    else { if (to == 32) CAST(double, float) else CAST(double, double) }
+    return !has_nan;
+}
+
 /* Any format to any other, as dt_u32 or dt_u64. Gives the first lane refused, or n. */
-STAGE size_t general(lanes in, size_t n, dt_format f, const step *s, const dt_u32 *random, void *out) {
+STAGE size_t general(lanes in, size_t n, dt_format f, const step *s, const dt_u32 *restrict random,
+                     void *restrict out) {
+    static const dt_u32 no_bits[TILE];
     dt_rule r = s->rule;
-    dt_format decoded = r.format.bits > 32 ? dt_ieee(64, 52) : dt_ieee(32, 23);
-    for (size_t i = 0; i < n; i++) {
-        dt_u64 code = in.width > 32 ? ((const dt_u64 *)in.data)[i] : get(in.data, in.width, i);
-        dt_result result = {0, 0};
-        if (s->decodes) result.code = dt_decode_to(code, f, decoded);
-        else result = dt_round(dt_unpack(code, f), r, random ? random[i] : 0);
-        if (result.refused) return i;
-        if (r.format.bits > 32) ((dt_u64 *)out)[i] = result.code;
-        else ((dt_u32 *)out)[i] = (dt_u32)result.code;
+    tile codes, results, refused;
+    if (in.width == 64) memcpy(&codes, in.data, 8 * n);
+    else BY_WIDTH(in.width, EACH(codes.wide[i] = get(in.data, in.width, i)))
+    if (!random) random = no_bits;
+#define BY_SOURCE_FAMILY(loop) if (dt_is_integer(f)) { f.family = DT_INT; loop } else { loop }
+    if (s->decodes) {
+#define DECODE(to) BY_SOURCE_FAMILY(EACH(results.wide[i] = dt_decode_to(codes.wide[i], f, to)))
+        if (r.format.bits > 32) { DECODE(dt_ieee(64, 52)) } else { DECODE(dt_ieee(32, 23)) }
+    } else {
+        BY_SOURCE_FAMILY(BY_FAMILY(EACH(
+            dt_result result = dt_round(dt_unpack(codes.wide[i], f), r, random[i]);
+            results.wide[i] = result.code; refused.words[i] = (dt_u32)result.refused)))
     }
-    return n;
+    if (r.format.bits > 32) memcpy(out, &results, 8 * n);
+    else EACH(((dt_u32 *)out)[i] = (dt_u32)results.wide[i])
+    return s->decodes ? n : find_wider((lanes){&refused, 32}, n, 0);
 }
 
 /* ---- The hot loops: float32 or bfloat16 to codes of 8 or 16 bits, with no stop in between ---- */
 
-#define GROUP 64 /* lanes between prefetches; a tile is whole groups, or it goes the long way */
-
 DT_FN int is_float_or_bfloat(dt_format f) { return dt_is_cut_float(f) && is_container(f.bits); }
-DT_FN dt_u32 get_float(const void *in, int width, size_t i) { return get(in, width, i) << (32 - width); }
 
-/* Runs `statement` on each lane, and meanwhile fetches the next tile, which other stages of a
- * block job would otherwise wait for. */
-#define EACH_PREFETCHING(in, width, statement)                                           \
-    for (size_t group = 0; group < n; group += GROUP) {                                  \
-        for (size_t line = 0; line < GROUP * (size_t)width / 8; line += 64)              \
-            __builtin_prefetch((void *)((uintptr_t)in + (TILE + group) * (size_t)width / 8 + line), 0, 2); \
-        for (size_t i = group, k = 0; k < GROUP; i++, k++) { statement; }                \
-    }
+DT_FN dt_u32 get_float(const void *in, int width, size_t i) {
+    return get(in, width, i) << (32 - width);
+}
 
 #define BY_SOURCE(width, loop) if (width == 16) { loop } else { width = 32; loop }
 
 #define BY_SIGNED_SHORTCUT(loop)                                                         \
     if (shortcut == DT_ADD_INTEGER) { loop }                                             \
-    else { shortcut = DT_ADD_FLOAT; r.format.is_signed = 1; EITHER(r.format.has_negative_zero, loop) }
+    else { shortcut = DT_ADD_FLOAT; AS(DT_FLOAT, 1, EITHER(r.format.has_negative_zero, loop)) }
 
 /* Gives 0 if a lane was out of the shortcut's reach, and the tile must be done again. */
 STAGE int encode_quickly(const void *restrict in, int width, size_t n, const dt_rule *rule,
@@ -112,10 +123,11 @@ STAGE int encode_quickly(const void *restrict in, int width, size_t n, const dt_
     dt_u32 reach = r.refuses_overflow ? dt_bits((float)r.format.max_code) : DT_INF, largest = 0;
     dt_u32 sign = r.refuses_overflow && !r.format.is_signed ? DT_SIGN : 0;
 #define ENCODE(to)                                                                       \
-    BY_SOURCE(width, EACH(dt_u32 bits = get_float(in, width, i);                         \
-                          dt_u32 watched = shortcut == DT_ADD_INTEGER ? ~DT_SIGN | sign : ~DT_SIGN; \
-                          largest = dt_max(largest, bits & watched);                     \
-                          put(out, to, i, dt_shortcut(bits, shortcut, r))))
+    BY_SOURCE(width, EACH(                                                               \
+        dt_u32 bits = get_float(in, width, i);                                           \
+        dt_u32 watched = shortcut == DT_ADD_INTEGER ? ~DT_SIGN | sign : ~DT_SIGN;        \
+        largest = dt_max(largest, bits & watched);                                       \
+        put(out, to, i, dt_shortcut(bits, shortcut, r))))
 #define ENCODE_EITHER if (r.format.bits <= 8) { ENCODE(8) } else { ENCODE(16) }
     if (shortcut == DT_CUT_EXPONENT) { ENCODE(8) }
     else if (shortcut == DT_CUT_MANTISSA) { ENCODE(16) }

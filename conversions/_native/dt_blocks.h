@@ -7,6 +7,10 @@
 #ifndef DT_BLOCKS_H
 #define DT_BLOCKS_H
 
+#ifndef DT_PRIVATE
+#define DT_PRIVATE /* the address space of local variables, where a language has one */
+#endif
+
 /* Four rules for a power-of-two scale, a plain float32 scale, and three two-level recipes. */
 enum { DT_FLOOR, DT_CEIL, DT_EVEN, DT_RCEIL, DT_PLAIN, DT_MODELOPT, DT_TORCHAO, DT_COMPRESSED_TENSORS };
 
@@ -16,10 +20,22 @@ typedef struct {
     dt_u32 element_max, global_scale, threshold, scale_low, scale_high, empty_scale;
 } dt_blocks;
 
+DT_FN dt_u32 dt_significand(dt_u32 x) { return (x & 0x7fffffu) | 1u << 23; }
+
 /* The float32 product or quotient of any x and a finite, positive y, rounded to nearest even. */
 DT_FN dt_u32 dt_arithmetic(dt_u32 x, dt_u32 y, int divide) {
-    if (DT_FLOAT_UNIT >= 2)
-        return dt_bits(divide ? dt_float(x) / dt_float(y) : dt_float(x) * dt_float(y));
+    dt_u32 z = dt_bits(divide ? dt_float(x) / dt_float(y) : dt_float(x) * dt_float(y));
+    if (DT_FLOAT_UNIT >= 2) return z;
+    if (DT_FLOAT_UNIT == 1) {
+        /* No flush touches normal operands and results. A quotient may be a few places off, so it
+         * counts only if its remainder, which fits 32 bits, is under half the divisor. */
+        dt_u32 field_x = x >> 23 & 255, field_y = y >> 23 & 255, field_z = z >> 23 & 255;
+        dt_u32 rest = (dt_significand(x) << ((150 + field_x - field_y - field_z) & 31)) -
+                      dt_significand(z) * dt_significand(y);
+        int nearest = !divide || 2 * rest + dt_significand(y) < 2 * dt_significand(y);
+        if (x << 1 == 0) return x;
+        if (field_x != 0 && field_y != 0 && field_z - 2 < 253 && nearest) return z;
+    }
     dt_format single = dt_ieee(32, 23);
     dt_number a = dt_unpack(x, single), b = dt_unpack(y, single);
     dt_u64 left = a.significand, right = b.significand >> 40 | (b.significand == 0);
@@ -33,29 +49,28 @@ DT_FN dt_u32 dt_multiply(dt_u32 x, dt_u32 y) { return dt_arithmetic(x, y, 0); }
 DT_FN dt_u32 dt_divide(dt_u32 x, dt_u32 y) { return dt_arithmetic(x, y, 1); }
 DT_FN dt_u32 dt_positive_finite(dt_u32 x) { return dt_min(dt_max(x, 1), DT_INF - 1); }
 
-/* `global_scale` is DT_ONE for a format that has none. */
-DT_FN dt_blocks dt_make_blocks(dt_format element, dt_format scale, int method, int rounding,
-                               dt_u32 global_scale) {
-    dt_blocks b;
+/* `global_scale` is DT_ONE for a format that has none. This takes a pointer because NVIDIA's OpenCL
+ * compiler keeps so large a returned struct in memory, and then folds none of its constants. */
+DT_FN void dt_fill_blocks(DT_PRIVATE dt_blocks *b, dt_format element, dt_format scale, int method,
+                          int rounding, dt_u32 global_scale) {
     /* Under a power-of-two scale an integer is a fixed-point number in [-2, 2), as in MXINT8. */
     int fixed_point = method <= DT_RCEIL && dt_is_integer(element);
     int precision = fixed_point ? element.bits - 2 : element.mantissa_bits;
     if (fixed_point) element.bias = precision;
-    b.method = method;
-    b.element = dt_make_rule(element, rounding, 1, DT_NAN_ZERO);
-    b.scale = dt_make_rule(scale, DT_NEAREST_EVEN, 1, DT_NAN_ZERO);
-    b.element_max = dt_decode(element.max_code, element);
-    b.max_exponent = (int)(b.element_max >> 23) - 127;
-    b.global_scale = global_scale;
+    b->method = method;
+    b->element = dt_make_rule(element, rounding, 1, DT_NAN_ZERO);
+    b->scale = dt_make_rule(scale, DT_NEAREST_EVEN, 1, DT_NAN_ZERO);
+    b->element_max = dt_decode(element.max_code, element);
+    b->max_exponent = (int)(b->element_max >> 23) - 127;
+    b->global_scale = global_scale;
     /* A rule takes the next power of two when the maximum's mantissa is above its threshold. */
-    b.threshold = method == DT_CEIL ? 0
+    b->threshold = method == DT_CEIL ? 0
                 : method == DT_EVEN ? 0x7fffffu - (0x400000u >> precision)
-                : method == DT_RCEIL ? b.element_max & 0x7fffffu : 0x7fffffu;
-    b.scale_low = method == DT_COMPRESSED_TENSORS ? 0
+                : method == DT_RCEIL ? b->element_max & 0x7fffffu : 0x7fffffu;
+    b->scale_low = method == DT_COMPRESSED_TENSORS ? 0
                 : dt_decode(method == DT_TORCHAO ? (dt_u64)1 << scale.mantissa_bits : 1, scale);
-    b.scale_high = dt_decode(scale.max_code, scale);
-    b.empty_scale = (dt_u32)dt_encode(DT_ONE - ((dt_u32)scale.mantissa_bits << 23), b.scale, 0).code;
-    return b;
+    b->scale_high = dt_decode(scale.max_code, scale);
+    b->empty_scale = (dt_u32)dt_encode(DT_ONE - ((dt_u32)scale.mantissa_bits << 23), b->scale, 0).code;
 }
 
 /* The scale's code for a block whose largest magnitude is `largest`. */

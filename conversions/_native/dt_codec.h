@@ -20,13 +20,20 @@ typedef uint32_t dt_u32;
 typedef uint64_t dt_u64;
 #ifdef __GNUC__
 #define DT_FN static inline __attribute__((always_inline, unused))
-DT_FN int dt_clz64(dt_u64 x) { return __builtin_clzll(x); }
 #else
 #define DT_FN static inline
-DT_FN int dt_clz64(dt_u64 x) { int n = 0; for (; !(x >> 63); x <<= 1) n++; return n; }
 #endif
 DT_FN float dt_float(dt_u32 bits) { float x; memcpy(&x, &bits, 4); return x; }
 DT_FN dt_u32 dt_bits(float x) { dt_u32 bits; memcpy(&bits, &x, 4); return bits; }
+/* Reads the exponent of an exact conversion to double, which vectorizes where the builtin does not. */
+DT_FN int dt_clz64(dt_u64 x) {
+    dt_u64 dropped = (dt_u64)(x >> 52 != 0) * 12, bits = x >> dropped | (dt_u64)0x433 << 52;
+    double value;
+    memcpy(&value, &bits, 8);
+    value -= 4503599627370496.0; /* 2^52 */
+    memcpy(&bits, &value, 8);
+    return (int)(1086 - (bits >> 52) - dropped);
+}
 #endif
 
 #ifndef DT_FLOAT_UNIT
@@ -153,64 +160,69 @@ DT_FN dt_u32 dt_random(dt_u64 key, dt_u32 index_low, dt_u32 index_high) {
 
 /* ---- The general path: any format to any other, on 64-bit integers ---- */
 
+DT_FN dt_u64 dt_if64(int test, dt_u64 a, dt_u64 b) { return b ^ ((a ^ b) & (0 - (dt_u64)test)); }
+
+/* Shifts that give zero for a distance outside 0 to 63. */
+DT_FN dt_u64 dt_left(dt_u64 x, int by) { return dt_if64((dt_u32)by < 64, x << (by & 63), 0); }
+DT_FN dt_u64 dt_right(dt_u64 x, int by) { return dt_if64((dt_u32)by < 64, x >> (by & 63), 0); }
+
 DT_FN dt_number dt_unpack(dt_u64 code, dt_format f) {
     dt_number x;
     dt_u64 magnitude = code & ~dt_sign_bit(f), integer;
     int quantum = -f.bias;
     x.negative = magnitude != code;
     if (dt_is_integer(f)) {
-        integer = x.negative ? dt_sign_bit(f) - magnitude : magnitude;
+        integer = dt_if64(x.negative, dt_sign_bit(f) - magnitude, magnitude);
     } else {
         int field = (int)(magnitude >> f.mantissa_bits);
         int normal = (field != 0) | (f.family == DT_SCALE);
         integer = (magnitude & dt_mask(f.mantissa_bits)) | (dt_u64)normal << f.mantissa_bits;
-        quantum += field + !normal - f.mantissa_bits;
+        quantum += field + (normal ^ 1) - f.mantissa_bits;
     }
     int zeros = dt_clz64(integer | 1);
     x.significand = integer << zeros;
-    x.exponent = integer != 0 ? quantum + 63 - zeros : -4096;
+    x.exponent = quantum + 63 - zeros - 4096 * (integer == 0);
     x.is_inf = (f.inf_code != 0) & (magnitude == f.inf_code);
-    x.is_nan = (f.nan_code != 0) & !x.is_inf & ((magnitude > f.max_code) | (code == f.nan_code));
-    x.payload = f.keeps_payload && x.is_nan ? magnitude << (64 - f.mantissa_bits) : 0;
+    x.is_nan = (f.nan_code != 0) & (x.is_inf ^ 1) & ((magnitude > f.max_code) | (code == f.nan_code));
+    x.payload = dt_if64(f.keeps_payload & x.is_nan, dt_left(magnitude, 64 - f.mantissa_bits), 0);
     return x;
 }
 
 DT_FN dt_result dt_round(dt_number x, dt_rule r, dt_u32 random) {
     dt_format f = r.format;
     dt_result out;
-    int integer = dt_is_integer(f), lowest = dt_min_exponent(f), is_zero = x.significand == 0;
+    int integer = dt_is_integer(f), lowest = dt_min_exponent(f), nonzero = x.significand != 0;
     int binade = x.exponent > lowest ? x.exponent : lowest;
     int dropped = 63 - x.exponent + (integer ? -f.bias : binade - f.mantissa_bits);
-    int huge = x.is_inf | (dropped < 0);
 
-    dt_u64 magnitude = dropped < 64 ? x.significand >> (dropped & 63) : 0;
-    dt_u64 rest = dropped <= 0 ? 0
-                : dropped <= 64 ? x.significand << ((64 - dropped) & 63)
-                : (dropped < 128 ? x.significand >> (dropped & 63) : 0) | !is_zero;
+    dt_u64 magnitude = dt_right(x.significand, dropped);
+    dt_u64 rest = dt_left(x.significand, 64 - dropped) | dt_right(x.significand, dropped - 64) |
+                  (dt_u64)(nonzero & (dropped > 64));
     if (!integer) magnitude += (dt_u64)(binade - lowest) << f.mantissa_bits;
     if (f.family == DT_SCALE) { /* no zero below the first binade: clamp to it */
-        rest = x.exponent < lowest ? 0 : rest;
+        rest = dt_if64(x.exponent < lowest, 0, rest);
         magnitude = (dt_u64)(binade - lowest);
     }
     dt_u32 sticky = (r.rounding != DT_STOCHASTIC) & ((dt_u32)rest != 0);
     dt_u32 fraction = (dt_u32)(rest >> 32) | sticky, minus = 0 - (dt_u32)x.negative;
     magnitude += dt_rounds_up(fraction, (dt_u32)magnitude, minus, r, random);
 
-    dt_u64 limit = x.is_inf && !integer ? r.limit_inf : x.negative ? r.limit_negative : r.limit_positive;
-    int overflows = huge | (magnitude > limit);
-    magnitude = overflows ? limit : magnitude;
+    dt_u64 limit = dt_if64(x.negative, r.limit_negative, r.limit_positive);
+    if (!integer) limit = dt_if64(x.is_inf, r.limit_inf, limit);
+    int overflows = x.is_inf | (dropped < 0) | (magnitude > limit);
+    magnitude = dt_if64(overflows, limit, magnitude);
     if (integer) {
-        out.code = (x.negative ? 0 - magnitude : magnitude) & dt_mask(f.bits);
+        out.code = dt_if64(x.negative, 0 - magnitude, magnitude) & dt_mask(f.bits);
     } else if (f.is_signed) {
         int has_sign = x.negative & ((magnitude != 0) | f.has_negative_zero);
-        out.code = magnitude | (has_sign ? dt_sign_bit(f) : 0);
+        out.code = magnitude | dt_if64(has_sign, dt_sign_bit(f), 0);
     } else {
-        out.code = is_zero ? r.zero_code : x.negative ? f.nan_code : magnitude;
+        out.code = dt_if64(nonzero, dt_if64(x.negative, f.nan_code, magnitude), r.zero_code);
     }
-    out.code = x.is_nan ? r.nan_code | (x.negative ? r.nan_sign : 0) : out.code;
-    out.refused = x.is_nan ? r.refuses_nan : overflows & r.refuses_overflow;
+    out.code = dt_if64(x.is_nan, r.nan_code | dt_if64(x.negative, r.nan_sign, 0), out.code);
+    out.refused = (x.is_nan & r.refuses_nan) | ((x.is_nan ^ 1) & overflows & r.refuses_overflow);
     if (f.family == DT_BOOL) {
-        out.code = (dt_u64)(x.is_nan | !is_zero);
+        out.code = (dt_u64)(x.is_nan | nonzero);
         out.refused = 0;
     }
     return out;
@@ -221,7 +233,7 @@ DT_FN dt_u64 dt_decode_to(dt_u64 code, dt_format f, dt_format to) {
     dt_number x = dt_unpack(code, f);
     dt_u64 bits = dt_round(x, dt_make_rule(to, DT_NEAREST_EVEN, 0, DT_NAN_RAISE), 0).code;
     dt_u64 payload = x.payload >> (64 - to.mantissa_bits);
-    return payload != 0 ? (bits & ~dt_mask(to.mantissa_bits)) | payload : bits;
+    return dt_if64(payload != 0, (bits & ~dt_mask(to.mantissa_bits)) | payload, bits);
 }
 
 /* ---- The fast paths: between float32 and a format within its range, on 32-bit integers ---- */
@@ -231,6 +243,9 @@ DT_FN int dt_can_narrow(dt_format f) {
     return (dt_is_integer(f) ? f.bits <= 16 : f.mantissa_bits <= 19 && f.bits <= 31) &&
            f.bias <= 127 && dt_min_exponent(f) <= 127 && dt_max_exponent(f) <= 127;
 }
+
+/* Makes exponent field 0 an ordinary binade, by doubling subnormals; smaller values become 0. */
+DT_FN dt_u32 dt_extend_down(dt_u32 x, dt_u32 unit) { return dt_min(dt_max(2 * x, unit) - unit, x); }
 
 DT_FN dt_u32 dt_narrow_nan(dt_u32 bits, dt_rule r) {
     dt_u32 sign = (0 - (bits >> 31)) & (dt_u32)r.nan_sign;
@@ -248,8 +263,7 @@ DT_FN dt_u32 dt_narrow(dt_u32 high, dt_u32 low, int width, dt_rule r, dt_u32 ran
     dt_u32 x = high & ~DT_SIGN, marked = x | dt_min(low, 1), dropped, fraction;
 
     if (f.family == DT_SCALE) {
-        /* Doubling a subnormal gives the binade under the normal ones its true fraction. */
-        x = dt_min(dt_max(2 * x, unit) - unit, x);
+        x = dt_extend_down(x, unit);
         low = dt_if(x < lowest << width, 0, low);
         x = dt_max(x, lowest << width) - (lowest << width);
         dropped = (dt_u32)width;
@@ -305,10 +319,12 @@ DT_FN dt_u32 dt_shortcut(dt_u32 bits, int shortcut, dt_rule r) {
     dt_format f = r.format;
     dt_u32 x = bits & ~DT_SIGN, mask = (dt_u32)dt_mask(f.bits), limit = (dt_u32)r.limit_inf;
     dt_u32 dropped = (dt_u32)(23 - f.mantissa_bits), sign = bits & DT_SIGN;
-    if (shortcut == DT_CUT_MANTISSA)
-        return (dt_min(x + (~DT_SIGN >> (32 - dropped)) + (x >> dropped & 1), limit << dropped) | sign) >> dropped;
+    if (shortcut == DT_CUT_MANTISSA) {
+        dt_u32 carried = x + (~DT_SIGN >> (32 - dropped)) + (x >> dropped & 1);
+        return (dt_min(carried, limit << dropped) | sign) >> dropped;
+    }
     if (shortcut == DT_CUT_EXPONENT) {
-        dt_u32 code = dt_min((dt_min(dt_max(2 * x, 1u << 23) - (1u << 23), x) + (1u << 22)) >> 23, limit);
+        dt_u32 code = dt_min((dt_extend_down(x, 1u << 23) + (1u << 22)) >> 23, limit);
         return dt_if(x == 0, (dt_u32)r.zero_code, dt_max(code, (0 - (bits >> 31)) & mask));
     }
     /* Adding a float whose last place is the target's quantum makes the adder do the rounding, and

@@ -163,7 +163,7 @@ static PyObject *scale(PyObject *module, PyObject *const *args, Py_ssize_t count
                           &j->scales.width, parse_format, &element, parse_format, &scale_format,
                           &method, &global_scale, &rounding, &batch_rows, &block_rows, &block_columns))
         return finish(&c, NULL, 0);
-    j->blocks = dt_make_blocks(element, scale_format, method, rounding, global_scale);
+    dt_fill_blocks(&j->blocks, element, scale_format, method, rounding, global_scale);
     if (!quantizes) j->plan.source = j->blocks.element.format;
     j->batch_rows = (size_t)batch_rows, j->block_rows = (size_t)block_rows;
     j->span = j->block_columns = (size_t)block_columns;

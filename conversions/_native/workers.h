@@ -33,12 +33,18 @@ static TARGET size_t run_step(lanes *codes, size_t n, dt_format from, const step
         extend(in.data, n, from, RESULT(8));
         return n;
     }
+    if ((is_double(to) || (dt_is_cut_float(to) && to.bits == 32)) && r->limit_inf == to.inf_code) {
+        const void *exact = can_widen(from) ? widen(in.data, in.width, n, from, floats.words)
+                          : is_double(from) && r->rounding == DT_NEAREST_EVEN ? in.data : NULL;
+        if (exact && cast(exact, is_double(from) ? 64 : 32, n, to.bits, RESULT(to.bits))) return n;
+    }
     if (dt_can_narrow(to) && can_widen(from)) {
         int shortcut = dt_shortcut_for(*r), bits = to.bits <= 8 ? 8 : 16;
-        if (!is_float_or_bfloat(from)) in = (lanes){widen(in.data, in.width, n, from, floats.words), 32};
+        if (!is_float_or_bfloat(from))
+            in = (lanes){widen(in.data, in.width, n, from, floats.words), 32};
         if (shortcut && encode_quickly(in.data, in.width, n, r, shortcut, RESULT(bits))) return n;
         narrow(as_floats(in, n, &floats), n, r, random, RESULT(32));
-    } else if (dt_can_narrow(to) && from.bits == 64 && from.family == DT_FLOAT) {
+    } else if (dt_can_narrow(to) && is_double(from)) {
         narrow_double(in.data, n, r, random, RESULT(32));
     } else {
         return general(in, n, from, s, random, RESULT(to.bits > 32 ? 64 : 32));
@@ -59,10 +65,11 @@ static TARGET size_t convert(const job *j, size_t first, size_t last) {
         if (format.bits < j->source.width) fault = find_wider(codes, n, format.bits);
         for (int k = 0; k < p->step_count && fault == n; k++) {
             const step *s = &p->steps[k];
-            int width = k + 1 < p->step_count ? 0 : j->target.width;
-            void *place = width < 8 ? (void *)&packing : out;
-            fault = run_step(&codes, n, format, s, random_bits(j, &s->rule, index, n, &drawn), place,
-                             width && width < 8 ? 8 : width, &results[k]);
+            const dt_u32 *random = random_bits(j, &s->rule, index, n, &drawn);
+            /* The last step writes straight to the target, or to the bytes that are packed into it. */
+            int packs = j->target.width < 8, width = packs ? 8 : j->target.width;
+            fault = run_step(&codes, n, format, s, random, packs ? packing.bytes : out,
+                             k + 1 == p->step_count ? width : 0, &results[k]);
             format = s->rule.format;
         }
         if (fault < n) return index + fault;
