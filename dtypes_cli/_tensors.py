@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 import click
+import numpy as np
 
 from conversions import BlockFormat, TensorFile
 from dtypes import DataType, FloatFormat, InvalidValueError, element_layout
@@ -70,7 +71,7 @@ def why_not_floats(file: TensorFile, name: str) -> str | None:
 def is_quantized(file: TensorFile, name: str) -> bool:
     """Whether a tensor is stored as blocks or codes, as `quantize` leaves it."""
     dtype = file.dtype(name)
-    return not isinstance(dtype, DataType) or not hasattr(file[name], "ndim")
+    return not isinstance(dtype, DataType) or not isinstance(file[name], np.ndarray)
 
 
 def size_of(file: TensorFile, name: str) -> int:

@@ -148,7 +148,7 @@ def _print_report(report: dict[str, Any]) -> None:
     say()
     print_table([_row(facts, bool(device)) for facts in results], left=("Format", "Verdict"))
     say()
-    say("Error: RMS, relative. Host and Device: millions of values encoded a second.")
+    say("Error is relative RMS, of finite results. Speeds are million values a second.")
     if non_finite := max(facts["non_finite"] for facts in results):
         say(f"NaN or Inf in the input, left out of the error: {non_finite:,}.")
     for entry in report["skipped"]:

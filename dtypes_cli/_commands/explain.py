@@ -67,7 +67,7 @@ def _for_file(text: TextOptions, position: int) -> TextOptions:
 def _read(path: Path, parse: Parser, text: TextOptions, name: str | None) -> Any:
     """A file's tensor, the numbers in its text as a list, or else its bytes."""
     if is_tensor_file(path):
-        return only_tensor(path, name)
+        return only_tensor(path, name, "choose it with --include NAME")
     if path.suffix.lower() in _TEXT_SUFFIXES or str(path) == "-":
         given = read_file(path, parse, text)
         return given.array.tolist() if given.typed else given.array

@@ -170,6 +170,9 @@ def quantize(
     print_table(rows if len(losses) > 1 else rows[:1], left=("Tensor",))
     say()
     _print_outcome(outcome, f"{counted(len(losses), 'tensor')} in {fmt.name}")
+    clips = not isinstance(fmt, ElementLayout) or not fmt.format.has_nan or "saturate" in options
+    if total.overflow and not clips:
+        say("Values that overflowed may now be NaN or Inf; --saturate keeps them finite.")
     if total.non_finite:
         say(f"NaN or Inf in the input, left out of the error: {total.non_finite:,}.")
 

@@ -119,12 +119,12 @@ def is_tensor_file(path: Path) -> bool:
         return file.read(len(_NPY_MAGIC)) == _NPY_MAGIC
 
 
-def only_tensor(path: Path, name: str | None = None) -> Any:
+def only_tensor(path: Path, name: str | None, remedy: str) -> Any:
     """The one tensor of a .npy or safetensors file, or the one of this name among several."""
     file = conversions.TensorFile(path)
     names = NameFilter((name,) if name and len(file) > 1 else (), ()).select(file)
     if len(names) != 1:
-        raise InvalidValueError(f"{path} has {len(names)} tensors, where one is needed")
+        raise InvalidValueError(f"{path} has {len(names)} tensors, where one is needed; {remedy}")
     return file[names[0]]
 
 
@@ -138,7 +138,7 @@ def read_file(path: Path, parse: Parser, options: TextOptions) -> Given:
             return _from_bytes(file.read(_MOST_BYTES + 1), path, parse, options)
     if options.columns:
         raise InvalidValueError(f"{path} is not text, so --column does not apply to it")
-    if not isinstance(tensor := only_tensor(path), np.ndarray):
+    if not isinstance(tensor := only_tensor(path, None, "save it as .npy"), np.ndarray):
         raise InvalidValueError(f"{path} is quantized; `dtypes dequantize` gives its values")
     return Given(tensor)
 

@@ -36,7 +36,7 @@ _GROUPED = {
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+(e[+-]?[0-9]+)?")
 # What starts like a number, is bare hexadecimal or marks a missing value is never a heading.
 _MEANT_AS_NUMBER = re.compile(
-    r"[-+(=$€£]*([.,]?\d.*|inf(inity)?|nan)|[0-9a-f]{2,}|#?n/?a|null|none|true|false|[-+?.]+"
+    r"[-+(=$€£]*([.,]?\d.*|inf(inity)?|nan)|[0-9a-f]{2,}|#?n/?a|#[a-z/0]+[!?]|null|none|[-+?.]+"
 )
 
 

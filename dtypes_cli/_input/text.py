@@ -21,7 +21,10 @@ _MARKS = (
 )
 # Characters that editors leave behind, and the brackets of a list pasted from Python or C.
 _IGNORED = dict.fromkeys(map(ord, "\ufeff\u200b\x1a[]{}"))
-_COMMENT = re.compile(r"^\s*(#(?![A-Z/0]{3}).*|//.*|sep=.)$|\s(#\s|//).*")  # #N/A is a cell
+# A spreadsheet's #N/A and #DIV/0! are cells, not comments.
+_COMMENT = re.compile(r"^\s*(#(?!N/A|[A-Z/0]+[!?]).*|//.*|```.*|sep=.)$|\s(#\s|//).*")
+_HOLDS_NUMBER = re.compile(r"\d\.\d|(^|[\s,;=:])[-+]?\d+$")
+_TOTALS = ("total", "total:", "sum", "sum:")
 _QUOTED = re.compile(r'"[^"]*"')
 _WORD_BREAK = re.compile(r"[ \t;|]+")
 
@@ -90,15 +93,20 @@ def _spaces_separate(lines: dict[int, str], options: TextOptions) -> bool:
     return options.decimal_mark is None
 
 
+def _first_word(line: str) -> str:
+    return re.split(r'[\s,;|"]', line.lstrip(' \t,;|"'), maxsplit=1)[0]
+
+
 def _delimiter(lines: dict[int, str], options: TextOptions) -> str:
     """The delimiter of the lines that hold numbers. A title may have any punctuation."""
     if options.delimiter:
         return DELIMITERS[options.delimiter]
-    numeric = {n: line for n, line in lines.items() if is_meant_as_number(line.lstrip(' \t"')[:4])}
+    numeric = {n: line for n, line in lines.items() if is_meant_as_number(_first_word(line))}
     bare = {number: _QUOTED.sub('""', line) for number, line in (numeric or lines).items()}
-    for delimiter in ";\t|":
-        if any(delimiter in line.strip() for line in bare.values()):
-            return delimiter
+    spread = {mark: sum(mark in line.strip() for line in bare.values()) for mark in ";\t|,"}
+    for mark in ";\t|":  # one that is rarer than the comma is a part of some label
+        if spread[mark] >= max(spread[","] * (options.decimal_mark != ","), 1):
+            return mark
     if _commas_separate(bare, options):
         return ","
     return " " if _spaces_separate(bare, options) else ";"
@@ -131,16 +139,35 @@ def _column_index(column: str, names: list[str], width: int) -> int:
 
 
 def _chosen_columns(rows: list[Row], names: list[str], options: TextOptions) -> list[int]:
-    columns = zip_longest(*(row.cells for row in rows), fillvalue="")
+    columns = list(zip_longest(*(row.cells for row in rows), fillvalue=""))
     filled = [index for index, cells in enumerate(columns) if any(cells)]
-    if options.columns and options.columns != ("all",):
-        return [_column_index(column, names, filled[-1] + 1) for column in options.columns]
-    if len(filled) > 1 and sum(map(bool, names)) > 1 and not options.columns:
+    if options.columns == ("all",) or not (options.columns or sum(map(bool, names)) > 1):
+        return filled
+    if options.columns:
+        chosen = [_column_index(column, names, filled[-1] + 1) for column in options.columns]
+    else:
+        chosen = [index for index in filled if any(map(is_meant_as_number, columns[index]))]
+    if len(chosen) > 1 and not options.columns:
         raise InvalidValueError(
-            f"it has several columns, {short_repr(names)}; choose with --column NAME, or read "
-            "them row by row with --column all"
+            f"it has several columns of numbers, {short_repr(names)}; choose with --column NAME, "
+            "or read them row by row with --column all"
         )
-    return filled
+    width = len(names) or min(len(row.cells) for row in rows)
+    if long := next((row for row in rows if any(row.cells[width:])), None):
+        raise InvalidValueError(
+            f"line {long.line} has more than {width} cells, so its columns are unclear; put quotes "
+            "round a number that has a comma or a space"
+        )
+    return chosen
+
+
+def _check_last_heading(row: Row) -> None:
+    """The line just above the numbers could be a faulty first one, such as `about 0.1`."""
+    if any(map(_HOLDS_NUMBER.search, row.cells)):
+        raise InvalidValueError(
+            f"line {row.line}, {short_repr(' '.join(row.cells))}, could be a heading or data; "
+            "start it with # if it is a heading, or else leave only the number"
+        )
 
 
 def _picked(row: Row, columns: list[int], may_end_early: bool) -> Row:
@@ -155,22 +182,33 @@ def _picked(row: Row, columns: list[int], may_end_early: bool) -> Row:
     return Row(row.line, cells)
 
 
+def _first_data_row(rows: list[Row], delimiter: str) -> int:
+    start = next((i for i, row in enumerate(rows) if not _is_heading(row, delimiter)), None)
+    if start is None:
+        raise InvalidValueError("it has no line of numbers")
+    # Below a header as wide as the numbers, a row without any is faulty data and no heading.
+    width = len(rows[start].cells)
+    for index, row in enumerate(rows[:start]):
+        if delimiter != " " and len(row.cells) == width > 1 and all(row.cells):
+            return index + 1
+    return start
+
+
 def read_rows(data: bytes, options: TextOptions) -> tuple[list[Row], list[int]]:
     """The rows of cells that should be numbers, and the lines that were skipped as headings."""
     lines = _lines(data)
     delimiter = _delimiter(lines, options)
     rows = [_split(number, line, delimiter) for number, line in lines.items()]
-    start = next((i for i, row in enumerate(rows) if not _is_heading(row, delimiter)), None)
-    if start is None:
-        raise InvalidValueError("it has no line of numbers")
+    start = _first_data_row(rows, delimiter)
     headings, rows = rows[:start], rows[start:]
-    columns = _chosen_columns(rows, headings[-1].cells if headings else [], options)
-    # A list that was wrapped ends in a short line. Elsewhere, commas with ragged rows mean trouble.
-    is_list = not options.columns
-    picked = [
-        _picked(
-            row, columns, is_list and (delimiter == " " or row is rows[-1] or not row.cells[-1])
-        )
-        for row in rows
-    ]
+    names = headings[-1].cells if headings else []
+    if headings and not set(options.columns) & set(names):
+        _check_last_heading(headings[-1])
+    if any(cell.lower() in _TOTALS for cell in rows[-1].cells):
+        raise InvalidValueError(f"line {rows[-1].line} is a total; remove it, or start it with #")
+    columns = _chosen_columns(rows, names, options)
+    # A table's rows are all full. A wrapped list has a short last line, or a delimiter after each.
+    is_list = not options.columns and sum(map(bool, names)) < 2
+    is_ragged = delimiter == " " or not any(row.cells[-1] for row in rows[:-1])
+    picked = [_picked(row, columns, is_list and (is_ragged or row is rows[-1])) for row in rows]
     return picked, [row.line for row in headings]

@@ -157,6 +157,7 @@ PLAIN = "0.5\n-1.5\n1234.5\n7\n"
         ("0,5\n-1,5\n1.234,5\n7", "--decimal-mark ,"),
         ("sep=;\n0,5;-1,5\n1 234,5;7", "--decimal-mark ,"),
         ("0.5\n-1.5\n1,234.5\n7", "--decimal-mark ."),
+        ("name,weight\nw;\tv,0.5\nx,-1.5\ny,1234.5\nz,7", ""),
         ("a,b\n0.5,-1.5\n1234.5,7", "--column all"),
         ("id,Weight\n1,0.5\n2,-1.5\n3,1234.5\n4,7", "--column weight"),
         ("w;0.5\nx;-1.5\ny;1234.5\nz;7", "--column 2"),
@@ -178,9 +179,15 @@ def test_text_as_people_save_it(cli, content, options):
         ("1,5;2,5\n", "--decimal-mark"),
         ("id,value\n1,0.5\n", "several columns"),
         ("1.5x\n2\n", "line 1: '1.5x' is not a number"),
+        ("value\nabout 0.1\n2\n", "line 2, 'about 0.1', could be a heading or data"),
+        ("value\n#DIV/0!\n2\n", "line 2: '#DIV/0!' is not a number"),
+        ("name,value\nx,0.5\ny,a lot\n", "line 3: 'a lot' is not a number"),
         ("N/A\n2\n", "line 1: 'N/A' is not a number"),
-        ("1\nTotal\n", "line 2: 'Total' is not a number"),
+        ("1\nthe end\n", "line 2: 'the' is not a number"),
+        ("name,value\nx,1\nTotal,1\n", "line 3 is a total"),
+        ("name,value\nx,\ny,1\n", "line 2 has nothing in column 2"),
         ("1.5,,3\n4.5,5,6\n", "line 1 has nothing in column 2"),
+        ("1.5,2,\n4.5,5,6\n7.5,8,9\n", "line 1 has nothing in column 3"),
         ("50%\n", "not a number"),
         ("\x00\x01\x02\x03", "neither text nor"),
         ("", "no line of numbers"),
@@ -198,6 +205,7 @@ def test_the_options_settle_what_is_unclear(cli):
     assert column(cli.json("encode float --decimal-mark ,", "1,5\n2,25")) == [1.5, 2.25]
     assert "does not fit" in cli.error("encode float --decimal-mark ,", "1.5")
     assert "no column 'c'" in cli.error("encode float --column c", "a,b\n1,2")
+    assert "line 3 has more than 2" in cli.error("encode float --column b", "a,b\n1,2\n3,4,5")
     assert "line 1" in cli.run("encode float", "value\n1").stderr
 
 

@@ -145,3 +145,4 @@ def test_values_that_do_not_fit_name_their_tensor(cli):
     assert "NaN or Inf in the input" in cli.prose("quantize m -f mxfp4 -o q")
     assert "tensor 'big': it has values too large" in cli.error("dequantize q -o h --to half")
     assert names() == ["in.safetensors", "m", "q"]
+    assert "may now be NaN or Inf" in cli.prose("quantize m -f fp8 -o fp8")
