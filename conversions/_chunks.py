@@ -3,7 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 from math import prod
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from conversions._plans import Array
 
 Box: TypeAlias = tuple[slice, ...]
 
@@ -29,6 +33,13 @@ def boxes(shape: Sequence[int], grain: Sequence[int], limit: int = CHUNK) -> Ite
             for extent, step in zip(shape, steps, strict=True)
         )
     )
+
+
+def gathered(chunk: Array, dtype: np.dtype[Any]) -> Array:
+    """A chunk as a contiguous, aligned array of a type; itself, if it is one."""
+    if chunk.ndim > 1 and abs(chunk.strides[-1]) > max(abs(chunk.strides[-2]), chunk.itemsize):
+        chunk = chunk.copy("K")  # read a transposed array in its own order, then turn it in cache
+    return np.require(chunk, dtype, ["C", "A"])
 
 
 def extents(box: Box) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from conversions import _native, _numpy
-from conversions._chunks import Box, boxes, extents, first_index
+from conversions._chunks import Box, boxes, extents, first_index, gathered
 from conversions._inputs import as_bits, as_fractions, at
 from conversions._numpy.numbers import recode
 from conversions._numpy.streams import read_stream
@@ -151,7 +151,7 @@ class Conversion:
                 chunk = as_fractions(chunk, first, shape)
             elif not np.can_cast(chunk.dtype, plan.source.item):
                 self._check_range(chunk, _items(box, plan.source), source.shape)
-            chunk = np.require(chunk, plan.source.item, ["C", "A"])
+            chunk = gathered(chunk, plan.source.item)
             in_place = place.flags.c_contiguous and place.flags.aligned
             result = place if in_place else np.empty(place.shape, place.dtype)
             own_bits = None if bits is None else top_bits(np.atleast_1d(bits)[box])

@@ -40,6 +40,19 @@ def single(doubles: Array | float) -> Array:
     return widen(narrow(np.atleast_1d(doubles)))
 
 
+def scalar_value(scalar: np.float32) -> float:
+    """`widen` for one value that is not negative, without the cost of an array."""
+    bits = int(scalar.view(np.uint32))
+    return bits * SMALLEST if bits < 1 << 23 else float(scalar)
+
+
+def scalar(value: float) -> np.float32:
+    """`narrow` for one value that is not negative, which stops at the largest float32."""
+    if value < _SMALLEST_NORMAL:
+        return np.uint32(round(value / SMALLEST)).view(np.float32)
+    return np.float32(min(value, LARGEST))
+
+
 def fits_single(values: Array) -> bool:
     """Whether float32 holds every value of the array's type."""
     return values.dtype.kind != "O" and values.itemsize <= 4 and can_cast(values.dtype, "float32")

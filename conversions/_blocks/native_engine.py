@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conversions import _native
-from conversions._blocks.floats import narrow, widen
+from conversions._blocks.floats import scalar, scalar_value
 from conversions._blocks.scaling import METHODS, Scaling
 from conversions._inputs import value_form
 from conversions._native.source import c_fields
@@ -52,7 +52,7 @@ def _job(values: np.dtype[Any] | None, scaling: Scaling) -> tuple[bytes, tuple[o
         c_fields(element),
         c_fields(scale),
         METHODS.index(scaling.method),
-        int(narrow(np.array([scaling.global_scale])).view(np.uint32)[0]),
+        int(scalar(scaling.global_scale).view(np.uint32)),
     )
     return _native.prepare(Plan(ends[0], (), ends[1])), constants
 
@@ -60,7 +60,7 @@ def _job(values: np.dtype[Any] | None, scaling: Scaling) -> tuple[bytes, tuple[o
 def largest(values: Array, scaling: Scaling) -> float:
     """The largest magnitude, or NaN."""
     bits = _native.largest(_job(values.dtype, scaling)[0], values)
-    return float(widen(np.array([bits], np.uint32).view(np.float32))[0])
+    return scalar_value(np.uint32(bits).view(np.float32))
 
 
 def quantize(

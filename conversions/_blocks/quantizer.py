@@ -1,19 +1,19 @@
 """`quantize`: checks the arguments, then feeds whole blocks to an engine."""
 
-from dataclasses import dataclass, replace
-from math import lcm, prod
+from dataclasses import dataclass
+from math import isfinite, lcm, prod
 from typing import NoReturn
 
 import numpy as np
 
 from conversions._blocks import native_engine, numpy_engine
-from conversions._blocks.floats import as_doubles, fits_single, narrow, widen
+from conversions._blocks.floats import as_doubles, fits_single, narrow, scalar, scalar_value
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.numpy_engine import Sizes, blocks_of, bytes_of
 from conversions._blocks.scaling import RECIPES, SCALE_RULES, Scaling, global_scale_for
 from conversions._blocks.shapes import packed_shape
 from conversions._blocks.tensor import BlockTensor, checked_global_scale, scale_type
-from conversions._chunks import CHUNK, Box, boxes, first_index
+from conversions._chunks import CHUNK, Box, boxes, first_index, gathered
 from conversions._inputs import as_array, as_fractions, at, is_exotic, value_form
 from conversions._numpy.random import draw
 from conversions._options import choice, randomness, spread_bits, top_bits, wants_native
@@ -103,7 +103,7 @@ class _Quantizer:
         if not (fits_single(values) and values.dtype.isnative):
             values = narrow(as_doubles(values, self.engine))
         parts = np.empty(data.shape, data.dtype), np.empty(scales.shape, scales.dtype)
-        values, random = np.require(values, None, ["C", "A"]), Randomness(bits=self._bits(region))
+        values, random = gathered(values, values.dtype), Randomness(bits=self._bits(region))
         finite = native_engine.quantize(values, *parts, grid, scaling, self.rounding, random)
         data[...], scales[...] = parts
         return finite
@@ -175,14 +175,13 @@ def quantize(
         spread_bits(randomness(rounding, seed, offset, random_bits), array.shape),
         wants_native(engine),
     )
-    if global_scale is not None:
-        global_scale = np.array([checked_global_scale(fmt, global_scale)])
-    elif fmt.has_global_scale:
-        if not np.isfinite(largest := job.largest()):
+    stored = None if global_scale is None else checked_global_scale(fmt, global_scale)
+    if stored is None and fmt.has_global_scale:
+        if not isfinite(largest := job.largest()):
             job.refuse()
-        global_scale = narrow(np.array([global_scale_for(largest, fmt, job.scaling.method)]))
-    if isinstance(global_scale, np.ndarray):
-        job.scaling = replace(job.scaling, global_scale=float(widen(global_scale)[0]))
+        stored = scalar(global_scale_for(largest, fmt, job.scaling.method))
+    if stored is not None:
+        job.scaling = Scaling(fmt, job.scaling.method, scalar_value(stored))
 
     data = np.empty(packed_shape(array.shape, fmt.element), np.uint8)
     scales = np.empty(fmt.scales_shape(array.shape, axis), scale_type(fmt))
@@ -191,6 +190,6 @@ def quantize(
     return BlockTensor(
         *(data, scales, fmt, array.shape),
         axis=axis,
-        global_scale=global_scale,
+        global_scale=stored,
         global_divides=job.scaling.method == "compressed_tensors",
     )

@@ -9,7 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conversions._blocks.floats import LARGEST, SMALLEST, narrow, single, widen
+from conversions._blocks.floats import (
+    LARGEST,
+    SMALLEST,
+    narrow,
+    scalar,
+    scalar_value,
+    single,
+    widen,
+)
 from conversions._blocks.format import BlockFormat
 from conversions._codec import decode, encode
 from conversions._plans import Array
@@ -29,7 +37,7 @@ RECIPES = ("modelopt", "torchao", "compressed_tensors")
 METHODS = (*SCALE_RULES, "plain", *RECIPES)  # in the order of the enum in dt_blocks.h
 
 # The least global scale at which a recipe's later steps neither overflow nor give zero.
-_LEAST_GLOBAL = {"modelopt": 2.0**-140, "torchao": 2.0**-121}
+_LEAST_GLOBAL = {"modelopt": 2.0**-140, "torchao": 2.0**-121, "compressed_tensors": SMALLEST}
 
 
 def _positive_finite(values: Array) -> Array:
@@ -38,12 +46,16 @@ def _positive_finite(values: Array) -> Array:
 
 def global_scale_for(largest: float, fmt: BlockFormat, recipe: str) -> float:
     """The global scale of a tensor with this largest magnitude."""
-    span = single(number_format(fmt.element).max * number_format(fmt.scale).max)
+
+    def rounded(value: float) -> float:
+        return scalar_value(scalar(value))
+
+    span = rounded(number_format(fmt.element).max * number_format(fmt.scale).max)
     if largest == 0:
         return 1.0
-    if recipe == "compressed_tensors":  # it writes span / largest, which torch computes this way
-        return float(_positive_finite(single(single(1 / largest) * span))[0])
-    return float(np.clip(single(largest / span)[0], _LEAST_GLOBAL[recipe], LARGEST))
+    # compressed-tensors writes span / largest, which torch computes by way of the reciprocal.
+    wanted = rounded(1 / largest) * span if recipe == "compressed_tensors" else largest / span
+    return max(rounded(wanted), _LEAST_GLOBAL[recipe])
 
 
 @dataclass(frozen=True)

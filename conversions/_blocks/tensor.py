@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from conversions._blocks import native_engine, numpy_engine
-from conversions._blocks.floats import widen
+from conversions._blocks.floats import scalar_value
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.layouts import Parts, Translator
 from conversions._blocks.scaling import Scaling
@@ -24,6 +24,8 @@ from dtypes import (
     number_format,
 )
 
+_INF_BITS = 0x7F800000  # every negative float32 has more
+
 
 def scale_type(fmt: BlockFormat) -> np.dtype[Any]:
     is_float = fmt.scale is DataType.Float
@@ -35,7 +37,7 @@ def checked_global_scale(fmt: BlockFormat, value: object) -> np.float32:
     if not fmt.has_global_scale:
         raise InvalidValueError(f"{fmt} has no global scale; leave global_scale out")
     rounded = round_to(value, DataType.Float).reshape(-1)
-    if rounded.size != 1 or not 0 < widen(rounded)[0] < np.inf:
+    if rounded.size != 1 or not 0 < rounded.view(np.uint32)[0] < _INF_BITS:
         shown = rounded[0] if rounded.size == 1 else f"{rounded.size} values"
         raise InvalidValueError(f"global_scale is {shown}; it must be one positive, finite float32")
     return np.float32(rounded[0])
@@ -133,7 +135,7 @@ class BlockTensor:
         if self.global_scale is None:
             return Scaling(self.format, "floor" if self.format.scale is DataType.E8M0 else "plain")
         recipe = "compressed_tensors" if self.global_divides else "modelopt"
-        return Scaling(self.format, recipe, float(widen(np.array([self.global_scale]))[0]))
+        return Scaling(self.format, recipe, scalar_value(self.global_scale))
 
     def dequantize(self, *, to: Spec = None, engine: str | None = None) -> Array:
         """The values, as float32 like other libraries, or without any rounding as float64."""
