@@ -25,51 +25,6 @@ STAGE void measure(const dt_u32 *restrict in, size_t n, size_t offset, size_t si
     EACH_BLOCK(largest[block] = largest_of(in + at, length, largest[block]))
 }
 
-#ifdef HAS_AVX512
-#include <immintrin.h>
-#define INLINE static inline TARGET __attribute__((always_inline))
-
-INLINE __m512i larger(__m512i a, __m512i b, int width) {
-    return width == 16 ? _mm512_max_epu16(a, b) : _mm512_max_epu32(a, b);
-}
-
-/* The maxima of 16 blocks. Compilers reduce each short block on its own, with a shuffle for every
- * halving; folding neighbouring lanes of two vectors into one shares those shuffles. */
-INLINE __m512i measure_16_blocks(const uint8_t *in, int width, int bytes) {
-    const __m512i even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
-    const __m512i odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
-    const __m512i magnitude = _mm512_set1_epi32(width == 16 ? 0x7fff7fff : 0x7fffffff);
-    int levels = bytes < 64 ? 3 : 4, count = 1 << levels, step = bytes < 64 ? 64 : bytes;
-    __m512i v[16];
-#pragma GCC unroll 16
-    for (int i = 0; i < count; i++) {
-        v[i] = _mm512_loadu_si512(in + i * step) & magnitude;
-        if (step > 64) v[i] = larger(v[i], _mm512_loadu_si512(in + i * step + 64) & magnitude, width);
-    }
-#pragma GCC unroll 4
-    for (int level = 1; level <= levels; level++)
-#pragma GCC unroll 8
-        for (int i = 0; i < count >> level; i++)
-            v[i] = larger(_mm512_permutex2var_epi32(v[2 * i], even, v[2 * i + 1]),
-                          _mm512_permutex2var_epi32(v[2 * i], odd, v[2 * i + 1]), width);
-    if (width == 32) return v[0];
-    return _mm512_max_epu32(_mm512_slli_epi32(v[0], 16), v[0] & _mm512_set1_epi32(0x7fff0000));
-}
-
-/* `measure` for blocks of 16 or 32 float32s or bfloat16s. Gives whether it could. */
-STAGE int measure_quickly(lanes in, size_t count, size_t size, dt_u32 *largest) {
-    if ((size != 16 && size != 32) || count % 512) return 0;
-    size_t n = size == 16 ? count / 256 : count / 512;
-#define MEASURE(width, bytes) EACH(_mm512_storeu_si512(largest + 16 * i, \
-    measure_16_blocks((const uint8_t *)in.data + 16 * bytes * i, width, bytes)))
-    if (in.width == 16) { if (size == 16) MEASURE(16, 32) else MEASURE(16, 64) }
-    else { if (size == 16) MEASURE(32, 64) else MEASURE(32, 128) }
-    return 1;
-}
-#else
-#define measure_quickly(...) 0
-#endif
-
 STAGE void spread(const dt_u32 *restrict factors, size_t n, size_t offset, size_t size,
                   dt_u32 *restrict out) {
     EACH_BLOCK(fill(out + at, length, factors[block]))

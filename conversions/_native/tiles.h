@@ -40,6 +40,8 @@ DT_FN uint8_t *address(stream s, size_t row, size_t column) {
     return s.data + row * s.row_bytes + column * (size_t)s.width / 8;
 }
 
+#include "shuffles.h"
+
 /* Eight lanes of under 8 bits, from one a byte to dense and back, by halving their number. */
 DT_FN dt_u64 repeat(int bits, int period) { return dt_mask(bits) * (~(dt_u64)0 / dt_mask(period)); }
 DT_FN dt_u64 join(dt_u64 x, int bits, int gap) {
@@ -50,33 +52,32 @@ DT_FN dt_u64 split(dt_u64 x, int bits, int gap) {
 }
 
 STAGE void unpack_bytes(const uint8_t *restrict in, size_t count, int width, tile *restrict out) {
-    size_t size = pieces(count * (size_t)width, 8), n = pieces(count, 8), whole = 0;
+    size_t size = pieces(count * (size_t)width, 8), step = (size_t)width;
     if (width == 4) {
         for (size_t i = 0; i < size; i++) out->pairs[i] = (uint16_t)((in[i] | in[i] << 4) & 0x0f0f);
         return;
     }
-    if (size >= 8) whole = (size - 8) / (size_t)width + 1;
-#pragma GCC unroll 8
-    for (size_t i = 0; i < whole; i++) memcpy(&out->wide[i], in + i * (size_t)width, 8);
+    size_t first = (width == 6 ? unpack_sixes(in, count, out->bytes) : 0) / 8, i = first;
+    for (; i * step + 8 <= size; i++) memcpy(&out->wide[i], in + i * step, 8);
     dt_u64 rest = 0; /* fewer than 8 bytes are left */
-    for (size_t at = size; at > whole * (size_t)width; at--) rest = rest << 8 | in[at - 1];
-    for (size_t i = whole; i < n; i++, rest >>= 8 * width) out->wide[i] = rest;
-    EACH(out->wide[i] = split(split(split(out->wide[i], 4 * width, 32), 2 * width, 16), width, 8))
+    for (size_t at = size; at > i * step; at--) rest = rest << 8 | in[at - 1];
+    for (; i < pieces(count, 8); i++, rest >>= 8 * width) out->wide[i] = rest;
+    for (i = first; i < pieces(count, 8); i++)
+        out->wide[i] = split(split(split(out->wide[i], 4 * width, 32), 2 * width, 16), width, 8);
 }
 
 STAGE void pack_bytes(tile *restrict in, size_t count, int width, uint8_t *restrict out) {
-    size_t size = pieces(count * (size_t)width, 8), n = pieces(count, 8), whole = 0;
-    for (size_t i = count; i < 8 * n; i++) in->bytes[i] = 0;
+    size_t size = pieces(count * (size_t)width, 8), step = (size_t)width;
+    for (size_t i = count; i % 8; i++) in->bytes[i] = 0;
     if (width == 4) {
         for (size_t i = 0; i < size; i++) out[i] = (uint8_t)(in->pairs[i] | in->pairs[i] >> 4);
         return;
     }
-    EACH(in->wide[i] = join(join(join(in->wide[i], width, 8), 2 * width, 16), 4 * width, 32))
-    if (size >= 8) whole = (size - 8) / (size_t)width + 1;
-#pragma GCC unroll 8
-    for (size_t i = 0; i < whole; i++) memcpy(out + i * (size_t)width, &in->wide[i], 8);
-    for (size_t i = whole, at = whole * (size_t)width; i < n; i++)
-        for (int byte = 0; byte < width && at < size; byte++) out[at++] = in->bytes[8 * i + (size_t)byte];
+    size_t first = (width == 6 ? pack_sixes(in->bytes, count, out) : 0) / 8, i;
+    for (i = first; i < pieces(count, 8); i++)
+        in->wide[i] = join(join(join(in->wide[i], width, 8), 2 * width, 16), 4 * width, 32);
+    for (i = first; i * step + 8 <= size; i++) memcpy(out + i * step, &in->wide[i], 8);
+    for (size_t at = i * step; at < size; at++) out[at] = in->bytes[at / step * 8 + at % step];
 }
 
 STAGE lanes load(const uint8_t *restrict in, size_t n, int width, tile *restrict space) {
