@@ -14,8 +14,6 @@ from gpu._kernels.rounding import Rounding
 from gpu._kernels.runs import Form, Walk, checked_buffer, result_buffer
 from gpu._runtime import Buffer
 
-TUNE = {"repeat": 1, "lanes": 0}
-
 
 def encode(
     buffer: Buffer,
@@ -101,7 +99,7 @@ def _convert(
         shape = (*shape, 2)
     elif target.layout.is_complex:  # a lane spans both parts, which leaves the second zero
         target = target._replace(width=2 * target.width)
-    walk = Walk.over(shape, source, target, lanes=TUNE["lanes"])
+    walk = Walk.over(shape, source, target)
     job = {
         **walk.job(source=source, target=target),
         **rule,
@@ -109,8 +107,8 @@ def _convert(
         "fits_float": can_cast(source.layout.format, DataType.Float),
         "is_complex": source.layout.is_complex,
     }
-    launcher = Launcher(buffer.device, "convert", job, walk.size, REPEAT=TUNE["repeat"])
+    launcher = Launcher(buffer.device, "convert", job, walk.size)
     launcher.run(
-        "convert", buffer, rounding.bits or buffer, result, threads=-(-walk.runs // TUNE["repeat"])
+        "convert", buffer, rounding.bits or buffer, result, threads=walk.runs
     )
     launcher.check(on_host)

@@ -19,7 +19,7 @@ class _Prelude(NamedTuple):
     as_float: str
     as_bits: str
     float_unit: int  # see dt_codec.h; Metal may round toward zero
-    includes: str = ""
+    opening: str = ""
 
 
 _INLINE = "inline __attribute__((always_inline, unused))"
@@ -28,7 +28,7 @@ _PRELUDES = {
     "opencl": _Prelude(f"static {_INLINE}", "ulong", "clz", "as_float(x)", "as_uint(x)", 1),
     "metal": _Prelude(
         *(f"static {_INLINE}", "ulong", "metal::clz", "as_type<float>(x)", "as_type<uint>(x)", 0),
-        includes="#include <metal_stdlib>\n",
+        opening="#include <metal_stdlib>\n#define DT_PRIVATE thread\n",
     ),
     "cuda": _Prelude(
         "__device__ __forceinline__",
@@ -43,7 +43,7 @@ _PRELUDES = {
 
 _PRELUDE = """\
 #ifndef DT_FN
-{includes}#define DT_FN {function}
+{opening}#define DT_FN {function}
 #define DT_FLOAT_UNIT {float_unit}
 typedef unsigned int dt_u32;
 typedef {u64} dt_u64;

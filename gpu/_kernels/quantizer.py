@@ -5,18 +5,21 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 import conversions
 from conversions import BlockFormat
 from dtypes import DataType, can_cast, element_layout
 from gpu._kernels.blocks import BlockBuffer, Blocking, data_shape, default_method, element_form
-from gpu._kernels.jobs import Job, Launcher, Varying, raise_as_on_host
+from gpu._kernels.jobs import Launcher, Varying, raise_as_on_host
 from gpu._kernels.rounding import Rounding
 from gpu._kernels.runs import Form, Walk, checked_buffer
 from gpu._runtime import Buffer, ceil_div
 
-_LONGEST_RUN = 32  # floats that one thread can hold: RUN_WORDS in runs.inc
-_LANES = 8  # in a run that is not a block; any elements fill whole bytes in eights
+_GROUP = 128
+_MAX_LANES = 16  # as in runs.inc
+_MAX_TEAM = 16
+_LANES = 8  # in a run of the three passes; any elements fill whole bytes in eights
 _BUSY_THREADS = 1 << 18  # enough to fill a large GPU
 _MAX_REPEATS = 64
 
@@ -77,19 +80,12 @@ def quantize(
 
 def _fill(result: BlockBuffer, buffer: Buffer, blocking: Blocking, rounding: Rounding) -> Launcher:
     source, target = Form.of(buffer), element_form(result.data, result.format)
-    height, width, _ = blocking.sides
-    in_one_pass = (
-        height == 1
-        and width <= _LONGEST_RUN
-        and all(width * form.width % 8 == 0 for form in (source, target))
-        and can_cast(source.layout.format, DataType.Float)
-    )
-    walk = blocking.walk(source, target, lanes=width if in_one_pass else _LANES)
-    job = _job(walk, source, target, blocking, rounding)
-    launcher = Launcher(buffer.device, "quantize", job, walk.size, ONE_PASS=in_one_pass)
+    one_pass = _one_pass_walk(blocking, source, target)
+    walk = one_pass or blocking.walk(source, target, lanes=_LANES)
+    launcher = _launcher(buffer, walk, target, blocking, rounding, one_pass is not None)
     arguments = buffer, rounding.bits or buffer, result.data
-    if in_one_pass:
-        launcher.run("quantize_runs", *arguments, result.scales, threads=walk.runs)
+    if one_pass:
+        launcher.run("quantize_runs", *arguments, result.scales, threads=walk.runs, group=_GROUP)
         return launcher
     blocks = math.prod(result.scales.shape)
     ranks = buffer.device.empty(blocks, DataType.UInt32)
@@ -99,14 +95,28 @@ def _fill(result: BlockBuffer, buffer: Buffer, blocking: Blocking, rounding: Rou
     return launcher
 
 
-def _largest(buffer: Buffer, explain: Callable[[], None]) -> np.ndarray:
+def _one_pass_walk(blocking: Blocking, source: Form, target: Form) -> Walk | None:
+    """A walk in which a team of threads holds each block as float32, if there is one."""
+    height, width, _ = blocking.sides
+    lanes = min(width, _MAX_LANES)
+    team, rest = divmod(width, lanes)
+    fits = height == 1 and not rest and _GROUP % team == 0 and team <= _MAX_TEAM
+    if not fits or lanes * source.width % 8 or lanes * target.width % 8 or not _fits_float(source):
+        return None
+    return blocking.walk(source, target, lanes=lanes)._replace(team=team)
+
+
+def _fits_float(source: Form) -> bool:
+    return can_cast(source.layout.format, DataType.Float)
+
+
+def _largest(buffer: Buffer, explain: Callable[[], None]) -> NDArray[np.float32]:
     """The largest magnitude in a buffer, rounded to float32, which must be finite."""
     source = Form.of(buffer)
     whole = BlockFormat("whole", DataType.FP8, "tensor", DataType.Float)
     blocking = Blocking(whole, buffer.shape, -1, "plain")
     walk = blocking.walk(source, lanes=_LANES)
-    job = _job(walk, source, source, blocking, Rounding())
-    launcher = Launcher(buffer.device, "quantize", job, walk.size, ONE_PASS=False)
+    launcher = _launcher(buffer, walk, source, blocking, Rounding(), in_one_pass=False)
     rank = buffer.device.empty(1, DataType.Float)
     _find_largest(launcher, buffer, rank, walk)
     if not np.isfinite(largest := rank.values()).all():
@@ -122,14 +132,24 @@ def _repeats(walk: Walk) -> int:
     return min(ceil_div(walk.runs, _BUSY_THREADS), _MAX_REPEATS)
 
 
-def _job(walk: Walk, source: Form, target: Form, blocking: Blocking, rounding: Rounding) -> Job:
-    fmt, fits_float = blocking.format, can_cast(source.layout.format, DataType.Float)
-    return {
+def _launcher(
+    buffer: Buffer,
+    walk: Walk,
+    target: Form,
+    blocking: Blocking,
+    rounding: Rounding,
+    in_one_pass: bool,
+) -> Launcher:
+    fmt, source = blocking.format, Form.of(buffer)
+    job = {
         **walk.job(source=source, target=target),
         "blocking": blocking.fields(),
         "rounding": rounding.fields(),
         "blocks": Varying(math.prod(fmt.scales_shape(blocking.shape, blocking.axis))),
+        "team": walk.team,
         "repeats": Varying(_repeats(walk)),
-        "is_wide": fmt.scale is DataType.E8M0 and not fits_float,
+        "is_wide": fmt.scale is DataType.E8M0 and not _fits_float(source),
         "is_shared": fmt.has_global_scale or fmt.block_size == "tensor",
     }
+    macros = {"ONE_PASS": in_one_pass, "GROUP_SIZE": _GROUP}
+    return Launcher(buffer.device, "quantize", job, walk.size, **macros)

@@ -35,22 +35,23 @@ class Form(NamedTuple):
 
 
 class Walk(NamedTuple):
-    """The division of an array into runs of `lanes`."""
+    """The division of an array into runs of `lanes`. Each row has a multiple of `team` runs."""
 
     rows: int
     columns: int
     lanes: int
+    team: int = 1
 
     @classmethod
     def over(cls, shape: Shape, *forms: Form, lanes: int = 0, may_join: bool = True) -> "Walk":
         """Walk arrays of one shape together, as one long row if none of them pads its rows.
 
-        By default a run is the shortest that fills whole bytes and a vector of four floats, which
-        keeps neighbouring threads on neighbouring addresses.
+        The last form is the one written. By default a thread writes at most one vector, which
+        keeps neighbouring threads on neighbouring addresses, and every run fills whole bytes.
         """
         *lead, columns = shape or (1,)
         rows = math.prod(lead)
-        lanes = lanes or (8 if any(form.width % 2 for form in forms) else 4)
+        lanes = lanes or (8 if forms[-1].width <= 16 or any(f.width % 2 for f in forms) else 4)
         if may_join and all(8 * form.nbytes == rows * columns * form.width for form in forms):
             return cls(1, rows * columns, lanes)
         return cls(rows, columns, lanes)
@@ -60,18 +61,22 @@ class Walk(NamedTuple):
         return self.rows * self.columns
 
     @property
+    def row_runs(self) -> int:
+        return ceil_div(self.columns, self.lanes * self.team) * self.team
+
+    @property
     def runs(self) -> int:
-        return self.rows * ceil_div(self.columns, self.lanes)
+        return self.rows * self.row_runs
 
     def job(self, **forms: Form) -> Job:
         """The fields that describe this walk, and each form under its name."""
         walk = {
             "columns": Varying(self.columns),
             "lanes": self.lanes,
-            "row_runs": Varying(ceil_div(self.columns, self.lanes)),
+            "row_runs": Varying(self.row_runs),
             "runs": Varying(self.runs),
             "one_row": self.rows == 1,
-            "ragged": self.columns % self.lanes != 0,
+            "ragged": self.row_runs * self.lanes != self.columns,
         }
         return {
             "walk": walk,

@@ -9,9 +9,9 @@ typedef struct {
     ulong height, between, block_height, block_width, blocks_down, blocks_across;
 } Blocking;
 
-DT_FN dt_blocks blocks_of(Blocking blocking, int rounding) {
-    return dt_make_blocks(blocking.element, blocking.scale, blocking.method, rounding,
-                          blocking.global_scale);
+DT_FN void fill_blocks(GPU_PRIVATE dt_blocks *b, Blocking blocking, int rounding) {
+    dt_fill_blocks(b, blocking.element, blocking.scale, blocking.method, rounding,
+                   blocking.global_scale);
 }
 
 DT_FN ulong block_at(Blocking blocking, Place place, uint lane) {

@@ -29,27 +29,26 @@ GPU_KERNEL void convert(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar *sourc
     Job job;
     READ_JOB;
     const Walk walk = job.walk;
-    const dt_rule rule = dt_make_rule(job.target.format, job.rounding.mode, job.saturate, job.on_nan);
-    const uint first = GPU_GROUP_ID(0) * GPU_GROUP_SIZE(0) * REPEAT + GPU_LOCAL_ID(0);
-    Run ins[REPEAT], out;
-    UNROLL for (uint i = 0; i < REPEAT; i++)
-        load_run(ins + i, source, job.source, walk, place_of(walk, dt_min(first + i * GPU_GROUP_SIZE(0), walk.runs - 1)));
+    if (GPU_GLOBAL_ID(0) >= walk.runs) return;
+    const Place place = place_of(walk, GPU_GLOBAL_ID(0));
+    const dt_rule rule =
+        dt_make_rule(job.target.format, job.rounding.mode, job.saturate, job.on_nan);
+
+    Run in, out;
     int refused = 0;
-    UNROLL for (uint i = 0; i < REPEAT; i++) {
-    if (first + i * GPU_GROUP_SIZE(0) >= walk.runs) break;
-    const Place place = place_of(walk, first + i * GPU_GROUP_SIZE(0));
+    load_run(&in, source, job.source, walk, place);
     clear_run(&out, job.target, walk);
     UNROLL for (uint lane = 0; lane < walk.lanes; lane++) {
         if (!has_lane(walk, place, lane)) continue;
+        // The parts of a complex value share an index, and their seeds differ in the top bit.
         Rounding rounding = job.rounding;
         rounding.seed ^= (ulong)(lane & job.is_complex) << 63;
-        const uint random = random_at(rounding, random_bits, index_of(walk, place, lane) >> job.is_complex);
-        const ulong code = get_lane(ins + i, job.source, lane);
-        const dt_result result = converted(code, job, rule, random);
+        const ulong index = index_of(walk, place, lane) >> job.is_complex;
+        const ulong code = get_lane(&in, job.source, lane);
+        const dt_result result = converted(code, job, rule, random_at(rounding, random_bits, index));
         refused |= result.refused | is_too_wide(code, job.source);
         put_lane(&out, job.target, lane, result.code);
     }
     store_run(&out, target, job.target, walk, place);
-    }
     if (refused) refuse(numbers);
 }

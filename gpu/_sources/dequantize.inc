@@ -15,7 +15,8 @@ GPU_KERNEL void dequantize(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar *so
     const Walk walk = job.walk;
     if (GPU_GLOBAL_ID(0) >= walk.runs) return;
     const Place place = place_of(walk, GPU_GLOBAL_ID(0));
-    const dt_blocks b = blocks_of(job.blocking, DT_NEAREST_EVEN);
+    dt_blocks b;
+    fill_blocks(&b, job.blocking, DT_NEAREST_EVEN);
 
     Run in, out;
     uint unit = 0;

@@ -36,7 +36,8 @@ DT_FN void load_slab(GPU_LOCAL float *slab, Operand x, GPU_GLOBAL const uchar *d
                      GPU_GLOBAL const uchar *scales, uint side, uint first, uint first_k,
                      uint worker, GPU_GLOBAL ulong *numbers) {
     const uint row_runs = (x.k_along_rows ? TILE_K : side) / LANES;
-    const dt_blocks b = blocks_of(x.blocking, DT_NEAREST_EVEN);
+    dt_blocks b;
+    fill_blocks(&b, x.blocking, DT_NEAREST_EVEN);
     const dt_format element = x.is_scaled ? b.element.format : x.form.format;
     UNROLL for (uint done = 0; done < side * TILE_K / LANES; done += THREADS) {
         const uint row = (done + worker) / row_runs, column = (done + worker) % row_runs * LANES;

@@ -8,6 +8,7 @@ typedef struct {
     Blocking blocking;
     Rounding rounding;
     ulong blocks;
+    uint team;       // threads for each block in quantize_runs, a power of two
     uint repeats;    // runs for each thread of find_largest
     int is_wide;     // a power-of-two scale meets values that float32 does not hold
     int is_shared;   // all blocks share a scale, which a NaN or Inf would spoil
@@ -37,20 +38,30 @@ DT_FN uint scale_of(uint rank, Job job, dt_blocks b, GPU_GLOBAL ulong *numbers) 
     return scale;
 }
 
+// A scaled value is never NaN, so it can do without dt_encode's test for one.
+DT_FN ulong encode_scaled(uint value, dt_blocks b, uint random) {
+    const int shortcut = dt_shortcut_for(b.element);
+    if (shortcut) return dt_shortcut(value, shortcut, b.element);
+    return dt_encode(value, b.element, random).code;
+}
+
 #if ONE_PASS
 
+// Neighbouring threads share a block, since longer runs would crowd the first-level cache.
 GPU_KERNEL void quantize_runs(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar *source,
                               GPU_GLOBAL const uchar *random_bits, GPU_GLOBAL uchar *target,
                               GPU_GLOBAL uchar *scales GPU_THREAD_IDS) {
+    GPU_LOCAL uint maxima[GROUP_SIZE];
     Job job;
     READ_JOB;
     const Walk walk = job.walk;
-    if (GPU_GLOBAL_ID(0) >= walk.runs) return;
-    const Place place = place_of(walk, GPU_GLOBAL_ID(0));
-    const dt_blocks b = blocks_of(job.blocking, job.rounding.mode);
+    const uint id = GPU_GLOBAL_ID(0), worker = GPU_LOCAL_ID(0);
+    const Place place = place_of(walk, dt_min(id, walk.runs - 1));  // spare threads reach the barrier
+    dt_blocks b;
+    fill_blocks(&b, job.blocking, job.rounding.mode);
 
     Run run;
-    uint values[RUN_WORDS], largest = 0;
+    uint values[MAX_LANES], largest = 0;
     load_run(&run, source, job.source, walk, place);
     UNROLL for (uint lane = 0; lane < walk.lanes; lane++) {
         const ulong code = get_lane(&run, job.source, lane);
@@ -58,8 +69,12 @@ GPU_KERNEL void quantize_runs(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar 
         values[lane] = has_lane(walk, place, lane) ? dt_decode(code, job.source.format) : 0;
         largest = dt_max(largest, values[lane] & ~DT_SIGN);
     }
+    maxima[worker] = largest;
+    GPU_BARRIER();
+    if (id >= walk.runs) return;
+    UNROLL for (uint i = 1; i < job.team; i++) largest = dt_max(largest, maxima[worker ^ i]);
     const uint scale = scale_of(largest, job, b, numbers), factor = dt_block_factor(scale, b);
-    store_scale(scales, job.blocking, GPU_GLOBAL_ID(0), scale);
+    if (id % job.team == 0) store_scale(scales, job.blocking, id / job.team, scale);
 
     if (dt_block_is_ordinary(factor, b)) {
         UNROLL for (uint lane = 0; lane < walk.lanes; lane++)
@@ -72,7 +87,7 @@ GPU_KERNEL void quantize_runs(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar 
     UNROLL for (uint lane = 0; lane < walk.lanes; lane++) {
         if (!has_lane(walk, place, lane)) continue;
         const uint random = random_at(job.rounding, random_bits, index_of(walk, place, lane));
-        put_lane(&run, job.target, lane, dt_encode(values[lane], b.element, random).code);
+        put_lane(&run, job.target, lane, encode_scaled(values[lane], b, random));
     }
     store_run(&run, target, job.target, walk, place);
 }
@@ -85,7 +100,8 @@ GPU_KERNEL void find_largest(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar *
     Job job;
     READ_JOB;
     const Walk walk = job.walk;
-    const dt_blocks b = blocks_of(job.blocking, job.rounding.mode);
+    dt_blocks b;
+    fill_blocks(&b, job.blocking, job.rounding.mode);
     const ulong span = (ulong)GPU_GROUP_SIZE(0) * job.repeats, first = GPU_GROUP_ID(0) * span;
     ulong block = 0;
     uint rank = 0;
@@ -116,7 +132,8 @@ GPU_KERNEL void choose_scales(GPU_GLOBAL ulong *numbers, GPU_GLOBAL uint *ranks,
     READ_JOB;
     const uint block = GPU_GLOBAL_ID(0);
     if (block >= job.blocks) return;
-    const dt_blocks b = blocks_of(job.blocking, job.rounding.mode);
+    dt_blocks b;
+    fill_blocks(&b, job.blocking, job.rounding.mode);
     const uint scale = scale_of(ranks[block], job, b, numbers);
     store_scale(scales, job.blocking, block, scale);
     ranks[block] = dt_block_factor(scale, b);
@@ -130,7 +147,7 @@ DT_FN ulong element_of(ulong code, uint factor, Job job, dt_blocks b, uint rando
     }
     const uint value = dt_decode(code, job.source.format);
     if (!dt_block_is_ordinary(factor, b)) return dt_block_encode(value, factor, b, random);
-    return dt_encode(dt_bits(dt_float(value) * dt_float(factor)), b.element, random).code;
+    return encode_scaled(dt_bits(dt_float(value) * dt_float(factor)), b, random);
 }
 
 GPU_KERNEL void quantize_elements(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar *source,
@@ -141,7 +158,8 @@ GPU_KERNEL void quantize_elements(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uc
     const Walk walk = job.walk;
     if (GPU_GLOBAL_ID(0) >= walk.runs) return;
     const Place place = place_of(walk, GPU_GLOBAL_ID(0));
-    const dt_blocks b = blocks_of(job.blocking, job.rounding.mode);
+    dt_blocks b;
+    fill_blocks(&b, job.blocking, job.rounding.mode);
 
     Run in, out;
     uint factor = 0;

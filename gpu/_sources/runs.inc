@@ -11,7 +11,8 @@
 #define UNROLL
 #endif
 
-#define RUN_WORDS 32
+#define MAX_LANES 16
+#define RUN_WORDS 32  // eight ComplexDouble values
 
 typedef struct {
     dt_format format;
@@ -23,7 +24,7 @@ typedef struct {
 typedef struct {
     ulong columns;
     uint lanes, row_runs, runs;  // lanes in a run; runs in a row, and in all
-    int one_row, ragged;         // ragged: a row's last run is short
+    int one_row, ragged;         // ragged: a row's runs reach past its end
 } Walk;
 
 typedef struct {
