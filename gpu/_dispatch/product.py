@@ -41,7 +41,7 @@ class MatmulKernel(KernelInstance):
         tile_shape = fields.three_sides(tile_shape, "tile_shape")  # type: ignore[assignment]
         if tile_shape not in _TILINGS:
             raise InvalidValueError(
-                f"there is no kernel with the tile shape {tile_shape}; use one of {self.TILE_SHAPES}"
+                f"no kernel has the tile shape {tile_shape}; use one of {self.TILE_SHAPES}"
             )
         self._tiling = tiling = _TILINGS[tile_shape]
         layout_a, layout_b = (
@@ -115,12 +115,13 @@ def _library_dispatcher(a: OperandType, b: OperandType, layout_a: str, layout_b:
 
 
 def _by_size(problem: Problem, kernels: Sequence[KernelInstance]) -> list[KernelInstance]:
-    """The largest tiles that the problem fills and has many of; failing that, the smallest."""
+    """The largest tiles that the problem fills and has many of; failing that, the least waste."""
 
     def rank(kernel: KernelInstance) -> tuple[int, int]:
         m, n, _ = kernel.key.tile_shape
         groups = ceil_div(problem.m, m) * ceil_div(problem.n, n)
-        is_busy = groups >= _BUSY_GROUPS and m < 2 * problem.m and n < 2 * problem.n
-        return (-m * n if is_busy else 0), m + n
+        if groups >= _BUSY_GROUPS and m < 2 * problem.m and n < 2 * problem.n:
+            return -m * n, m + n
+        return groups * m * n, m + n
 
     return sorted(kernels, key=rank)

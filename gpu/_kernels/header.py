@@ -18,26 +18,36 @@ class _Prelude(NamedTuple):
     count_zeros: str  # of 32 bits: 64-bit forms are not on every device
     as_float: str
     as_bits: str
-    float_unit: int  # see dt_codec.h; Metal may round toward zero
+    float_unit: int = 1  # see dt_codec.h
     opening: str = ""
 
 
 _INLINE = "inline __attribute__((always_inline, unused))"
 _PRELUDES = {
     "c": None,  # the codec brings its own
-    "opencl": _Prelude(f"static {_INLINE}", "ulong", "clz", "as_float(x)", "as_uint(x)", 1),
+    "opencl": _Prelude(f"static {_INLINE}", "ulong", "clz", "as_float(x)", "as_uint(x)"),
     "metal": _Prelude(
-        *(f"static {_INLINE}", "ulong", "metal::clz", "as_type<float>(x)", "as_type<uint>(x)", 0),
+        function=f"static {_INLINE}",
+        u64="ulong",
+        count_zeros="metal::clz",
+        as_float="as_type<float>(x)",
+        as_bits="as_type<uint>(x)",
+        float_unit=0,  # its specification lets a device round toward zero
         opening="#include <metal_stdlib>\n#define DT_PRIVATE thread\n",
     ),
     "cuda": _Prelude(
-        "__device__ __forceinline__",
-        *("unsigned long long", "__clz", "__uint_as_float(x)", "__float_as_uint(x)", 1),
+        function="__device__ __forceinline__",
+        u64="unsigned long long",
+        count_zeros="__clz",
+        as_float="__uint_as_float(x)",
+        as_bits="__float_as_uint(x)",
     ),
     "hip": _Prelude(
-        f"__attribute__((device)) {_INLINE}",
-        *("unsigned long long", "__builtin_clz"),
-        *("__builtin_bit_cast(float, x)", "__builtin_bit_cast(dt_u32, x)", 1),
+        function=f"__attribute__((device)) {_INLINE}",
+        u64="unsigned long long",
+        count_zeros="__builtin_clz",
+        as_float="__builtin_bit_cast(float, x)",
+        as_bits="__builtin_bit_cast(dt_u32, x)",
     ),
 }
 
@@ -137,8 +147,7 @@ def codec_header(language: str, formats: Spec | Iterable[Spec]) -> str:
         raise InvalidValueError(
             f"unknown language {short_repr(language)}; use {', '.join(_PRELUDES)}"
         )
-    several = isinstance(formats, Iterable) and not isinstance(formats, str | bytes)
-    specs = formats if several and isinstance(formats, Iterable) else [formats]
+    specs = formats if isinstance(formats, Iterable) and not isinstance(formats, str) else [formats]
     lanes = list(dict.fromkeys(element_layout(element_layout(s).lane_dtype) for s in specs))
     _check_names(lanes)
     codec = codec_source(*(lane.dtype for lane in lanes))

@@ -39,7 +39,7 @@ def constant(name: str) -> int:
 
 @functools.lru_cache(1024)
 def format_fields(layout: ElementLayout) -> Job:
-    """A lane's format as a `dt_format`, read from the codec's text so that the two cannot differ."""
+    """A lane's format as a `dt_format`, read from the codec's text so that the two agree."""
     text = re.sub(r"/\*.*?\*/", "", codec_source(layout.dtype), flags=re.S)
     (members,) = re.findall(r"\{([^{}]*)\} dt_format;", text)
     values = re.findall(r"dt_format f = \{(.*?)\}", text, re.S)[-1].split(",")
@@ -64,7 +64,8 @@ class Launcher:
             else:
                 statements.append(f"{path} = numbers[{len(numbers)}]")
                 numbers.append(value % (1 << 64))
-        macros = {"READ_JOB": "; ".join(statements), "SPECIALIZED": specialized, **defines}
+        macros: dict[str, str | int] = {"READ_JOB": "; ".join(statements), **defines}
+        macros["SPECIALIZED"] = specialized
         self._program = device.compile(_program_source(device.language, source), macros)
         self._numbers = device.upload_codes(np.array(numbers, np.uint64), DataType.UInt64)
 

@@ -81,7 +81,10 @@ def multiply(
     job: Job = {
         "a": _operand_fields(a, k_along_rows=not transpose_a),
         "b": _operand_fields(b, k_along_rows=bool(transpose_b)),
-        **{"m": Varying(m), "n": Varying(n), "k": Varying(k), "tiles_across": Varying(across)},
+        "m": Varying(m),
+        "n": Varying(n),
+        "k": Varying(k),
+        "tiles_across": Varying(across),
     }
     macros = {name.upper(): size for name, size in tiling._asdict().items()}
     work = max(m * n * k // _PRODUCTS_PER_VALUE, m * k, k * n)
@@ -121,7 +124,7 @@ class MatmulReference(NamedTuple):
     bound: NDArray[np.float64]
 
     def accepts(self, result: ArrayLike) -> bool:
-        """Whether every value is within the bound, with NaN and Inf where the reference has them."""
+        """Whether every value is within the bound, and NaN and Inf are in the same places."""
         given = np.asarray(result, np.float64)
         if given.shape != self.values.shape:
             return False

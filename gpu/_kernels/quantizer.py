@@ -62,7 +62,7 @@ def quantize(
 
     blocking = Blocking(fmt, shape, axis, scale_rule or recipe or default_method(fmt))
     if fmt.has_global_scale:
-        derives = global_scale is None and math.prod(shape)
+        derives = global_scale is None and 0 not in shape
         largest = _largest(buffer, explain) if derives else nothing
         blocking = blocking._replace(global_scale=on_host(largest).global_scale)
     result = BlockBuffer(
@@ -73,7 +73,7 @@ def quantize(
         global_scale=blocking.global_scale,
         global_divides=recipe == "compressed_tensors",
     )
-    if math.prod(shape):
+    if 0 not in shape:
         _fill(result, buffer, blocking, chosen).check(explain)
     return result
 

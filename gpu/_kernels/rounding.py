@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dtypes import IntFormat, InvalidTypeError, InvalidValueError
 from gpu._kernels.jobs import Job, Varying, constant
@@ -31,11 +32,7 @@ class Rounding(NamedTuple):
         random_bits: Any,
     ) -> "Rounding":
         """Let the host's function judge the options, on no values, and upload any random bits."""
-        if isinstance(random_bits, Buffer):
-            bits_type = _bits_type(random_bits, values)
-            no_bits = np.empty(0, bits_type)
-        else:
-            no_bits = None if random_bits is None else np.asanyarray(random_bits).ravel()[:0]
+        no_bits = None if random_bits is None else _emptied(random_bits, values)
         on_host(rounding=mode, seed=seed, offset=offset, random_bits=no_bits)
         if random_bits is None:
             fresh = seed is None and mode == "stochastic"
@@ -62,7 +59,10 @@ class Rounding(NamedTuple):
         }
 
 
-def _bits_type(bits: Buffer, values: Buffer) -> str:
+def _emptied(bits: object, values: Buffer) -> NDArray[Any]:
+    """An empty array of the random bits' type."""
+    if not isinstance(bits, Buffer):
+        return np.asanyarray(bits).ravel()[:0]
     check_beside(bits, "random_bits", values)
     layout, width, _ = Form.of(bits)
     fmt = layout.format
@@ -72,7 +72,7 @@ def _bits_type(bits: Buffer, values: Buffer) -> str:
         raise InvalidValueError(
             f"random_bits has shape {bits.shape}; the values need {values.shape}"
         )
-    return f"u{width // 8}"
+    return np.empty(0, f"u{width // 8}")
 
 
 def _uploaded(random_bits: Any, values: Buffer) -> Buffer:
