@@ -32,7 +32,7 @@ DT_FN dt_u32 dt_arithmetic(dt_u32 x, dt_u32 y, int divide) {
         dt_u32 field_x = x >> 23 & 255, field_y = y >> 23 & 255, field_z = z >> 23 & 255;
         dt_u32 rest = (dt_significand(x) << ((150 + field_x - field_y - field_z) & 31)) -
                       dt_significand(z) * dt_significand(y);
-        int nearest = !divide || 2 * rest + dt_significand(y) < 2 * dt_significand(y);
+        int nearest = !divide || 2 * rest + dt_significand(y) - 1 < 2 * dt_significand(y) - 1;
         if (x << 1 == 0) return x;
         if (field_x != 0 && field_y != 0 && field_z - 2 < 253 && nearest) return z;
     }
