@@ -32,7 +32,7 @@ def block_or_layout(dtype: Spec) -> BlockFormat | ElementLayout:
     if isinstance(dtype, BlockFormat):
         return dtype
     name = dtype.strip().lower().replace("-", "_") if isinstance(dtype, str) else ""
-    if name in BlockFormat.names() or name.startswith(("mxfp", "mxint", "nvfp")):
+    if name in (*BlockFormat.names(), "mxfp8", "mxfp6"):  # `get` says how to choose for those two
         return BlockFormat.get(name)
     return element_layout(dtype)
 

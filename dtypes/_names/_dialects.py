@@ -67,6 +67,12 @@ OTHER_MEANINGS = {
     "float8": ["FP8", "BF8", "a vector of eight Float in OpenCL"],
 }
 
+# These belong to `conversions`, whose test kit takes them where it takes a type.
+BLOCK_FORMATS = (
+    *("mxfp8", "mxfp8_e4m3", "mxfp8_e5m2", "mxfp6", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp4", "mxint8"),
+    *("nvfp4", "fp8_128x128", "fp8_1x128"),
+)
+
 # Names that leave the FP8 flavour to the GPU: their meaning under OCP, and under FNUZ.
 # Composable Kernel's (those ending in _t) have no meaning without a target.
 BY_FLAVOR = {

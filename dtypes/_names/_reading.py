@@ -14,6 +14,7 @@ from dtypes._errors import (
 )
 from dtypes._formats import NumberFormat
 from dtypes._names._dialects import (
+    BLOCK_FORMATS,
     BY_DIALECT,
     BY_FLAVOR,
     OTHER_MEANINGS,
@@ -99,7 +100,7 @@ def _why_unreadable(name: str, key: str, dialect: str | None) -> str:
             f"{quote(name)} {problem}. It can mean: {meanings}. "
             f"Write the type's own name, or say which {option} you mean"
         )
-    if key.startswith(("mxfp", "mxint", "nvfp")):
+    if key in BLOCK_FORMATS or key.startswith(("mxfp", "mxint", "nvfp")):
         return (
             f"{quote(name)} is not an element type such as FP4 or FP8; "
             "block formats go to conversions.quantize"
@@ -143,7 +144,7 @@ def _rival_meaning(key: str, format: NumberFormat) -> str:
         return "" if FORMATS.get(dtype) == format else str(dtype)
     if known := _registered.get(key) or p3109_format(key):
         return "" if known == format else repr(known)
-    return "; ".join(_meanings(key))
+    return "a block format" if key in BLOCK_FORMATS else "; ".join(_meanings(key))
 
 
 def registered_formats() -> tuple[NumberFormat, ...]:
