@@ -11,7 +11,8 @@ from dtypes import InvalidValueError, Spec
 
 
 def _random(rounding: str, seed: int | None, offset: int, random_bits: object) -> Randomness:
-    if rounding != "stochastic" and seed is None and random_bits is None and offset == 0:
+    is_default = seed is None and random_bits is None and type(offset) is int and not offset
+    if is_default and rounding != "stochastic":
         return NO_RANDOMNESS
     return randomness(rounding, seed, offset, random_bits)
 
@@ -21,7 +22,9 @@ def _as_codes(codes: object) -> Array:
     if array is codes or not isinstance(codes, list | tuple | int):
         return array
     # NumPy reads an empty list, or one with both small and 64-bit integers, as something else.
-    if array.size == 0 or (array.dtype == object and all(type(x) is int for x in array.flat)):
+    if array.size == 0:
+        return array.astype(np.uint32)
+    if array.dtype == object and all(type(x) is int for x in array.flat):
         try:
             return array.astype(np.uint64)
         except OverflowError:
@@ -32,7 +35,7 @@ def _as_codes(codes: object) -> Array:
     if array.min() < 0:
         index = int(np.argmax(array < 0))
         raise InvalidValueError(f"code {array.flat[index]} {at(index, array.shape)} is negative")
-    return array.view(np.uint64)
+    return array.astype(np.uint64 if array.max() >> 32 else np.uint32)
 
 
 def encode(
@@ -138,7 +141,7 @@ def pack(
     """Pack one code an item into bytes along the last axis, padding each row with zero bits.
 
     With "low_first" the first code is in the lowest bits of the first byte. With "high_first" it is
-    in the highest. A packed type stands for its lane type.
+    in the highest. A packed type stands for its lane type, and a complex type's codes are words.
     """
     array = _as_codes(codes)
     return prepared(_forms.packer, array.dtype, dtype, order, engine)(array)

@@ -7,7 +7,17 @@ from conversions._options import NO_RANDOMNESS
 from conversions._plans import Array, Randomness
 from dtypes import InvalidValueError
 
-_IMAGINARY_SEED = 1 << 63  # flipped in the seed, so that the two parts round independently
+IMAGINARY_SEED = 1 << 63  # flipped in the seed, so that the two parts round independently
+
+
+def _parts(values: Array) -> tuple[Array, Array | None]:
+    """The real parts, and the imaginary ones if there can be any."""
+    if values.dtype != object:
+        return (values.real, values.imag) if values.dtype.kind == "c" else (values, None)
+    split = np.frompyfunc(lambda x: (getattr(x, "real", x), getattr(x, "imag", 0)), 1, 2)
+    parts: tuple[Array, Array] = np.empty_like(values), np.empty_like(values)
+    split(values, out=parts)
+    return parts
 
 
 class ByParts:
@@ -52,13 +62,11 @@ class ByParts:
             raise InvalidValueError("out must be contiguous along its last axis for complex codes")
         target = result.view(pair)
 
-        is_complex = source.dtype.kind == "c"
-        part(
-            source.real if is_complex else source, count, target.real.view(part.result), randomness
-        )
-        if is_complex:
-            other = randomness._replace(seed=randomness.seed ^ _IMAGINARY_SEED)
-            part(source.imag, count, target.imag.view(part.result), other)
-        else:
+        real, imaginary = _parts(source)
+        part(real, count, target.real.view(part.result), randomness)
+        if imaginary is None:
             target.imag[...] = 0
+        else:
+            other = randomness._replace(seed=randomness.seed ^ IMAGINARY_SEED)
+            part(imaginary, count, target.imag.view(part.result), other)
         return result

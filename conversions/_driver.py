@@ -92,6 +92,11 @@ class Conversion:
                 f"{form.length(1)}"
             )
         capacity = form.capacity(length)
+        if count is None and form.length(capacity) < length:
+            raise InvalidValueError(
+                f"a row of {length} bytes ends inside a code of {form.format.name}; pass "
+                f"count={capacity} to leave that one out"
+            )
         count = capacity if count is None else whole_number("count", count)
         if count > capacity:
             raise InvalidValueError(f"count is {count}, but a row holds only {capacity} values")
@@ -179,7 +184,7 @@ class Conversion:
             self._refuse_code(int(chunk.flat[position]), where, bits)
 
     def _refuse_code(self, code: int, where: str, bits: int) -> NoReturn:
-        hint = "; view signed storage as unsigned first" if code < 0 else ""
+        hint = "; encode values first, or view signed storage as unsigned" if code < 0 else ""
         raise InvalidValueError(
             f"code {code} {where} does not fit the {bits} bits of "
             f"{'packed ' * bool(self.plan.source.unit)}{self.plan.source.format.name} data: "

@@ -10,7 +10,7 @@ from conversions._complex import ByParts
 from conversions._driver import Conversion
 from conversions._inputs import value_form
 from conversions._options import choice, rounding_step, wants_native
-from conversions._plans import FLOAT32, FLOAT64, Form, Plan, Step, container
+from conversions._plans import FLOAT32, FLOAT64, ORDERS, Form, Plan, Step, container
 from dtypes import (
     DataType,
     DTypesError,
@@ -19,6 +19,7 @@ from dtypes import (
     InvalidTypeError,
     InvalidValueError,
     Spec,
+    byte_count,
     can_cast,
     element_layout,
     numpy_dtype,
@@ -55,10 +56,12 @@ def _is_own_type(given: DType, layout: ElementLayout) -> bool:
             f"the codes of {layout.name} are {holds} ({given}); pass unsigned integers, "
             "or use encode or round_to on values"
         )
-    if layout.is_packed and given.itemsize < _WORD.itemsize:
+    # In uint64, a Bool64 mask with a zero upper half would pass for one word of the two.
+    is_whole = given.kind == "u" and given.itemsize == 8 and byte_count(1, layout.dtype) % 8 == 0
+    if layout.is_packed and (given.itemsize < _WORD.itemsize or is_whole):
         raise InvalidTypeError(
             f"{layout.name} comes in uint32 words, not {given}; use .view(np.uint32) on packed "
-            f"bytes, or the type {layout.format.name} for one code an item"
+            f"data, or the type {layout.format.name} for one code an item"
         )
     return False
 
@@ -161,8 +164,9 @@ def transcoder(
 
 
 def _lane_and_stream(dtype: Spec, order: object) -> tuple[ElementLayout, Form]:
-    lane = element_layout(element_layout(dtype).lane_dtype)
-    high_first = choice("order", order, ("low_first", "high_first")) == "high_first"
+    layout = element_layout(dtype)
+    lane = element_layout(DataType.Raw32 if layout.is_complex else layout.lane_dtype)
+    high_first = choice("order", order, ORDERS) == "high_first"
     return lane, Form(lane.format, np.dtype(np.uint8), lane.lane_bits, 8, high_first)
 
 

@@ -1,10 +1,11 @@
 """Whatever users pass as values or codes, as NumPy arrays with nothing lost."""
 
 import sys
+from collections import deque
 from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
-from numbers import Rational
+from numbers import Number, Rational
 from reprlib import repr as short_repr
 from typing import Any
 
@@ -46,11 +47,16 @@ def _from_torch(tensor: Any, torch: Any) -> Array:
     return array
 
 
-def _holds_mask(items: object) -> bool:
-    if not isinstance(items, list | tuple):
-        return isinstance(items, np.ma.MaskedArray)
-    nested = any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, items)))
-    return nested and any(map(_holds_mask, items))
+def _item_types(items: object) -> set[object]:
+    """The types of the scalars and arrays in nested lists."""
+    if isinstance(items, np.ma.MaskedArray):
+        return {np.ma.MaskedArray}
+    if not isinstance(items, list | tuple | deque):
+        return {getattr(items, "dtype", type(items))}
+    types = set(map(type, items))
+    if all(issubclass(each, Number | np.generic) for each in types):
+        return {*types}
+    return set().union(*map(_item_types, items))
 
 
 def as_array(given: object, role: str) -> Array:
@@ -60,17 +66,27 @@ def as_array(given: object, role: str) -> Array:
     torch = sys.modules.get("torch")
     if torch and isinstance(given, torch.Tensor):
         return _from_torch(given, torch)
-    if _holds_mask(given):
+    types = _item_types(given)
+    if np.ma.MaskedArray in types:
         raise InvalidTypeError(f"the {role} are a masked array; use its .filled(value)")
     try:
         array = np.asarray(given)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidValueError(f"the {role} do not form an array: {error}") from None
-    # NumPy rounds large integers to float64 when they share a list with floats or negatives.
-    is_list = isinstance(given, list | tuple)
-    if is_list and array.dtype == np.float64 and (np.abs(array[np.isfinite(array)]) >= 2**53).any():
-        return np.array(given, object)
+    # The type that NumPy picks for a mixture may not hold it: FP4 for FP4 with int8, and float64
+    # for a 64-bit integer with a float or with a negative integer.
+    is_mixture = len(types) > 1 or types & {int, range}
+    if is_mixture and (_is_narrow(array.dtype) or array.dtype.kind in "fc"):
+        array = np.asarray(given, np.result_type(array, np.float64))
+        sizes = np.abs([array.real, array.imag])
+        if ((sizes >= 2**53) & (sizes < np.inf)).any():
+            return np.array(given, object)
     return array
+
+
+def _is_narrow(dtype: np.dtype[Any]) -> bool:
+    """Whether this is one of ml_dtypes' types."""
+    return dtype.isbuiltin == 2
 
 
 def _exact(value: Any) -> Fraction | float | None:
@@ -84,16 +100,10 @@ def _exact(value: Any) -> Fraction | float | None:
         return Fraction(value) if value.is_finite() and value else float(value)
     if isinstance(value, Rational):
         return Fraction(int(value.numerator), int(value.denominator)) or 0.0
-    if (
-        isinstance(value, np.generic)
-        and value.dtype.kind in "bV"
-        and not isinstance(value, np.void)
-    ):
-        value = float(value)  # bool, or a narrow type of ml_dtypes
+    if isinstance(value, np.bool_) or (isinstance(value, np.generic) and _is_narrow(value.dtype)):
+        value = float(value)
     if isinstance(value, float | np.floating):
         return Fraction(*value.as_integer_ratio()) if np.isfinite(value) and value else float(value)
-    if isinstance(value, np.generic) and value.dtype.kind == "f":
-        return _exact(float(value))
     return None
 
 

@@ -8,6 +8,7 @@ from reprlib import repr as short_repr
 import numpy as np
 
 from conversions import _native
+from conversions._inputs import as_array
 from conversions._plans import NAN_POLICIES, ROUNDINGS, Array, Randomness, Step
 from dtypes import ElementLayout, InvalidTypeError, InvalidValueError
 
@@ -35,6 +36,13 @@ def choice(option: str, value: object, choices: Collection[str]) -> str:
     raise InvalidValueError(f"unknown {option} {short_repr(value)}; use {', '.join(choices)}")
 
 
+def flag(option: str, value: object) -> bool:
+    """The value, which must be a bool and not merely truthy, as "false" is."""
+    if not isinstance(value, bool | np.bool_):
+        raise InvalidTypeError(f"{option} must be True or False, not {short_repr(value)}")
+    return bool(value)
+
+
 def whole_number(option: str, value: object, low: int = 0, high: int = 2**64 - 1) -> int:
     """The value as an int, which must lie in a range."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
@@ -56,10 +64,8 @@ def wants_native(engine: object) -> bool:
 
 def rounding_step(layout: ElementLayout, rounding: object, saturate: object, nan: object) -> Step:
     """The step that encodes to a type."""
-    if not isinstance(saturate, bool | np.bool_):
-        raise InvalidTypeError(f"saturate must be True or False, not {short_repr(saturate)}")
     mode, policy = choice("rounding", rounding, ROUNDINGS), choice("nan", nan, NAN_POLICIES)
-    return Step(layout.format, mode, bool(saturate), policy, layout.is_bool)
+    return Step(layout.format, mode, flag("saturate", saturate), policy, layout.is_bool)
 
 
 def randomness(rounding: str, seed: object, offset: object, random_bits: object) -> Randomness:
@@ -73,9 +79,7 @@ def randomness(rounding: str, seed: object, offset: object, random_bits: object)
         raise InvalidValueError(f"random_bits needs rounding='stochastic', not {rounding!r}")
     if seed is not None:
         raise InvalidValueError("give seed or random_bits, not both")
-    if isinstance(random_bits, np.ma.MaskedArray):
-        raise InvalidTypeError("random_bits is a masked array; use its .filled(value)")
-    bits = np.asarray(random_bits)
+    bits = as_array(random_bits, "random_bits")
     if bits.dtype.kind != "u":
         raise InvalidTypeError(
             f"random_bits is {bits.dtype}; use uint8, uint16, uint32 or uint64, "

@@ -16,6 +16,8 @@ FLOAT64 = number_format(DataType.Double)
 ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero", "up", "down", "to_odd", "stochastic")
 NAN_POLICIES = ("raise", "zero", "max")
 
+ORDERS = ("low_first", "high_first")
+
 
 def container(bits: int) -> np.dtype[Any]:
     """The smallest unsigned integer type with this many bits."""

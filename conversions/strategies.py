@@ -271,7 +271,8 @@ def packed_arrays(
     dtype: Spec, shape: _Shape = None, *, order: str = "low_first"
 ) -> st.SearchStrategy[tuple[Array, Array]]:
     """Pairs `(data, codes)`: bytes as `pack` gives them, and the codes in them, one an item."""
-    lanes = _lane_codes(dtypes.number_format(dtype), shape, finite=False)
+    layout = element_layout(dtype)
+    lanes = codes(dtype if layout.is_complex else layout.lane_dtype, shape)
     return lanes.map(lambda lane_codes: (pack(lane_codes, dtype, order=order), lane_codes))
 
 

@@ -11,6 +11,7 @@ from dtypes import DataType, can_cast
 
 SMALLEST = 2.0**-149
 LARGEST = float(np.finfo(np.float32).max)
+INF_BITS = 0x7F800000  # NaN and every negative float32 have more
 _SMALLEST_NORMAL = 2.0**-126
 _NEGLIGIBLE = np.float64(2.0**-500).view(np.uint64)  # rounds like anything smaller but not zero
 

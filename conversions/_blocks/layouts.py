@@ -12,7 +12,7 @@ from conversions._blocks.format import BlockFormat
 from conversions._blocks.shapes import as_unpaired, packed_shape
 from conversions._codec import pack, round_to
 from conversions._inputs import at
-from conversions._options import choice, whole_number
+from conversions._options import choice, flag, whole_number
 from conversions._plans import Array
 from dtypes import DataType, InvalidTypeError, InvalidValueError, number_format, numpy_dtype
 
@@ -123,10 +123,6 @@ class Translator:
         self.name = choice("layout", spelling, _LAYOUTS)
         if not isinstance(prefix, str):
             raise InvalidTypeError(f"prefix must be a string, not {short_repr(prefix)}")
-        if not isinstance(allow_inexact, bool | np.bool_):
-            raise InvalidTypeError(
-                f"allow_inexact must be True or False, not {short_repr(allow_inexact)}"
-            )
         by_format = {BlockFormat.get(known): row for known, row in _LAYOUTS[self.name].items()}
         if fmt not in by_format:
             raise InvalidValueError(
@@ -134,7 +130,7 @@ class Translator:
                 f"not {fmt}; conversions.save keeps every block format"
             )
         self.format, self.layout = fmt, by_format[fmt]
-        self.prefix, self.allow_inexact = prefix, allow_inexact
+        self.prefix, self.allow_inexact = prefix, flag("allow_inexact", allow_inexact)
         block_size = fmt.block_shape((1,))[0]
         self.block_bytes = packed_shape((block_size,), fmt.element)[0]
         self.record_blocks = self.layout.row_multiple // block_size

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conversions import _native
-from conversions._blocks.floats import scalar, scalar_value
+from conversions._blocks.floats import INF_BITS, scalar, scalar_value
 from conversions._blocks.scaling import METHODS, Scaling
 from conversions._inputs import value_form
 from conversions._native.source import c_fields
@@ -58,9 +58,9 @@ def _job(values: np.dtype[Any] | None, scaling: Scaling) -> tuple[bytes, tuple[o
 
 
 def largest(values: Array, scaling: Scaling) -> float:
-    """The largest magnitude, or NaN."""
+    """The largest magnitude, with NaN taken for Inf."""
     bits = _native.largest(_job(values.dtype, scaling)[0], values)
-    return scalar_value(np.uint32(bits).view(np.float32))
+    return scalar_value(np.uint32(min(bits, INF_BITS)).view(np.float32))
 
 
 def quantize(

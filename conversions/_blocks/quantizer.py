@@ -10,7 +10,7 @@ from conversions._blocks import native_engine, numpy_engine
 from conversions._blocks.floats import as_doubles, fits_single, narrow, scalar, scalar_value
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.numpy_engine import Sizes, blocks_of, bytes_of
-from conversions._blocks.scaling import RECIPES, SCALE_RULES, Scaling, global_scale_for
+from conversions._blocks.scaling import Scaling, global_scale_for, method_for
 from conversions._blocks.shapes import packed_shape
 from conversions._blocks.tensor import BlockTensor, checked_global_scale, scale_type
 from conversions._chunks import CHUNK, Box, boxes, first_index, gathered
@@ -18,22 +18,9 @@ from conversions._inputs import as_array, as_fractions, at, is_exotic, value_for
 from conversions._numpy.random import draw
 from conversions._options import choice, randomness, spread_bits, top_bits, wants_native
 from conversions._plans import ROUNDINGS, Array, Randomness
-from dtypes import DataType, InvalidTypeError, InvalidValueError
+from dtypes import InvalidTypeError, InvalidValueError
 
 _REGION = 4 * CHUNK  # elements that are copied for the native engine at a time
-
-
-def _method(fmt: BlockFormat, scale_rule: object, recipe: object) -> str:
-    takes_rule = fmt.scale is DataType.E8M0
-    if scale_rule is not None and not takes_rule:
-        raise InvalidValueError(f"{fmt} takes no scale_rule; only formats with E8M0 scales do")
-    if recipe is not None and not fmt.has_global_scale:
-        raise InvalidValueError(f"{fmt} takes no recipe; only formats with a global scale do")
-    if takes_rule:
-        return choice("scale_rule", "floor" if scale_rule is None else scale_rule, SCALE_RULES)
-    if fmt.has_global_scale:
-        return choice("recipe", "modelopt" if recipe is None else recipe, RECIPES)
-    return "plain"
 
 
 def _is_dense(values: Array) -> bool:
@@ -58,11 +45,15 @@ class _Quantizer:
         return "native" if self.native else "numpy"
 
     def largest(self) -> float:
-        """The largest magnitude in the tensor, or NaN."""
-        if self.native and self.values.size and _is_dense(self.values):
-            return native_engine.largest(self.values, self.scaling)
-        whole = tuple(max(extent, 1) for extent in self.values.shape)
-        return float(numpy_engine.maxima(self.values, whole, self.scaling, self.engine).sum())
+        """The largest magnitude in the tensor, which is not finite if any value is not."""
+        values = self.values.T if self.values.flags.f_contiguous else self.values
+        if self.native and values.size and fits_single(values) and values.dtype.isnative:
+            limit = values.size if _is_dense(values) else _REGION
+            regions = (values[box] for box in boxes(values.shape, (1,) * values.ndim, limit))
+            dense = (gathered(region, values.dtype) for region in regions)
+            return max(native_engine.largest(region, self.scaling) for region in dense)
+        whole = tuple(max(extent, 1) for extent in values.shape)
+        return float(numpy_engine.maxima(values, whole, self.scaling, self.engine).sum())
 
     def refuse(self) -> NoReturn:
         shape = self.values.shape
@@ -170,7 +161,7 @@ def quantize(
     job = _Quantizer(
         np.atleast_1d(array),
         fmt.block_shape(array.shape, axis),
-        Scaling(fmt, _method(fmt, scale_rule, recipe)),
+        Scaling(fmt, method_for(fmt, scale_rule, recipe)),
         rounding,
         spread_bits(randomness(rounding, seed, offset, random_bits), array.shape),
         wants_native(engine),

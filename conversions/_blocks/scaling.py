@@ -20,8 +20,9 @@ from conversions._blocks.floats import (
 )
 from conversions._blocks.format import BlockFormat
 from conversions._codec import decode, encode
+from conversions._options import choice
 from conversions._plans import Array
-from dtypes import DataType, IntFormat, number_format
+from dtypes import DataType, IntFormat, InvalidValueError, number_format
 
 # A scale is 2^(floor(log2(a)) - emax), or twice that if the rule holds for a's significand f.
 # The others are the element's largest significand, its mantissa bits, and the plain scale's code.
@@ -42,6 +43,20 @@ _LEAST_GLOBAL = {"modelopt": 2.0**-140, "torchao": 2.0**-121, "compressed_tensor
 
 def _positive_finite(values: Array) -> Array:
     return np.clip(values, SMALLEST, LARGEST)
+
+
+def method_for(fmt: BlockFormat, scale_rule: object = None, recipe: object = None) -> str:
+    """The caller's scale rule or recipe, or else the format's default method."""
+    takes_rule = fmt.scale is DataType.E8M0
+    if scale_rule is not None and not takes_rule:
+        raise InvalidValueError(f"{fmt} takes no scale_rule; only formats with E8M0 scales do")
+    if recipe is not None and not fmt.has_global_scale:
+        raise InvalidValueError(f"{fmt} takes no recipe; only formats with a global scale do")
+    if takes_rule:
+        return choice("scale_rule", "floor" if scale_rule is None else scale_rule, SCALE_RULES)
+    if fmt.has_global_scale:
+        return choice("recipe", "modelopt" if recipe is None else recipe, RECIPES)
+    return "plain"
 
 
 def global_scale_for(largest: float, fmt: BlockFormat, recipe: str) -> float:

@@ -31,7 +31,7 @@ class _Tiling(NamedTuple):
         return padded, (count, down, *self.rows, across, *self.columns)
 
 
-_TILINGS = {
+SWIZZLES = {
     "cublas": _Tiling(rows=(4, 32), columns=(4,), order=(0, 1, 4, 3, 2, 5)),
     "amd": _Tiling(rows=(2, 16), columns=(2, 4), order=(0, 1, 4, 6, 3, 5, 2)),
 }
@@ -56,7 +56,7 @@ def swizzle(scales: object, layout: str) -> Array:
 
     Each matrix is padded to whole tiles with code 0, which is never a NaN.
     """
-    tiling = _TILINGS[choice("swizzle layout", layout, _TILINGS)]
+    tiling = SWIZZLES[choice("swizzle layout", layout, SWIZZLES)]
     codes = _as_bytes(scales, "scales")
     if codes.size == 0:
         return np.zeros(0, np.uint8)
@@ -69,7 +69,7 @@ def swizzle(scales: object, layout: str) -> Array:
 
 def unswizzle(data: object, layout: str, shape: tuple[int, ...]) -> Array:
     """Undo `swizzle`: the uint8 scales of this shape. The padding may hold anything."""
-    tiling, shape = _TILINGS[choice("swizzle layout", layout, _TILINGS)], checked_shape(shape)
+    tiling, shape = SWIZZLES[choice("swizzle layout", layout, SWIZZLES)], checked_shape(shape)
     if isinstance(data, bytes | bytearray):
         data = np.frombuffer(data, np.uint8)
     codes = _as_bytes(data, "data")

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from conversions._blocks import native_engine, numpy_engine
-from conversions._blocks.floats import scalar_value
+from conversions._blocks.floats import INF_BITS, scalar_value
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.layouts import Parts, Translator
-from conversions._blocks.scaling import Scaling
+from conversions._blocks.scaling import Scaling, method_for
 from conversions._blocks.shapes import check_width, checked_shape, packed_shape
 from conversions._codec import round_to, unpack
 from conversions._inputs import as_array
-from conversions._options import wants_native
+from conversions._options import flag, wants_native
 from conversions._plans import Array, container
 from dtypes import (
     DataType,
@@ -23,8 +23,6 @@ from dtypes import (
     element_layout,
     number_format,
 )
-
-_INF_BITS = 0x7F800000  # every negative float32 has more
 
 
 def scale_type(fmt: BlockFormat) -> np.dtype[Any]:
@@ -37,7 +35,7 @@ def checked_global_scale(fmt: BlockFormat, value: object) -> np.float32:
     if not fmt.has_global_scale:
         raise InvalidValueError(f"{fmt} has no global scale; leave global_scale out")
     rounded = round_to(value, DataType.Float).reshape(-1)
-    if rounded.size != 1 or not 0 < rounded.view(np.uint32)[0] < _INF_BITS:
+    if rounded.size != 1 or not 0 < rounded.view(np.uint32)[0] < INF_BITS:
         shown = rounded[0] if rounded.size == 1 else f"{rounded.size} values"
         raise InvalidValueError(f"global_scale is {shown}; it must be one positive, finite float32")
     return np.float32(rounded[0])
@@ -94,6 +92,7 @@ class BlockTensor:
             check_width("scale code", scales, scale.bits, scale.name)
         if fmt.has_global_scale and global_scale is None:
             raise InvalidValueError(f"{fmt} needs a global_scale; use 1.0 if the data has none")
+        global_divides = flag("global_divides", global_divides)
         if global_scale is not None or global_divides:
             global_scale = checked_global_scale(fmt, global_scale)
         vars(self).update(
@@ -103,7 +102,7 @@ class BlockTensor:
             data=_checked_array("data", data, np.dtype(np.uint8), packed_shape(shape, fmt.element)),
             scales=scales,
             global_scale=global_scale,
-            global_divides=bool(global_divides),
+            global_divides=global_divides,
         )
 
     def __repr__(self) -> str:
@@ -133,12 +132,12 @@ class BlockTensor:
     def _scaling(self) -> Scaling:
         """A method that reads the stored scales as their own did."""
         if self.global_scale is None:
-            return Scaling(self.format, "floor" if self.format.scale is DataType.E8M0 else "plain")
+            return Scaling(self.format, method_for(self.format))
         recipe = "compressed_tensors" if self.global_divides else "modelopt"
         return Scaling(self.format, recipe, scalar_value(self.global_scale))
 
     def dequantize(self, *, to: Spec = None, engine: str | None = None) -> Array:
-        """The values, as float32 like other libraries, or without any rounding as float64."""
+        """The values, as float32 like other libraries, or as float64 with exact last products."""
         target = element_layout(DataType.Float if to is None else to)
         if target.dtype not in (DataType.Float, DataType.Double):
             raise InvalidValueError(

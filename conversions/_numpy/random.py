@@ -17,8 +17,8 @@ def _scramble(x: Array) -> Array:
     """A bijection on uint32, with the constants of Chris Wellons' lowbias32."""
     x = (x ^ x >> 16) * np.uint32(0x7FEB352D)
     x = (x ^ x >> 15) * np.uint32(0x846CA68B)
-    x ^= x >> 16
-    return x
+    mixed: Array = x ^ x >> 16
+    return mixed
 
 
 def draw(seed: int, indices: Array) -> Array:

@@ -10,7 +10,8 @@ import numpy as np
 
 from conversions._blocks.floats import single
 from conversions._blocks.format import BlockFormat
-from conversions._blocks.scaling import RECIPES, SCALE_RULES
+from conversions._blocks.scaling import RECIPES, SCALE_RULES, method_for
+from conversions._blocks.swizzles import SWIZZLES
 from conversions._plans import ROUNDINGS, Array
 from conversions.testing._kernel import Flush, Kernel
 from conversions.testing._output import Output
@@ -26,8 +27,6 @@ from dtypes import (
     number_format,
     registered_formats,
 )
-
-SWIZZLES = ("cublas", "amd")
 
 _FNUZ_TWINS = {DataType.FP8: DataType.FP8_FNUZ, DataType.BF8: DataType.BF8_FNUZ}
 _TWINS: dict[Any, DataType] = _FNUZ_TWINS | {fnuz: ocp for ocp, fnuz in _FNUZ_TWINS.items()}
@@ -127,7 +126,7 @@ def _other_block_formats(scene: Scene, own: BlockFormat) -> Iterator[Cause]:
         if number_format(block.element).bits == scene.expected.format.bits and not same_parts:
             changes: dict[str, Any] = {"block": block, "lane": block.element}
             if block.scale != own.scale:
-                changes["method"] = default_method(block)
+                changes["method"] = method_for(block)
             story = f"The output is {block}, not {own}."
             yield Cause(f"format:{block}", story, changes, {"dtype": block.name})
 
@@ -243,17 +242,6 @@ def _transposed(scene: Scene) -> Iterator[Cause]:
     if "items" in stories:
         story = "The packed data and the scales are both stored transposed."
         yield Cause("transposed", story, {"transpose": "items", "scale_layout": "transposed"})
-
-
-def default_method(block: BlockFormat) -> str:
-    """The scale rule or recipe that `quantize` uses unless it is given one."""
-    return (
-        "floor"
-        if block.scale is DataType.E8M0
-        else RECIPES[0]
-        if block.has_global_scale
-        else "plain"
-    )
 
 
 def _scale_rule(scene: Scene) -> Iterator[Cause]:

@@ -6,14 +6,16 @@ import numpy as np
 
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.quantizer import quantize
+from conversions._blocks.scaling import method_for
+from conversions._blocks.swizzles import SWIZZLES
 from conversions._blocks.tensor import BlockTensor
 from conversions._codec import encode
-from conversions._complex import _IMAGINARY_SEED
+from conversions._complex import IMAGINARY_SEED
 from conversions._inputs import as_array, as_bits
 from conversions._numpy.random import draw
-from conversions._options import choice, randomness, spread_bits, top_bits
-from conversions._plans import Array, container
-from conversions.testing._causes import SWIZZLES, TABLE, Scene, default_method
+from conversions._options import choice, flag, randomness, spread_bits, top_bits
+from conversions._plans import ORDERS, Array, container
+from conversions.testing._causes import TABLE, Scene
 from conversions.testing._differences import Part, global_part
 from conversions.testing._kernel import Kernel
 from conversions.testing._output import Output
@@ -57,7 +59,7 @@ def _random_bits(shape: tuple[int, ...], options: dict[str, Any], is_complex: bo
     source = spread_bits(randomness("stochastic", seed, offset, given), shape)
     if source.bits is None:
         indices = np.arange(np.prod(shape), dtype=np.uint64).reshape(shape) + np.uint64(offset)
-        seeds = (source.seed, source.seed ^ _IMAGINARY_SEED)[: 1 + is_complex]
+        seeds = (source.seed, source.seed ^ IMAGINARY_SEED)[: 1 + is_complex]
         bits = [draw(one, indices) for one in seeds]
     else:
         bits = [top_bits(source.bits)] * (1 + is_complex)
@@ -79,7 +81,7 @@ def _expected_kernel(
         block=truth.format,
         axis=truth.axis - max(len(truth.shape), 1),
         saturate=True,
-        method=options.get("scale_rule") or options.get("recipe") or default_method(truth.format),
+        method=method_for(truth.format, options.get("scale_rule"), options.get("recipe")),
         global_scale=None
         if options.get("global_scale") is None
         else float(truth.global_scale or 0),
@@ -246,8 +248,8 @@ def explain(
     """
     target, array = block_or_layout(dtype), np.atleast_1d(as_array(values, "values"))
     _check_options(target, expected_options)
-    if not (isinstance(exact_nan, bool) and isinstance(packed, bool | None)):
-        raise InvalidTypeError("exact_nan and packed must be True or False")
+    exact_nan = flag("exact_nan", exact_nan)
+    packed = None if packed is None else flag("packed", packed)
     truth: Array | BlockTensor
     if isinstance(target, BlockFormat):
         block, layout = target, element_layout(target.element)
@@ -259,7 +261,7 @@ def explain(
     if scale_layout is not None and not (block and number_format(block.scale).bits <= 8):
         raise InvalidValueError(f"{target.name} has no one-byte scales, so takes no scale_layout")
     kernel = _expected_kernel(truth, layout, expected_options)._replace(
-        order=choice("order", order, ("low_first", "high_first")),
+        order=choice("order", order, ORDERS),
         scale_layout=None
         if scale_layout is None
         else choice("scale_layout", scale_layout, SWIZZLES),

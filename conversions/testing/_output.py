@@ -168,7 +168,8 @@ class Output:
     def _take_scales(self, observed: object, block: BlockFormat, shape: Shape) -> object:
         if isinstance(observed, BlockTensor):
             self.global_divides = observed.global_divides
-            observed = observed.data, observed.scales, observed.global_scale
+            parts = observed.data, observed.scales, observed.global_scale
+            observed = parts if block.has_global_scale else parts[:2]
         if not (isinstance(observed, tuple | list) and len(observed) in (2, 3)):
             raise InvalidTypeError(
                 f"the output for {block} must be a BlockTensor, (data, scales) or (data, scales, "

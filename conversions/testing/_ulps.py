@@ -29,7 +29,7 @@ def is_nan(codes: Array, fmt: NumberFormat) -> Array:
 
 def _ranks(codes: Array, fmt: NumberFormat) -> Array:
     """Unsigned integers that count up by one from each value to the next."""
-    codes, sign = np.atleast_1d(codes).astype(np.uint64), np.uint64(fmt.signed << fmt.bits - 1)
+    codes, sign = np.atleast_1d(codes), fmt.signed << fmt.bits - 1
     if isinstance(fmt, FloatFormat):
         return np.where(codes & sign, sign - (codes ^ sign), sign + codes)
     return codes ^ sign
@@ -40,7 +40,8 @@ def steps(first: Array, second: Array, fmt: NumberFormat) -> Array:
     one, other = _ranks(first, fmt), _ranks(second, fmt)
     distance = (np.maximum(one, other) - np.minimum(one, other)).astype(np.float64)
     nan, other_nan = is_nan(first, fmt), is_nan(second, fmt)
-    distance = np.where(nan | other_nan, np.where(nan & other_nan, 0.0, np.inf), distance)
+    np.copyto(distance, np.inf, where=nan | other_nan)
+    np.copyto(distance, 0, where=nan & other_nan)
     return distance.reshape(np.broadcast_shapes(first.shape, second.shape))
 
 

@@ -285,3 +285,27 @@ BYTE = np.zeros(1, np.uint8)
 def test_refusals_name_the_cause(call, cause):
     with pytest.raises(dtypes.DTypesError, match=cause):
         call()
+
+
+@pytest.mark.parametrize("view", [np.transpose, lambda x: x[::-1, 1:]])
+def test_the_global_scale_of_a_view_comes_from_all_of_it(view, engine):
+    values = view(np.random.default_rng(0).standard_normal((700, 800), F32))
+    values[-1, -1] = 100
+    assert quantize(values, "nvfp4", engine=engine) == quantize(values.copy(), "nvfp4")
+    values[-1, -1] = np.nan
+    with pytest.raises(dtypes.InvalidValueError, match="NaN at index"):
+        quantize(values, "nvfp4", engine=engine)
+
+
+def test_the_direction_of_a_global_scale_is_a_bool():
+    tensor = quantize([1.0], "nvfp4")
+    with pytest.raises(dtypes.InvalidTypeError, match="global_divides"):
+        BlockTensor(tensor.data, tensor.scales, "nvfp4", (1,), global_scale=1, global_divides="no")
+
+
+@pytest.mark.parametrize("name", BlockFormat.names())
+def test_a_block_formats_name_never_means_a_type(name):
+    with pytest.raises(dtypes.InvalidValueError, match=r"conversions\.quantize"):
+        encode([1.0], name)
+    with pytest.raises(dtypes.InvalidValueError, match="already means a block format"):
+        dtypes.register_format(dtypes.IntFormat(name, 3))

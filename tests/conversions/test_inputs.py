@@ -1,5 +1,7 @@
 """Input as users have it, and what is refused."""
 
+import itertools
+from collections import deque
 from decimal import Decimal
 from fractions import Fraction
 
@@ -95,6 +97,36 @@ def test_storage_of_codes_changes_nothing(storage, dtype, engine, tmp_path):
 def test_scalars_lists_and_exact_numbers(values, expected, engine):
     codes = encode(values, "FP8", engine=engine)
     assert (codes.dtype, codes.shape, codes.tolist()) == (np.uint8, np.shape(values), expected)
+
+
+def test_a_list_that_mixes_any_two_types_keeps_both_values():
+    extremes = []
+    for dtype in dtypes.DataType:
+        if dtype is not dtypes.DataType.NONE and dtype.info.packing == 1:
+            layout = dtypes.element_layout(dtype)
+            if not (layout.is_packed or dtype.name in ("Raw32", "TF32", "UE4M3")):
+                fmt, kind = layout.format, dtypes.numpy_dtype(dtype).type
+                extremes += [(kind(x), x) for x in (fmt.max, fmt.min)]
+    extremes += [(x, x) for x in (77, 2**64 - 1, 0.1)]
+    for (first, one), (second, other) in itertools.combinations(extremes, 2):
+        expected = round_to(np.array([one, other], object), "double", rounding="to_odd")
+        for mixture in ([first, second], [np.array([first]), np.array([second])]):
+            found = round_to(mixture, "double", rounding="to_odd")
+            assert found.ravel().tolist() == expected.tolist(), mixture
+
+
+@pytest.mark.parametrize("sequence", [list, deque, lambda numbers: numbers, lambda x: [x]])
+def test_any_sequence_keeps_64_bit_integers(sequence):
+    numbers = range(2**63 - 1, 2**63 + 2)
+    assert encode(sequence(numbers), "uint64").ravel().tolist() == list(numbers)
+
+
+def test_exact_numbers_beside_complex_ones_are_rounded_once():
+    values = [2**60 + 2**36 + 1, Fraction(1, 4), 2 - 3j]
+    assert round_to(values, "complex64").tolist() == [2**60 + 2**37, 0.25, 2 - 3j]
+    assert round_to(Fraction(1, 4), "complex64") == 0.25
+    with pytest.raises(dtypes.InvalidTypeError, match="None at index 1"):
+        encode([1j, None], "complex64")
 
 
 def test_a_list_keeps_integers_that_float64_would_round():
@@ -244,3 +276,12 @@ def test_torch_tensors_that_numpy_cannot_view():
     for tensor in (torch.ones(2, device="meta"), torch.ones(2).to_sparse()):
         with pytest.raises(dtypes.InvalidTypeError, match="dense CPU"):
             encode(tensor, "FP8")
+
+
+@pytest.mark.parametrize(
+    "options", [{"offset": np.arange(2)}, {"offset": 0.0}, {"random_bits": [[1], [1, 2]]}]
+)
+@pytest.mark.parametrize("rounding", ["nearest_even", "stochastic"])
+def test_malformed_randomness_is_refused_by_name(options, rounding):
+    with pytest.raises(dtypes.DTypesError, match=next(iter(options))):
+        encode([1.0], "fp8", rounding=rounding, **options)

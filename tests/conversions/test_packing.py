@@ -121,3 +121,27 @@ def test_complex_parts_round_on_their_own(engine):
     assert len(np.unique(rounded)) == 4
     assert round_to(values, "ComplexFloat", rounding="up")[0] == (1 + 2**-23) * (1 + 1j)
     assert decode(encode([1, 2, 3], "FP4x8"), "FP4x8", to="complex64", count=2).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_words_pack_to_numpys_bytes(dtype, engine):
+    values = np.array([[1.1 + 2.2j, -3.3j]], dtype)
+    words = encode(values, dtype)
+    data = pack(words, dtype, engine=engine)
+    assert data.tobytes() == values.tobytes()
+    assert_same(unpack(data, dtype, engine=engine), words)
+
+
+@pytest.mark.parametrize("dtype", ["Bool64", "complex64", "complex128"])
+def test_uint64_is_not_taken_for_half_of_a_64_bit_element(dtype):
+    with pytest.raises(dtypes.InvalidTypeError, match=r"view\(np.uint32\)"):
+        decode(np.ones(4, np.uint64), dtype)
+    assert_same(decode([1, 1, 1, 1], dtype), decode(np.ones(4, np.uint32), dtype))
+
+
+@pytest.mark.parametrize("dtype", ["half", "binary12p4se"])
+def test_bytes_that_end_inside_a_code_need_a_count(dtype, engine):
+    data = bytes([1, 0, 0, 0, 0, 0, 9])
+    with pytest.raises(dtypes.InvalidValueError, match="ends inside a code"):
+        unpack(data, dtype, engine=engine)
+    assert unpack(data, dtype, count=2, engine=engine).tolist() == [1, 0]

@@ -202,6 +202,12 @@ PLANTED = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def no_registered_formats(monkeypatch):
+    """Those that other tests register would be further causes."""
+    monkeypatch.setattr("dtypes._names._reading._registered", {})
+
+
 @pytest.mark.parametrize(("causes", "values", "observed", "dtype", "options"), PLANTED)
 def test_a_planted_fault_is_named(causes, values, observed, dtype, options):
     result = explain(values, observed, dtype, **options)
@@ -320,3 +326,10 @@ def test_any_rounding_of_any_block_format_is_right_or_named(data, fmt, shape, us
     result = explain(values, observed, fmt, axis=axis, exact_nan=True)
     assert result.matches == (observed == conversions.quantize(values, fmt, axis=axis))
     assert result.causes == [] if result.matches else f"rounding:{used}" in result.causes, result
+
+
+@pytest.mark.parametrize(("written", "expected"), [("nvfp4", "mxfp4"), ("mxfp4", "nvfp4")])
+def test_a_tensor_of_the_other_fp4_block_format_is_named(written, expected):
+    values = np.random.default_rng(0).standard_normal((4, 64), np.float32)
+    result = explain(values, conversions.quantize(values, written), expected)
+    assert result.causes == [f"format:{written}"]
