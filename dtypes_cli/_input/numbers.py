@@ -24,7 +24,7 @@ _GROUPING = re.compile(
 _EXPONENT = r"(?P<exponent>[+-]?[0-9]+)"
 # A radix, the base of the exponent, and the pattern. C's `f` may follow a float.
 _NOTATIONS = (
-    (10, 10, rf"(?P<whole>[0-9]*)(\.(?P<part>[0-9]*))?(e{_EXPONENT})?(?(part)f?)"),
+    (10, 10, rf"(?P<whole>[0-9]*)(\.(?P<part>[0-9]*))?(e{_EXPONENT}f?|(?(part)f?))"),
     (16, 2, rf"0x(?P<whole>[0-9a-f]*)(\.(?P<part>[0-9a-f]*))?(p{_EXPONENT}f?)?"),
     (2, 2, rf"0b(?P<whole>[01]*)(\.(?P<part>[01]*))?(p{_EXPONENT})?"),
 )
@@ -34,9 +34,10 @@ _GROUPED = {
     ",": re.compile(r"[+-]?[1-9][0-9]{0,2}([. ][0-9]{3})+(,[0-9]*)?"),
 }
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+(e[+-]?[0-9]+)?")
-# What starts like a number, is bare hexadecimal or marks a missing value is never a heading.
+# What starts like a number, is hexadecimal bytes or marks a missing value is never a heading.
 _MEANT_AS_NUMBER = re.compile(
-    r"[-+(=$€£]*([.,]?\d.*|inf(inity)?|nan)|[0-9a-f]{2,}|#?n/?a|#[a-z/0]+[!?]|null|none|[-+?.]+"
+    r"[-+(=$€£]*([.,]?\d.*|inf(inity)?|nan)|(?!bf16)([0-9a-f]{2})+"
+    r"|#?n/?a|#[a-z/0]+[!?]|null|none|[-+?.]+"
 )
 
 

@@ -21,6 +21,7 @@ _MARKS = (
 )
 # Characters that editors leave behind, and the brackets of a list pasted from Python or C.
 _IGNORED = dict.fromkeys(map(ord, "\ufeff\u200b\x1a[]{}"))
+_TOUCHING_BRACKET = re.compile(r"(?<=\d)[\[{](?=[\d.])|[]}](?=[\[{\d.])")  # [1][2] is not 12
 # A spreadsheet's #N/A and #DIV/0! are cells, not comments.
 _COMMENT = re.compile(r"^\s*(#(?!N/A|[A-Z/0]+[!?]).*|//.*|```.*|sep=.)$|\s(#\s|//).*")
 _HOLDS_NUMBER = re.compile(r"\d\.\d|(^|[\s,;=:])[-+]?\d+$")
@@ -59,7 +60,7 @@ def _as_text(data: bytes) -> str:
 
 
 def _lines(data: bytes) -> dict[int, str]:
-    lines = re.split(r"\r*\n|\r", _as_text(data).translate(_IGNORED))
+    lines = re.split(r"\r*\n|\r", _TOUCHING_BRACKET.sub(" ", _as_text(data)).translate(_IGNORED))
     bare = (_COMMENT.sub("", line) for line in lines)
     return {number: line for number, line in enumerate(bare, 1) if line.strip(' \t\xa0,;|"')}
 
@@ -138,21 +139,33 @@ def _column_index(column: str, names: list[str], width: int) -> int:
     )
 
 
+def _is_table(rows: list[Row], names: list[str]) -> bool:
+    """Whether columns mean different things: there are several names, or the first is an index."""
+    if sum(map(bool, names)) > 1 or (names and not names[0]):  # pandas leaves its index unnamed
+        return True
+    firsts = [row.cells[0] for row in rows]
+    counts = ([str(start + index) for index in range(len(rows))] for start in (0, 1))
+    return len(rows) > 2 and firsts in counts
+
+
 def _chosen_columns(rows: list[Row], names: list[str], options: TextOptions) -> list[int]:
     columns = list(zip_longest(*(row.cells for row in rows), fillvalue=""))
     filled = [index for index, cells in enumerate(columns) if any(cells)]
-    if options.columns == ("all",) or not (options.columns or sum(map(bool, names)) > 1):
+    if options.columns == ("all",) or not (options.columns or _is_table(rows, names)):
         return filled
     if options.columns:
         chosen = [_column_index(column, names, filled[-1] + 1) for column in options.columns]
     else:
         chosen = [index for index in filled if any(map(is_meant_as_number, columns[index]))]
     if len(chosen) > 1 and not options.columns:
+        which = short_repr(names) if len(names) > 1 else "and the first looks like an index"
         raise InvalidValueError(
-            f"it has several columns of numbers, {short_repr(names)}; choose with --column NAME, "
-            "or read them row by row with --column all"
+            f"it has several columns of numbers, {which}; choose one by name or number with "
+            "--column, or read them row by row with --column all"
         )
-    width = len(names) or min(len(row.cells) for row in rows)
+    # A single heading is a title, unless a column was chosen by that name.
+    is_title = len(names) < 2 and all(map(str.isdigit, options.columns))
+    width = min(len(row.cells) for row in rows) if is_title else len(names)
     if long := next((row for row in rows if any(row.cells[width:])), None):
         raise InvalidValueError(
             f"line {long.line} has more than {width} cells, so its columns are unclear; put quotes "
@@ -208,7 +221,7 @@ def read_rows(data: bytes, options: TextOptions) -> tuple[list[Row], list[int]]:
         raise InvalidValueError(f"line {rows[-1].line} is a total; remove it, or start it with #")
     columns = _chosen_columns(rows, names, options)
     # A table's rows are all full. A wrapped list has a short last line, or a delimiter after each.
-    is_list = not options.columns and sum(map(bool, names)) < 2
+    is_list = not options.columns and not _is_table(rows, names)
     is_ragged = delimiter == " " or not any(row.cells[-1] for row in rows[:-1])
     picked = [_picked(row, columns, is_list and (is_ragged or row is rows[-1])) for row in rows]
     return picked, [row.line for row in headings]
