@@ -79,8 +79,10 @@ def _read_formats(ctx: click.Context, option: object, words: tuple[str, ...]) ->
 
 def _read_one_format(ctx: click.Context, option: object, words: tuple[str, ...]) -> Format:
     formats = _read_formats(ctx, option, words)
-    if len(formats) != 1:
-        ctx.fail(f"Name one format, not {len(formats)}; `dtypes list` shows them.")
+    if not formats:
+        ctx.fail("Name one format with -f; `dtypes list` shows them.")
+    if len(formats) > 1:
+        ctx.fail(f"Name one format, not {len(formats)}.")
     return formats[0]
 
 
@@ -123,6 +125,7 @@ def float_type_option(flag: str, help: str) -> Callable[[Callback], Callback]:
 
 
 json_option = click.option("--json", "json", is_flag=True, help="Print JSON.")
+force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")
 
 _ROUNDING_OPTIONS = (
     click.option(

@@ -1,7 +1,9 @@
 """Writing files: never over an input, and never in part."""
 
+import errno
 import os
 import secrets
+import shutil
 import signal
 import sys
 import threading
@@ -15,6 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtypes import InvalidValueError
+
+TENSOR_SUFFIXES = (".npy", ".safetensors")
 
 
 def check_output(
@@ -35,6 +39,8 @@ def check_output(
         raise InvalidValueError(f"cannot write {output}: there is no folder {output.parent}")
     if not replace and os.path.lexists(output):
         raise InvalidValueError(f"{output} exists; pass --force to replace it")
+    if output.exists() and not os.access(output, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(output))
 
 
 @contextmanager
@@ -63,6 +69,8 @@ def writing(output: Path) -> Iterator[BinaryIO]:
     try:
         with cleaning_up_if_terminated(), temporary.open("xb") as file:
             yield file
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, temporary)
         temporary.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), str(output)) from None
@@ -75,6 +83,8 @@ def write_text(text: str, output: Path | None) -> None:
     if output is None or str(output) in ("-", "/dev/stdout"):
         click.echo(text, nl=False)
         return
+    if output.suffix.lower() in TENSOR_SUFFIXES:
+        raise InvalidValueError(f"cannot write {output}: the output is text, not tensors")
     with writing(output) as file:
         file.write(text.encode())
 

@@ -28,6 +28,7 @@ from dtypes_cli._input.numbers import Number, read_code, read_number
 from dtypes_cli._input.text import TextOptions
 from dtypes_cli._options import (
     Command,
+    force_option,
     format_option,
     json_option,
     options_for,
@@ -102,12 +103,19 @@ def _print(records: list[dict[str, Any]], fmt: NumberFormat, columns: str) -> No
 
 
 def _read(
-    words: tuple[str, ...], parse: Parser, text: TextOptions, output: Path | None
+    words: tuple[str, ...],
+    parse: Parser,
+    text: TextOptions,
+    output: Path | None,
+    force: bool,
+    json: bool,
 ) -> tuple[Given, Any]:
     """The input, and a context that names its file in errors."""
+    if output and json:
+        raise click.UsageError("Pass -o or --json, not both.")
     path = file_among(words, parse)
     if output:
-        check_output(output, *([path] if path else []), suffixes=(".npy",))
+        check_output(output, *([path] if path else []), replace=force, suffixes=(".npy",))
     if path is None:
         return read_arguments(words, parse, text), nullcontext()
     given = read_file(path, parse, text)
@@ -118,11 +126,6 @@ def _read(
             "pass -o FILE.npy to write the result instead"
         )
     return given, located(place)
-
-
-def _check_output_or_json(output: Path | None, json: bool) -> None:
-    if output and json:
-        raise click.UsageError("Pass -o or --json, not both.")
 
 
 def _lane_codes(codes: Array, layout: ElementLayout, count: int | None) -> Array:
@@ -161,6 +164,7 @@ def table(fmt: Format, json: bool) -> None:
 @rounding_options
 @text_options
 @output_option("Write the codes to this .npy file instead of printing.")
+@force_option
 @json_option
 @naming_options
 def encode(
@@ -168,6 +172,7 @@ def encode(
     fmt: Format,
     text: TextOptions,
     output: Path | None,
+    force: bool,
     json: bool,
     **given_options: Any,
 ) -> None:
@@ -177,9 +182,8 @@ def encode(
     -1.5, 3e-2, 0x1.8p1, 1/3, 2^-7, inf or nan. Below and Above are the format's values on each
     side of the input, and Error is the result less the input.
     """
-    _check_output_or_json(output, json)
     layout, (options,) = element_only(not_complex(fmt)), options_for([fmt], given_options)
-    given, naming = _read(words, read_number, text, output)
+    given, naming = _read(words, read_number, text, output, force, json)
     with naming:
         codes = conversions.encode(given.array, layout.dtype, **options)
     if output:
@@ -213,6 +217,7 @@ def encode(
 @click.option("--count", type=int, help="How many values to keep of each row of packed words.")
 @text_options
 @output_option("Write the values to this .npy file instead of printing.")
+@force_option
 @json_option
 @naming_options
 def decode(
@@ -221,16 +226,16 @@ def decode(
     count: int | None,
     text: TextOptions,
     output: Path | None,
+    force: bool,
     json: bool,
 ) -> None:
-    """Show the bits and the exact value of codes, and the values on each side.
+    """Show the bits and the value of codes, and the values on each side.
 
     The codes are arguments, a text, CSV or .npy file, or standard input. They can be written as
     56, 0x38 or 0b00111000. A packed type such as FP4x8 takes 32-bit words.
     """
-    _check_output_or_json(output, json)
     layout = element_only(not_complex(fmt))
-    given, naming = _read(words, read_code, text, output)
+    given, naming = _read(words, read_code, text, output, force, json)
     codes = given.array
     with naming:
         values = conversions.decode(codes, layout.dtype, count=count)

@@ -40,6 +40,7 @@ from dtypes_cli._output import print_json, with_flags
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _RAW_SUFFIXES = (".bin", ".raw")
 _SNIFFED_BYTES = 4096
+_ZIP_MAGIC = b"PK\x03\x04\x00\x00", b"PK\x03\x04\x14\x00", b"PK\x03\x04\x2d\x00"  # and a version
 
 
 def _read_shape(ctx: click.Context, option: object, text: str | None) -> tuple[int, ...] | None:
@@ -72,6 +73,10 @@ def _read(path: Path, parse: Parser, text: TextOptions, name: str | None) -> Any
         given = read_file(path, parse, text)
         return given.array.tolist() if given.typed else given.array
     data = path.read_bytes()
+    if data.startswith(_ZIP_MAGIC):
+        raise InvalidValueError(
+            f"{path} is an archive, as .npz and .pt are; save the array as .npy"
+        )
     if path.suffix.lower() not in _RAW_SUFFIXES and _looks_like_text(data):
         raise InvalidValueError(
             f"{path} could be text or a binary dump; end its name in .txt or .bin to say which"
@@ -90,10 +95,14 @@ def _values(given: Any, input_type: DataType | None, shape: tuple[int, ...] | No
                 f"its {len(given):,} bytes are not a whole number of {dtype}; give --input-type"
             )
         values = np.frombuffer(given, dtype)
-    elif isinstance(given, list) or input_type:
-        values = conversions.encode(given, dtype).view(dtype)
-    else:
+    elif not (isinstance(given, list) or input_type):
         values = given
+    elif isinstance(given, np.ndarray) and given.dtype.kind in "iu":
+        if given.itemsize != dtype.itemsize:
+            raise InvalidValueError(f"its {given.dtype} items are not the bits of {dtype}")
+        values = given.astype(f"u{given.itemsize}").view(dtype)  # .npy has no bfloat16
+    else:
+        values = conversions.encode(given, dtype).view(dtype)
     if not values.size:
         raise InvalidValueError("it holds no values")
     if shape is not None and math.prod(shape) != values.size:
@@ -103,9 +112,18 @@ def _values(given: Any, input_type: DataType | None, shape: tuple[int, ...] | No
     return values if shape is None else values.reshape(shape)
 
 
+def _in_rows_of(output: Any, values: Array) -> Array:
+    """A raw dump has no shape, so it takes the rows of an output that has one."""
+    rows = getattr(output, "shape", ())[:-1]
+    fits = 0 not in rows and values.size % math.prod(rows) == 0
+    return values.reshape(*rows, -1) if fits else values
+
+
 def _observed(fmt: Format, data: Any, scales: Any, global_scale: str | None) -> Any:
     """The kernel's output as `explain` takes it."""
     data = data.codes if isinstance(data, EncodedArray) else data
+    if isinstance(data, list) and isinstance(data[0], list):  # a log may wrap its lines anywhere
+        data = [code for line in data for code in line]
     if isinstance(fmt, ElementLayout) or isinstance(data, BlockTensor):
         if scales is not None or global_scale is not None:
             raise click.UsageError("--scales and --global-scale go with a block format's raw data.")
@@ -129,7 +147,12 @@ def _observed(fmt: Format, data: Any, scales: Any, global_scale: str | None) -> 
     default=None,
     help="Whether the output is packed, or has one code an item. By default its size tells.",
 )
-@click.option("--order", metavar="ORDER", help="Of codes in a byte: low_first or high_first.")
+@click.option(
+    "--order",
+    metavar="ORDER",
+    default="low_first",
+    help="Of codes in a byte: low_first (the default) or high_first.",
+)
 @click.option("--scale-layout", metavar="NAME", help="The scales' swizzle: cublas or amd.")
 @click.option("--exact-nan", is_flag=True, help="Compare the signs and payloads of NaNs too.")
 @conversion_options
@@ -147,7 +170,7 @@ def explain(
     input_type: DataType | None,
     include: str | None,
     packed: bool | None,
-    order: str | None,
+    order: str,
     scale_layout: str | None,
     exact_nan: bool,
     text: TextOptions,
@@ -165,12 +188,14 @@ def explain(
     with located(values_path):
         values = _values(given, input_type, shape)
     data = _read(observed_path, read_code, _for_file(text, 1), include)
+    if isinstance(given, bytes) and shape is None:
+        values = _in_rows_of(data, values)
     scale_parser = read_number if getattr(fmt, "scale", None) is DataType.Float else read_code
     scale_data = scales and _read(scales, scale_parser, _for_file(text, 2), None)
     if scale_parser is read_number and isinstance(scale_data, list):
         scale_data = conversions.round_to(scale_data, DataType.Float)
     options |= {"packed": packed, "scale_layout": scale_layout, "exact_nan": exact_nan}
-    options |= {"order": (order or "low_first").replace("-", "_")}
+    options["order"] = order.replace("-", "_")
     observed = _observed(fmt, data, scale_data, global_scale)
     with located(f"{values_path} and {observed_path}"):
         explanation = testing.explain(values, observed, spec_of(fmt), **options)

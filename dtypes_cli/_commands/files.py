@@ -1,7 +1,8 @@
 """`dtypes quantize` and `dequantize`: from one file of tensors to another."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
@@ -20,6 +21,7 @@ from dtypes_cli._options import (
     axis_option,
     conversion_options,
     float_type_option,
+    force_option,
     format_option,
     json_option,
     options_for,
@@ -30,9 +32,11 @@ from dtypes_cli._paths import check_output, cleaning_up_if_terminated, write_npy
 from dtypes_cli._progress import progress
 from dtypes_cli._tensors import NameFilter, filter_options, is_quantized, size_of, why_not_floats
 
-_FILTERED = "left out by the name filter"
+Converter = Callable[[str, Any], Any]
 
-_force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")
+_FILTERED = "left out by the name filter"
+_FOREIGN_SUFFIXES = (".npz", ".gguf", ".onnx", ".pt", ".pth")
+_MOST_HELD_BYTES = 1 << 28
 
 
 def _why_not_quantized(file: TensorFile, name: str, fmt: Format, axis: int) -> str | None:
@@ -59,35 +63,90 @@ def _quantized(values: Array, fmt: Format, options: dict[str, Any], loss: Loss) 
     return encoded
 
 
+def _why_not_dequantized(file: TensorFile, name: str, is_named: bool) -> str | None:
+    if is_quantized(file, name):
+        return None
+    if why_not_floats(file, name) or dtypes.number_format(dtype := file.dtype(name)).bits > 8:
+        return "not quantized"
+    return None if is_named else f"plain {dtype.name}, which may need scales; --include takes it"
+
+
 def _dequantized(tensor: Any, to: dtypes.DataType) -> Array:
-    values: Array
+    values: Array = tensor
     if isinstance(tensor, BlockTensor):  # float64 is exact, so that a narrow type rounds once
         values = tensor.dequantize(to="float32" if to is dtypes.DataType.Float else "float64")
-    else:
+    elif isinstance(tensor, EncodedArray):
         values = tensor.decode()
+    if values.dtype == dtypes.numpy_dtype(to):
+        return values
     result = conversions.encode(values, to).view(dtypes.numpy_dtype(to))
     if np.count_nonzero(np.isinf(result)) > np.count_nonzero(np.isinf(values)):
         raise InvalidValueError(f"it has values too large for {to.name}; use a wider --to")
     return result
 
 
-def _save(file: TensorFile, changed: Mapping[str, Any], output: Path, force: bool) -> None:
-    check_output(output, file.path, replace=force)  # again, since the work may have taken long
-    tensors = {name: changed[name] if name in changed else file[name] for name in file}
-    if output.suffix.lower() == ".npy":
-        return write_npy(next(iter(changed.values())), output)
-    with cleaning_up_if_terminated():
-        return conversions.save(output, tensors, metadata=file.metadata)
+def _check_output(source: Path, output: Path, force: bool, refused: tuple[str, ...]) -> None:
+    check_output(output, source, replace=force)
+    if str(output) == "-" or output.suffix.lower() in refused:
+        raise InvalidValueError(f"cannot write {output}; name a .safetensors file")
 
 
-def _chosen(file: TensorFile, kept: Mapping[str, str], verb: str) -> list[str]:
+def _chosen(
+    file: TensorFile, names: NameFilter, why_not: Callable[[str], str | None], verb: str
+) -> tuple[list[str], dict[str, str]]:
+    """The tensors to convert, and why each of the others stays as it is."""
+    selected = set(names.select(file))
+    reasons = {name: why_not(name) if name in selected else _FILTERED for name in file}
+    kept = {name: reason for name, reason in reasons.items() if reason}
     if len(kept) == len(file):
-        reasons = "; ".join(dict.fromkeys(kept.values())) or "it is empty"
-        raise InvalidValueError(f"{file.path} has no tensor to {verb}: {reasons}")
-    return [name for name in file if name not in kept]
+        why = "; ".join(dict.fromkeys(kept.values())) or "it is empty"
+        raise InvalidValueError(f"{file.path} has no tensor to {verb}: {why}")
+    return [name for name in file if name not in kept], kept
 
 
-def _outcome(file: TensorFile, output: Path, kept: Mapping[str, str]) -> dict[str, Any]:
+def _converted(
+    file: TensorFile, names: list[str], convert: Converter, scratch: Path
+) -> dict[str, Any]:
+    """Each tensor's result. To bound the memory, batches are saved and mapped back."""
+    results: dict[str, Any] = {}
+    batch: dict[str, Any] = {}
+    held = 0
+    with progress("converting", sum(size_of(file, name) for name in names)) as advance:
+        for name in names:
+            if held > _MOST_HELD_BYTES:
+                conversions.save(path := scratch / str(len(results)), batch)
+                results.update(TensorFile(path))
+                batch, held = {}, 0
+            tensor = file[name]
+            with located(f"{file.path}: tensor {name!r}"):
+                batch[name] = convert(name, tensor)
+            held += _bytes_held(batch[name])
+            advance(size_of(file, name))
+    return results | batch
+
+
+def _bytes_held(tensor: Array | EncodedArray | BlockTensor) -> int:
+    if isinstance(tensor, BlockTensor):
+        return tensor.data.nbytes + tensor.scales.nbytes
+    return (tensor.codes if isinstance(tensor, EncodedArray) else tensor).nbytes
+
+
+def _write(
+    file: TensorFile, names: list[str], convert: Converter, output: Path, force: bool
+) -> None:
+    # Beside the output, since the system's temporary folder may itself be in memory.
+    scratch = TemporaryDirectory(".tmp", ".", output.parent, ignore_cleanup_errors=True)
+    with cleaning_up_if_terminated(), scratch:
+        changed = _converted(file, names, convert, Path(scratch.name))
+        check_output(output, file.path, replace=force)  # again, since the work may have been long
+        if output.suffix.lower() == ".npy":
+            write_npy(changed[names[0]], output)
+        else:
+            tensors = {name: changed[name] if name in changed else file[name] for name in file}
+            conversions.save(output, tensors, metadata=file.metadata)
+
+
+def _outcome(file: TensorFile, output: Path, kept: dict[str, str]) -> dict[str, Any]:
     return {
         "input": str(file.path),
         "output": str(output),
@@ -121,7 +180,7 @@ def _loss_row(name: str, loss: Loss) -> dict[str, object]:
 @filter_options
 @conversion_options
 @axis_option
-@_force_option
+@force_option
 @json_option
 @naming_options
 def quantize(
@@ -141,25 +200,24 @@ def quantize(
     """
     (options,) = options_for([not_complex(fmt)], given_options)
     file = TensorFile(source)
-    check_output(output, source, replace=force)
-    if output.suffix.lower() == ".npy":
-        raise InvalidValueError(f"{output} could not keep the format; write a .safetensors file")
-    selected, axis = set(NameFilter(include, exclude).select(file)), options.get("axis", -1)
-    reasons = {
-        name: _why_not_quantized(file, name, fmt, axis) if name in selected else _FILTERED
-        for name in file
-    }
-    kept = {name: reason for name, reason in reasons.items() if reason}
-    losses = {name: Loss() for name in _chosen(file, kept, "quantize")}
-
-    changed, total = {}, Loss()
-    with progress("quantizing", sum(size_of(file, name) for name in losses)) as advance:
-        for name, loss in losses.items():
-            with located(f"{source}: tensor {name!r}"):
-                changed[name] = _quantized(np.asarray(file[name]), fmt, options, loss)
-            total.merge(loss)
-            advance(loss.count)
-    _save(file, changed, output, force)
+    _check_output(source, output, force, (".npy", *_FOREIGN_SUFFIXES))
+    axis = options.get("axis", -1)
+    names, kept = _chosen(
+        file,
+        NameFilter(include, exclude),
+        lambda name: _why_not_quantized(file, name, fmt, axis),
+        "quantize",
+    )
+    losses, total = {name: Loss() for name in names}, Loss()
+    _write(
+        file,
+        names,
+        lambda name, tensor: _quantized(np.asarray(tensor), fmt, options, losses[name]),
+        output,
+        force,
+    )
+    for loss in losses.values():
+        total.merge(loss)
 
     outcome = _outcome(file, output, kept)
     if json:
@@ -182,7 +240,7 @@ def quantize(
 @output_option("The file to write: safetensors, or .npy for a single tensor.", required=True)
 @float_type_option("--to", "The type of the values. Default: float32.")
 @filter_options
-@_force_option
+@force_option
 @json_option
 def dequantize(
     source: Path,
@@ -198,25 +256,18 @@ def dequantize(
     Other tensors and the metadata pass through.
     """
     file, to = TensorFile(source), to or dtypes.DataType.Float
-    check_output(output, source, replace=force)
+    _check_output(source, output, force, _FOREIGN_SUFFIXES)
     if output.suffix.lower() == ".npy" and (len(file) > 1 or to is dtypes.DataType.BFloat16):
         raise InvalidValueError(
             f"{output} could hold only one tensor, and no bfloat16; write a .safetensors file"
         )
-    selected = set(NameFilter(include, exclude).select(file))
-    kept = {
-        name: "not quantized" if name in selected else _FILTERED
-        for name in file
-        if name not in selected or not is_quantized(file, name)
-    }
-    names, changed = _chosen(file, kept, "dequantize"), {}
-    with progress("dequantizing", sum(size_of(file, name) for name in names)) as advance:
-        for name in names:
-            tensor = file[name]
-            with located(f"{source}: tensor {name!r}"):
-                changed[name] = _dequantized(tensor, to)
-            advance(size_of(file, name))
-    _save(file, changed, output, force)
+    names, kept = _chosen(
+        file,
+        NameFilter(include, exclude),
+        lambda name: _why_not_dequantized(file, name, bool(include)),
+        "dequantize",
+    )
+    _write(file, names, lambda name, tensor: _dequantized(tensor, to), output, force)
 
     outcome = _outcome(file, output, kept)
     if json:

@@ -13,7 +13,7 @@ from dtypes_cli._paths import write_text
 _LANGUAGES = ("c", "opencl", "metal", "cuda", "hip")
 
 
-@click.command(cls=Command, ends_list=lambda word: word in _LANGUAGES)
+@click.command(cls=Command, ends_list=lambda word: word.lower() in _LANGUAGES)
 @click.argument("language", type=click.Choice(_LANGUAGES, case_sensitive=False))
 @formats_option()
 @output_option("Write to this file instead of standard output.")

@@ -79,6 +79,8 @@ def plot(
     if len(lanes) > _MOST_FORMATS:
         raise InvalidValueError(f"a plot has at most {_MOST_FORMATS} formats, not {len(lanes)}")
     check_output(output, *([source] if source else []), suffixes=(".png", ".svg"))
+    if (include or exclude) and not (source and is_tensor_file(source)):
+        raise click.UsageError("--include and --exclude need a FILE of tensors.")
     if not find_spec("matplotlib"):
         raise InvalidValueError("plot needs matplotlib: pip install 'gpu-dtypes[plot]'")
     from dtypes_cli._chart import Histogram, draw

@@ -131,7 +131,8 @@ def vectors(
         "shape": inputs.shape,
         "count": inputs.size,
     }
-    if language == "c" or (not (language or json) and output and output.suffix in _C_SUFFIXES):
+    is_named_as_c = output and output.suffix.lower() in _C_SUFFIXES
+    if language == "c" or (is_named_as_c and not (language or json)):
         return write_text(_c_header(facts, arrays), output)
     numbers = {"inputs": conversions.round_to(inputs, "float64"), "values": values, **arrays}
     lists = {key: array.reshape(-1).tolist() for key, array in numbers.items()}

@@ -19,6 +19,7 @@ from dtypes import DTypesError, InvalidValueError
 from dtypes_cli._input.text import DELIMITERS, Row, TextOptions, read_rows
 from dtypes_cli._options import stacked
 from dtypes_cli._output import joined, note
+from dtypes_cli._paths import TENSOR_SUFFIXES
 from dtypes_cli._tensors import NameFilter
 
 Array: TypeAlias = NDArray[Any]
@@ -76,8 +77,10 @@ def located(place: object) -> Iterator[None]:
         raise InvalidValueError(f"{place}: {error}") from None
 
 
-def _as_array(items: list[object]) -> Array:
-    return np.array(items, np.uint64 if isinstance(items[0], int) else object)
+def _as_array(items: list[Any]) -> Array:
+    if not isinstance(items[0], int):
+        return np.array(items, object)
+    return np.array(items, np.uint64 if max(items) >> 32 else np.uint32)  # words are uint32
 
 
 def _parsed(rows: Sequence[Row], parse: Parser, options: TextOptions) -> Given:
@@ -111,7 +114,7 @@ def _from_bytes(data: bytes, place: object, parse: Parser, options: TextOptions)
 
 def is_tensor_file(path: Path) -> bool:
     """Whether a file is a .npy or safetensors one, by its name or else its first bytes."""
-    if path.suffix.lower() in (".npy", ".safetensors"):
+    if path.suffix.lower() in TENSOR_SUFFIXES:
         return True
     if not path.is_file():
         return False
@@ -159,6 +162,8 @@ def file_among(words: Sequence[str], parse: Parser) -> Path | None:
 
 def read_arguments(words: Sequence[str], parse: Parser, options: TextOptions) -> Given:
     """The numbers typed as operands. One may be a list, such as `1.5,2.5` or `[1, 2]`."""
+    if options.columns:
+        raise click.UsageError("--column applies to a text file, not to numbers in the arguments.")
     typed = [cell for word in words for cell in _listed(word.strip("[]{},; "), options)]
     if not typed:
         raise InvalidValueError("the arguments hold no numbers")

@@ -35,6 +35,7 @@ def test_encode_shows_bits_neighbours_and_error(cli):
         ("-.5e+1", -5.0),
         ("+3.", 3.0),
         ("1.5f", 1.5),
+        ("1e5f", 1e5),
         ("-0x1.8p-3", -0.1875),
         ("0x1F", 31.0),
         ("0b10.1", 2.5),
@@ -116,6 +117,8 @@ def test_decode(cli):
         ("encode fp8 1e999999999", "exponent beyond"),
         (f"encode fp8 {'1' * 5000}", "5,000 characters"),
         ("encode fp8 1/0", "not a number"),
+        ("encode fp8 1f", "not a number"),
+        ("encode fp8 1 2 --column 2", "--column applies to a text file"),
         ("encode fp8 1,5", "decimal comma"),
         ("encode fp4 1 nan", "index 1 has no code in FP4; pass --nan zero or --nan max"),
         ("encode int8 300", "pass --saturate"),
@@ -146,12 +149,15 @@ PLAIN = "0.5\n-1.5\n1234.5\n7\n"
     [
         *((PLAIN.encode(name), "") for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
         *((PLAIN.replace("\n", mark), "") for mark in ("\r\n", "\r", "\n\n", " ", ",", ";", "\t")),
-        ("value\n" + PLAIN, ""),
+        *((f"{name}\n{PLAIN}", "") for name in ("value", "f32", "bf16", "acc")),
         (("Größe in µm\n" + PLAIN).encode("cp1252"), ""),
         ("Weights, layer 3\n\nvalue\n" + PLAIN, ""),
         ("# 4 weights\n0.5 # first\n-1.5\n1234.5\n7", ""),
         ('"0.5",\n"-1.5",\n,\n"1234.5",\n"7",\n', ""),
         ("[[0.5, -1.5],\n [1234.5, 7]]", ""),
+        ("[0.5][-1.5][1234.5][7]", ""),
+        (",weight\n0,0.5\n1,-1.5\n2,1234.5\n3,7", "--column weight"),
+        ("weights\n1 0.5\n2 -1.5\n3 1234.5\n4 7", "--column 2"),
         ("0.5f, -1.5f, 1234.5f,\n7.0f", ""),
         ("0.5\n\N{MINUS SIGN}1.5\n1\N{NARROW NO-BREAK SPACE}234.5\n7", ""),
         ("0,5\n-1,5\n1.234,5\n7", "--decimal-mark ,"),
@@ -178,6 +184,10 @@ def test_text_as_people_save_it(cli, content, options):
         ("0.5\n1 234.5\n", "line 2: '1 234.5' could be several numbers"),
         ("1,5;2,5\n", "--decimal-mark"),
         ("id,value\n1,0.5\n", "several columns"),
+        (",value\n3,0.5\n7,0.25\n", "several columns"),
+        ("0 0.5\n1 0.25\n2 3\n", "the first looks like an index"),
+        ("[0]0.5\n[1]0.25\n[2]3\n", "the first looks like an index"),
+        ('"x"\n"1" 0.5\n"2" 0.25\n"3" 3\n', "the first looks like an index"),
         ("1.5x\n2\n", "line 1: '1.5x' is not a number"),
         ("value\nabout 0.1\n2\n", "line 2, 'about 0.1', could be a heading or data"),
         ("value\n#DIV/0!\n2\n", "line 2: '#DIV/0!' is not a number"),
@@ -207,6 +217,9 @@ def test_the_options_settle_what_is_unclear(cli):
     assert "no column 'c'" in cli.error("encode float --column c", "a,b\n1,2")
     assert "line 3 has more than 2" in cli.error("encode float --column b", "a,b\n1,2\n3,4,5")
     assert "line 1" in cli.run("encode float", "value\n1").stderr
+    assert "line 2 has more than 1" in cli.error("encode float --column x", "x\n1 0.5\n2 0.25")
+    assert column(cli.json("encode float --column all", "0 5\n1 6\n2 7")) == [0, 5, 1, 6, 2, 7]
+    assert column(cli.json("encode float", "0\n1\n2")) == [0, 1, 2]
 
 
 @pytest.mark.parametrize("dtype", ["<f2", ">f4", "<f8", "<i8", "u1"])

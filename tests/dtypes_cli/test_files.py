@@ -123,6 +123,9 @@ def test_a_failed_write_leaves_nothing(cli, monkeypatch, ending):
         ("quantize in.safetensors -o q", "one format"),
         ("quantize in.safetensors -f mxfp4", "Missing option"),
         ("quantize in.safetensors -f mxfp4 -o q.npy", ".safetensors"),
+        ("quantize in.safetensors -f mxfp4 -o q.gguf", ".safetensors"),
+        ("quantize in.safetensors -f mxfp4 -o -", ".safetensors"),
+        ("dequantize in.safetensors -o q.pt", ".safetensors"),
         ("quantize in.safetensors -f mxfp4 -o .", "is a folder"),
         ("quantize in.safetensors -f mxfp4 -o q --include weight", "matches 'weight'"),
         ("quantize in.safetensors -f mxfp4 -o q --include ids", "no tensor to quantize"),
@@ -146,3 +149,50 @@ def test_values_that_do_not_fit_name_their_tensor(cli):
     assert "tensor 'big': it has values too large" in cli.error("dequantize q -o h --to half")
     assert names() == ["in.safetensors", "m", "q"]
     assert "may now be NaN or Inf" in cli.prose("quantize m -f fp8 -o fp8")
+
+
+@pytest.mark.parametrize("name", ["nvfp4", "fp8", "fp4", "FP6x16"])
+def test_results_beyond_the_memory_limit_go_through_scratch_files(cli, monkeypatch, name):
+    conversions.save("m", {**TENSORS, "a.weight.scales": WEIGHTS * 3, "z": WEIGHTS.T})
+    cli.text(f"quantize m -f {name} -o q")
+    cli.text("dequantize q -o back")
+    saved, save = [], conversions.save
+    monkeypatch.setattr("dtypes_cli._commands.files._MOST_HELD_BYTES", 0)
+    monkeypatch.setattr("conversions.save", lambda *a, **k: saved.append(save(*a, **k)))
+    cli.text(f"quantize m -f {name} -o q2")
+    cli.text("dequantize q2 -o back2")
+    assert len(saved) >= 8
+    assert Path("q2").read_bytes() == Path("q").read_bytes()
+    assert Path("back2").read_bytes() == Path("back").read_bytes()
+    assert names() == ["back", "back2", "in.safetensors", "m", "q", "q2"]
+
+
+def test_another_programs_narrow_tensors_are_widened_only_on_request(cli):
+    narrow = WEIGHTS.astype(ml_dtypes.float8_e4m3fn)
+    conversions.save("m", {"w": narrow, "w_scale": np.float32([2])})
+    assert "plain FP8, which may need scales" in cli.error("dequantize m -o back")
+    cli.text("dequantize m -o back --include 'w*'")
+    np.testing.assert_array_equal(conversions.load("back")["w"], narrow.astype("f4"), strict=True)
+
+
+@pytest.mark.parametrize(
+    "line", ["encode fp8 1", "decode fp8 1", "dequantize q", "vectors fp4", "header c -f fp4"]
+)
+def test_no_command_replaces_a_file_of_tensors_unasked(cli, line):
+    conversions.save("q", {"w": conversions.quantize(WEIGHTS, "mxfp4")})
+    Path("old.npy").write_text("precious")
+    error = cli.error(f"{line} -o old.npy")
+    assert Path("old.npy").read_text() == "precious"
+    if "--force" in error:
+        cli.text(f"{line} -o old.npy --force")
+        assert np.load("old.npy").size
+    else:
+        assert "the output is text" in error
+
+
+def test_replaced_text_keeps_its_mode_and_its_protection(cli, monkeypatch):
+    Path("codec.h").touch(0o600)
+    cli.text("header c -f fp4 -o codec.h")
+    assert Path("codec.h").stat().st_mode & 0o777 == 0o600
+    monkeypatch.setattr(os, "access", lambda path, mode: False)  # root may write to anything
+    assert "codec.h: Permission denied" in cli.error("header c -f fp8 -o codec.h")

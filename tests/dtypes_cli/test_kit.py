@@ -43,6 +43,22 @@ def test_raw_inputs_take_a_shape_and_a_type(cli):
     assert report["causes"] == ["transposed"]
 
 
+@pytest.mark.parametrize("container", ["<u2", "<i2", ">u2"])
+def test_integers_with_an_input_type_are_its_bits(cli, container):
+    inputs = VALUES.astype(ml_dtypes.bfloat16)
+    np.save("bits.npy", inputs.view(container[1:]).astype(container))
+    inputs.astype(ml_dtypes.float8_e4m3fn).tofile("out.bin")
+    cli.text("explain bits.npy out.bin -f fp8 --input-type bf16")
+    assert "not the bits of" in cli.error("explain bits.npy out.bin -f fp8 --input-type float32")
+
+
+def test_a_file_without_a_shape_fits_one_that_has_it(cli):
+    np.save("out.npy", FP4)
+    cli.text("explain in.bin out.npy -f fp4")
+    np.savetxt("wrapped.txt", FP4.reshape(-1, 16), "%#x")
+    assert "the bits are right" in cli.text("explain in.npy wrapped.txt -f fp4")
+
+
 def test_text_files(cli):
     codes = VALUES.astype(ml_dtypes.float8_e4m3fnuz).view(np.uint8)
     np.savetxt("in.csv", VALUES, delimiter=",")
@@ -83,12 +99,15 @@ def test_block_formats(cli):
         ("in.npy odd.bin -f mxfp4", "--scales"),
         ("in.npy odd.bin -f fp8 --scales odd.bin", "block format"),
         ("in.npy kernel.log -f fp8", "text or a binary dump"),
+        ("in.npz odd.bin -f fp8", "in.npz is an archive"),
+        ("in.npy odd.bin", "with -f"),
         ("in.npy two.safetensors -f fp8", "2 tensors"),
     ],
 )
 def test_explain_refuses(cli, line, message):
     Path("odd.bin").write_bytes(bytes(7))
     Path("empty.bin").touch()
+    np.savez("in.npz", VALUES)
     Path("kernel.log").write_text("0x38\n0x40\n")
     conversions.save("two.safetensors", {"a": FP4, "b": FP4})
     assert message in cli.error(f"explain {line}")
