@@ -66,13 +66,12 @@ def as_array(given: object, role: str) -> Array:
     torch = sys.modules.get("torch")
     if torch and isinstance(given, torch.Tensor):
         return _from_torch(given, torch)
-    types = _item_types(given)
-    if np.ma.MaskedArray in types:
-        raise InvalidTypeError(f"the {role} are a masked array; use its .filled(value)")
     try:
-        array = np.asarray(given)
+        types, array = _item_types(given), np.asarray(given)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidValueError(f"the {role} do not form an array: {error}") from None
+    if np.ma.MaskedArray in types:
+        raise InvalidTypeError(f"the {role} are a masked array; use its .filled(value)")
     # The type that NumPy picks for a mixture may not hold it: FP4 for FP4 with int8, and float64
     # for a 64-bit integer with a float or with a negative integer.
     is_mixture = len(types) > 1 or types & {int, range}

@@ -61,18 +61,6 @@ STAGE void apply(const dt_u32 *restrict in, const dt_u32 *restrict factors, size
                      EACH(out[i] = dt_block_apply(in[i], factors[i], b))))
 }
 
-#define GROUP 64
-
-/* Runs `statement` on whole groups of lanes, and meanwhile fetches the next tile, which `measure`
- * would otherwise wait for. */
-#define EACH_PREFETCHING(in, width, statement)                                           \
-    for (size_t group = 0; group < n; group += GROUP) {                                  \
-        uintptr_t ahead = (uintptr_t)in + (TILE + group) * (size_t)width / 8;            \
-        for (size_t line = 0; line < GROUP * (size_t)width / 8; line += 64)              \
-            __builtin_prefetch((void *)(ahead + line), 0, 2);                            \
-        for (size_t i = group, k = 0; k < GROUP; i++, k++) { statement; }                \
-    }
-
 /* `apply` and a shortcut in one loop, for finite blocks of elements that fit a byte. */
 STAGE void quantize_quickly(const void *restrict in, int width, const dt_u32 *restrict factors,
                             size_t n, const dt_blocks *blocks, int shortcut, uint8_t *restrict out) {

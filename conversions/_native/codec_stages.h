@@ -39,6 +39,14 @@ STAGE void extend(const uint8_t *restrict in, size_t n, dt_format f, uint8_t *re
     EACH(out[i] = (uint8_t)dt_extend(in[i], f))
 }
 
+DT_FN int is_float_or_bfloat(dt_format f) { return dt_is_cut_float(f) && is_container(f.bits); }
+
+DT_FN dt_u32 get_float(const void *in, int width, size_t i) {
+    return get(in, width, i) << (32 - width);
+}
+
+#define BY_SOURCE(width, loop) if (width == 16) { loop } else { width = 32; loop }
+
 #define AS(kind, has_sign, loop) { r.format.family = kind; r.format.is_signed = has_sign; loop }
 #define BY_FAMILY(loop)                                                                  \
     if (r.format.family == DT_BOOL) AS(DT_BOOL, 0, loop)                                 \
@@ -47,23 +55,21 @@ STAGE void extend(const uint8_t *restrict in, size_t n, dt_format f, uint8_t *re
     else if (r.format.is_signed) AS(DT_FLOAT, 1, EITHER(r.format.has_negative_zero, loop)) \
     else AS(DT_FLOAT, 0, loop)
 
-#define NARROW(high, low, width)                                                         \
-    if (r.rounding == DT_STOCHASTIC) {                                                   \
-        BY_FAMILY(EACH(out[i] = dt_narrow(high, low, width, r, random[i])))              \
-    } else {                                                                             \
-        r.rounding = DT_UP; /* any fixed mode: the rule's constants tell them apart */   \
-        BY_FAMILY(EACH(out[i] = dt_narrow(high, low, width, r, 0)))                      \
-    }
+#define NARROW(high, low, mantissa)                                                      \
+    if (r.rounding != DT_STOCHASTIC) r.rounding = DT_UP; /* the constants tell fixed modes apart */ \
+    EITHER(r.rounding == DT_UP, BY_FAMILY(EACH_PREFETCHING(in, width,                    \
+        out[i] = dt_narrow(high, low, mantissa, r, r.rounding == DT_UP ? 0 : random[i]))))
 
-STAGE void narrow(const dt_u32 *restrict in, size_t n, const dt_rule *rule,
+STAGE void narrow(const void *restrict in, int width, size_t n, const dt_rule *rule,
                   const dt_u32 *restrict random, dt_u32 *restrict out) {
     dt_rule r = *rule;
-    NARROW(in[i], 0, 23)
+    BY_SOURCE(width, NARROW(get_float(in, width, i), 0, 23))
 }
 
 STAGE void narrow_double(const dt_u32 *restrict in, size_t n, const dt_rule *rule,
                          const dt_u32 *restrict random, dt_u32 *restrict out) {
     dt_rule r = *rule;
+    const int width = 64;
     NARROW(in[2 * i + 1], in[2 * i], 20)
 }
 
@@ -103,14 +109,6 @@ STAGE size_t general(lanes in, size_t n, dt_format f, const step *s, const dt_u3
 
 /* ---- The hot loops: float32 or bfloat16 to codes of 8 or 16 bits, with no stop in between ---- */
 
-DT_FN int is_float_or_bfloat(dt_format f) { return dt_is_cut_float(f) && is_container(f.bits); }
-
-DT_FN dt_u32 get_float(const void *in, int width, size_t i) {
-    return get(in, width, i) << (32 - width);
-}
-
-#define BY_SOURCE(width, loop) if (width == 16) { loop } else { width = 32; loop }
-
 #define BY_SIGNED_SHORTCUT(loop)                                                         \
     if (shortcut == DT_ADD_INTEGER) { loop }                                             \
     else { shortcut = DT_ADD_FLOAT; AS(DT_FLOAT, 1, EITHER(r.format.has_negative_zero, loop)) }
@@ -120,18 +118,20 @@ STAGE int encode_quickly(const void *restrict in, int width, size_t n, const dt_
                          int shortcut, void *restrict out) {
     dt_rule r = *rule;
     /* Negative values are beyond an unsigned integer's reach, so there the sign is watched too. */
-    dt_u32 reach = r.refuses_overflow ? dt_bits((float)r.format.max_code) : DT_INF, largest = 0;
+    dt_u32 reach = r.refuses_overflow ? dt_bits((float)r.format.max_code) : DT_INF;
+    dt_u32 seen[GROUP] = {0}, largest = 0;
     dt_u32 sign = r.refuses_overflow && !r.format.is_signed ? DT_SIGN : 0;
 #define ENCODE(to)                                                                       \
-    BY_SOURCE(width, EACH(                                                               \
+    BY_SOURCE(width, EACH_PREFETCHING(in, width,                                         \
         dt_u32 bits = get_float(in, width, i);                                           \
         dt_u32 watched = shortcut == DT_ADD_INTEGER ? ~DT_SIGN | sign : ~DT_SIGN;        \
-        largest = dt_max(largest, bits & watched);                                       \
+        seen[k] = dt_max(seen[k], bits & watched);                                       \
         put(out, to, i, dt_shortcut(bits, shortcut, r))))
 #define ENCODE_EITHER if (r.format.bits <= 8) { ENCODE(8) } else { ENCODE(16) }
     if (shortcut == DT_CUT_EXPONENT) { ENCODE(8) }
     else if (shortcut == DT_CUT_MANTISSA) { ENCODE(16) }
     else if (shortcut == DT_ADD_FLOAT && !r.format.is_signed) { ENCODE_EITHER }
     else { BY_SIGNED_SHORTCUT(ENCODE_EITHER) }
+    for (int k = 0; k < GROUP; k++) largest = dt_max(largest, seen[k]);
     return largest <= reach;
 }

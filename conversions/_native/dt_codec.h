@@ -244,8 +244,11 @@ DT_FN int dt_can_narrow(dt_format f) {
            f.bias <= 127 && dt_min_exponent(f) <= 127 && dt_max_exponent(f) <= 127;
 }
 
+/* How far a is above b, both below 2^31. The unsigned form becomes an intrinsic that Oclgrind lacks. */
+DT_FN dt_u32 dt_excess(dt_u32 a, dt_u32 b) { return (int)(a - b) > 0 ? a - b : 0; }
+
 /* Makes exponent field 0 an ordinary binade, by doubling subnormals; smaller values become 0. */
-DT_FN dt_u32 dt_extend_down(dt_u32 x, dt_u32 unit) { return dt_min(dt_max(2 * x, unit) - unit, x); }
+DT_FN dt_u32 dt_extend_down(dt_u32 x, dt_u32 unit) { return dt_excess(x, dt_excess(unit, x)); }
 
 DT_FN dt_u32 dt_narrow_nan(dt_u32 bits, dt_rule r) {
     dt_u32 sign = (0 - (bits >> 31)) & (dt_u32)r.nan_sign;
@@ -265,7 +268,7 @@ DT_FN dt_u32 dt_narrow(dt_u32 high, dt_u32 low, int width, dt_rule r, dt_u32 ran
     if (f.family == DT_SCALE) {
         x = dt_extend_down(x, unit);
         low = dt_if(x < lowest << width, 0, low);
-        x = dt_max(x, lowest << width) - (lowest << width);
+        x = dt_excess(x, lowest << width);
         dropped = (dt_u32)width;
     } else {
         /* Subtracting the field rebiases a normal result and exposes a subnormal one's leading 1. */

@@ -3,7 +3,7 @@
 from importlib.resources import files
 
 from conversions._plans import keeps_payload
-from dtypes import IntFormat, NumberFormat, Spec, element_layout
+from dtypes import IntFormat, InvalidValueError, NumberFormat, Spec, element_layout
 
 _FLOAT, _SCALE, _INT, _BOOL = range(4)
 
@@ -33,8 +33,12 @@ def codec_source(*dtypes: Spec, blocks: bool = False) -> str:
     """
     headers = ["dt_codec.h", "dt_blocks.h"] if blocks else ["dt_codec.h"]
     parts = [(files(__package__) / header).read_text("ascii") for header in headers]
-    for layout in dict.fromkeys(element_layout(element_layout(d).lane_dtype) for d in dtypes):
+    defined: dict[str, tuple[int, ...]] = {}
+    for layout in (element_layout(element_layout(dtype).lane_dtype) for dtype in dtypes):
         name, fields = layout.name.lower(), c_fields(layout.format, layout.is_bool)
+        if defined.setdefault(name, fields) != fields:
+            raise InvalidValueError(f"two different formats are named {name}; rename one")
+    for name, fields in defined.items():
         constants = ", ".join([*map(str, fields[:-3]), *map(_literal, fields[-3:])])
         parts.append(
             f"#ifndef DT_HAS_FORMAT_{name}\n#define DT_HAS_FORMAT_{name}\n"

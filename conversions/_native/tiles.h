@@ -8,6 +8,19 @@
 #define EACH(statement) for (size_t i = 0; i < n; i++) { statement; }
 #define EITHER(test, loop) if (test) { loop } else { loop }
 
+#define GROUP 64 /* a loaded tile is padded to whole groups, so that hot loops have no remainder */
+DT_FN size_t padded(size_t n) { return pieces(n, GROUP) * GROUP; }
+
+/* Runs `statement` on whole groups of lanes, and meanwhile fetches the next tile, so that memory
+ * is kept busy between stages. `k` is the place in the group. */
+#define EACH_PREFETCHING(in, width, statement)                                           \
+    for (size_t group = 0; group < n; group += GROUP) {                                  \
+        uintptr_t ahead = (uintptr_t)in + (TILE + group) * (size_t)width / 8;            \
+        for (size_t line = 0; line < GROUP * (size_t)width / 8; line += 64)              \
+            __builtin_prefetch((void *)(ahead + line), 0, 3);                               \
+        for (size_t i = group, k = 0; k < GROUP; i++, k++) { statement; }                \
+    }
+
 typedef union {
     dt_u64 wide[TILE];
     dt_u32 words[TILE];
@@ -81,16 +94,20 @@ STAGE void pack_bytes(tile *restrict in, size_t count, int width, uint8_t *restr
 }
 
 STAGE lanes load(const uint8_t *restrict in, size_t n, int width, tile *restrict space) {
-    if (is_container(width)) return (lanes){in, width};
-    if (width < 8) {
+    if (is_container(width) && n % GROUP == 0) return (lanes){in, width};
+    size_t size = is_container(width) ? (size_t)width / 8 : width < 8 ? 1 : 4;
+    if (is_container(width)) {
+        memcpy(space, in, n * size);
+    } else if (width < 8) {
         unpack_bytes(in, n, width, space);
-        return (lanes){space, 8};
+    } else {
+        dt_u64 held = 0;
+        int count = 0;
+        EACH(for (; count < width; count += 8) held |= (dt_u64)*in++ << count;
+             space->words[i] = (dt_u32)(held & dt_mask(width)); held >>= width; count -= width)
     }
-    dt_u64 held = 0;
-    int count = 0;
-    EACH(for (; count < width; count += 8) held |= (dt_u64)*in++ << count;
-         space->words[i] = (dt_u32)(held & dt_mask(width)); held >>= width; count -= width)
-    return (lanes){space, 32};
+    if (n % GROUP) memset((uint8_t *)space + n * size, 0, (padded(n) - n) * size);
+    return (lanes){space, 8 * (int)size};
 }
 
 STAGE void resize(const void *restrict in, int from, size_t n, int to, void *restrict out) {

@@ -4,14 +4,9 @@
 static TARGET const dt_u32 *random_bits(const job *j, const dt_rule *rule, size_t index, size_t n,
                                         tile *space) {
     if (rule->rounding != DT_STOCHASTIC) return NULL;
-    if (j->random) return j->random + index;
-    draw(j->key, j->first_index + index, n, space->words);
+    if (j->random) return load((const uint8_t *)(j->random + index), n, 32, space).data;
+    draw(j->key, j->first_index + index, padded(n), space->words);
     return space->words;
-}
-
-/* Float32 bits from lanes of float32 or bfloat16. */
-static TARGET const dt_u32 *as_floats(lanes in, size_t n, tile *space) {
-    return in.width == 32 ? in.data : widen(in.data, 16, n, dt_ieee(16, 7), space->words);
 }
 
 /* Converts a tile by the fastest path that applies. The result goes to `place` if it comes out
@@ -43,7 +38,7 @@ static TARGET size_t run_step(lanes *codes, size_t n, dt_format from, const step
         if (!is_float_or_bfloat(from))
             in = (lanes){widen(in.data, in.width, n, from, floats.words), 32};
         if (shortcut && encode_quickly(in.data, in.width, n, r, shortcut, RESULT(bits))) return n;
-        narrow(as_floats(in, n, &floats), n, r, random, RESULT(32));
+        narrow(in.data, in.width, n, r, random, RESULT(32));
     } else if (dt_can_narrow(to) && is_double(from)) {
         narrow_double(in.data, n, r, random, RESULT(32));
     } else {
@@ -63,13 +58,13 @@ static TARGET size_t convert(const job *j, size_t first, size_t last) {
         dt_format format = p->source;
         lanes codes = load(address(j->source, row, column), n, j->source.width, &loaded);
         if (format.bits < j->source.width) fault = find_wider(codes, n, format.bits);
-        for (int k = 0; k < p->step_count && fault == n; k++) {
+        for (int k = 0; k < p->step_count && fault >= n; k++) {
             const step *s = &p->steps[k];
             const dt_u32 *random = random_bits(j, &s->rule, index, n, &drawn);
             /* The last step writes straight to the target, or to the bytes that are packed into it. */
             int packs = j->target.width < 8, width = packs ? 8 : j->target.width;
-            fault = run_step(&codes, n, format, s, random, packs ? packing.bytes : out,
-                             k + 1 == p->step_count ? width : 0, &results[k]);
+            fault = run_step(&codes, padded(n), format, s, random, packs ? packing.bytes : out,
+                             k + 1 == p->step_count && n % GROUP == 0 ? width : 0, &results[k]);
             format = s->rule.format;
         }
         if (fault < n) return index + fault;
@@ -90,7 +85,12 @@ static TARGET size_t convert(const job *j, size_t first, size_t last) {
 static TARGET lanes load_floats(const job *j, size_t row, size_t column, size_t n, tile space[2]) {
     lanes in = load(address(j->source, row, column), n, j->source.width, &space[0]);
     if (is_float_or_bfloat(j->plan.source)) return in;
-    return (lanes){widen(in.data, in.width, n, j->plan.source, space[1].words), 32};
+    return (lanes){widen(in.data, in.width, padded(n), j->plan.source, space[1].words), 32};
+}
+
+/* Float32 bits from lanes of float32 or bfloat16. */
+static TARGET const dt_u32 *as_floats(lanes in, size_t n, tile *space) {
+    return in.width == 32 ? in.data : widen(in.data, 16, n, dt_ieee(16, 7), space->words);
 }
 
 /* A task is one tile of the only row. */
@@ -151,18 +151,20 @@ static TARGET size_t quantize(const job *j, size_t first, size_t last) {
         store((lanes){&scales, 32}, r.blocks, j->scales.width, r.scales, &packing);
         EACH_TILE(r) {
             spread(factors.words, n, at, size, spread_factors.words);
+            fill(spread_factors.words + n, padded(n) - n, DT_ONE);
             EACH_ROW(r) {
                 size_t column = r.column + at, index = row * j->columns + column;
                 uint8_t *out = address(j->target, row, column);
-                lanes made = {j->target.width == 8 ? out : packing.bytes, 8};
+                lanes made = {j->target.width == 8 && n % GROUP == 0 ? out : packing.bytes, 8};
                 if (j->block_rows > 1 || n < r.columns) in = load_floats(j, row, column, n, space);
-                if (shortcut && finite && n % GROUP == 0) {
-                    quantize_quickly(in.data, in.width, spread_factors.words, n, b, shortcut,
+                if (shortcut && finite) {
+                    quantize_quickly(in.data, in.width, spread_factors.words, padded(n), b, shortcut,
                                      (uint8_t *)made.data);
                 } else {
-                    apply(as_floats(in, n, &floats), spread_factors.words, n, b, scaled.words);
-                    narrow(scaled.words, n, &b->element, random_bits(j, &b->element, index, n, &drawn),
-                           codes.words);
+                    const dt_u32 *random = random_bits(j, &b->element, index, n, &drawn);
+                    apply(as_floats(in, padded(n), &floats), spread_factors.words, padded(n), b,
+                          scaled.words);
+                    narrow(&scaled, 32, padded(n), &b->element, random, codes.words);
                     made = (lanes){&codes, 32};
                 }
                 store(made, n, j->target.width, out, &packing);

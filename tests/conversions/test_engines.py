@@ -135,3 +135,10 @@ def test_more_than_two_to_the_31_elements(engine):
     flags.view(np.uint8)[-2] = 16
     with pytest.raises(ValueError, match=f"index {count - 2} "):
         conversions.pack(flags.view(np.uint8), "FP4", engine=engine)
+
+
+def test_the_c_source_refuses_two_formats_of_one_name():
+    impostor = dtypes.FloatFormat("fp8", 2, 1, specials="none")
+    assert conversions.codec_source("FP8", "FP8x4").count("dt_format_fp8(void)") == 1
+    with pytest.raises(dtypes.InvalidValueError, match="named fp8"):
+        conversions.codec_source(impostor, "FP8")

@@ -183,6 +183,8 @@ FLOATS = np.zeros(8, np.float32)
 BYTES = np.zeros(8, np.uint8)
 REPEATING = np.lib.stride_tricks.as_strided(np.zeros(1, np.uint8), (8,), (0,))
 STOCHASTIC = {"rounding": "stochastic"}
+ENDLESS = []
+ENDLESS.append(ENDLESS)
 REFUSALS = [
     (decode, (np.uint8([1, 16]), "FP4"), {}, "code 16 at index 1 does not fit the 4 bits"),
     (decode, ([[0], [256]], "FP8"), {}, r"code 256 at index \(1, 0\)"),
@@ -207,6 +209,7 @@ REFUSALS = [
     (encode, (b"12", "FP8"), {}, "text"),
     (encode, ([1, None], "FP8"), {}, "None at index 1"),
     (encode, (np.zeros(1, "M8[s]"), "FP8"), {}, "datetime"),
+    (encode, (ENDLESS, "FP8"), {}, "do not form an array"),
     (encode, ([[1], [1, 2]], "FP8"), {}, "do not form an array"),
     (encode, (np.ma.array([1.0], mask=[True]), "FP8"), {}, "masked"),
     (encode, ([np.ma.array([1.0], mask=[True])], "FP8"), {}, "masked"),
