@@ -1,10 +1,7 @@
 """`encode` and `decode` on a device. The functions in `conversions` are their references."""
 
-import math
 from collections.abc import Callable
 from functools import partial
-
-import numpy as np
 
 import conversions
 from dtypes import DataType, ElementLayout, InvalidValueError, Spec, can_cast, element_layout
@@ -32,20 +29,16 @@ def encode(
     The options, the bits and the errors are those of `conversions.encode`. `random_bits` may also
     be a buffer of the same shape, and `out` is a buffer to write into.
     """
-    source, target = (
-        element_layout(checked_buffer(buffer, "the input").dtype),
-        element_layout(dtype),
-    )
+    checked_buffer(buffer, "the input")
     on_host = partial(conversions.encode, dtype=dtype, saturate=saturate, nan=nan)
-    nothing = np.empty(0, np.complex64 if source.is_complex else np.float32)
-    chosen = Rounding.checked(
-        buffer, partial(on_host, nothing), rounding, seed, offset, random_bits
-    )
-    result = result_buffer(out, buffer.shape, target, buffer, chosen.bits or buffer)
+    chosen = Rounding.checked(buffer, on_host, rounding, seed, offset, random_bits)
+    result = result_buffer(out, buffer.shape, element_layout(dtype), buffer, chosen.bits or buffer)
     rule = {"saturate": bool(saturate), "on_nan": constant(f"nan_{nan}"), "copies": 0, "decodes": 0}
-    _convert(
-        buffer, result, chosen, rule, lambda: on_host(buffer.values(), **chosen.host_options())
-    )
+
+    def explain() -> None:
+        on_host(buffer.values(), **chosen.host_options())
+
+    _convert(buffer, result, chosen, rule, explain)
     return result
 
 
@@ -92,7 +85,7 @@ def _convert(
     rule: dict[str, int],
     on_host: Callable[[], object],
 ) -> None:
-    if not math.prod(buffer.shape):
+    if not buffer.nbytes:
         return
     source, target, shape = Form.of(buffer), Form.of(result), buffer.shape
     if source.layout.is_complex:

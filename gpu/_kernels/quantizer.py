@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import conversions
 from conversions import BlockFormat
-from dtypes import DataType, can_cast, element_layout
+from dtypes import DataType, can_cast
 from gpu._kernels.blocks import BlockBuffer, Blocking, data_shape, default_method, element_form
 from gpu._kernels.jobs import Launcher, Varying, raise_as_on_host
 from gpu._kernels.rounding import Rounding
@@ -42,7 +42,7 @@ def quantize(
     The options, the bits and the errors are those of `conversions.quantize`. `random_bits` may
     also be a buffer of the same shape.
     """
-    layout = element_layout(checked_buffer(buffer, "the input").dtype)
+    checked_buffer(buffer, "the input")
     fmt, shape, device = BlockFormat.get(block_format), buffer.shape, buffer.device
     scales_shape = fmt.scales_shape(shape, axis)
     on_host = partial(
@@ -52,10 +52,7 @@ def quantize(
         recipe=recipe,
         global_scale=global_scale,
     )
-    nothing = np.empty(0, np.complex64 if layout.is_complex else np.float32)
-    chosen = Rounding.checked(
-        buffer, partial(on_host, nothing), rounding, seed, offset, random_bits
-    )
+    chosen = Rounding.checked(buffer, on_host, rounding, seed, offset, random_bits)
 
     def explain() -> None:
         on_host(buffer.values(), axis=axis)
@@ -63,12 +60,13 @@ def quantize(
     blocking = Blocking(fmt, shape, axis, scale_rule or recipe or default_method(fmt))
     if fmt.has_global_scale:
         derives = global_scale is None and 0 not in shape
-        largest = _largest(buffer, explain) if derives else nothing
+        largest = _largest(buffer, explain) if derives else np.empty(0, np.float32)
         blocking = blocking._replace(global_scale=on_host(largest).global_scale)
     result = BlockBuffer(
         device.empty(data_shape(fmt, shape), DataType.UInt8),
         device.empty(scales_shape, fmt.scale),
-        *(fmt, shape),
+        fmt,
+        shape,
         axis=axis,
         global_scale=blocking.global_scale,
         global_divides=recipe == "compressed_tensors",

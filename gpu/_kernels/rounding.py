@@ -33,7 +33,8 @@ class Rounding(NamedTuple):
     ) -> "Rounding":
         """Let the host's function judge the options, on no values, and upload any random bits."""
         no_bits = None if random_bits is None else _emptied(random_bits, values)
-        on_host(rounding=mode, seed=seed, offset=offset, random_bits=no_bits)
+        no_values = np.empty(0, np.complex64 if Form.of(values).layout.is_complex else np.float32)
+        on_host(no_values, rounding=mode, seed=seed, offset=offset, random_bits=no_bits)
         if random_bits is None:
             fresh = seed is None and mode == "stochastic"
             return cls(mode, secrets.randbits(64) if fresh else seed, offset)

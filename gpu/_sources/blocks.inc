@@ -29,8 +29,12 @@ DT_FN int may_start_block(Blocking blocking, Walk walk, uint lane) {
     return lane == 0 || blocking.block_width % walk.lanes != 0;
 }
 
-DT_FN uint load_scale(GPU_GLOBAL const uchar *scales, Blocking blocking, Place place, uint lane) {
-    return (uint)load_item(scales, blocking.scale_width, block_at(blocking, place, lane));
+// What an element of 1 is worth in this lane's block.
+DT_FN uint load_unit(GPU_GLOBAL const uchar *scales, Blocking blocking, dt_blocks b, Place place,
+                     uint lane, GPU_GLOBAL ulong *numbers) {
+    const ulong scale = load_item(scales, blocking.scale_width, block_at(blocking, place, lane));
+    if (scale > dt_mask(blocking.scale.bits)) refuse(numbers);
+    return dt_block_unit((uint)scale, b);
 }
 
 DT_FN void store_scale(GPU_GLOBAL uchar *scales, Blocking blocking, ulong block, uint scale) {

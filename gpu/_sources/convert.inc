@@ -44,8 +44,9 @@ GPU_KERNEL void convert(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar *sourc
         Rounding rounding = job.rounding;
         rounding.seed ^= (ulong)(lane & job.is_complex) << 63;
         const ulong index = index_of(walk, place, lane) >> job.is_complex;
+        const uint random = random_at(rounding, random_bits, index);
         const ulong code = get_lane(&in, job.source, lane);
-        const dt_result result = converted(code, job, rule, random_at(rounding, random_bits, index));
+        const dt_result result = converted(code, job, rule, random);
         refused |= result.refused | is_too_wide(code, job.source);
         put_lane(&out, job.target, lane, result.code);
     }

@@ -22,11 +22,8 @@ GPU_KERNEL void dequantize(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar *so
     uint unit = 0;
     load_run(&in, source, job.source, walk, place);
     UNROLL for (uint lane = 0; lane < walk.lanes; lane++) {
-        if (has_lane(walk, place, lane) && may_start_block(job.blocking, walk, lane)) {
-            const uint scale = load_scale(scales, job.blocking, place, lane);
-            if (scale > dt_mask(job.blocking.scale.bits)) refuse(numbers);
-            unit = dt_block_unit(scale, b);
-        }
+        if (has_lane(walk, place, lane) && may_start_block(job.blocking, walk, lane))
+            unit = load_unit(scales, job.blocking, b, place, lane, numbers);
         out.words[lane] = dt_block_decode((uint)get_lane(&in, job.source, lane), unit, b);
     }
     store_run(&out, target, job.target, walk, place);

@@ -52,7 +52,7 @@ DT_FN void load_slab(GPU_LOCAL float *slab, Operand x, GPU_GLOBAL const uchar *d
             UNROLL for (uint lane = 0; lane < x.walk.lanes; lane++) {
                 if (!has_lane(x.walk, place, lane)) continue;
                 if (x.is_scaled && may_start_block(x.blocking, x.walk, lane))
-                    unit = dt_block_unit(load_scale(scales, x.blocking, place, lane), b);
+                    unit = load_unit(scales, x.blocking, b, place, lane, numbers);
                 const ulong code = get_lane(&run, x.form, lane);
                 if (is_too_wide(code, x.form)) refuse(numbers);
                 const uint value = dt_decode(code, element);
@@ -60,15 +60,17 @@ DT_FN void load_slab(GPU_LOCAL float *slab, Operand x, GPU_GLOBAL const uchar *d
             }
         }
         UNROLL for (uint lane = 0; lane < LANES; lane++) {
-            const uint along = column + lane;
-            slab[x.k_along_rows ? along * PITCH(side) + row : row * PITCH(side) + along] = values[lane];
+            if (x.k_along_rows) slab[(column + lane) * PITCH(side) + row] = values[lane];
+            else slab[row * PITCH(side) + column + lane] = values[lane];
         }
     }
 }
 
 // A thread's share of a side comes in fours that alternate with the other threads', so that
 // neighbours read neighbouring vectors.
-DT_FN uint position(uint i, uint worker, uint workers) { return (i / 4 * workers + worker) * 4 + i % 4; }
+DT_FN uint position(uint i, uint worker, uint workers) {
+    return (i / 4 * workers + worker) * 4 + i % 4;
+}
 
 DT_FN void load_share(GPU_PRIVATE float *share, uint count, GPU_LOCAL const float4 *line,
                       uint worker, uint workers) {
@@ -92,8 +94,10 @@ GPU_KERNEL void matmul(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar *a,
     float sums[THREAD_M * THREAD_N];
     UNROLL for (uint i = 0; i < THREAD_M * THREAD_N; i++) sums[i] = 0;
     for (uint first_k = 0; first_k < job.k; first_k += TILE_K) {
-        load_slab((GPU_LOCAL float *)a_slab, job.a, a, a_scales, TILE_M, top, first_k, worker, numbers);
-        load_slab((GPU_LOCAL float *)b_slab, job.b, b, b_scales, TILE_N, left, first_k, worker, numbers);
+        load_slab((GPU_LOCAL float *)a_slab, job.a, a, a_scales, TILE_M, top, first_k, worker,
+                  numbers);
+        load_slab((GPU_LOCAL float *)b_slab, job.b, b, b_scales, TILE_N, left, first_k, worker,
+                  numbers);
         GPU_BARRIER();
         UNROLL for (uint k = 0; k < TILE_K; k++) {
             float x[THREAD_M], y[THREAD_N];

@@ -56,7 +56,8 @@ GPU_KERNEL void quantize_runs(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar 
     READ_JOB;
     const Walk walk = job.walk;
     const uint id = GPU_GLOBAL_ID(0), worker = GPU_LOCAL_ID(0);
-    const Place place = place_of(walk, dt_min(id, walk.runs - 1));  // spare threads reach the barrier
+    // Spare threads repeat the last run, because all must reach the barrier.
+    const Place place = place_of(walk, dt_min(id, walk.runs - 1));
     dt_blocks b;
     fill_blocks(&b, job.blocking, job.rounding.mode);
 

@@ -213,6 +213,15 @@ def test_stray_bits_that_a_kernel_left_above_a_code_are_refused(device):
             call()
 
 
+def test_stray_bits_above_a_scale_are_refused(device):
+    like = gpu.quantize(device.empty((1, 16), "Float"), "nvfp4")
+    stray = gpu.Buffer(device, like.scales._storage, device.upload_codes([0x80], "UInt8")._handle)
+    tensor = gpu.BlockBuffer(like.data, stray, "nvfp4", like.shape, global_scale=1)
+    for call in (gpu.decode, lambda a: gpu.matmul(a, a, transpose_b=True)):
+        with pytest.raises(ValueError, match="scale code 128"):
+            call(tensor)
+
+
 def test_bad_buffers(opencl, emulator):
     floats = opencl.upload(normal(4), "Float")
     with pytest.raises(TypeError, match=r"must be a gpu\.Buffer, not ndarray"):

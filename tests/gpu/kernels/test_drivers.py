@@ -22,11 +22,12 @@ def rerun(selection, *prefix, folders=(FOLDER,), **environment):
 
 
 def test_opencl_flushes_subnormals_when_asked(opencl):
-    """The proof that the next test means something."""
+    """The next test means something on a CPU. The option is a hint, which NVIDIA passes over."""
     source = "GPU_KERNEL void twice(GPU_GLOBAL float *x GPU_THREAD_IDS) { x[0] *= x[1]; }"
     x = opencl.upload(np.float32([1e-40, 2]), "Float")
     portable_kernel(opencl, "twice", source)(x, grid=1)
-    assert x.values()[0] == 0 or FLUSH not in os.environ.get("PYOPENCL_BUILD_OPTIONS", "")
+    is_asked = FLUSH in os.environ.get("PYOPENCL_BUILD_OPTIONS", "")
+    assert (x.values()[0] == 0) == is_asked or "Portable" not in opencl._device.platform.name
 
 
 @pytest.mark.usefixtures("opencl")
@@ -43,8 +44,8 @@ def test_every_kernel_is_clean_under_oclgrind(tmp_path):
     log = tmp_path / "oclgrind.log"
     rerun(
         "fill_no_word or builds_for_large or callers_random or complex_parts or at_any_size "
-        "or (shape_and_axis and shape6) or stored_bits or block_scaled or every_tile_shape "
-        "or address_space or stray_bits",
+        "or (shape_and_axis and shape6) or stored_bits or address_space or stray_bits "
+        "or (block_scaled and (fp4 or tiles)) or every_tile_shape or several_runs",
         *("oclgrind", "--data-races", "--check-api", "--log", log),
         folders=(FOLDER, FOLDER.parent / "dispatch"),
         GPU_DTYPES_DEVICE="oclgrind",

@@ -149,7 +149,7 @@ def test_a_header_needs_nothing_before_it(device):
         ("cuda", "__global__", "nvcc -x cu -arch=sm_90 -cubin -Werror all-warnings"),
         (
             "hip",
-            "__attribute__((device))",
+            "__attribute__((device, used))",
             "clang -x hip --offload-arch=gfx90a --cuda-device-only -nogpuinc -nogpulib -S -O1 "
             "-Wall -Wextra -Werror",
         ),

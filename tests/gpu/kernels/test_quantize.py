@@ -120,7 +120,7 @@ def test_division_is_exact_on_any_bits(device):
 
 @pytest.mark.parametrize(
     ("fmt", "shape", "options"),
-    [("mxfp4", (24, 64), {}), ("nvfp4", (24, 41), {"recipe": "torchao"})],
+    [("mxfp4", (24, 64), {}), ("fp8_128x128", (24, 41), {"rounding": "up"})],
 )
 @pytest.mark.usefixtures("specialized")
 def test_builds_for_large_jobs(device, fmt, shape, options):
