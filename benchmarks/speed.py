@@ -29,6 +29,7 @@ from torchao.prototype.mx_formats import mx_tensor, nvfp4_tensor  # noqa: E402
 
 import conversions  # noqa: E402
 import dtypes  # noqa: E402
+from conversions._chunks import allocate  # noqa: E402
 
 HERE = Path(__file__).parent
 PEERS = ("ml_dtypes", "torch", "torchao", "gguf", "compiled")
@@ -71,7 +72,7 @@ def limit(source, count, out_bits, reads=1):
     move, address, in_bits = mover(), source.ctypes.data, 8 * source.nbytes // count
 
     def call():
-        out = np.empty(count * out_bits // 8, np.uint8)
+        out = allocate((count * out_bits // 8,), np.dtype(np.uint8))
         threads = min(conversions.threads(), max(count >> 18, 1))
         for bits in (0,) * (reads - 1) + (out_bits,):
             move(address, in_bits, out.ctypes.data, bits, count, threads)

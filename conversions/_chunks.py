@@ -1,4 +1,4 @@
-"""Cuts arrays into pieces that fit the cache, which also bounds the memory a call needs."""
+"""Memory: where results go, and pieces that fit the cache and bound what a call needs."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -12,6 +12,19 @@ from conversions._plans import Array
 Box: TypeAlias = tuple[slice, ...]
 
 CHUNK = 1 << 16
+
+_HUGE_PAGE = 2 << 20
+_FRESH = 32 << 20  # from here up, malloc maps new pages for every array
+
+
+def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """An array for a result. A large one lies on whole huge pages, since the small pages at the
+    ends of an ordinary one take as long to fault in as a fifth of a conversion."""
+    array = np.empty(shape, dtype)
+    if array.nbytes < _FRESH:
+        return array
+    space = np.empty(array.nbytes + 2 * _HUGE_PAGE, np.uint8)
+    return np.ndarray(shape, dtype, space, -space.ctypes.data % _HUGE_PAGE)
 
 
 def boxes(shape: Sequence[int], grain: Sequence[int], limit: int = CHUNK) -> Iterator[Box]:

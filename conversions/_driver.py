@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from conversions import _native, _numpy
-from conversions._chunks import Box, boxes, extents, first_index, gathered
+from conversions._chunks import Box, allocate, boxes, extents, first_index, gathered
 from conversions._inputs import as_bits, as_fractions, at
 from conversions._numpy.numbers import recode
 from conversions._numpy.streams import read_stream
@@ -113,7 +113,7 @@ class Conversion:
         flags = source.flags
         direct = self.direct and flags.c_contiguous and flags.aligned and randomness.bits is None
         if out is None:
-            target = np.empty(result_shape, self.result)
+            target = allocate(result_shape, self.result)
         else:
             target = checked_out(out, result_shape, self.result, source, randomness.bits)
             direct = direct and target.flags.c_contiguous and target.flags.aligned

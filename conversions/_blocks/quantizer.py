@@ -13,7 +13,7 @@ from conversions._blocks.numpy_engine import Sizes, blocks_of, bytes_of
 from conversions._blocks.scaling import Scaling, global_scale_for, method_for
 from conversions._blocks.shapes import packed_shape
 from conversions._blocks.tensor import BlockTensor, checked_global_scale, scale_type
-from conversions._chunks import CHUNK, Box, boxes, first_index, gathered
+from conversions._chunks import CHUNK, Box, allocate, boxes, first_index, gathered
 from conversions._inputs import as_array, as_fractions, at, is_exotic, value_form
 from conversions._numpy.random import draw
 from conversions._options import choice, randomness, spread_bits, top_bits, wants_native
@@ -174,7 +174,7 @@ def quantize(
     if stored is not None:
         job.scaling = Scaling(fmt, job.scaling.method, scalar_value(stored))
 
-    data = np.empty(packed_shape(array.shape, fmt.element), np.uint8)
+    data = allocate(packed_shape(array.shape, fmt.element), np.dtype(np.uint8))
     scales = np.empty(fmt.scales_shape(array.shape, axis), scale_type(fmt))
     if not job.fill(data, scales) and (fmt.has_global_scale or fmt.block_size == "tensor"):
         job.refuse()

@@ -12,6 +12,7 @@ from conversions._blocks.format import BlockFormat
 from conversions._blocks.layouts import Parts, Translator
 from conversions._blocks.scaling import Scaling, method_for
 from conversions._blocks.shapes import check_width, checked_shape, packed_shape
+from conversions._chunks import allocate
 from conversions._codec import round_to, unpack
 from conversions._inputs import as_array
 from conversions._options import flag, wants_native
@@ -144,7 +145,7 @@ class BlockTensor:
                 f"cannot dequantize to {target.name}; use float32 or float64, then encode that"
             )
         native, scaling = wants_native(engine), self._scaling()
-        out = np.empty(self.shape or (1,), f"f{target.format.bits // 8}")
+        out = allocate(self.shape or (1,), np.dtype(f"f{target.format.bits // 8}"))
         sizes = self.format.block_shape(self.shape, self.axis)
         grid = out.size and native and native_engine.geometry(out.shape, sizes, scaling)
         if grid and out.dtype == np.float32:

@@ -123,7 +123,14 @@ def test_extra_memory_does_not_grow_with_the_input(work, engine):
         return peak - size
 
     small, large = extra(576), extra(1728)
-    assert large < min(small + 2**20, 32 * 2**20)
+    assert large < min(small + 5 * 2**20, 32 * 2**20)
+
+
+def test_a_large_result_is_an_ordinary_array(engine):
+    codes = np.tile(np.uint8([0x38, 0x40]), (1025, 4096))
+    values = decode(codes, "FP8", engine=engine)
+    assert (values.flags.writeable, values.flags.c_contiguous) == (True, True)
+    assert (values.reshape(-1, 2) == [1, 2]).all()
 
 
 def test_more_than_two_to_the_31_elements(engine):
