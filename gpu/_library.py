@@ -18,7 +18,7 @@ _KERNEL = re.compile(r"\b(?:GPU_KERNEL|(?:__)?kernel)\b[^;{}#]*?\bvoid\s+(\w+)\s
 
 def library_source(name: str) -> str:
     """Give the text of the library's source `name`, such as "reshape"."""
-    if name not in _names():
+    if not isinstance(name, str) or name not in _names():
         raise InvalidValueError(
             f"the kernel library has no source {name!r}; it has: {', '.join(_names())}"
         )
@@ -31,7 +31,7 @@ def combine_sources(language: str, *sources: str) -> str:
     Metal's `#include` and `using` lines, a library source named by `#include "name.inc"`, and a
     repeated header appear once each. Two kernels with one name are refused.
     """
-    if language not in tuple(_PRELUDES):
+    if not isinstance(language, str) or language not in _PRELUDES:
         raise InvalidValueError(
             f"unknown kernel language {language!r}; choose from {', '.join(_PRELUDES)}"
         )

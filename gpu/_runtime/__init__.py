@@ -6,7 +6,7 @@ from gpu._runtime.discovery import device, devices
 from gpu._runtime.errors import CompileError, DeviceError
 from gpu._runtime.program import Kernel, Program
 from gpu._runtime.protocol import Device
-from gpu._runtime.shapes import Shape, ShapeLike, as_integers, as_shape, ceil_div
+from gpu._runtime.shapes import Shape, ShapeLike, as_array, as_integers, as_shape, ceil_div
 from gpu._runtime.texels import from_texels, to_texels
 from gpu._runtime.texture import Image, Texture
 
@@ -23,6 +23,7 @@ __all__ = [
     "Shape",
     "ShapeLike",
     "Texture",
+    "as_array",
     "as_integers",
     "as_shape",
     "ceil_div",

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dtypes import DataType, IntFormat, InvalidTypeError, InvalidValueError, number_format
 from gpu._runtime.backend import Handle, Parameter
@@ -16,7 +17,7 @@ from gpu._runtime.texture import Image, Texture
 if TYPE_CHECKING:
     from gpu._runtime.program import Kernel
 
-Argument: TypeAlias = Buffer | Image | Texture | np.generic | bytes
+Argument: TypeAlias = Buffer | Image | Texture | np.generic | NDArray[Any] | bytes
 
 _MAX_VALUE_BYTES = 4096  # Metal's limit for an argument that is not in a buffer.
 _MEMORY_CLASSES: dict[str, type[Buffer | Image | Texture]] = {
@@ -42,7 +43,7 @@ _SPELLINGS: dict[type[np.generic], tuple[str, ...]] = {
 }
 _SCALAR_TYPES = {name: np.dtype(kind) for kind, names in _SPELLINGS.items() for name in names}
 _FLOAT_TYPES = {2: DataType.Half, 4: DataType.Float, 8: DataType.Double}
-_VECTOR = re.compile(r"(?:packed_)?([a-z]+)(?:2|3|4|8|16)")
+_VECTOR = re.compile(r"(?P<packed>packed_)?(?P<lane>[a-z]+)(?P<lanes>2|3|4|8|16)")
 
 
 def bind(
@@ -85,36 +86,51 @@ def _memory_handle(kernel: Kernel, parameter: Parameter, argument: Any, where: s
 def _may_point_to(type_name: str, buffer: Buffer) -> bool:
     """Unsigned types, bytes and structs see any buffer's bits; numbers need their own type."""
     vector = _VECTOR.fullmatch(type_name)
-    scalar = _SCALAR_TYPES.get(vector[1] if vector else type_name)
+    scalar = _SCALAR_TYPES.get(vector["lane"] if vector else type_name)
     layout = buffer._storage.layout
     if scalar is None or scalar.kind == "u" or scalar.itemsize == 1:
         return True
     if scalar.kind == "f":
         return layout.format == number_format(_FLOAT_TYPES[scalar.itemsize])
+    # Codes and packed words have no C type of their own, so a signed one may hold them.
+    if buffer._storage.code_type.itemsize == scalar.itemsize:
+        return layout.dtype not in _FLOAT_TYPES.values()
     return isinstance(layout.format, IntFormat) and layout.lane_bits == 8 * scalar.itemsize
 
 
 def _value_bytes(kernel: Kernel, parameter: Parameter, argument: Any, where: str) -> bytes:
     type_name = parameter.type_name
-    scalar = _SCALAR_TYPES.get(type_name)
-    if scalar is not None:
-        if not isinstance(argument, np.generic) or argument.dtype != scalar:
-            raise InvalidTypeError(
-                f"{where} is a {type_name}, so it must be a numpy.{scalar}, "
-                f"not {_describe(argument)}"
-            )
-        return argument.tobytes()
-    if not isinstance(argument, bytes | np.generic):
-        raise InvalidTypeError(
-            f"{where} is a {type_name}, so it must be bytes or a NumPy scalar, "
-            f"not {_describe(argument)}"
+    given = np.asarray(argument) if isinstance(argument, np.generic | np.ndarray) else None
+
+    def refusal(wanted: str) -> InvalidTypeError:
+        return InvalidTypeError(
+            f"{where} is a {type_name}, so it must be {wanted}, not {_describe(argument)}"
         )
+
+    if (scalar := _SCALAR_TYPES.get(type_name)) is not None:
+        if given is None or (given.dtype, given.shape) != (scalar, ()):
+            raise refusal(f"a numpy.{scalar}")
+        return given.tobytes()
+    if (vector := _VECTOR.fullmatch(type_name)) and vector["lane"] in _SCALAR_TYPES:
+        scalar, lanes = _SCALAR_TYPES[vector["lane"]], int(vector["lanes"])
+        if given is None or (given.dtype, given.shape) != (scalar, (lanes,)):
+            raise refusal(f"a NumPy array of {lanes} {scalar}")
+        return given.tobytes() + bytes(scalar.itemsize * (lanes == 3 and not vector["packed"]))
+    if given is not None and not given.shape and given.dtype in _SCALAR_TYPES.values():
+        # Two declarations of one function compile only if they give it the same type.
+        spelling = next(name for name, kind in _SCALAR_TYPES.items() if kind == given.dtype)
+        if not kernel.program._accepts(f"{type_name} gpu_same(void); {spelling} gpu_same(void);"):
+            raise refusal("a NumPy scalar of the type that it names, or bytes")
+        return given.tobytes()
+    if not isinstance(argument, bytes | np.void):
+        raise refusal("bytes, a NumPy record or, for a typedef, a NumPy scalar")
     data = argument if isinstance(argument, bytes) else argument.tobytes()
     if len(data) > _MAX_VALUE_BYTES:
         raise InvalidValueError(
-            f"{where} has {len(data):,} bytes; past {_MAX_VALUE_BYTES:,}, use a buffer"
+            f"{where} has {len(data):,} bytes; past {_MAX_VALUE_BYTES:,}, use a buffer's pointer"
         )
-    if not kernel.program._has_size(type_name, len(data)):
+    claim = f"typedef char gpu_size[sizeof({type_name}) == {len(data)} ? 1 : -1];"
+    if not kernel.program._accepts(claim):
         raise InvalidTypeError(
             f"{where} has {len(data)} bytes, which is not sizeof({type_name}); "
             "dtypes.Struct packs a struct with its padding"
@@ -125,5 +141,6 @@ def _value_bytes(kernel: Kernel, parameter: Parameter, argument: Any, where: str
 def _describe(argument: object) -> str:
     if isinstance(argument, Buffer | Image | Texture):
         return repr(argument)
-    kind = type(argument)
-    return kind.__name__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__name__}"
+    if isinstance(argument, np.ndarray):
+        return f"numpy.ndarray ({argument.dtype}, shape {argument.shape})"
+    return ("numpy." if isinstance(argument, np.generic) else "") + type(argument).__name__

@@ -51,6 +51,8 @@ class EntryPoint:
     local_memory_bytes: int
     run: Callable[[Sequence[Handle | bytes], Size3, Size3], float]
     """Take the arguments, the grid in threads and the group; wait; return device seconds."""
+    required_group: Size3 | None = None
+    """The only group that the kernel's source allows."""
 
 
 # The kernels of a program by name, each prepared only when it is asked for.

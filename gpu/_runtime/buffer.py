@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 import conversions
 from dtypes import DataType, ElementLayout, InvalidTypeError, InvalidValueError, NumberFormat
 from gpu._runtime.backend import Handle
-from gpu._runtime.shapes import Shape, as_shape, ceil_div
+from gpu._runtime.shapes import Shape, as_array, as_shape, ceil_div
 
 if TYPE_CHECKING:
     from gpu._runtime.protocol import Device
@@ -125,12 +125,7 @@ def _first_index(mask: NDArray[np.bool_]) -> Shape:
 
 def as_code_array(codes: ArrayLike) -> NDArray[Any]:
     """Read `codes` as an array of integers."""
-    if isinstance(codes, np.ma.MaskedArray):
-        raise InvalidTypeError("a masked array cannot be uploaded; choose codes with .filled()")
-    try:
-        array = np.asarray(codes)
-    except ValueError as error:
-        raise InvalidValueError(f"codes do not form an array: {error}") from None
+    array = as_array(codes, "codes")
     if not array.size and isinstance(codes, list | tuple):
         return array.astype(np.uint32)  # NumPy reads an empty list as floats.
     if array.dtype.kind not in "iu":

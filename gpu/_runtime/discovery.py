@@ -48,7 +48,7 @@ def device(kind: str | None = None) -> Device:
     With no kind, the best of all: a GPU before a CPU, and never the emulator. Set the environment
     variable GPU_DTYPES_DEVICE to a kind or to part of a name to hide the other hardware.
     """
-    if kind not in (None, *_BACKENDS):
+    if not isinstance(kind, str | None) or kind not in (None, *_BACKENDS):
         raise InvalidValueError(f"unknown device kind {kind!r}; choose from {', '.join(_BACKENDS)}")
     kinds = [kind] if kind else [name for name in _BACKENDS if name != _EMULATOR]
     reasons: list[str] = []

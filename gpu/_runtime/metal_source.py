@@ -28,6 +28,7 @@ _TEXTURE_KINDS: dict[str, ParameterKind] = {"texture2d": "image", "texture2d_arr
 class Binding(Parameter):
     """A parameter that the host supplies, with its place in Metal's buffer or texture table."""
 
+    table: str
     index: int
 
 
@@ -39,8 +40,14 @@ class BuiltIn:
 
 
 def bindings(signature: Sequence[Binding | BuiltIn]) -> list[Binding]:
-    """Keep the parameters that the host supplies."""
-    return [parameter for parameter in signature if isinstance(parameter, Binding)]
+    """The parameters that the host supplies, in a launch's order: by index within each table."""
+    declared = [parameter for parameter in signature if isinstance(parameter, Binding)]
+    by_index = sorted(declared, key=lambda parameter: parameter.index)
+    tables = {
+        table: iter([parameter for parameter in by_index if parameter.table == table])
+        for table in ("buffer", "texture")
+    }
+    return [next(tables[parameter.table]) for parameter in declared]
 
 
 def find_compiler() -> list[str]:
@@ -123,7 +130,8 @@ def _read_parameter(
     if parts and textures:
         kind, table = _TEXTURE_KINDS[textures.pop()], "texture"
     elif parts and parts[2] and words & {"device", "constant"}:
-        kind, table = "value" if parts[2] == "&" and "constant" in words else "buffer", "buffer"
+        by_value = parts[2] == "&" and words & {"const", "constant"}
+        kind, table = "value" if by_value else "buffer", "buffer"
     elif attributes and not attributes.keys() & {"buffer", "texture", "sampler", "threadgroup"}:
         return BuiltIn(next(iter(attributes)))
     else:
@@ -137,4 +145,4 @@ def _read_parameter(
     else:
         index = next(free for free in itertools.count() if (table, free) not in taken)
         taken.add((table, index))
-    return Binding(parts[3], kind, parts[1].strip(), index)
+    return Binding(parts[3], kind, parts[1].strip(), table, index)

@@ -138,11 +138,13 @@ class OpenCLDevice(Device):
         info = cl.kernel_work_group_info
         with self._driver(f"load kernel {name}"):
             kernel = cl.Kernel(program, name)
+            x, y, z = kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, self._device)
             return EntryPoint(
                 parameters=[_parameter(kernel, index) for index in range(kernel.num_args)],
                 max_group_size=kernel.get_work_group_info(info.WORK_GROUP_SIZE, self._device),
                 local_memory_bytes=kernel.get_work_group_info(info.LOCAL_MEM_SIZE, self._device),
                 run=functools.partial(self._run, kernel),
+                required_group=(x, y, z) if x else None,
             )
 
     def _run(

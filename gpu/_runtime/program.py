@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
+from numbers import Real
 from typing import TYPE_CHECKING
 
 from dtypes import InvalidTypeError, InvalidValueError
@@ -21,13 +22,15 @@ _DEFAULT_GROUP_SIZE = 256
 
 
 def define_lines(defines: Mapping[str, str | int] | None) -> str:
-    """Spell macros as source, leaving the line numbers of what follows unchanged."""
+    """Spell macros as source, and have the lines that follow count from 1."""
     if defines is not None and not isinstance(defines, Mapping):
         raise InvalidTypeError(f"defines must map macro names to values, not be {defines!r}")
     lines = []
     for name, value in (defines or {}).items():
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise InvalidValueError(f"macro name {name!r} is not a C identifier")
+        if not isinstance(value, str | Real):
+            raise InvalidTypeError(f"macro {name} is {value!r}; it must be text or a number")
         text = str(int(value) if isinstance(value, bool) else value)
         if re.search(r"[\n\r\0\\]|/\*", text):
             raise InvalidValueError(
@@ -53,16 +56,15 @@ class Program:
 
     def kernel(self, name: str) -> Kernel:
         """Look a kernel up by name."""
-        if name not in self.kernel_names:
+        if not isinstance(name, str) or name not in self._entry_points:
             choices = ", ".join(self.kernel_names) or "none"
             raise InvalidValueError(f"the program has no kernel {name!r}; it has: {choices}")
         if name not in self._kernels:
             self._kernels[name] = Kernel(self, name, self._entry_points[name]())
         return self._kernels[name]
 
-    def _has_size(self, type_name: str, nbytes: int) -> bool:
-        """Ask the compiler, since only it knows how a struct or typedef is laid out."""
-        claim = f"typedef char gpu_size_check[sizeof({type_name}) == {nbytes} ? 1 : -1];"
+    def _accepts(self, claim: str) -> bool:
+        """Compile a claim about a struct or typedef, which only the compiler can judge."""
         try:
             self.device.compile(f"{self.source}\n{claim}\n")
         except CompileError:
@@ -97,10 +99,10 @@ class Kernel:
     ) -> float:
         """Run exactly `grid` threads, wait, and return the time on the device in seconds.
 
-        Arguments come in the order of the kernel's parameters: buffers, images, textures,
-        NumPy scalars, and `bytes` for a struct. `grid` and `group` count threads along one to
-        three axes. A group must divide the grid; without one, the largest that does is chosen,
-        up to 256 threads.
+        Arguments are buffers, images, textures, NumPy scalars, arrays for vectors, and `bytes`
+        for structs. They come in the order of the kernel's parameters or, in Metal, of their
+        indices. `grid` and `group` count threads along one to three axes. A group must divide
+        the grid; without one, the largest that does is chosen, up to 256 threads.
         """
         bound = bind(self, self._entry_point.parameters, arguments)
         threads = _as_size3(grid, "grid")
@@ -108,7 +110,11 @@ class Kernel:
             raise InvalidValueError(
                 f"grid {grid} is too long: an axis has at most {_MAX_GRID:,} threads"
             )
+        required = self._entry_point.required_group
+        group = required if group is None else group
         shape = self._default_group(threads) if group is None else self._checked(group, threads)
+        if required not in (None, shape):
+            raise InvalidValueError(f"kernel {self.name} requires group {required}, not {shape}")
         return self._entry_point.run(bound, threads, shape) if all(threads) else 0.0
 
     def _default_group(self, grid: Size3) -> Size3:
@@ -132,7 +138,7 @@ class Kernel:
         if any(threads % size for threads, size in zip(grid, shape, strict=True)):
             raise InvalidValueError(
                 f"group {shape} does not divide grid {grid}; round the grid up and check "
-                "bounds in the kernel, or leave the group out"
+                "bounds in the kernel"
             )
         return shape
 

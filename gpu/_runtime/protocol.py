@@ -2,9 +2,10 @@
 
 import functools
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,6 +20,7 @@ from gpu._runtime.texels import TexelLayout, image_texel_shape, rows_to_texels, 
 from gpu._runtime.texture import CHANNEL_TYPES, Image, Texture, texel_type
 
 _CACHED_PROGRAMS = 512
+_NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
 # Neither OpenCL nor Metal has a buffer of no bytes, so an empty Buffer holds an unused word.
 _PLACEHOLDER_BYTES = 4
@@ -48,7 +50,7 @@ class Device(ABC):
         self._check_allocation(storage.nbytes, storage.shape, storage.layout.name)
         return self._buffer(storage, conversions.encode(values, dtype, **options))
 
-    def upload_codes(self, codes: ArrayLike, dtype: Spec, count: int | None = None) -> Buffer:
+    def upload_codes(self, codes: ArrayLike, dtype: Spec, *, count: int | None = None) -> Buffer:
         """Copy ready codes into a new buffer. `count` is the number of values in a packed row."""
         codes = as_code_array(codes)
         storage = Storage.of_codes(codes.shape, element_layout(dtype), count)
@@ -109,9 +111,15 @@ class Device(ABC):
         """
         if not isinstance(source, str):
             raise InvalidTypeError(f"source must be text, not {type(source).__name__}")
-        if "\0" in source:
-            raise InvalidValueError(f"source has a NUL character at offset {source.find(chr(0))}")
-        return self._program(define_lines(defines) + source)
+        source = define_lines(defines) + source
+        if found := _NOT_TEXT.search(source):
+            raise InvalidValueError(f"source has {found[0]!r}, which no compiler reads; remove it")
+        return self._program(source)
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidTypeError(
+            f"{self!r} and its memory cannot be pickled or deep-copied; keep what read() gives"
+        )
 
     def __repr__(self) -> str:
         return f"<Device {self.kind}: {self.name}>"

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dtypes import InvalidValueError
-from gpu._runtime.shapes import Shape, ShapeLike, as_integers, as_shape, ceil_div
+from gpu._runtime.shapes import Shape, ShapeLike, as_array, as_integers, as_shape, ceil_div
 
 CHANNELS = 4
 MAX_RANK = 4
@@ -87,7 +87,7 @@ def to_texels(values: ArrayLike, *, transpose: Sequence[int] | None = None) -> N
 
     Stored axis `i` is the tensor's axis `transpose[i]`. Spare lanes are zero.
     """
-    values = np.asarray(values)
+    values = as_array(values, "values")
     layout = TexelLayout.of(values.shape, transpose)
     stored = values.transpose(layout.transpose)
     slices, height, width, _ = layout.texel_shape
@@ -102,7 +102,7 @@ def from_texels(
     texels: ArrayLike, shape: ShapeLike, *, transpose: Sequence[int] | None = None
 ) -> NDArray[Any]:
     """Undo `to_texels`, giving the tensor of `shape`."""
-    texels = np.asarray(texels)
+    texels = as_array(texels, "texels")
     layout = TexelLayout.of(shape, transpose)
     if texels.shape != layout.texel_shape:
         raise InvalidValueError(

@@ -22,15 +22,7 @@
 // The second level lets `type` be a macro.
 #define GPU_PASTE(a, b) a##b
 #define GPU_BITCAST(type, value) GPU_PASTE(as_, type)(value)
-#define GPU_CONVERT(type, value) GPU_PASTE(convert_, type)(value)
 #define GPU_VECTOR(type) (type)
-#define GPU_LOAD4(type, pointer) vload4(0, (__global const type *)(pointer))
-#define GPU_STORE4(type, pointer, value) vstore4(value, 0, (__global type *)(pointer))
-#define GPU_LOAD_HALF(pointer) vload_half(0, (__global const half *)(pointer))
-#define GPU_STORE_HALF(pointer, value) vstore_half_rte(value, 0, (__global half *)(pointer))
-
-#define GPU_ATOMIC_MIN(pointer, value) \
-    atomic_min((volatile __global uint *)(pointer), (uint)(value))
 #define GPU_ATOMIC_MAX(pointer, value) \
     atomic_max((volatile __global uint *)(pointer), (uint)(value))
 

@@ -29,20 +29,8 @@ using namespace metal;
 #define GPU_GROUP_SIZE(axis) (gpu_group_size[axis])
 #define GPU_BARRIER() threadgroup_barrier(mem_flags::mem_threadgroup)
 
-// The second level lets `type` be a macro.
-#define GPU_PASTE(a, b, c) a##b##c
 #define GPU_BITCAST(type, value) as_type<type>(value)
-#define GPU_CONVERT(type, value) static_cast<type>(value)
 #define GPU_VECTOR(type) type
-#define GPU_LOAD4(type, pointer) \
-    GPU_PASTE(, type, 4)(*(device const GPU_PASTE(packed_, type, 4) *)(pointer))
-#define GPU_STORE4(type, pointer, value) \
-    (*(device GPU_PASTE(packed_, type, 4) *)(pointer) = (value))
-#define GPU_LOAD_HALF(pointer) float(*(device const half *)(pointer))
-#define GPU_STORE_HALF(pointer, value) (*(device half *)(pointer) = half(value))
-
-#define GPU_ATOMIC_MIN(pointer, value) \
-    atomic_fetch_min_explicit((device atomic_uint *)(pointer), uint(value), memory_order_relaxed)
 #define GPU_ATOMIC_MAX(pointer, value) \
     atomic_fetch_max_explicit((device atomic_uint *)(pointer), uint(value), memory_order_relaxed)
 

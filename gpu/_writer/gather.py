@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
-from gpu._runtime import Buffer, Device, ceil_div
+from gpu._runtime import Buffer, Device, as_array, ceil_div
 from gpu._writer.info import LANE_TYPES, TileInfo
 from gpu._writer.lanes import can_load, kind_of
 from gpu._writer.launch import WrittenKernel
@@ -54,12 +54,7 @@ def _result_type(dtype: Spec) -> DataType:
 
 def _checked_indices(indices: Buffer | ArrayLike, rows: int) -> NDArray[Any]:
     """Read the indices on the host, since a kernel cannot raise. Every negative one becomes -1."""
-    if isinstance(indices, np.ma.MaskedArray):
-        raise InvalidTypeError("indices cannot be a masked array; use .filled(-1) to get zeros")
-    try:
-        array = indices.values() if isinstance(indices, Buffer) else np.asarray(indices)
-    except ValueError as error:
-        raise InvalidValueError(f"indices do not form an array: {error}") from None
+    array = indices.values() if isinstance(indices, Buffer) else as_array(indices, "indices")
     if array.size and array.dtype.kind not in "iu":
         raise InvalidTypeError(f"indices must be integers of up to 64 bits, not {array.dtype}")
     if array.size and int(array.max()) >= rows:

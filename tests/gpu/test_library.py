@@ -74,4 +74,4 @@ def test_both_preludes_define_the_same_macros():
         set(re.findall(r"#define (\w+)", gpu.combine_sources(language)))
         for language in ("opencl", "metal")
     )
-    assert opencl ^ metal == {"GPU_OPENCL", "GPU_METAL"}
+    assert opencl ^ metal == {"GPU_OPENCL", "GPU_METAL", "GPU_PASTE"}  # The last is internal.

@@ -60,6 +60,9 @@ EMULATOR_LIBM_1(floor) EMULATOR_LIBM_1(ceil) EMULATOR_LIBM_1(trunc)
 EMULATOR_LIBM_1(round) EMULATOR_LIBM_1(rint)
 EMULATOR_LIBM_2(fmin) EMULATOR_LIBM_2(fmax) EMULATOR_LIBM_2(fmod) EMULATOR_LIBM_2(copysign)
 EMULATOR_LIBM_2(pow) EMULATOR_LIBM_2(atan2)
+EMULATOR_MATH_1(exp10, __builtin_pow(10, x))
+EMULATOR_MATH_1(fract, fmin(x - floor(x), 0x1.fffffep-1f))
+EMULATOR_MATH_2(powr, x < 0 ? NAN : pow(x, y))
 EMULATOR_MATH_1(abs, fabs(x))
 EMULATOR_MATH_1(rsqrt, 1.0 / __builtin_sqrt(x))
 EMULATOR_MATH_1(saturate, fmin(fmax(x, 0.0f), 1.0f))
@@ -82,6 +85,13 @@ inline uint extract_bits(uint x, uint offset, uint bits) {
 inline int extract_bits(int x, uint offset, uint bits) {
     return bits ? x << (32 - offset - bits) >> (32 - bits) : 0;
 }
+
+inline uint insert_bits(uint base, uint field, uint offset, uint bits) {
+    const uint mask = ((1ul << bits) - 1) << offset;
+    return (base & ~mask) | (ulong(field) << offset & mask);
+}
+template <class T> T min3(T x, T y, T z) { return min(min(x, y), z); }
+template <class T> T max3(T x, T y, T z) { return max(max(x, y), z); }
 
 inline bool select(bool x, bool y, bool second) { return second ? y : x; }
 inline half select(half x, half y, bool second) { return second ? y : x; }

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from gpu._runtime.errors import CompileError
-from gpu._runtime.metal_source import Binding, BuiltIn
+from gpu._runtime.metal_source import Binding, BuiltIn, bindings
 
 LAUNCHER_PREFIX = "metal_emulator_launch_"
 
@@ -112,11 +112,9 @@ def _in_parentheses(token: re.Match[str]) -> bool:
 
 def _launcher(kernel: str, signature: Sequence[Binding | BuiltIn]) -> str:
     sources = [f"&::{kernel}"]
-    position = 0
     for parameter in signature:
         if isinstance(parameter, Binding):
-            sources.append(f"arguments[{position}]")
-            position += 1
+            sources.append(f"arguments[{bindings(signature).index(parameter)}]")
         elif parameter.attribute in _BUILT_INS:
             sources.append(f"state->{_BUILT_INS[parameter.attribute]}")
         else:

@@ -1,5 +1,8 @@
 """Buffers hold exactly the codes that `conversions.encode` gives."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -21,7 +24,7 @@ def test_every_type_travels_both_ways(device, shape):
         np.testing.assert_array_equal(buffer.values(), rounded, strict=True)
         np.testing.assert_array_equal(device.empty(shape, dtype).read(), codes * 0, strict=True)
         if shape:
-            again = device.upload_codes(codes, dtype, shape[-1])
+            again = device.upload_codes(codes, dtype, count=shape[-1])
             assert again.shape == shape
             np.testing.assert_array_equal(again.read(), codes, strict=True)
 
@@ -71,8 +74,9 @@ def test_uploads_copy_and_take_any_array_layout(device):
     ],
 )
 def test_bad_codes_are_refused(device, arguments, error, message):
+    codes, dtype, count, *_ = (*arguments, None)
     with pytest.raises(error, match=message):
-        device.upload_codes(*arguments)
+        device.upload_codes(codes, dtype, count=count)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +86,9 @@ def test_bad_codes_are_refused(device, arguments, error, message):
         ((0, 2**70), InvalidValueError),
         ((1,) * 70, InvalidValueError),
         (2.0, InvalidTypeError),
-        ("12", InvalidTypeError),
+        ("", InvalidTypeError),
+        (b"12", InvalidTypeError),
+        ({3, 2}, InvalidTypeError),
         (True, InvalidTypeError),
         (None, InvalidTypeError),
     ],
@@ -90,6 +96,12 @@ def test_bad_codes_are_refused(device, arguments, error, message):
 def test_bad_shapes_are_refused(device, shape, error):
     with pytest.raises(error, match="shape"):
         device.empty(shape, "f32")
+
+
+@pytest.mark.parametrize("duplicate", [pickle.dumps, copy.deepcopy])
+def test_device_memory_cannot_be_pickled(device, duplicate):
+    with pytest.raises(InvalidTypeError, match=r"keep what read\(\) gives"):
+        duplicate(device.empty(1, "f32"))
 
 
 def test_oversize_allocations_are_refused_before_any_work(device):

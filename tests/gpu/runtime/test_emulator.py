@@ -55,6 +55,8 @@ EXPRESSIONS = {
     "clz(-1) + 10 * ctz(8u) + 100 * popcount(char(-1))": 830,
     "mulhi(0x80000000u, 6u) + 10 * mulhi(-1, 1)": 2**32 - 7,
     "extract_bits(0xabcu, 4, 4)": 11,
+    "insert_bits(0xabcu, 0x1fu, 4, 4)": 0xAFC,
+    "exp10(2.0) + fract(-0.25) + powr(2.0, 3.0) + min3(3, 1, 2) + max3(1.0, 9.0, 2.0)": 118.75,
     "extract_bits(0xf0, 4, 4)": -1,
     "clamp(7, 1, 5) + 10 * min(3u, 2u) + 100 * max(-1l, 4l) + 1000 * abs(-2)": 2425,
     "clamp(float2(-1, 9), 0.0, 2.0).y + max(0.0, float2(-3)).x": 2,
@@ -121,6 +123,22 @@ def test_barriers_in_the_largest_group_with_early_exits(emulator):
     assert visits.values().tolist() == [4000]
 
 
+@pytest.mark.parametrize("factor", [1, 0.5, 1.5])
+def test_every_half_is_multiplied_as_numpy_does(emulator, factor):
+    source = """
+    kernel void scale(device half *halves, constant half &by, uint i [[thread_position_in_grid]]) {
+        halves[i] *= by;
+    }"""
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    buffer = emulator.upload_codes(halves.view(np.uint16), "f16")
+    emulator.compile(HEADER + source).kernel("scale")(buffer, np.float16(factor), grid=2**16)
+    with np.errstate(all="ignore"):
+        expected = halves * np.float16(factor)
+    numbers = ~np.isnan(halves)
+    np.testing.assert_array_equal(buffer.read()[numbers], expected.view(np.uint16)[numbers])
+    assert np.isnan(buffer.values()[~numbers]).all()
+
+
 def test_half_textures_with_explicit_indices(emulator):
     source = """
     kernel void last_slice(texture2d<half, access::write> out [[texture(1)]],
@@ -131,10 +149,10 @@ def test_half_textures_with_explicit_indices(emulator):
     values = np.arange(48).reshape(8, 2, 3)
     out = emulator.empty_image((2, 12), "f16")
     kernel = emulator.compile(HEADER + source).kernel("last_slice")
-    kernel(out, emulator.upload_texture(values, "f16"), grid=(3, 2))
+    kernel(emulator.upload_texture(values, "f16"), out, grid=(3, 2))
     np.testing.assert_array_equal(out.texels(), 2 * values[4:].transpose(1, 2, 0))
     with pytest.raises(gpu.DeviceError, match="texel outside the texture"):
-        kernel(out, emulator.upload_texture(values, "f16"), grid=(4, 2))
+        kernel(emulator.upload_texture(values, "f16"), out, grid=(4, 2))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 import gpu
 from dtypes import InvalidTypeError, InvalidValueError
-from tests.gpu.helpers import guard_bytes
+from tests.gpu.helpers import guard_bytes, portable_kernel
 
 SOURCES = {
     "opencl": """
@@ -52,9 +52,9 @@ SOURCES = {
             device const float *left [[buffer(0)]],
             constant float *right [[buffer(1)]],
             device float *out [[buffer(2)]],
-            constant uint &rows [[buffer(5)]],
-            constant uint &columns [[buffer(4)]],
-            const constant uint& depth [[buffer(3)]],
+            const constant uint& depth [[buffer(9)]],
+            constant uint &rows [[buffer(3)]],
+            const device uint &columns [[buffer(4)]],
             uint2 cell [[thread_position_in_grid]]
         ) {
             if (cell.y >= rows || cell.x >= columns) return;
@@ -143,6 +143,41 @@ def test_wrong_arguments_are_refused(device, program):
         program.kernel("line")(floats, LINE, grid=4)
 
 
+def test_signed_pointers_take_codes_and_words_of_their_width(device, program):
+    words = device.empty(8, "Int8x4")
+    program.kernel("line")(words, LINE, grid=2)
+    assert words.read().tolist() == [5, 7]
+    with pytest.raises(InvalidTypeError, match="points to int, but got <Buffer BFloat16"):
+        program.kernel("line")(device.empty(8, "bf16"), LINE, grid=2)
+
+
+def test_typedefs_and_vectors_take_only_their_own_numbers(device):
+    source = """
+    typedef unsigned int word;
+    GPU_KERNEL void total(GPU_GLOBAL uint *out, GPU_VALUE(word) first, GPU_VALUE(uint3) rest) {
+        out[0] = first + rest.x + rest.y + rest.z;
+    }"""
+    total, out = portable_kernel(device, "total", source), device.empty(1, "u32")
+    first, rest = np.uint32(1), np.uint32([20, 300, 4000])
+    total(out, first, rest, grid=1)
+    assert out.values().tolist() == [4321]
+    with pytest.raises(InvalidTypeError, match=r"\(first\).* not numpy.float32"):
+        total(out, np.float32(1), rest, grid=1)
+    for wrong in (np.float32(rest), rest[:2], np.complex128(1)):
+        with pytest.raises(InvalidTypeError, match="array of 3 uint32"):
+            total(out, first, wrong, grid=1)
+
+
+def test_a_required_group_is_the_default_and_the_only_one(opencl):
+    source = """__attribute__((reqd_work_group_size(4, 1, 1)))
+    kernel void size(global int *out) { out[get_global_id(0)] = get_local_size(0); }"""
+    size, out = opencl.compile(source).kernel("size"), opencl.empty(8, "i32")
+    size(out, grid=8)
+    assert out.values().tolist() == [4] * 8
+    with pytest.raises(InvalidValueError, match=r"requires group \(4, 1, 1\)"):
+        size(out, grid=8, group=2)
+
+
 def test_a_struct_of_the_wrong_size_is_refused(device, program):
     out, line = device.empty(4, "int32"), program.kernel("line")
     with pytest.raises(InvalidTypeError, match=r"4 bytes, which is not sizeof\(Line\)"):
@@ -184,8 +219,9 @@ def test_an_unknown_kernel_lists_the_others(program):
 
 
 def test_a_compile_error_has_the_log_with_the_users_line(device):
+    defines = {} if "NVIDIA" in device.name else {"ONE": 1}  # Its logs ignore `#line`.
     with pytest.raises(gpu.CompileError, match=r":3:\d+:.*no_such_name"):
-        device.compile("kernel void broken() {\n\n    no_such_name = ONE;\n}", {"ONE": 1})
+        device.compile("kernel void broken() {\n\n    no_such_name = ONE;\n}", defines)
 
 
 def test_builds_are_cached_by_source_and_macros(device):
@@ -201,6 +237,8 @@ def test_builds_are_cached_by_source_and_macros(device):
     [
         ((b"kernel",), InvalidTypeError),
         (("kernel\0",), InvalidValueError),
+        (("// \ud800",), InvalidValueError),
+        (("", {"A": None}), InvalidTypeError),
         (("", ["A"]), InvalidTypeError),
         (("", {"A B": 1}), InvalidValueError),
         (("", {"A": "1\nkernel void b() {}"}), InvalidValueError),

@@ -47,7 +47,7 @@ def test_arguments_are_bound_to_their_indices(stand_in):
     encoder = metal_stand_in.MTLComputeCommandEncoder
     end = encoder.endEncoding
     with mock.patch.object(encoder, "endEncoding", autospec=True, side_effect=end) as ended:
-        kernel(np.float32(3), out, source, grid=2)
+        kernel(source, out, np.float32(3), grid=2)
     bound = ended.call_args.args[0].buffers
     assert bound.keys() == {0, 1, 7}
     assert (bound[0], bound[1]) == (source._handle, out._handle)
@@ -62,7 +62,7 @@ def test_fast_math_is_off_before_macos_15_too(fresh, monkeypatch):
 def test_a_failed_command_buffer_raises_with_its_reason(stand_in):
     kernel = stand_in.compile(SHUFFLED).kernel("shuffled")
     with pytest.raises(gpu.DeviceError, match=r"failed to run kernel shuffled: .*outside"):
-        kernel(np.float32(3), stand_in.empty(2, "f32"), stand_in.empty(4, "f32"), grid=4)
+        kernel(stand_in.empty(4, "f32"), stand_in.empty(2, "f32"), np.float32(3), grid=4)
 
 
 def test_a_failed_pipeline_raises_with_its_reason(fresh, monkeypatch):

@@ -13,7 +13,7 @@ GPU_FUNCTION void weigh(GPU_PRIVATE uint *total, uint axis, uint id) {
     *total += weights[axis] * id;
 }
 
-GPU_KERNEL void ids(GPU_GLOBAL uint *out GPU_THREAD_IDS) {
+GPU_KERNEL void ids(GPU_GLOBAL uint4 *out GPU_THREAD_IDS) {
     uint in_group = 0, of_group = 0, size = 0;
     for (uint axis = 0; axis < 3; axis++) {
         weigh(&in_group, axis, GPU_LOCAL_ID(axis));
@@ -21,8 +21,8 @@ GPU_KERNEL void ids(GPU_GLOBAL uint *out GPU_THREAD_IDS) {
         weigh(&size, axis, GPU_GROUP_SIZE(axis));
     }
     const uint row = GPU_GLOBAL_ID(2) * GPU_GLOBAL_SIZE(1) + GPU_GLOBAL_ID(1);
-    GPU_STORE4(WORD, out + 4 * (row * GPU_GLOBAL_SIZE(0) + GPU_GLOBAL_ID(0)),
-               GPU_VECTOR(uint4)(in_group, of_group, size, 0));
+    out[row * GPU_GLOBAL_SIZE(0) + GPU_GLOBAL_ID(0)] =
+        GPU_VECTOR(uint4)(in_group, of_group, size, 0);
 }
 
 GPU_KERNEL void group_sums(GPU_GLOBAL const int *values, GPU_GLOBAL int *sums GPU_THREAD_IDS) {
@@ -37,12 +37,9 @@ GPU_KERNEL void group_sums(GPU_GLOBAL const int *values, GPU_GLOBAL int *sums GP
     sums[GPU_GLOBAL_ID(0)] = partial[0];
 }
 
-GPU_KERNEL void casts(GPU_GLOBAL const float *values, GPU_GLOBAL uint *bits,
-                      GPU_GLOBAL int *whole) {
-    const float4 loaded = GPU_LOAD4(float, values + 1);
-    GPU_STORE4(uint, bits + 1, GPU_BITCAST(uint4, loaded));
-    GPU_STORE4(int, whole, GPU_CONVERT(int4, loaded));
-    bits[0] = GPU_BITCAST(WORD, values[0]);
+GPU_KERNEL void bitcasts(GPU_GLOBAL const float4 *values, GPU_GLOBAL uint4 *bits) {
+    bits[0] = GPU_BITCAST(uint4, values[0]);
+    bits[1].x = GPU_BITCAST(WORD, values[1].x);
 }
 
 GPU_KERNEL void multiply_add(GPU_GLOBAL float *out, GPU_VALUE(float) a, GPU_VALUE(float) b) {
@@ -50,14 +47,8 @@ GPU_KERNEL void multiply_add(GPU_GLOBAL float *out, GPU_VALUE(float) a, GPU_VALU
     out[1] = fma(a, a, b);
 }
 
-GPU_KERNEL void extremes(GPU_GLOBAL const uint *values, GPU_GLOBAL uint *out GPU_THREAD_IDS) {
-    GPU_ATOMIC_MIN(out, values[GPU_GLOBAL_ID(0)]);
-    GPU_ATOMIC_MAX(out + 1, values[GPU_GLOBAL_ID(0)]);
-}
-
-GPU_KERNEL void scale_halves(GPU_GLOBAL ushort *halves, GPU_VALUE(float) factor GPU_THREAD_IDS) {
-    GPU_GLOBAL ushort *mine = halves + GPU_GLOBAL_ID(0);
-    GPU_STORE_HALF(mine, GPU_LOAD_HALF(mine) * factor);
+GPU_KERNEL void largest(GPU_GLOBAL const uint *values, GPU_GLOBAL uint *out GPU_THREAD_IDS) {
+    GPU_ATOMIC_MAX(out, values[GPU_GLOBAL_ID(0)]);
 }
 
 GPU_KERNEL void mirror(GPU_IMAGE_IN source, GPU_IMAGE_OUT target GPU_THREAD_IDS) {
@@ -92,12 +83,10 @@ def test_group_memory_and_barriers(device, run):
     assert (sums.values() == values.sum(axis=1, keepdims=True)).all()
 
 
-def test_casts_and_unaligned_vector_access(device, run):
-    values = np.float32([-0.0, 1.75, -2.5, 3, 1e6])
-    bits, whole = device.empty(5, "u32"), device.empty(4, "i32")
-    run("casts", device.upload(values, "f32"), bits, whole, grid=1)
+def test_bitcasts(device, run):
+    values, bits = np.float32([-0.0, 1.75, -2.5, 3, 1e6, 0, 0, 0]), device.empty(8, "u32")
+    run("bitcasts", device.upload(values, "f32"), bits, grid=1)
     np.testing.assert_array_equal(bits.values(), values.view(np.uint32))
-    assert whole.values().tolist() == [1, -2, 3, 10**6]
 
 
 def test_only_fma_is_fused(device, run):
@@ -108,21 +97,9 @@ def test_only_fma_is_fused(device, run):
 
 def test_atomics_are_unsigned(device, run):
     values = np.random.default_rng(4).integers(0, 2**32, 512)
-    out = device.upload([2**32 - 1, 0], "u32")
-    run("extremes", device.upload(values, "u32"), out, grid=512)
-    assert out.values().tolist() == [values.min(), values.max()]
-
-
-@pytest.mark.parametrize("factor", [1, 0.5, 1.5])
-def test_every_half_loads_exactly_and_stores_to_nearest_even(device, run, factor):
-    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
-    buffer = device.upload_codes(halves.view(np.uint16), "f16")
-    run("scale_halves", buffer, np.float32(factor), grid=2**16)
-    with np.errstate(all="ignore"):
-        expected = (halves.astype(np.float32) * factor).astype(np.float16)
-    numbers = ~np.isnan(halves)
-    np.testing.assert_array_equal(buffer.read()[numbers], expected.view(np.uint16)[numbers])
-    assert np.isnan(buffer.values()[~numbers]).all()
+    out = device.empty(1, "u32")
+    run("largest", device.upload(values, "u32"), out, grid=512)
+    assert out.values().tolist() == [values.max()]
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16"])

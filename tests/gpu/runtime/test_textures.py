@@ -33,6 +33,13 @@ def test_host_layout_puts_every_value_in_its_place(shape):
         np.testing.assert_array_equal(gpu.from_texels(texels, shape, transpose=transpose), values)
 
 
+def test_ragged_and_masked_arrays_are_refused():
+    with pytest.raises(InvalidValueError, match="do not form an array"):
+        gpu.from_texels([[1], [1, 2]], 3)
+    with pytest.raises(InvalidTypeError, match="masked"):
+        gpu.to_texels(np.ma.array([1, 2], mask=[False, True]))
+
+
 def test_texels_of_another_shape_are_refused():
     with pytest.raises(InvalidValueError, match=r"needs \(1, 2, 2, 4\)"):
         gpu.from_texels(np.zeros((1, 2, 1, 4)), (2, 5))
