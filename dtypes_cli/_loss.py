@@ -14,6 +14,7 @@ from dtypes_cli._input.arrays import Array
 
 _CHUNK = 1 << 16  # values whose float64 temporaries stay in the cache
 _ROUNDED_SCALE = 1 + 2.0**-20  # a float32 scale can leave a block's maximum just out of range
+_LARGEST_FLOAT32 = number_format("float32").max  # blocks decode to float32
 
 
 def _norm(values: Array, largest: float) -> float:
@@ -47,7 +48,8 @@ class Loss:
             elements = conversions.decode(codes[index * _CHUNK :][:_CHUNK], element, to="float32")
             at_limit = np.abs(elements) >= element.max
             clipped = at_limit & (np.abs(before) > np.abs(after) * _ROUNDED_SCALE)
-            self.overflow += int(np.count_nonzero(clipped))
+            too_large = np.isfinite(before) & (np.abs(before) > _LARGEST_FLOAT32)
+            self.overflow += int(np.count_nonzero(clipped | too_large))
 
     def _counted(self, original: Array, rounded: Array) -> Iterator[tuple[Array, Array]]:
         """Add up all but the overflows, and yield each chunk's values as float64."""

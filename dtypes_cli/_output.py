@@ -20,6 +20,7 @@ _PHRASES = {
     "say which dialect you mean": "say which --dialect you mean",
     "say which target you mean": "say which --target you mean",
     "pass (data, scales, global_scale)": "pass --global-scale",
+    "seed or random_bits": "--seed",
     "edge_values()": "`dtypes vectors`",
     "--no-saturate": "no --saturate",
 }

@@ -15,8 +15,10 @@ from conversions import BlockTensor, EncodedArray, testing
 from dtypes import DataType, ElementLayout, InvalidValueError
 from dtypes_cli._formats import Format, naming_options, spec_of
 from dtypes_cli._input.arrays import (
+    NPY_MAGIC,
     Array,
     Parser,
+    from_bytes,
     is_tensor_file,
     located,
     only_tensor,
@@ -60,6 +62,15 @@ def _looks_like_text(data: bytes) -> bool:
     return bool(re.fullmatch(rb"[\t\r\n -~]+", start) and re.search(rb"\d[\s,;]", start))
 
 
+def _is_text(path: Path | None) -> bool:
+    return path is not None and (path.suffix.lower() in _TEXT_SUFFIXES or str(path) == "-")
+
+
+def _unwrapped(output: Any) -> Any:
+    """A log may break its lines anywhere, so they are no rows."""
+    return np.array(output, object).ravel().tolist() if isinstance(output, list) else output
+
+
 def _for_file(text: TextOptions, position: int) -> TextOptions:
     """Several --column options are for the files in turn, which may then be one and the same."""
     return replace(text, columns=text.columns[position:][:1]) if text.columns[1:] else text
@@ -69,10 +80,12 @@ def _read(path: Path, parse: Parser, text: TextOptions, name: str | None) -> Any
     """A file's tensor, the numbers in its text as a list, or else its bytes."""
     if is_tensor_file(path):
         return only_tensor(path, name, "choose it with --include NAME")
-    if path.suffix.lower() in _TEXT_SUFFIXES or str(path) == "-":
+    if _is_text(path):
         given = read_file(path, parse, text)
         return given.array.tolist() if given.typed else given.array
     data = path.read_bytes()
+    if data.startswith(NPY_MAGIC):  # through a pipe
+        return from_bytes(data, path, parse, text).array
     if data.startswith(_ZIP_MAGIC):
         raise InvalidValueError(
             f"{path} is an archive, as .npz and .pt are; save the array as .npy"
@@ -122,8 +135,6 @@ def _in_rows_of(output: Any, values: Array) -> Array:
 def _observed(fmt: Format, data: Any, scales: Any, global_scale: str | None) -> Any:
     """The kernel's output as `explain` takes it."""
     data = data.codes if isinstance(data, EncodedArray) else data
-    if isinstance(data, list) and isinstance(data[0], list):  # a log may wrap its lines anywhere
-        data = [code for line in data for code in line]
     if isinstance(fmt, ElementLayout) or isinstance(data, BlockTensor):
         if scales is not None or global_scale is not None:
             raise click.UsageError("--scales and --global-scale go with a block format's raw data.")
@@ -184,14 +195,16 @@ def explain(
     wrong. The options say what the kernel is meant to do.
     """
     (options,) = options_for([fmt], given_options)
+    if text.columns and not any(map(_is_text, (values_path, observed_path, scales))):
+        raise click.UsageError("--column applies only to text files.")
     given = _read(values_path, read_number, _for_file(text, 0), include)
     with located(values_path):
         values = _values(given, input_type, shape)
-    data = _read(observed_path, read_code, _for_file(text, 1), include)
+    data = _unwrapped(_read(observed_path, read_code, _for_file(text, 1), include))
     if isinstance(given, bytes) and shape is None:
         values = _in_rows_of(data, values)
     scale_parser = read_number if getattr(fmt, "scale", None) is DataType.Float else read_code
-    scale_data = scales and _read(scales, scale_parser, _for_file(text, 2), None)
+    scale_data = scales and _unwrapped(_read(scales, scale_parser, _for_file(text, 2), None))
     if scale_parser is read_number and isinstance(scale_data, list):
         scale_data = conversions.round_to(scale_data, DataType.Float)
     options |= {"packed": packed, "scale_layout": scale_layout, "exact_nan": exact_nan}

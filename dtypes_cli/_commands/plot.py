@@ -26,7 +26,7 @@ _TAIL = 1e-4  # the share of tiny values left out, lest a few of them stretch th
 
 
 def _arrays(path: Path, names: NameFilter, text: TextOptions) -> Iterator[Array]:
-    if not is_tensor_file(path):
+    if text.columns or not is_tensor_file(path):  # read_file refuses --column on tensors
         yield conversions.round_to(read_file(path, read_number, text).array, "float64")
         return
     file = conversions.TensorFile(path)

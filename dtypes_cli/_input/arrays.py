@@ -25,7 +25,7 @@ from dtypes_cli._tensors import NameFilter
 Array: TypeAlias = NDArray[Any]
 Parser: TypeAlias = Callable[[str, str | None], object]
 
-_NPY_MAGIC = b"\x93NUMPY"
+NPY_MAGIC = b"\x93NUMPY"
 _MOST_BYTES = 1 << 24  # of text or of a pipe; each number in text becomes a Python object
 
 _TEXT_OPTIONS = stacked(
@@ -95,11 +95,12 @@ def _parsed(rows: Sequence[Row], parse: Parser, options: TextOptions) -> Given:
     return Given(array.reshape(len(rows), -1) if is_matrix else array, typed)
 
 
-def _from_bytes(data: bytes, place: object, parse: Parser, options: TextOptions) -> Given:
+def from_bytes(data: bytes, place: object, parse: Parser, options: TextOptions) -> Given:
+    """The array in the bytes of a text or .npy file."""
     with located(place):
         if len(data) > _MOST_BYTES:
             raise InvalidValueError(f"it has over {_MOST_BYTES >> 20} MiB; name a .npy file")
-        if data.startswith(_NPY_MAGIC):
+        if data.startswith(NPY_MAGIC):
             try:
                 return Given(np.load(io.BytesIO(data), allow_pickle=False))
             except Exception as error:  # NumPy evaluates the header, which fails in many ways
@@ -119,7 +120,7 @@ def is_tensor_file(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(_NPY_MAGIC)) == _NPY_MAGIC
+        return file.read(len(NPY_MAGIC)) == NPY_MAGIC
 
 
 def only_tensor(path: Path, name: str | None, remedy: str) -> Any:
@@ -135,10 +136,10 @@ def read_file(path: Path, parse: Parser, options: TextOptions) -> Given:
     """The array in a text, CSV or .npy file. `-` is standard input."""
     if str(path) == "-":
         data = sys.stdin.buffer.read(_MOST_BYTES + 1) if sys.stdin else b""
-        return _from_bytes(data, "standard input", parse, options)
+        return from_bytes(data, "standard input", parse, options)
     if not is_tensor_file(path):
         with path.open("rb") as file:
-            return _from_bytes(file.read(_MOST_BYTES + 1), path, parse, options)
+            return from_bytes(file.read(_MOST_BYTES + 1), path, parse, options)
     if options.columns:
         raise InvalidValueError(f"{path} is not text, so --column does not apply to it")
     if not isinstance(tensor := only_tensor(path, None, "save it as .npy"), np.ndarray):

@@ -77,6 +77,8 @@ def test_the_summary_counts_clipped_and_lost_values(cli):
     assert cli.rows("quantize w.npy -f mxfp4 -o q")[1] == ["w", "10.8%", "1", "1"]
     cli.text("dequantize q -o back.npy")
     assert np.load("back.npy").tolist() == [6, 6, 0, 0, 1]
+    np.save("huge.npy", [1e300, 1.0])
+    assert cli.json("quantize huge.npy -f mxfp4 -o huge")["total"]["overflow"] == 1
 
 
 def test_long_and_hostile_names_are_shown_whole(cli):

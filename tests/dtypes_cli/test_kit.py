@@ -1,6 +1,7 @@
 """`explain` and `vectors`."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -59,6 +60,21 @@ def test_a_file_without_a_shape_fits_one_that_has_it(cli):
     assert "the bits are right" in cli.text("explain in.npy wrapped.txt -f fp4")
 
 
+def test_npy_through_a_pipe_is_no_raw_dump(cli):
+    FP4.tofile("out.bin")
+    reader, writer = os.pipe()
+    os.write(writer, Path("in.npy").read_bytes())
+    os.close(writer)
+    assert "the bits are right" in cli.text(f"explain /dev/fd/{reader} out.bin -f fp4")
+    os.close(reader)
+
+
+def test_options_that_would_be_ignored_are_refused(cli):
+    assert "--column" in cli.error("explain in.npy in.bin -f float --column 2")
+    assert "--column" in cli.error("plot in.npy -o p.png --column 2")
+    assert "--include" in cli.error("plot -o p.png --include w")
+
+
 def test_text_files(cli):
     codes = VALUES.astype(ml_dtypes.float8_e4m3fnuz).view(np.uint8)
     np.savetxt("in.csv", VALUES, delimiter=",")
@@ -76,6 +92,8 @@ def test_block_formats(cli):
     line = "explain in.npy data.bin --scales scales.bin -f mxfp4"
     assert "scale_rule:ceil" in cli.json(line, status=1)["causes"]
     cli.text(f"{line} --scale-rule ceil")
+    np.savetxt("wrapped.txt", wrong.scales.reshape(2, -1), "%#x")
+    cli.text("explain in.npy data.bin --scales wrapped.txt -f mxfp4 --scale-rule ceil")
 
     right = conversions.quantize(VALUES, "nvfp4")
     conversions.save("q.safetensors", {"w": right, "other": wrong})
