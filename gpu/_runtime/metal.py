@@ -120,7 +120,7 @@ class MetalDevice(Device):
     def _build(self, source: str) -> EntryPoints:
         with objc.autorelease_pool():
             library, error = self._device.newLibraryWithSource_options_error_(
-                source, _safe_math(), None
+                source, _compile_options(), None
             )
             if library is None:  # An error beside a library holds only warnings.
                 raise CompileError(f"{self.name} cannot compile:\n{_text(error)}")
@@ -172,14 +172,17 @@ class MetalDevice(Device):
         return float(commands.GPUEndTime() - commands.GPUStartTime())
 
 
-def _safe_math() -> Any:
-    """Metal compiles with fast math unless told otherwise."""
+def _compile_options() -> Any:
+    """Metal's defaults are fast math, and a language as old as the SDK that built Python."""
     options = Metal.MTLCompileOptions.new()
     if options.respondsToSelector_("setMathMode:"):  # macOS 15 and later.
         options.setMathMode_(Metal.MTLMathModeSafe)
         options.setMathFloatingPointFunctions_(Metal.MTLMathFloatingPointFunctionsPrecise)
+        language = Metal.MTLLanguageVersion3_1
     else:
         options.setFastMathEnabled_(False)
+        language = Metal.MTLLanguageVersion2_3  # The first with 64-bit integers in buffers.
+    options.setLanguageVersion_(max(language, options.languageVersion()))
     return options
 
 

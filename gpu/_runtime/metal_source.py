@@ -65,7 +65,7 @@ def find_compiler() -> list[str]:
 def run_compiler(arguments: Sequence[str], source: str) -> str:
     """Feed `source` to the C++ compiler and return what it prints."""
     result = subprocess.run(
-        [*find_compiler(), "-x", "c++", "-std=c++17", "-w", "-", *arguments],
+        [*find_compiler(), "-x", "c++", "-std=c++17", "-", *arguments],
         input=source,
         capture_output=True,
         encoding="utf-8",
@@ -80,7 +80,7 @@ def run_compiler(arguments: Sequence[str], source: str) -> str:
 def preprocess(source: str) -> str:
     """Expand macros, which may spell a signature, and drop comments and standard includes."""
     text = '#line 1 "program_source"\n' + _STANDARD_INCLUDE.sub("", source) + "\n"
-    return run_compiler(["-E", "-undef", "-nostdinc", "-D__METAL_VERSION__=300"], text)
+    return run_compiler(["-E", "-w", "-undef", "-nostdinc", "-D__METAL_VERSION__=300"], text)
 
 
 def parameter_lists(preprocessed: str) -> dict[str, str]:

@@ -180,7 +180,7 @@ class Device(ABC):
 def _shape_of(values: ArrayLike) -> Shape:
     try:
         return tuple(np.shape(values))
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise InvalidValueError(f"values do not form an array: {error}") from None
 
 

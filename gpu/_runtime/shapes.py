@@ -39,7 +39,7 @@ def as_array(given: ArrayLike, what: str) -> NDArray[Any]:
         raise InvalidTypeError(f"{what} cannot be a masked array; use .filled()")
     try:
         return np.asarray(given)
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise InvalidValueError(f"{what} do not form an array: {error}") from None
 
 

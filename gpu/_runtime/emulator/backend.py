@@ -31,6 +31,7 @@ _HEADERS = Path(__file__).parent
 _FLAGS = (
     *("-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti"),
     *("-ffp-contract=off", "-fsigned-char", "-fwrapv", "-fno-strict-aliasing"),
+    *("-Wno-attributes", "-Werror=narrowing"),  # GCC allows narrowing that Metal's clang refuses.
     f"-I{_HEADERS}",
 )
 _GUARD_BYTES = 256

@@ -22,6 +22,8 @@ import gpu
 CONSTANTS = {
     "MTLCommandBufferStatusCompleted": 4,
     "MTLCommandBufferStatusError": 5,
+    "MTLLanguageVersion2_3": 0x20003,
+    "MTLLanguageVersion3_1": 0x30001,
     "MTLMathFloatingPointFunctionsPrecise": 1,
     "MTLMathModeSafe": 0,
     "MTLPixelFormatRGBA16Float": 115,
@@ -104,6 +106,7 @@ class NSError(NSObject):
 
 class MTLCompileOptions(NSObject):
     has_math_mode = True
+    language = 0x10002  # What a Python built with an old SDK gets.
     safe_arithmetic = precise_functions = False
 
     @classmethod
@@ -114,6 +117,15 @@ class MTLCompileOptions(NSObject):
     @selector("Z", ":")
     def respondsToSelector_(self, name):
         return name in SELECTORS and (self.has_math_mode or not name.startswith("setMath"))
+
+    @selector("Q")
+    def languageVersion(self):
+        return self.language
+
+    @selector("v", "Q")
+    def setLanguageVersion_(self, version):
+        assert self.has_math_mode or version < MTL.LanguageVersion3_1
+        self.language = version
 
     @selector("v", "q")
     def setMathMode_(self, mode):
@@ -375,6 +387,7 @@ class MTLDevice(NSObject):
     @selector("@", "@", "@", "^@")
     def newLibraryWithSource_options_error_(self, source, options, _):
         assert options.safe_arithmetic, "fast math is on"
+        assert options.language >= MTL.LanguageVersion2_3, "buffers cannot hold long"
         assert options.precise_functions, "fast math functions are on"
         try:
             return MTLLibrary(self.emulator.compile(source)), NSError("warning: unused variable")

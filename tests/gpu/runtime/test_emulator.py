@@ -163,6 +163,7 @@ def test_half_textures_with_explicit_indices(emulator):
         ("", "float4x4 x;", "does not support float4x4"),
         ("", "constexpr sampler nearest;", "does not support sampler"),
         ("", "float4 v; v.xy = float2(1);", "does not support assignment to a swizzle"),
+        ("constant long &wide", "int narrow[1] = {wide};", "narrow"),
         ("", "double x;", "no `double`"),
         ("", "float x; const float *p = &x;", "`const float *` needs an address space"),
         ("uint lane [[thread_index_in_simdgroup]]", "", "[[thread_index_in_simdgroup]]"),

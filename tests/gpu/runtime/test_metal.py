@@ -23,10 +23,12 @@ kernel void shuffled(constant float &factor [[buffer(7)]], device float *out,
 # Plain methods and properties of concrete classes. PyObjC reads their types from the running
 # system, so its metadata has no entry for them.
 INTROSPECTED = {
+    "languageVersion",
     "localizedDescription",
     "new",
     "respondsToSelector:",
     "setArrayLength:",
+    "setLanguageVersion:",
     "setMathFloatingPointFunctions:",
     "setMathMode:",
     "setStorageMode:",
