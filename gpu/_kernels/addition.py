@@ -26,7 +26,7 @@ def vector_add(a: Buffer, b: Buffer, dtype: Spec = DataType.Float, **options: An
         forms = {"a": Form.of(a), "b": Form.of(b), "sum": Form.of(total)}
         walk = Walk.over(a.shape, *forms.values())
         launcher = Launcher(a.device, "vector_add", walk.job(**forms), walk.size)
-        launcher.run("vector_add", a, b, total, threads=walk.runs)
+        launcher.run("vector_add", a, b, total, items=walk.runs)
         launcher.check(lambda: vector_add_reference(a, b))
     return as_result(total, dtype, options)
 

@@ -196,6 +196,6 @@ def dequantize(tensor: BlockBuffer, out: Buffer | None) -> Buffer:
         walk = blocking.walk(source, target)
         job = {**walk.job(source=source, target=target), "blocking": blocking.fields()}
         launcher = Launcher(tensor.device, "dequantize", job, walk.size)
-        launcher.run("dequantize", tensor.data, tensor.scales, result, threads=walk.runs)
+        launcher.run("dequantize", tensor.data, tensor.scales, result, items=walk.runs)
         launcher.check(tensor.read)
     return result

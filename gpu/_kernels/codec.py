@@ -101,5 +101,5 @@ def _convert(
         "is_complex": source.layout.is_complex,
     }
     launcher = Launcher(buffer.device, "convert", job, walk.size)
-    launcher.run("convert", buffer, rounding.bits or buffer, result, threads=walk.runs)
+    launcher.run("convert", buffer, rounding.bits or buffer, result, items=walk.runs, each=2)
     launcher.check(on_host)

@@ -21,8 +21,8 @@ from gpu._runtime import Buffer, Device, DeviceError, ceil_div
 Job: TypeAlias = Mapping[str, "int | Job"]
 
 LARGE_JOB = 1 << 20  # values; below this a build takes far longer than it could save
-GROUP_SIZE = 256
-_MAX_THREADS = (1 << 32) - 1024
+GROUP_SIZE = 128
+_MAX_ITEMS = (1 << 32) - 1024  # kernels count them in 32 bits
 
 
 class Varying(int):
@@ -69,16 +69,17 @@ class Launcher:
         self._program = device.compile(_program_source(device.language, source), macros)
         self._numbers = device.upload_codes(np.array(numbers, np.uint64), DataType.UInt64)
 
-    def run(self, name: str, *buffers: Buffer, threads: int, group: int | None = None) -> float:
-        """Launch at least `threads` threads, and give the seconds that they took."""
-        if threads > _MAX_THREADS:
+    def run(
+        self, name: str, *buffers: Buffer, items: int, group: int = GROUP_SIZE, each: int = 1
+    ) -> float:
+        """Launch whole groups, whose threads take `each` items, and give the seconds they took."""
+        if items > _MAX_ITEMS:
             raise InvalidValueError(
-                f"the arrays are too large: {name} would need {threads:,} threads and can have "
-                f"{_MAX_THREADS:,}; split them"
+                f"the arrays are too large: {name} would have {items:,} pieces of work and can "
+                f"count {_MAX_ITEMS:,}; split them"
             )
-        kernel = self._program.kernel(name)
-        group = group or min(GROUP_SIZE, kernel.max_group_size)
-        return kernel(self._numbers, *buffers, grid=ceil_div(threads, group) * group, group=group)
+        grid = ceil_div(items, group * each) * group
+        return self._program.kernel(name)(self._numbers, *buffers, grid=grid, group=group)
 
     def check(self, on_host: Callable[[], object]) -> None:
         """If a kernel met a value that it must refuse, repeat the call on the host to say why."""

@@ -91,7 +91,7 @@ def multiply(
     launcher = Launcher(c.device, "matmul", job, work, **macros)
     threads = ceil_div(m, tiling.tile_m) * across * tiling.threads
     seconds = launcher.run(
-        "matmul", *_buffers(a), *_buffers(b), c, threads=threads, group=tiling.threads
+        "matmul", *_buffers(a), *_buffers(b), c, items=threads, group=tiling.threads
     )
     launcher.check(lambda: (a.values(), b.values()))
     return seconds

@@ -11,12 +11,11 @@ import conversions
 from conversions import BlockFormat
 from dtypes import DataType, can_cast
 from gpu._kernels.blocks import BlockBuffer, Blocking, data_shape, default_method, element_form
-from gpu._kernels.jobs import Launcher, Varying, raise_as_on_host
+from gpu._kernels.jobs import GROUP_SIZE, Launcher, Varying, raise_as_on_host
 from gpu._kernels.rounding import Rounding
 from gpu._kernels.runs import Form, Walk, checked_buffer
 from gpu._runtime import Buffer, ceil_div
 
-_GROUP = 128
 _MAX_LANES = 16  # as in runs.inc
 _MAX_TEAM = 16
 _LANES = 8  # in a run of the three passes; any elements fill whole bytes in eights
@@ -83,13 +82,13 @@ def _fill(result: BlockBuffer, buffer: Buffer, blocking: Blocking, rounding: Rou
     launcher = _launcher(buffer, walk, target, blocking, rounding, one_pass is not None)
     arguments = buffer, rounding.bits or buffer, result.data
     if one_pass:
-        launcher.run("quantize_runs", *arguments, result.scales, threads=walk.runs, group=_GROUP)
+        launcher.run("quantize_runs", *arguments, result.scales, items=walk.runs)
         return launcher
     blocks = math.prod(result.scales.shape)
     ranks = buffer.device.empty(blocks, DataType.UInt32)
     _find_largest(launcher, buffer, ranks, walk)
-    launcher.run("choose_scales", ranks, result.scales, threads=blocks)
-    launcher.run("quantize_elements", *arguments, ranks, threads=walk.runs)
+    launcher.run("choose_scales", ranks, result.scales, items=blocks)
+    launcher.run("quantize_elements", *arguments, ranks, items=walk.runs)
     return launcher
 
 
@@ -98,7 +97,7 @@ def _one_pass_walk(blocking: Blocking, source: Form, target: Form) -> Walk | Non
     height, width, _ = blocking.sides
     lanes = min(width, _MAX_LANES)
     team, rest = divmod(width, lanes)
-    fits = height == 1 and not rest and _GROUP % team == 0 and team <= _MAX_TEAM
+    fits = height == 1 and not rest and GROUP_SIZE % team == 0 and team <= _MAX_TEAM
     if not fits or lanes * source.width % 8 or lanes * target.width % 8 or not _fits_float(source):
         return None
     return blocking.walk(source, target, lanes=lanes)._replace(team=team)
@@ -123,7 +122,7 @@ def _largest(buffer: Buffer, explain: Callable[[], None]) -> NDArray[np.float32]
 
 
 def _find_largest(launcher: Launcher, buffer: Buffer, ranks: Buffer, walk: Walk) -> None:
-    launcher.run("find_largest", buffer, ranks, threads=ceil_div(walk.runs, _repeats(walk)))
+    launcher.run("find_largest", buffer, ranks, items=walk.runs, each=_repeats(walk))
 
 
 def _repeats(walk: Walk) -> int:
@@ -149,5 +148,5 @@ def _launcher(
         "is_wide": fmt.scale is DataType.E8M0 and not _fits_float(source),
         "is_shared": fmt.has_global_scale or fmt.block_size == "tensor",
     }
-    macros = {"ONE_PASS": in_one_pass, "GROUP_SIZE": _GROUP}
+    macros = {"ONE_PASS": in_one_pass, "GROUP_SIZE": GROUP_SIZE}
     return Launcher(buffer.device, "quantize", job, walk.size, **macros)

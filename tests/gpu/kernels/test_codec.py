@@ -246,7 +246,7 @@ def test_bad_buffers(opencl, emulator):
 
 
 def test_more_runs_than_a_grid_can_count_are_refused(device, monkeypatch):
-    monkeypatch.setattr(jobs, "_MAX_THREADS", 10)
+    monkeypatch.setattr(jobs, "_MAX_ITEMS", 10)
     with pytest.raises(ValueError, match="too large"):
         gpu.encode(device.empty(100, "Float"), "FP8")
 
