@@ -126,8 +126,11 @@ def _first_index(mask: NDArray[np.bool_]) -> Shape:
 def as_code_array(codes: ArrayLike) -> NDArray[Any]:
     """Read `codes` as an array of integers."""
     array = as_array(codes, "codes")
-    if not array.size and isinstance(codes, list | tuple):
-        return array.astype(np.uint32)  # NumPy reads an empty list as floats.
+    if array.dtype.kind == "f" and isinstance(codes, list | tuple):
+        # NumPy reads a list as floats if it is empty, or has integers on both sides of 2^63.
+        items = np.array(codes, object)
+        if all(isinstance(item, int) and item >= 0 for item in items.flat):
+            return items.astype(np.uint64)
     if array.dtype.kind not in "iu":
         raise InvalidTypeError(
             f"codes must be integers, not {array.dtype}; to encode values, use upload()"

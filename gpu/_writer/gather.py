@@ -27,7 +27,10 @@ def gather_rows(table: Buffer, indices: Buffer | ArrayLike) -> Buffer:
     them. A negative index gives a row of zeros, and one past the last row raises.
     """
     if not isinstance(table, Buffer):
-        raise InvalidTypeError(f"table must be a gpu.Buffer, not a {type(table).__name__}")
+        raise InvalidTypeError(
+            f"table must be a gpu.Buffer, not a {type(table).__name__}; Device.upload makes one "
+            "from values, and gpu.decode from a BlockBuffer"
+        )
     if len(table.shape) != 2:
         raise InvalidValueError(f"table must have two axes, rows and columns, but is {table!r}")
     device, (rows, columns) = table.device, table.shape

@@ -45,6 +45,21 @@ def test_a_custom_format_and_encode_options(device):
     assert buffer.values().tolist() == [1.125, -1.0]
 
 
+def test_a_list_of_64_bit_codes_is_read_exactly(device):
+    codes = [0xBFF0000000000001, 1]
+    assert device.upload_codes(codes, "f64").read().tolist() == codes
+
+
+def test_an_object_that_numpy_cannot_read_is_refused(device):
+    class Foreign:
+        def __array__(self, dtype=None, copy=None):
+            raise TypeError("unsupported scalar type")
+
+    for upload in (device.upload, device.upload_codes):
+        with pytest.raises(InvalidValueError, match="do not form an array: unsupported"):
+            upload([Foreign()], "fp8")
+
+
 def test_uploads_copy_and_take_any_array_layout(device):
     codes = np.arange(24, dtype=">u2").reshape(4, 6).T[::2]
     expected = codes.tolist()
