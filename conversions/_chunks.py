@@ -20,10 +20,10 @@ _FRESH = 32 << 20  # from here up, malloc maps new pages for every array
 def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An array for a result. A large one lies on whole huge pages, since the small pages at the
     ends of an ordinary one take as long to fault in as a fifth of a conversion."""
-    array = np.empty(shape, dtype)
-    if array.nbytes < _FRESH:
-        return array
-    space = np.empty(array.nbytes + 2 * _HUGE_PAGE, np.uint8)
+    size = prod(shape) * dtype.itemsize
+    if size < _FRESH:
+        return np.empty(shape, dtype)
+    space = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
     return np.ndarray(shape, dtype, space, -space.ctypes.data % _HUGE_PAGE)
 
 

@@ -40,7 +40,9 @@ def read_npy(content: mmap.mmap) -> Array:
     try:
         lookup(dtype)
     except InvalidValueError:
-        raise InvalidValueError(f"its items are {dtype.str}, not numbers. {_ADVICE}") from None
+        raise InvalidValueError(
+            f"its items are {dtype.str}, none of our types. {_ADVICE}"
+        ) from None
     shape, start = checked_shape(shape), header.tell()
     needed, held = prod(shape) * dtype.itemsize, len(content) - start
     if held != needed:

@@ -25,10 +25,9 @@ _BACKENDS = {
     "metal": _Backend(".metal", "Metal needs macOS and `pip install 'gpu-dtypes[metal]'`."),
     "opencl": _Backend(
         ".opencl",
-        "OpenCL needs `pip install 'gpu-dtypes[opencl]'` and a driver: your GPU's, or PoCL for "
-        "the CPU. Get PoCL with `apt install pocl-opencl-icd` or `conda install -c conda-forge "
-        "pocl`; on Linux x86-64 `pip install 'gpu-dtypes[pocl]'` has one too, which is too old "
-        "for the newest processors.",
+        "OpenCL needs a driver: your GPU's, or PoCL for the CPU (`apt install pocl-opencl-icd` or "
+        "`conda install -c conda-forge pocl`). It also needs `pip install 'gpu-dtypes[opencl]'`; "
+        "the driver in the `[pocl]` extra is too old for the newest processors.",
     ),
     _EMULATOR: _Backend(".emulator", "The emulator needs only that compiler."),
 }

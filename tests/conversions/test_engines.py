@@ -123,7 +123,7 @@ def test_extra_memory_does_not_grow_with_the_input(work, engine):
         return peak - size
 
     small, large = extra(576), extra(1728)
-    assert large < min(small + 5 * 2**20, 32 * 2**20)
+    assert large < min(small + 2**20, 32 * 2**20)
 
 
 def test_a_large_result_is_an_ordinary_array(engine):

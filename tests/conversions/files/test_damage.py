@@ -155,7 +155,7 @@ def test_a_truncated_npy_file(tmp_path):
 @pytest.mark.parametrize(
     ("descr", "shape", "message"),
     [
-        ("(0,)f4", (-1,), "not numbers"),  # np.load dies of a division by zero
+        ("(0,)f4", (-1,), "none of our types"),  # np.load dies of a division by zero
         ("<f4", (-1,), "-1"),
         ("<f4", (2**50,), "truncated"),
         ("<f4", (1,), "more than one array"),
