@@ -21,7 +21,7 @@ class Target(Record):
     """The most LDS or shared memory that one work-group can have."""
     fp8_flavor: str | None
     """What a bare `fp8` or `bf8` is here: "ocp" or "fnuz". None, without FP8, reads as OCP."""
-    matrix_groups: tuple[_Group, ...]
+    _matrix_groups: tuple[_Group, ...]
     """Pairs of (input types that the matrix units multiply in any mix, their accumulators)."""
 
     def __str__(self) -> str:
@@ -30,7 +30,7 @@ class Target(Record):
     @property
     def matrix_types(self) -> tuple[T, ...]:
         """Every type that the matrix units take as an input."""
-        return tuple(dict.fromkeys(dtype for inputs, _ in self.matrix_groups for dtype in inputs))
+        return tuple(dict.fromkeys(dtype for inputs, _ in self._matrix_groups for dtype in inputs))
 
     def accumulators(self, a: Spec, b: Spec = None) -> tuple[T, ...]:
         """The types in which the matrix units can sum a * b (or a * a), the usual one first.
@@ -38,7 +38,7 @@ class Target(Record):
         Empty if they cannot multiply that pair. A packed type counts as its segment.
         """
         pair = {segment_type(lookup(spec, target=self)) for spec in (a, a if b is None else b)}
-        return next((sums for inputs, sums in self.matrix_groups if pair <= set(inputs)), ())
+        return next((sums for inputs, sums in self._matrix_groups if pair <= set(inputs)), ())
 
 
 _DOUBLE = ((T.Double,), (T.Double,))
@@ -81,7 +81,7 @@ _TARGETS = {
         wave_size=wave,
         local_memory_bytes=1024 * kib,
         fp8_flavor=flavor,
-        matrix_groups=groups,
+        _matrix_groups=groups,
     )
     for name, wave, kib, flavor, groups in _ROWS
 }

@@ -26,24 +26,31 @@ static size_t run_tasks(worker work, const job *j, size_t first, size_t last) {
     return result;
 }
 
+/* Each thread starts on a stretch of its own, so that no two fault in the same huge page, and then
+ * helps with the others, which makes up for a thread that starts late or not at all. */
+typedef struct {
+    _Alignas(64) atomic_size_t next;
+    size_t end;
+} stretch;
+
 typedef struct {
     worker work;
     const job *job;
-    size_t tasks, batch;
-    atomic_size_t next;
-} queue;
+    size_t batch, count;
+    stretch *stretches;
+} schedule;
 
 typedef struct {
-    queue *queue;
-    size_t threads, result;
+    const schedule *schedule;
+    size_t first, threads, result;
 } team;
 
 /* Hands half of the team to a new thread, so that starting n threads takes log(n) steps. */
 static void *run_team(void *argument) {
     team *t = argument;
-    queue *q = t->queue;
+    const schedule *s = t->schedule;
     if (t->threads > 1) {
-        team other = {q, t->threads / 2, NO_FAULT};
+        team other = {s, t->first + (t->threads + 1) / 2, t->threads / 2, NO_FAULT};
         pthread_t thread;
         pthread_attr_t attributes;
         pthread_attr_init(&attributes);
@@ -56,18 +63,27 @@ static void *run_team(void *argument) {
         t->result = least(t->result, other.result);
         return NULL;
     }
-    for (size_t first; (first = atomic_fetch_add(&q->next, q->batch)) < q->tasks;)
-        t->result = least(t->result, run_tasks(q->work, q->job, first, least(first + q->batch, q->tasks)));
+    for (size_t i = 0; i < s->count; i++) {
+        stretch *part = &s->stretches[(t->first + i) % s->count];
+        for (size_t first; (first = atomic_fetch_add(&part->next, s->batch)) < part->end;) {
+            size_t last = least(first + s->batch, part->end);
+            t->result = least(t->result, run_tasks(s->work, s->job, first, last));
+        }
+    }
     return NULL;
 }
 
 static size_t run_job(worker work, const job *j, size_t tasks, size_t threads) {
     if (tasks == 0) return NO_FAULT;
+    threads = least(threads, tasks);
     if (threads <= 1) return run_tasks(work, j, 0, tasks);
-    /* Long batches keep two threads from faulting in the same huge page; several each let the
-     * others make up for one that starts late. */
-    queue q = {work, j, tasks, pieces(tasks, 4 * threads), 0};
-    team t = {&q, least(threads, tasks), NO_FAULT};
+    stretch stretches[threads];
+    for (size_t i = 0; i < threads; i++) {
+        atomic_init(&stretches[i].next, tasks * i / threads);
+        stretches[i].end = tasks * (i + 1) / threads;
+    }
+    schedule s = {work, j, pieces(tasks, 8 * threads), threads, stretches};
+    team t = {&s, 0, threads, NO_FAULT};
     run_team(&t);
     return t.result;
 }

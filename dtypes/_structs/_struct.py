@@ -36,12 +36,12 @@ class StructLayout(Record):
 
     size: int
     alignment: int
-    field_offsets: tuple[tuple[str, int], ...]
+    _offsets: tuple[tuple[str, int], ...]
 
     @property
     def offsets(self) -> dict[str, int]:
         """The offset of each field, by name."""
-        return dict(self.field_offsets)
+        return dict(self._offsets)
 
 
 class Struct(Record):
@@ -134,6 +134,4 @@ def _layout(struct: Struct, language: str) -> StructLayout:
         offsets.append((name, end))
         end += member.size
         alignment = max(alignment, member.alignment)
-    return StructLayout(
-        size=end + -end % alignment, alignment=alignment, field_offsets=tuple(offsets)
-    )
+    return StructLayout(size=end + -end % alignment, alignment=alignment, _offsets=tuple(offsets))

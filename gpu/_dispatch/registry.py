@@ -36,6 +36,8 @@ class Registry:
     """
 
     def __init__(self, instances: Iterable[KernelInstance] = ()) -> None:
+        if not isinstance(instances, Iterable):
+            raise InvalidTypeError(f"a Registry takes a list, not {type(instances).__name__}")
         self._lock = threading.Lock()
         self._by_identifier: dict[str, Entry] = {}
         for instance in instances:
@@ -83,6 +85,8 @@ class Registry:
         Fields are read as a key reads them, so `dtype_a="fp16"` finds Half. Nothing is removed,
         and the predicate may use the registry.
         """
+        if predicate is not None and not callable(predicate):
+            raise InvalidTypeError(f"predicate must be a function, not {type(predicate).__name__}")
         if unknown := sorted(fields.keys() - KernelKey.__dataclass_fields__):
             raise InvalidValueError(
                 f"a key has no {', '.join(unknown)}; its fields are "

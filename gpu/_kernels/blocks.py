@@ -73,7 +73,7 @@ def data_shape(block_format: BlockFormat, shape: Shape) -> Shape:
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class BlockBuffer:
-    """A `conversions.BlockTensor` in a device's memory, with the same attributes.
+    """A `conversions.BlockTensor` in a device's memory, with the same fields.
 
     `gpu.quantize` makes one from values, `BlockBuffer.upload` from a BlockTensor, and this class
     from its parts: `data`, a UInt8 buffer, and `scales`, a buffer of the format's scale type.

@@ -92,9 +92,10 @@ def container(layout: ElementLayout) -> int:
 def checked_buffer(given: object, role: str) -> Buffer:
     """The argument, which must be a Buffer."""
     if not isinstance(given, Buffer):
-        raise InvalidTypeError(
-            f"{role} must be a gpu.Buffer, not {type(given).__name__}; Device.upload makes one"
-        )
+        kind = type(given).__name__
+        remedies = {"BlockBuffer": "gpu.decode makes one", "BlockTensor": "use BlockBuffer.upload"}
+        remedy = remedies.get(kind, "Device.upload makes one")
+        raise InvalidTypeError(f"{role} must be a gpu.Buffer, not {kind}; {remedy}")
     return given
 
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from dtypes import InvalidTypeError
 from gpu import DeviceError, Dispatcher, KernelKey, NoKernelError, Priority, Problem, Registry
 from gpu.testing import MockKernelInstance, make_test_key
 
@@ -225,3 +226,10 @@ def test_many_threads_time_a_problem_once():
 def test_bad_arguments(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_registry_names_arguments_of_the_wrong_kind():
+    with pytest.raises(InvalidTypeError, match="takes a list"):
+        Registry(MockKernelInstance(make_test_key()))
+    with pytest.raises(InvalidTypeError, match="must be a function"):
+        Registry().filter("x")
