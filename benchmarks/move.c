@@ -5,14 +5,19 @@
 
 typedef uint8_t line __attribute__((vector_size(64), aligned(1)));
 
-/* A task covers TILE lanes. Reads and writes are interleaved a cache line at a time. */
+#define PARTS (TILE / 512) /* 512 lanes of any width are whole cache lines */
+
+/* A task covers TILE lanes, and reads and writes take turns within it. */
 static size_t move_tasks(const job *j, size_t first, size_t last) {
     size_t reads = TILE * (size_t)j->source.width / 512, writes = TILE * (size_t)j->target.width / 512;
     const line *in = (const line *)j->source.data + first * reads;
     line *out = (line *)j->target.data + first * writes, seen = {0};
-    for (size_t half = 2 * first; half < 2 * last; half++) {
-        for (size_t i = 0; i < reads / 2; i++) seen ^= *in++;
-        for (size_t i = 0; i < writes / 2; i++) *out++ = seen;
+    for (size_t part = PARTS * first; part < PARTS * last; part++) {
+        for (size_t i = 0; i < reads / PARTS; i++) {
+            __builtin_prefetch(in + reads); /* a tile ahead, as the engine does */
+            seen ^= *in++;
+        }
+        for (size_t i = 0; i < writes / PARTS; i++) *out++ = seen;
     }
     size_t sum = 0;
     for (int i = 0; i < 64; i++) sum += seen[i];

@@ -11,8 +11,6 @@ from pathlib import Path
 
 import click
 
-import dtypes_cli
-
 LIST = Path(__file__).with_name("public_surface.txt")
 MODULES = [
     "dtypes",

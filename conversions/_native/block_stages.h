@@ -6,6 +6,12 @@ DT_FN dt_u32 largest_of(const dt_u32 *in, size_t n, dt_u32 largest) {
     return largest;
 }
 
+/* Keeps the largest magnitude at each place of a group. */
+STAGE void watch(const void *restrict in, int width, size_t n, dt_u32 *restrict seen) {
+    BY_SOURCE(width, EACH_PREFETCHING(in, width,
+        seen[k] = dt_max(seen[k], get_float(in, width, i) & ~DT_SIGN)))
+}
+
 DT_FN void fill(dt_u32 *out, size_t n, dt_u32 value) { EACH(out[i] = value) }
 
 /* Runs `statement` on lanes [at, at + length) of each `block`, with the usual sizes unrolled. */

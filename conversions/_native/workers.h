@@ -96,16 +96,13 @@ static TARGET const dt_u32 *as_floats(lanes in, size_t n, tile *space) {
 /* A task is one tile of the only row. */
 static TARGET size_t largest(const job *j, size_t first, size_t last) {
     tile space[2];
-    dt_u32 found = 0;
+    dt_u32 seen[GROUP] = {0};
     for (size_t column = first * TILE; column < least(last * TILE, j->columns); column += TILE) {
         size_t n = least(TILE, j->columns - column);
         lanes in = load_floats(j, 0, column, n, space);
-        uint16_t top = 0;
-        if (in.width == 32) found = largest_of(in.data, n, found);
-        else EACH(uint16_t x = ((const uint16_t *)in.data)[i] & 0x7fff; top = x > top ? x : top)
-        found = dt_max(found, (dt_u32)top << 16);
+        watch(in.data, in.width, padded(n), seen);
     }
-    return ~(size_t)found;
+    return ~(size_t)largest_of(seen, GROUP, 0);
 }
 
 /* The task of a block job: one row of blocks, `span` columns wide. */
