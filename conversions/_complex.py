@@ -47,7 +47,7 @@ class ByParts:
         given, part = source, self.part
         if self.takes_codes and source.dtype.kind != "c":
             source = self._from_words(source)
-        shape = part.shapes(source, count)[1]
+        shape = part.layout(source.shape, count)[1]
         pair = np.dtype(f"c{2 * part.result.itemsize}")
         result_shape, result_type = shape, pair
         if self.gives_codes:

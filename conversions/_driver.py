@@ -1,7 +1,8 @@
 """Runs a plan over arrays of any layout, on either engine, and explains what it refuses."""
 
+from functools import lru_cache
 from math import prod
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from conversions._numpy.tables import table_for
 from conversions._options import NO_RANDOMNESS, spread_bits, top_bits, whole_number
 from conversions._plans import FLOAT64, Array, Form, Plan, Randomness, Step
 from dtypes import InvalidTypeError, InvalidValueError
+
+Shape: TypeAlias = tuple[int, ...]
 
 _GRAIN = 64  # lanes that are whole elements of every packed type
 _OVERLAP_WORK = 10_000  # NumPy's exact overlap test is exponential without a bound
@@ -79,13 +82,14 @@ class Conversion:
         self.job = _native.prepare(plan) if native else b""
         self.direct = native and given.isnative and (holds_bits or given == source.item)
         self.packed = bool(source.unit or target.unit)
+        self._remembered = lru_cache(16)(self.layout)  # a third of a small call's time
 
-    def shapes(self, source: Array, count: object) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The shape of the codes that are converted, and of the result."""
+    def layout(self, given: Shape, count: object) -> tuple[Shape, Shape, int, int]:
+        """The shapes of the converted codes and the result, then the engine's rows and columns."""
         if count is None and not self.packed:
-            return source.shape, source.shape
+            return given, given, 1, prod(given)
         form = self.plan.source
-        *lead, length = source.shape or (1,)
+        *lead, length = given or (1,)
         if form.unit > 8 and length * 8 * form.item.itemsize % form.unit:
             raise InvalidValueError(
                 f"a row has {length} words, but packed {form.format.name} comes in groups of "
@@ -100,7 +104,8 @@ class Conversion:
         count = capacity if count is None else whole_number("count", count)
         if count > capacity:
             raise InvalidValueError(f"count is {count}, but a row holds only {capacity} values")
-        return (*lead, count), (*lead, self.plan.target.length(count))
+        shape, items = (*lead, count), self.plan.target.length(count)
+        return shape, (*lead, items), *self._rows(shape, length, items)
 
     def __call__(
         self,
@@ -109,7 +114,9 @@ class Conversion:
         out: object = None,
         randomness: Randomness = NO_RANDOMNESS,
     ) -> Array:
-        shape, result_shape = self.shapes(source, count)
+        known = count is None or type(count) is int
+        layout = (self._remembered if known else self.layout)(source.shape, count)
+        shape, result_shape, rows, columns = layout
         flags = source.flags
         direct = self.direct and flags.c_contiguous and flags.aligned and randomness.bits is None
         if out is None:
@@ -117,27 +124,20 @@ class Conversion:
         else:
             target = checked_out(out, result_shape, self.result, source, randomness.bits)
             direct = direct and target.flags.c_contiguous and target.flags.aligned
-        if not direct:
-            fault = self._in_chunks(source, np.asarray(target), shape, randomness)
-        elif shape is result_shape:
-            fault = _native.convert(self.job, source, target, 1, source.size, randomness)
+        if direct:
+            fault = _native.convert(self.job, source, target, rows, columns, randomness)
         else:
-            fault = self._natively(source, target, shape, randomness)
+            fault = self._in_chunks(source, np.asarray(target), shape, randomness)
         if fault >= 0:
             self._refuse(np.atleast_1d(source), fault, shape or (1,))
         return target
 
-    def _natively(
-        self, source: Array, target: Array, shape: tuple[int, ...], randomness: Randomness
-    ) -> int:
-        size, plan = prod(shape), self.plan
-        # Rows with no padding or unread codes are one long row.
-        if (8 * source.nbytes, 8 * target.nbytes) == (
-            size * plan.source.width,
-            size * plan.target.width,
-        ):
-            return _native.convert(self.job, source, target, 1, size, randomness)
-        return _native.convert(self.job, source, target, prod(shape[:-1]), shape[-1], randomness)
+    def _rows(self, shape: Shape, source_length: int, target_length: int) -> tuple[int, int]:
+        """Codes as rows and columns. Rows with no padding or unread codes are one long row."""
+        ends = (self.plan.source, source_length), (self.plan.target, target_length)
+        if all(8 * form.item.itemsize * length == form.width * shape[-1] for form, length in ends):
+            return 1, prod(shape)
+        return prod(shape[:-1]), shape[-1]
 
     def _in_chunks(
         self, source: Array, target: Array, shape: tuple[int, ...], randomness: Randomness
@@ -162,7 +162,8 @@ class Conversion:
             own_bits = None if bits is None else top_bits(np.atleast_1d(bits)[box])
             random = Randomness(seed, (offset + first) % 2**64, own_bits)
             if self.job:
-                fault = self._natively(chunk, result, sides, random)
+                grid = self._rows(sides, chunk.shape[-1], result.shape[-1])
+                fault = _native.convert(self.job, chunk, result, *grid, random)
             else:
                 rows = prod(sides[:-1])
                 pair = chunk.reshape(rows, -1), result.reshape(rows, -1)
