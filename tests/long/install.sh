@@ -26,7 +26,7 @@ try() {
 try wheel "$newer" native "$wheel[opencl]"
 wheel/bin/dtypes check -f fp4x8 -f mxfp4 --device metal-emulator # needs every shipped source
 
-try git "$python" native "gpu-dtypes[opencl] @ git+file://$work/source"
+try git "$python" native "git+file://$work/source" pyopencl
 
 CC=/nonexistent try no-compiler "$python" numpy --no-cache-dir dist/*.tar.gz
 
