@@ -33,7 +33,7 @@ class ByParts:
             raise InvalidValueError(
                 f"a row has {words.shape[-1]} words, but a complex value takes {size // 4}"
             )
-        if words.dtype != np.uint32 and ((words < 0) | (words >= 2**32)).any():
+        if words.dtype != np.uint32 and (words >> 32).any():
             raise InvalidValueError("a word of the codes does not fit 32 bits")
         return np.ascontiguousarray(words, np.uint32).view(f"c{size}")
 

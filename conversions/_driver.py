@@ -179,7 +179,7 @@ class Conversion:
         form = self.plan.source
         bits = 8 * form.item.itemsize if form.unit else form.format.bits
         if int(chunk.min()) < 0 or int(chunk.max()) >> bits:
-            position = np.argmax((chunk < 0) | (chunk >= 1 << bits))
+            position = np.argmax(chunk >> bits != 0)
             index = np.add(np.unravel_index(position, chunk.shape), [side.start for side in box])
             where = at(int(np.ravel_multi_index(tuple(index), shape)), shape)
             self._refuse_code(int(chunk.flat[position]), where, bits)

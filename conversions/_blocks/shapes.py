@@ -48,7 +48,7 @@ def as_unpaired(given: Any, role: str) -> Array:
 def check_width(role: str, codes: Array, bits: int, type_name: str) -> None:
     """Refuse integer codes that are negative or have more bits than their type."""
     if codes.min(initial=0) < 0 or int(codes.max(initial=0)) >> bits:
-        index = int(np.argmax((codes < 0) | (codes >= 1 << bits)))
+        index = int(np.argmax(codes >> bits != 0))
         raise InvalidValueError(
             f"{role} {codes.ravel()[index]} {at(index, codes.shape)} does not fit the {bits} "
             f"bits of {type_name}"

@@ -86,7 +86,7 @@ class Storage:
                 "packed bytes become words with .view(numpy.uint32)"
             )
         if codes.size and (codes.min() < 0 or int(codes.max()) >> bits):
-            where = _first_index((codes < 0) | (codes > (1 << bits) - 1))
+            where = _first_index(codes >> bits != 0)
             raise InvalidValueError(
                 f"code {codes[where]} at index {where} does not fit {name}, "
                 f"whose codes run from 0 to {(1 << bits) - 1}"

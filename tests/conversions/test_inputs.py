@@ -189,6 +189,8 @@ REFUSALS = [
     (decode, (np.uint8([1, 16]), "FP4"), {}, "code 16 at index 1 does not fit the 4 bits"),
     (decode, ([[0], [256]], "FP8"), {}, r"code 256 at index \(1, 0\)"),
     (decode, (np.int8([-1]), "FP8"), {}, "code -1 at index 0.*unsigned"),
+    (decode, (np.array([0, -1], ">i8"), "Double"), {}, "code -1 at index 1"),
+    (decode, (np.array([0, -1], ">i4"), "ComplexFloat"), {}, "does not fit 32 bits"),
     (decode, ([-1], "Int64"), {}, "code -1 at index 0"),
     (decode, ([2**32], "FP4x8"), {}, "code 4294967296 at index 0"),
     (decode, ([2**64], "Double"), {}, "wider than 64 bits"),
