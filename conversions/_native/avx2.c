@@ -1,5 +1,6 @@
 #ifdef __x86_64__
 #define TARGET __attribute__((target("avx2,bmi2")))
 #define WORKERS avx2_workers
+#define SHUFFLES "shuffles_avx2.h"
 #include "workers.h"
 #endif

@@ -1,72 +1,27 @@
-/* The shuffles that compilers do not find from plain loops, for AVX-512. Each function says how
- * much it did, and the plain loop does the rest; on other instruction sets they do nothing. */
-#ifndef HAS_AVX512
+/* The shuffles that compilers do not find from plain loops. An instruction set's SHUFFLES has:
+ *
+ * pack_sixes, unpack_sixes  Six-bit lanes, a vector of bytes at a time. Two multiply-adds join them
+ *     in fours, and the gaps are closed. They say how many they did; the plain loop does the rest.
+ * block_maxima  The largest magnitudes of as many blocks as a vector has words. Compilers reduce each
+ *     short block on its own, with a shuffle for every halving; folding neighbouring lanes of two
+ *     vectors into one shares those shuffles. */
+#ifndef SHUFFLES
 #define pack_sixes(...) 0
 #define unpack_sixes(...) 0
 #define measure_quickly(...) 0
 #else
 #include <immintrin.h>
 #define INLINE static inline TARGET __attribute__((always_inline))
-#define FIRST_48_BYTES 0x0fff
-
-/* Six-bit lanes, 64 at a time: two multiply-adds join them in fours, and the gaps are closed. */
-INLINE size_t pack_sixes(const uint8_t *in, size_t n, uint8_t *out) {
-    const __m512i bytes = _mm512_set4_epi32(0, 0x0e0d0c0a, 0x09080605, 0x04020100);
-    const __m512i words = _mm512_setr_epi32(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0);
-    for (size_t i = 0; i < n / 64; i++) {
-        __m512i x = _mm512_maddubs_epi16(_mm512_loadu_si512(in + 64 * i), _mm512_set1_epi16(0x4001));
-        x = _mm512_shuffle_epi8(_mm512_madd_epi16(x, _mm512_set1_epi32(0x10000001)), bytes);
-        _mm512_mask_storeu_epi32(out + 48 * i, FIRST_48_BYTES, _mm512_permutexvar_epi32(words, x));
-    }
-    return n / 64 * 64;
-}
-
-INLINE size_t unpack_sixes(const uint8_t *in, size_t n, uint8_t *out) {
-    const __m512i words = _mm512_setr_epi32(0, 1, 2, 0, 3, 4, 5, 0, 6, 7, 8, 0, 9, 10, 11, 0);
-    const __m512i bytes = _mm512_set4_epi32(0x0b0a0a09, 0x08070706, 0x05040403, 0x02010100);
-    for (size_t i = 0; i < n / 64; i++) {
-        __m512i x = _mm512_maskz_loadu_epi32(FIRST_48_BYTES, in + 48 * i);
-        x = _mm512_shuffle_epi8(_mm512_permutexvar_epi32(words, x), bytes);
-        x = _mm512_srlv_epi16(x, _mm512_set1_epi32(4 << 16)); /* two lanes in each 16 bits */
-        x = (x & _mm512_set1_epi16(0x3f)) | (_mm512_slli_epi16(x, 2) & _mm512_set1_epi16(0x3f00));
-        _mm512_storeu_si512(out + 64 * i, x);
-    }
-    return n / 64 * 64;
-}
-
-INLINE __m512i larger(__m512i a, __m512i b, int width) {
-    return width == 16 ? _mm512_max_epu16(a, b) : _mm512_max_epu32(a, b);
-}
-
-/* The maxima of 16 blocks. Compilers reduce each short block on its own, with a shuffle for every
- * halving; folding neighbouring lanes of two vectors into one shares those shuffles. */
-INLINE __m512i measure_16_blocks(const uint8_t *in, int width, int bytes) {
-    const __m512i even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
-    const __m512i odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
-    const __m512i magnitude = _mm512_set1_epi32(width == 16 ? 0x7fff7fff : 0x7fffffff);
-    int levels = bytes < 64 ? 3 : 4, count = 1 << levels, step = bytes < 64 ? 64 : bytes;
-    __m512i v[16];
-#pragma GCC unroll 16
-    for (int i = 0; i < count; i++) {
-        v[i] = _mm512_loadu_si512(in + i * step) & magnitude;
-        if (step > 64) v[i] = larger(v[i], _mm512_loadu_si512(in + i * step + 64) & magnitude, width);
-    }
-#pragma GCC unroll 4
-    for (int level = 1; level <= levels; level++)
-#pragma GCC unroll 8
-        for (int i = 0; i < count >> level; i++)
-            v[i] = larger(_mm512_permutex2var_epi32(v[2 * i], even, v[2 * i + 1]),
-                          _mm512_permutex2var_epi32(v[2 * i], odd, v[2 * i + 1]), width);
-    if (width == 32) return v[0];
-    return _mm512_max_epu32(_mm512_slli_epi32(v[0], 16), v[0] & _mm512_set1_epi32(0x7fff0000));
-}
+#include SHUFFLES
 
 /* `measure` for blocks of 16 or 32 float32s or bfloat16s. Gives whether it could. */
 STAGE int measure_quickly(lanes in, size_t count, size_t size, dt_u32 *largest) {
-    if ((size != 16 && size != 32) || count % 512) return 0;
-    size_t n = size == 16 ? count / 256 : count / 512;
-#define MEASURE(width, bytes) EACH(_mm512_storeu_si512(largest + 16 * i, \
-    measure_16_blocks((const uint8_t *)in.data + 16 * bytes * i, width, bytes)))
+    const size_t words = sizeof(vector) / 4;
+    if ((size != 16 && size != 32) || count % (32 * words)) return 0;
+    size_t n = size == 16 ? count / (16 * words) : count / (32 * words);
+#define MEASURE(width, bytes) EACH(                                                      \
+    vector x = block_maxima((const uint8_t *)in.data + words * bytes * i, width, bytes); \
+    memcpy(largest + words * i, &x, sizeof x))
     if (in.width == 16) { if (size == 16) MEASURE(16, 32) else MEASURE(16, 64) }
     else { if (size == 16) MEASURE(32, 64) else MEASURE(32, 128) }
     return 1;
