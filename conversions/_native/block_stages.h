@@ -14,10 +14,15 @@ STAGE void watch(const void *restrict in, int width, size_t n, dt_u32 *restrict 
 
 DT_FN void fill(dt_u32 *out, size_t n, dt_u32 value) { EACH(out[i] = value) }
 
-/* Runs `statement` on lanes [at, at + length) of each `block`, with the usual sizes unrolled. */
+/* Runs `statement` on lanes [at, at + length) of each `block`, with the usual sizes unrolled. The
+ * empty `asm` stops GCC from vectorizing across blocks, which takes a shuffle for every vector. */
 #define WHOLE_BLOCKS(known, statement)                                                   \
     if (size == known && offset == 0)                                                    \
-        for (; at + known <= n; at += known, block++) { size_t length = known; statement; }
+        for (; at + known <= n; at += known, block++) {                                  \
+            size_t length = known;                                                       \
+            if (known > 1) __asm__ volatile("");                                         \
+            statement;                                                                   \
+        }
 #define EACH_BLOCK(statement)                                                            \
     size_t at = 0, block = offset ? offset / size : 0;                                   \
     WHOLE_BLOCKS(1, statement) WHOLE_BLOCKS(16, statement) WHOLE_BLOCKS(32, statement)   \

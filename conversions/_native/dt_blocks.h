@@ -124,7 +124,7 @@ DT_FN dt_u32 dt_block_scaled(dt_u32 bits, dt_u32 factor, dt_blocks b) {
         scaled |= (dt_u32)((scaled << 1 == 0) & (bits << 1 != 0));
     /* These two recipes take the sign from a comparison, so -0 loses it. */
     if (b.method == DT_MODELOPT || b.method == DT_COMPRESSED_TENSORS)
-        scaled = scaled == DT_SIGN ? 0 : scaled;
+        scaled = dt_if(scaled == DT_SIGN, 0, scaled);
     return scaled;
 }
 
