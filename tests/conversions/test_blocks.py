@@ -134,6 +134,22 @@ def test_mx_elements_are_rounded_once_from_any_bits(name, rounding, float_type, 
     check(every_engine, values, name, method="floor", rounding=rounding)
 
 
+@pytest.mark.parametrize("float_type", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [("mxfp6_e2m3", "floor"), ("mxint8", "ceil"), *(("nvfp4", recipe) for recipe in RECIPES)],
+)
+def test_the_maximum_is_found_in_every_lane_with_either_sign(
+    name, method, float_type, every_engine
+):
+    """The engine measures whole vectors of blocks at once, which short inputs never reach."""
+    size, random = BlockFormat.get(name).block_size, np.random.default_rng(1)
+    peaks = 7 * np.vstack([np.eye(size), -np.eye(size)])
+    blocks = np.where(peaks, peaks, random.uniform(-1, 1, peaks.shape))
+    blocks *= 2.0 ** random.integers(-4, 5, (len(blocks), 1))
+    check(every_engine, blocks.astype(float_type), name, method=method)
+
+
 def test_wide_integers_are_rounded_once(every_engine):
     values = np.array([[2**62, 2**60 + 2**58 + 1, -(2**60) - 2**58]])
     check(every_engine, values, "mxfp4", method="ceil")
