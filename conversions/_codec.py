@@ -66,8 +66,8 @@ def encode(
         engine: "native" or "numpy". Both give the same bits.
     """
     array = as_array(values, "values")
-    run = prepared(_forms.encoder, array.dtype, dtype, rounding, saturate, nan, engine)
-    return run(array, None, out, _random(rounding, seed, offset, random_bits))
+    runner = prepared(_forms.encoder, array.dtype, dtype, rounding, saturate, nan, engine)
+    return runner.run(array, None, out, _random(rounding, seed, offset, random_bits))
 
 
 def decode(
@@ -91,7 +91,7 @@ def decode(
         engine: "native" or "numpy".
     """
     array = _as_codes(codes)
-    return prepared(_forms.decoder, array.dtype, dtype, to, engine)(array, count, out)
+    return prepared(_forms.decoder, array.dtype, dtype, to, engine).run(array, count, out)
 
 
 def round_to(
@@ -110,8 +110,8 @@ def round_to(
 ) -> Array:
     """`encode` then `decode` in one pass, with their options. The result has the values' shape."""
     array = as_array(values, "values")
-    run = prepared(_forms.rounder, array.dtype, dtype, to, rounding, saturate, nan, engine)
-    return run(array, None, out, _random(rounding, seed, offset, random_bits))
+    runner = prepared(_forms.rounder, array.dtype, dtype, to, rounding, saturate, nan, engine)
+    return runner.run(array, None, out, _random(rounding, seed, offset, random_bits))
 
 
 def transcode(
@@ -131,8 +131,10 @@ def transcode(
 ) -> Array:
     """`decode` from one type then `encode` to another in one pass, with their options."""
     array = _as_codes(codes)
-    run = prepared(_forms.transcoder, array.dtype, source, target, rounding, saturate, nan, engine)
-    return run(array, count, out, _random(rounding, seed, offset, random_bits))
+    runner = prepared(
+        _forms.transcoder, array.dtype, source, target, rounding, saturate, nan, engine
+    )
+    return runner.run(array, count, out, _random(rounding, seed, offset, random_bits))
 
 
 def pack(
@@ -144,7 +146,7 @@ def pack(
     in the highest. A packed type stands for its lane type, and a complex type's codes are words.
     """
     array = _as_codes(codes)
-    return prepared(_forms.packer, array.dtype, dtype, order, engine)(array)
+    return prepared(_forms.packer, array.dtype, dtype, order, engine).run(array)
 
 
 def unpack(
@@ -163,4 +165,4 @@ def unpack(
         raise InvalidValueError(
             f"packed data must be bytes (uint8), not {array.dtype}; use .view(np.uint8) on words"
         )
-    return prepared(_forms.unpacker, array.dtype, dtype, order, engine)(array, count)
+    return prepared(_forms.unpacker, array.dtype, dtype, order, engine).run(array, count)

@@ -37,7 +37,7 @@ class ByParts:
             raise InvalidValueError("a word of the codes does not fit 32 bits")
         return np.ascontiguousarray(words, np.uint32).view(f"c{size}")
 
-    def __call__(
+    def run(
         self,
         source: Array,
         count: object = None,
@@ -63,10 +63,10 @@ class ByParts:
         target = result.view(pair)
 
         real, imaginary = _parts(source)
-        part(real, count, target.real.view(part.result), randomness)
+        part.run(real, count, target.real.view(part.result), randomness)
         if imaginary is None:
             target.imag[...] = 0
         else:
             other = randomness._replace(seed=randomness.seed ^ IMAGINARY_SEED)
-            part(imaginary, count, target.imag.view(part.result), other)
+            part.run(imaginary, count, target.imag.view(part.result), other)
         return result

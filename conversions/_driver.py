@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from conversions import _native, _numpy
-from conversions._chunks import Box, allocate, boxes, extents, first_index, gathered
+from conversions._chunks import CHUNK, Box, allocate, boxes, extents, first_index, gathered
 from conversions._inputs import as_bits, as_fractions, at
 from conversions._numpy.numbers import recode
 from conversions._numpy.streams import read_stream
@@ -107,7 +107,7 @@ class Conversion:
         shape, items = (*lead, count), self.plan.target.length(count)
         return shape, (*lead, items), *self._rows(shape, length, items)
 
-    def __call__(
+    def run(
         self,
         source: Array,
         count: object = None,
@@ -117,10 +117,10 @@ class Conversion:
         known = count is None or type(count) is int
         layout = (self._remembered if known else self.layout)(source.shape, count)
         shape, result_shape, rows, columns = layout
-        flags = source.flags
+        flags, is_small = source.flags, rows * columns < CHUNK
         direct = self.direct and flags.c_contiguous and flags.aligned and randomness.bits is None
         if out is None:
-            target = allocate(result_shape, self.result)
+            target = (np.empty if is_small else allocate)(result_shape, self.result)
         else:
             target = checked_out(out, result_shape, self.result, source, randomness.bits)
             direct = direct and target.flags.c_contiguous and target.flags.aligned
