@@ -55,6 +55,11 @@ def seconds(call, budget=0.15):
     return min(times)
 
 
+def in_turns(calls, rounds, budget):
+    """The best time of each call. They take turns, so that all meet the same machine state."""
+    return np.min([[seconds(call, budget) for call in calls] for _ in range(rounds)], 0)
+
+
 @cache
 def mover():
     with tempfile.TemporaryDirectory() as folder:
@@ -200,9 +205,12 @@ def measure(pattern, x, threads):
         if not re.search(pattern, name):
             continue
         ours, peers, moving = prepare()
-        times = {peer: seconds(call) for peer, call in peers.items()}
-        # Ours and the limit take turns, so that both meet the same state of the machine.
-        own, least = np.min([(seconds(ours, 0.06), seconds(moving, 0.06)) for _ in range(3)], 0)
+        if x.size <= 1 << 16:
+            own, least, *others = in_turns([ours, moving, *peers.values()], 30, 0.01)
+        else:
+            others = [seconds(call) for call in peers.values()]
+            own, least = in_turns([ours, moving], 3, 0.06)
+        times = dict(zip(peers, others, strict=True))
         ratios = [f"{times[peer] / own:.3g}x" if peer in times else "" for peer in PEERS]
         share = f"{least / own:.0%}" if x.size > 64 else ""
         cells = [name, x.dtype, size, threads, f"{own * 1e3:.3g}", *ratios, share]
