@@ -11,8 +11,13 @@ from conversions._blocks.floats import as_doubles, fits_single, narrow, scalar, 
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.numpy_engine import Sizes, blocks_of, bytes_of
 from conversions._blocks.scaling import Scaling, global_scale_for, method_for
-from conversions._blocks.shapes import packed_shape
-from conversions._blocks.tensor import BlockTensor, checked_global_scale, scale_type
+from conversions._blocks.shapes import checked_shape, packed_shape
+from conversions._blocks.tensor import (
+    BlockTensor,
+    checked_global_scale,
+    scale_type,
+    unchecked_tensor,
+)
 from conversions._chunks import CHUNK, Box, allocate, boxes, first_index, gathered
 from conversions._inputs import as_array, as_fractions, at, is_exotic, value_form
 from conversions._numpy.random import draw
@@ -48,8 +53,9 @@ class _Quantizer:
         """The largest magnitude in the tensor, which is not finite if any value is not."""
         values = self.values.T if self.values.flags.f_contiguous else self.values
         if self.native and values.size and fits_single(values) and values.dtype.isnative:
-            limit = values.size if _is_dense(values) else _REGION
-            regions = (values[box] for box in boxes(values.shape, (1,) * values.ndim, limit))
+            if _is_dense(values):
+                return native_engine.largest(values, self.scaling)
+            regions = (values[box] for box in boxes(values.shape, (1,) * values.ndim, _REGION))
             dense = (gathered(region, values.dtype) for region in regions)
             return max(native_engine.largest(region, self.scaling) for region in dense)
         whole = tuple(max(extent, 1) for extent in values.shape)
@@ -178,9 +184,12 @@ def quantize(
     scales = np.empty(fmt.scales_shape(array.shape, axis), scale_type(fmt))
     if not job.fill(data, scales) and (fmt.has_global_scale or fmt.block_size == "tensor"):
         job.refuse()
-    return BlockTensor(
-        *(data, scales, fmt, array.shape),
-        axis=axis,
+    return unchecked_tensor(
+        format=fmt,
+        shape=checked_shape(array.shape),
+        axis=int(axis) % job.values.ndim,
+        data=data,
+        scales=scales,
         global_scale=stored,
         global_divides=job.scaling.method == "compressed_tensors",
     )

@@ -202,3 +202,10 @@ class BlockTensor:
             global_scale=parts.global_scale,
             global_divides=parts.global_divides,
         )
+
+
+def unchecked_tensor(**attributes: object) -> BlockTensor:
+    """A tensor of parts that are known to fit. The checks are a third of a small `quantize`."""
+    tensor = object.__new__(BlockTensor)
+    vars(tensor).update(attributes)
+    return tensor

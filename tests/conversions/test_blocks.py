@@ -107,6 +107,10 @@ def check(every_engine, values, fmt, axis=-1, method=None, rounding="nearest_eve
         assert_same(tensor.codes(), codes, values)
         assert_same(tensor.data, pack(codes.astype(np.uint16), fmt.element))
         assert (tensor.shape, tensor.global_scale) == (values.shape, g)
+        shared = {"global_scale": g, "global_divides": method == "compressed_tensors"}
+        rebuilt = BlockTensor(tensor.data, tensor.scales, fmt, values.shape, axis=axis, **shared)
+        assert tensor == rebuilt
+        assert [*map(type, vars(tensor).values())] == [*map(type, vars(rebuilt).values())]
         assert_same(tensor.dequantize(engine=engine), singles)
         assert_same(tensor.dequantize(to="float64", engine=engine), exact)
 
