@@ -1,16 +1,12 @@
-"""A strict stand-in for PyObjC's `Metal` and `objc` modules that runs kernels on the emulator.
+"""A strict stand-in for PyObjC's `Metal` module that runs kernels on the emulator.
 
 It has only the selectors below, checks every argument against the selector's type encoding, and
 fails on misuse that Metal's validation layer would abort on. test_metal.py compares the
 encodings and constants with PyObjC's own metadata.
 """
 
-import functools
 import importlib.util
 import sys
-import threading
-from collections import namedtuple
-from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -18,6 +14,16 @@ from unittest import mock
 import numpy as np
 
 import gpu
+from tests.gpu.runtime.objc_stand_in import (
+    ORIGIN,
+    SELECTORS,
+    SIZE,
+    MTLOrigin,
+    MTLSize,
+    NSObject,
+    autorelease_pool,
+    selector,
+)
 
 CONSTANTS = {
     "MTLCommandBufferStatusCompleted": 4,
@@ -36,63 +42,6 @@ CONSTANTS = {
     "MTLTextureUsageShaderWrite": 2,
 }
 MTL = SimpleNamespace(**{name.removeprefix("MTL"): value for name, value in CONSTANTS.items()})
-MTLSize = namedtuple("MTLSize", "width height depth")
-MTLOrigin = namedtuple("MTLOrigin", "x y z")
-SIZE, ORIGIN = "{MTLSize=QQQ}", "{MTLOrigin=QQQ}"
-
-
-def _is_unsigned(value):
-    return type(value) is int and 0 <= value < 2**64
-
-
-_ACCEPTS = {
-    "@": lambda value: isinstance(value, NSObject | str),
-    ":": lambda value: isinstance(value, str),
-    "Q": _is_unsigned,
-    "q": lambda value: type(value) is int,
-    "Z": lambda value: type(value) is bool,
-    "^v": lambda value: isinstance(value, bytes),
-    "^@": lambda value: value is None,  # An output argument; PyObjC returns its value.
-    SIZE: lambda value: type(value) is MTLSize and all(map(_is_unsigned, value)),
-    ORIGIN: lambda value: type(value) is MTLOrigin and all(map(_is_unsigned, value)),
-}
-
-# Selector -> (the class or protocol, its result's encoding, its arguments' encodings).
-SELECTORS = {}
-_thread = threading.local()
-
-
-@contextmanager
-def autorelease_pool():
-    outer, _thread.in_pool = getattr(_thread, "in_pool", False), True
-    try:
-        yield
-    finally:
-        _thread.in_pool = outer
-
-
-class NSObject:
-    def __init_subclass__(cls):
-        for name, member in vars(cls).items():
-            if signature := getattr(getattr(member, "__func__", member), "signature", None):
-                SELECTORS[name.replace("_", ":")] = (cls.__name__, *signature)
-
-
-def selector(result, *encodings):
-    def declare(method):
-        @functools.wraps(method)
-        def checked(self, *arguments):
-            assert len(arguments) == len(encodings) == method.__name__.count("_")
-            for argument, encoding in zip(arguments, encodings, strict=True):
-                assert _ACCEPTS[encoding](argument), f"{method.__name__}: {argument!r}"
-            if result == "@":
-                assert getattr(_thread, "in_pool", False), f"{method.__name__} leaks: no pool"
-            return method(self, *arguments)
-
-        checked.signature = (result, encodings)
-        return checked
-
-    return declare
 
 
 class NSError(NSObject):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import gpu
-from tests.gpu.runtime import metal_stand_in
+from tests.gpu.runtime import metal_stand_in, objc_stand_in
 from tests.gpu.runtime.metal_stand_in import MTLCompileOptions, MTLDevice, NSError
 
 SHUFFLED = """
@@ -105,7 +105,7 @@ def test_the_stand_in_is_strict(emulator):
         device.newBufferWithSize_(4)
     with pytest.raises(AssertionError, match="no pool"):
         device.newCommandQueue()
-    with metal_stand_in.autorelease_pool():
+    with objc_stand_in.autorelease_pool():
         for arguments in [(4,), (4.0, 0), (np.int64(4), 0), (0, 0)]:
             with pytest.raises(AssertionError):
                 device.newBufferWithLength_options_(*arguments)
@@ -134,9 +134,9 @@ def pyobjc(tmp_path_factory):
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("name", sorted(metal_stand_in.SELECTORS))
+@pytest.mark.parametrize("name", sorted(objc_stand_in.SELECTORS))
 def test_selectors_agree_with_pyobjc(pyobjc, name):
-    owner, result, encodings = metal_stand_in.SELECTORS[name]
+    owner, result, encodings = objc_stand_in.SELECTORS[name]
     assert len(encodings) == name.count(":")
     # PyObjC registers the methods of protocols on NSObject.
     is_protocol = owner in pyobjc["formal_protocols"]
@@ -155,6 +155,6 @@ def test_selectors_agree_with_pyobjc(pyobjc, name):
 def test_constants_and_structs_agree_with_pyobjc(pyobjc):
     enums = {name: int(value) for name, value in re.findall(r"(\w+)@(\d+)\$", pyobjc["enums"])}
     assert {name: enums[name] for name in metal_stand_in.CONSTANTS} == metal_stand_in.CONSTANTS
-    assert pyobjc["misc"]["MTLSize"] == (metal_stand_in.SIZE, metal_stand_in.MTLSize._fields)
-    assert pyobjc["misc"]["MTLOrigin"] == (metal_stand_in.ORIGIN, metal_stand_in.MTLOrigin._fields)
+    assert pyobjc["misc"]["MTLSize"] == (objc_stand_in.SIZE, objc_stand_in.MTLSize._fields)
+    assert pyobjc["misc"]["MTLOrigin"] == (objc_stand_in.ORIGIN, objc_stand_in.MTLOrigin._fields)
     assert pyobjc["functions"]["MTLCreateSystemDefaultDevice"][0] == b"@"
