@@ -119,7 +119,7 @@ class Conversion:
         shape, result_shape, rows, columns = layout
         flags, is_small = source.flags, rows * columns < CHUNK
         direct = self.direct and flags.c_contiguous and flags.aligned and randomness.bits is None
-        if out is None:
+        if out is None:  # `allocate`'s own size test would be a tenth of a small call
             target = (np.empty if is_small else allocate)(result_shape, self.result)
         else:
             target = checked_out(out, result_shape, self.result, source, randomness.bits)

@@ -105,8 +105,6 @@ class BlockFormat:
                 f"{', '.join(_BUILT_IN)}"
             )
         name = block_format.strip().lower().replace("-", "_")
-        if name in _BUILT_IN:
-            return _BUILT_IN[name]
         if meanings := [known for known in _BUILT_IN if known.startswith(f"{name}_")]:
             raise InvalidValueError(f"{block_format!r} is ambiguous; use {' or '.join(meanings)}")
         return _BUILT_IN[choice("block format", name, _BUILT_IN)]

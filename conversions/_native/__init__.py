@@ -73,7 +73,7 @@ def convert(
 ) -> int:
     """Convert `count` codes in each row of contiguous arrays. Gives the first refused, or -1."""
     seed, offset, bits = randomness
-    team = 1 if rows * count < _VALUES_A_THREAD else _threads_for(rows * count)
+    team = _threads_for(rows * count)
     return _loops.convert(
         job, instruction_set, team, source, target, rows, count, seed, offset, bits
     )

@@ -2,10 +2,10 @@
 typedef __m256i vector;
 
 INLINE vector load_vector(const uint8_t *in) { return _mm256_loadu_si256((const vector *)in); }
-INLINE vector in_both_halves(int a, int b, int c, int d) { return _mm256_setr_epi32(a, b, c, d, a, b, c, d); }
 
 INLINE size_t pack_sixes(const uint8_t *in, size_t n, uint8_t *out) {
-    const vector bytes = in_both_halves(0x04020100, 0x09080605, 0x0e0d0c0a, 0);
+    const vector bytes = _mm256_setr_epi32(0x04020100, 0x09080605, 0x0e0d0c0a, 0,
+                                           0x04020100, 0x09080605, 0x0e0d0c0a, 0);
     const vector words = _mm256_setr_epi32(0, 1, 2, 4, 5, 6, 0, 0);
     for (size_t i = 0; i < n / 32; i++) {
         vector x = _mm256_maddubs_epi16(load_vector(in + 32 * i), _mm256_set1_epi16(0x4001));
