@@ -12,9 +12,10 @@ from conversions._inputs import as_bits, as_fractions, at
 from conversions._numpy.numbers import recode
 from conversions._numpy.streams import read_stream
 from conversions._numpy.tables import table_for
-from conversions._options import NO_RANDOMNESS, spread_bits, top_bits, whole_number
+from conversions._options import NO_RANDOMNESS, spread_bits, top_bits
 from conversions._plans import FLOAT64, Array, Form, Plan, Randomness, Step
 from dtypes import InvalidTypeError, InvalidValueError
+from dtypes._internal import check_integer
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -101,7 +102,7 @@ class Conversion:
                 f"a row of {length} bytes ends inside a code of {form.format.name}; pass "
                 f"count={capacity} to leave that one out"
             )
-        count = capacity if count is None else whole_number("count", count)
+        count = capacity if count is None else check_integer(count, "count", 0)
         if count > capacity:
             raise InvalidValueError(f"count is {count}, but a row holds only {capacity} values")
         shape, items = (*lead, count), self.plan.target.length(count)

@@ -9,7 +9,7 @@ import numpy as np
 from conversions._complex import ByParts
 from conversions._driver import Conversion
 from conversions._inputs import value_form
-from conversions._options import choice, rounding_step, wants_native
+from conversions._options import rounding_step, wants_native
 from conversions._plans import FLOAT32, FLOAT64, ORDERS, Form, Plan, Step, container
 from dtypes import (
     DataType,
@@ -24,6 +24,7 @@ from dtypes import (
     element_layout,
     numpy_dtype,
 )
+from dtypes._internal import check_choice
 
 DType: TypeAlias = np.dtype[Any]
 Runner: TypeAlias = Conversion | ByParts
@@ -166,7 +167,7 @@ def transcoder(
 def _lane_and_stream(dtype: Spec, order: object) -> tuple[ElementLayout, Form]:
     layout = element_layout(dtype)
     lane = element_layout(DataType.Raw32 if layout.is_complex else layout.lane_dtype)
-    high_first = choice("order", order, ORDERS) == "high_first"
+    high_first = check_choice(order, "order", ORDERS) == "high_first"
     return lane, Form(lane.format, np.dtype(np.uint8), lane.lane_bits, 8, high_first)
 
 

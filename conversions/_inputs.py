@@ -6,7 +6,6 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 from numbers import Number, Rational
-from reprlib import repr as short_repr
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from dtypes import (
     element_layout,
     numpy_dtype,
 )
+from dtypes._internal import quote
 
 _DECIMAL_REACH = 5000  # a power of ten far outside every format; larger ones round alike
 
@@ -113,7 +113,7 @@ def as_fractions(chunk: Array, first_index: int, shape: tuple[int, ...]) -> Arra
         fractions[position] = _exact(value)
         if fractions[position] is None:
             where = at(first_index + position, shape)
-            raise InvalidTypeError(f"{short_repr(value)} {where} is not a real number")
+            raise InvalidTypeError(f"{quote(value)} {where} is not a real number")
     return fractions.reshape(chunk.shape)
 
 

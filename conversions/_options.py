@@ -1,9 +1,6 @@
 """Checks on the options that conversions share."""
 
-import operator
 import secrets
-from collections.abc import Collection
-from reprlib import repr as short_repr
 
 import numpy as np
 
@@ -11,6 +8,7 @@ from conversions import _native
 from conversions._inputs import as_array
 from conversions._plans import NAN_POLICIES, ROUNDINGS, Array, Randomness, Step
 from dtypes import ElementLayout, InvalidTypeError, InvalidValueError
+from dtypes._internal import check_choice, check_flag, check_integer
 
 NO_RANDOMNESS = Randomness()
 
@@ -29,52 +27,31 @@ def describe_engines() -> dict[str, str]:
     return {"native": native, "numpy": f"NumPy {np.__version__}"}
 
 
-def choice(option: str, value: object, choices: Collection[str]) -> str:
-    """The value, which must be one of the choices."""
-    if isinstance(value, str) and value in choices:
-        return str(value)
-    raise InvalidValueError(f"unknown {option} {short_repr(value)}; use {', '.join(choices)}")
-
-
-def flag(option: str, value: object) -> bool:
-    """The value, which must be a bool and not merely truthy, as "false" is."""
-    if not isinstance(value, bool | np.bool_):
-        raise InvalidTypeError(f"{option} must be True or False, not {short_repr(value)}")
-    return bool(value)
-
-
-def whole_number(option: str, value: object, low: int = 0, high: int = 2**64 - 1) -> int:
-    """The value as an int, which must lie in a range."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise InvalidTypeError(f"{option} must be a whole number, not {short_repr(value)}")
-    if not low <= (number := operator.index(value)) <= high:
-        shown = number if number.bit_length() <= 128 else "too large"
-        raise InvalidValueError(f"{option} is {shown}; it must be from {low} to {high}")
-    return number
-
-
 def wants_native(engine: object) -> bool:
     """Whether the `engine` option picks the native engine."""
     if engine is None:
         return bool(_native.INSTRUCTION_SETS)
-    if choice("engine", engine, ("native", "numpy")) not in engines():
+    if check_choice(engine, "engine", ("native", "numpy")) not in engines():
         raise InvalidValueError(f"the native engine is {describe_engines()['native']}")
     return engine == "native"
 
 
 def rounding_step(layout: ElementLayout, rounding: object, saturate: object, nan: object) -> Step:
     """The step that encodes to a type."""
-    mode, policy = choice("rounding", rounding, ROUNDINGS), choice("nan", nan, NAN_POLICIES)
-    return Step(layout.format, mode, flag("saturate", saturate), policy, layout.is_bool)
+    mode, policy = (
+        check_choice(rounding, "rounding", ROUNDINGS),
+        check_choice(nan, "nan", NAN_POLICIES),
+    )
+    return Step(layout.format, mode, check_flag(saturate, "saturate"), policy, layout.is_bool)
 
 
 def randomness(rounding: str, seed: object, offset: object, random_bits: object) -> Randomness:
     """The source of random bits. Without a seed or bits, each call draws a fresh seed."""
-    offset = whole_number("offset", offset)
+    offset = check_integer(offset, "offset", 0, 2**64 - 1)
     if random_bits is None:
         if seed is None:
             return Randomness(secrets.randbits(64) if rounding == "stochastic" else 0, offset)
-        return Randomness(whole_number("seed", seed), offset)
+        return Randomness(check_integer(seed, "seed", 0, 2**64 - 1), offset)
     if rounding != "stochastic":
         raise InvalidValueError(f"random_bits needs rounding='stochastic', not {rounding!r}")
     if seed is not None:

@@ -14,10 +14,10 @@ import numpy as np
 import dtypes
 from conversions import BlockFormat, BlockTensor, decode, pack, quantize
 from conversions._blocks.scaling import RECIPES, SCALE_RULES
-from conversions._options import whole_number
 from conversions._plans import Array, container
 from conversions.testing import _points
 from dtypes import DataType, FloatFormat, IntFormat, NumberFormat, Spec, element_layout
+from dtypes._internal import check_integer
 
 try:
     from hypothesis import strategies as st
@@ -69,7 +69,7 @@ def data_types(
         for layout in sorted(layouts, key=lambda layout: layout.lanes)
         if kind in (None, _kind(layout))
         and packed in (None, layout.is_packed)
-        and layout.format.bits <= whole_number("max_bits", max_bits)
+        and layout.format.bits <= check_integer(max_bits, "max_bits", 0)
     ]
     if not found:
         raise dtypes.InvalidValueError(
@@ -108,12 +108,12 @@ def _float_format(draw: st.DrawFn, max_bits: int) -> FloatFormat | None:
 
 def float_formats(*, max_bits: int = 16) -> st.SearchStrategy[FloatFormat]:
     """Custom float formats of every kind, with ranges inside, across and beyond float32's."""
-    return _float_format(whole_number("max_bits", max_bits, 2, 32)).filter(bool)  # type: ignore[return-value]
+    return _float_format(check_integer(max_bits, "max_bits", 2, 32)).filter(bool)  # type: ignore[return-value]
 
 
 def int_formats(*, max_bits: int = 32) -> st.SearchStrategy[IntFormat]:
     """Custom integer formats, signed or not."""
-    widest = whole_number("max_bits", max_bits, 1, 64)
+    widest = check_integer(max_bits, "max_bits", 1, 64)
     return st.builds(
         lambda bits, signed: IntFormat(f"{'s' if signed else 'u'}int{bits}", bits, signed=signed),
         st.sampled_from([bits for bits in (*range(1, 33), 64) if bits <= widest]),
@@ -130,7 +130,7 @@ def _arrays(
         return build(draw(st.lists(items, min_size=1, max_size=_MAX_LENGTH)))
     given = draw(shape) if isinstance(shape, st.SearchStrategy) else shape
     sides = given if isinstance(given, tuple | list) else (given,)
-    sides = tuple(whole_number("an extent of shape", side) for side in sides)
+    sides = tuple(check_integer(side, "an extent of shape", 0) for side in sides)
     count = prod(sides) if 0 < prod(sides) <= _MAX_LENGTH else _POOL
     return np.resize(build(draw(st.lists(items, min_size=count, max_size=count))), sides)
 

@@ -4,14 +4,8 @@ from __future__ import annotations
 
 import math
 
-from dtypes._errors import (
-    InvalidValueError,
-    check_choice,
-    check_flag,
-    check_identifier,
-    check_integer,
-    quote,
-)
+from dtypes._checks import check_choice, check_flag, check_identifier, check_integer
+from dtypes._errors import InvalidValueError, quote
 from dtypes._support import Record
 
 _SPECIALS = ("ieee", "fn", "fnuz", "p3109", "none", "scale")

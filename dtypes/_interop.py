@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dtypes._checks import check_integer
 from dtypes._enums import DataType as T
-from dtypes._errors import InvalidValueError, check_integer, quote
+from dtypes._errors import InvalidValueError, quote
 from dtypes._formats import IntFormat
 from dtypes._names._dialects import DIALECTS
 from dtypes._names._frameworks import ONNX_CODES

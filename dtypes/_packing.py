@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dtypes._checks import check_integer
 from dtypes._enums import DataType
-from dtypes._errors import InvalidValueError, check_integer
+from dtypes._errors import InvalidValueError
 from dtypes._specs import Spec, element_layout, lookup
 from dtypes._table import PACKED
 

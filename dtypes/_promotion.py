@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dtypes._checks import check_flag
 from dtypes._enums import DataType
-from dtypes._errors import InvalidTypeError, InvalidValueError, check_flag
+from dtypes._errors import InvalidTypeError, InvalidValueError
 from dtypes._formats import FloatFormat, IntFormat, NumberFormat
 from dtypes._specs import ElementLayout, Spec, lanes_of
 from dtypes._support import memoize

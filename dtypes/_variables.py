@@ -5,8 +5,9 @@ from __future__ import annotations
 import enum
 import functools
 
+from dtypes._checks import check_flag, check_integer
 from dtypes._enums import DataType, PointerType, RegisterType
-from dtypes._errors import InvalidTypeError, InvalidValueError, check_flag, check_integer, quote
+from dtypes._errors import InvalidTypeError, InvalidValueError, quote
 from dtypes._formats import IntFormat, NumberFormat
 from dtypes._specs import Spec, element_layout, lookup, number_format
 from dtypes._support import Record, memoize

@@ -1,4 +1,4 @@
-"""Imports run one way, and cross between packages only through public names."""
+"""Imports run one way, and cross between packages only through public names or `_internal`."""
 
 import ast
 import importlib
@@ -40,5 +40,6 @@ def test_only_public_names_of_lower_layers_are_imported(folder):
             package = module.split(".")[0]
             if package in LAYERS and package != folder:
                 assert package in allowed, f"{path} imports {module}"
-                assert "._" not in module, f"{path} imports {module}"
+                is_shared = module == f"{package}._internal" and folder in LAYERS
+                assert is_shared or "._" not in module, f"{path} imports {module}"
                 assert [name for name in names if not is_public(module, name)] == [], path

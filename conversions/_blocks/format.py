@@ -1,10 +1,8 @@
 """The record that describes a block format, and the built-in ones."""
 
 from dataclasses import dataclass
-from reprlib import repr as short_repr
 from typing import TypeAlias
 
-from conversions._options import choice, whole_number
 from dtypes import (
     DataType,
     ElementLayout,
@@ -15,11 +13,11 @@ from dtypes import (
     Spec,
     element_layout,
 )
+from dtypes._internal import check_choice, check_identifier, check_integer, quote
 
 BlockSize: TypeAlias = int | tuple[int, int] | str
 
 _MAX_BLOCK = 1 << 40
-_MAX_NAME = 64
 _REACH = 2.0**48  # keeps every product of an element and a narrow scale inside float32
 
 
@@ -29,10 +27,10 @@ def _is_narrow(fmt: NumberFormat) -> bool:
 
 def _checked_size(size: object) -> BlockSize:
     if isinstance(size, str):
-        return choice("block_size", size, ("row", "tensor"))
+        return check_choice(size, "block_size", ("row", "tensor"))
     if not isinstance(size, tuple | list) or len(size) != 2:
-        return whole_number("block_size", size, 1, _MAX_BLOCK)
-    rows, columns = (whole_number("block_size", side, 1, _MAX_BLOCK) for side in size)
+        return check_integer(size, "block_size", 1, _MAX_BLOCK)
+    rows, columns = (check_integer(side, "block_size", 1, _MAX_BLOCK) for side in size)
     return columns if rows == 1 else (rows, columns)
 
 
@@ -77,15 +75,8 @@ class BlockFormat:
     scale: DataType | NumberFormat
 
     def __init__(self, name: str, element: Spec, block_size: BlockSize, scale: Spec) -> None:
-        if not isinstance(name, str):
-            raise InvalidTypeError(f"a block format's name must be text, not {short_repr(name)}")
-        if not (name.isascii() and name.isidentifier() and len(name) <= _MAX_NAME):
-            raise InvalidValueError(
-                f"{short_repr(name)} cannot name a block format; use up to {_MAX_NAME} ASCII "
-                "letters, digits and underscores"
-            )
         vars(self).update(
-            name=name,
+            name=check_identifier(name, "a block format's name"),
             element=_checked_element(element_layout(element)),
             block_size=_checked_size(block_size),
             scale=_checked_scale(element_layout(scale)),
@@ -101,13 +92,13 @@ class BlockFormat:
             return block_format
         if not isinstance(block_format, str):
             raise InvalidTypeError(
-                f"{short_repr(block_format)} is not a block format; use a BlockFormat or one of "
+                f"{quote(block_format)} is not a block format; use a BlockFormat or one of "
                 f"{', '.join(_BUILT_IN)}"
             )
         name = block_format.strip().lower().replace("-", "_")
         if meanings := [known for known in _BUILT_IN if known.startswith(f"{name}_")]:
             raise InvalidValueError(f"{block_format!r} is ambiguous; use {' or '.join(meanings)}")
-        return _BUILT_IN[choice("block format", name, _BUILT_IN)]
+        return _BUILT_IN[check_choice(name, "block format", _BUILT_IN)]
 
     @staticmethod
     def names() -> tuple[str, ...]:
@@ -122,7 +113,7 @@ class BlockFormat:
     def block_shape(self, shape: tuple[int, ...], axis: int = -1) -> tuple[int, ...]:
         """A block's extent on each axis of a tensor. A 0-d tensor counts as one row."""
         shape = shape or (1,)
-        axis = whole_number("axis", axis, -len(shape), len(shape) - 1) % len(shape)
+        axis = check_integer(axis, "axis", -len(shape), len(shape) - 1) % len(shape)
         whole, sizes = [max(extent, 1) for extent in shape], [1] * len(shape)
         if self.block_size == "tensor":
             return tuple(whole)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from reprlib import repr as short_repr
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +11,9 @@ from conversions._blocks.format import BlockFormat
 from conversions._blocks.shapes import as_unpaired, packed_shape
 from conversions._codec import pack, round_to
 from conversions._inputs import at
-from conversions._options import choice, flag, whole_number
 from conversions._plans import Array
 from dtypes import DataType, InvalidTypeError, InvalidValueError, number_format, numpy_dtype
+from dtypes._internal import check_choice, check_flag, check_integer, quote
 
 
 class Parts(NamedTuple):
@@ -120,9 +119,9 @@ class Translator:
 
     def __init__(self, name: str, fmt: BlockFormat, prefix: str, allow_inexact: bool) -> None:
         spelling = name.replace("_", "-") if isinstance(name, str) else name
-        self.name = choice("layout", spelling, _LAYOUTS)
+        self.name = check_choice(spelling, "layout", _LAYOUTS)
         if not isinstance(prefix, str):
-            raise InvalidTypeError(f"prefix must be a string, not {short_repr(prefix)}")
+            raise InvalidTypeError(f"prefix must be a string, not {quote(prefix)}")
         by_format = {BlockFormat.get(known): row for known, row in _LAYOUTS[self.name].items()}
         if fmt not in by_format:
             raise InvalidValueError(
@@ -130,7 +129,7 @@ class Translator:
                 f"not {fmt}; conversions.save keeps every block format"
             )
         self.format, self.layout = fmt, by_format[fmt]
-        self.prefix, self.allow_inexact = prefix, flag("allow_inexact", allow_inexact)
+        self.prefix, self.allow_inexact = prefix, check_flag(allow_inexact, "allow_inexact")
         block_size = fmt.block_shape((1,))[0]
         self.block_bytes = packed_shape((block_size,), fmt.element)[0]
         self.record_blocks = self.layout.row_multiple // block_size
@@ -201,7 +200,7 @@ class Translator:
         if self.prefix + key not in arrays:
             raise InvalidValueError(
                 f"the {self.name} layout of {self.format} needs an array {self.prefix + key!r}, "
-                f"but there are only {short_repr(list(arrays))}; `prefix` goes before each name"
+                f"but there are only {quote(list(arrays))}; `prefix` goes before each name"
             )
         return as_unpaired(arrays[self.prefix + key], f"values of {self.prefix + key!r}")
 
@@ -268,7 +267,7 @@ class Translator:
 
         count = length if count is None else count
         least = max(length - layout.row_multiple + 1, 0)
-        shape = (*lead, whole_number("count", count, least, length))
+        shape = (*lead, check_integer(count, "count", least, length))
         data = _resized(data, packed_shape(shape, fmt.element)[-1])
         if spare := -shape[-1] * number_format(fmt.element).bits % 8:
             data[..., -1] &= 0xFF >> spare

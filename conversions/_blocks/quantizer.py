@@ -21,9 +21,10 @@ from conversions._blocks.tensor import (
 from conversions._chunks import CHUNK, Box, allocate, boxes, first_index, gathered
 from conversions._inputs import as_array, as_fractions, at, is_exotic, value_form
 from conversions._numpy.random import draw
-from conversions._options import choice, randomness, spread_bits, top_bits, wants_native
+from conversions._options import randomness, spread_bits, top_bits, wants_native
 from conversions._plans import ROUNDINGS, Array, Randomness
 from dtypes import InvalidTypeError, InvalidValueError
+from dtypes._internal import check_choice
 
 _REGION = 4 * CHUNK  # elements that are copied for the native engine at a time
 
@@ -163,7 +164,7 @@ def quantize(
         rounding, seed, offset, random_bits, engine: As in `encode`, for the elements.
     """
     fmt, array = BlockFormat.get(block_format), _real_values(values)
-    rounding = choice("rounding", rounding, ROUNDINGS)
+    rounding = check_choice(rounding, "rounding", ROUNDINGS)
     job = _Quantizer(
         np.atleast_1d(array),
         fmt.block_shape(array.shape, axis),

@@ -20,9 +20,9 @@ from conversions._blocks.floats import (
 )
 from conversions._blocks.format import BlockFormat
 from conversions._codec import decode, encode
-from conversions._options import choice
 from conversions._plans import Array
 from dtypes import DataType, IntFormat, InvalidValueError, number_format
+from dtypes._internal import check_choice
 
 # A scale is 2^(floor(log2(a)) - emax), or twice that if the rule holds for a's significand f.
 # The others are the element's largest significand, its mantissa bits, and the plain scale's code.
@@ -53,9 +53,11 @@ def method_for(fmt: BlockFormat, scale_rule: object = None, recipe: object = Non
     if recipe is not None and not fmt.has_global_scale:
         raise InvalidValueError(f"{fmt} takes no recipe; only formats with a global scale do")
     if takes_rule:
-        return choice("scale_rule", "floor" if scale_rule is None else scale_rule, SCALE_RULES)
+        return check_choice(
+            "floor" if scale_rule is None else scale_rule, "scale_rule", SCALE_RULES
+        )
     if fmt.has_global_scale:
-        return choice("recipe", "modelopt" if recipe is None else recipe, RECIPES)
+        return check_choice("modelopt" if recipe is None else recipe, "recipe", RECIPES)
     return "plain"
 
 

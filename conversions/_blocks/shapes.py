@@ -2,16 +2,15 @@
 
 import sys
 from math import prod
-from reprlib import repr as short_repr
 from typing import Any
 
 import numpy as np
 
 from conversions._codec import unpack
 from conversions._inputs import as_array, at
-from conversions._options import whole_number
 from conversions._plans import Array
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec, byte_count, numpy_dtype
+from dtypes._internal import check_integer, quote
 
 _MAX_RANK = 64  # NumPy's
 _MAX_SIZE = 2**56  # NumPy limits even an empty array, by its other extents times the item's size
@@ -21,10 +20,10 @@ def checked_shape(shape: object) -> tuple[int, ...]:
     """A shape that an array of any type can have."""
     if not isinstance(shape, tuple | list):
         raise InvalidTypeError(f"shape must be a tuple, not {type(shape).__name__}")
-    extents = tuple(whole_number("an extent of shape", extent) for extent in shape)
+    extents = tuple(check_integer(extent, "an extent of shape", 0) for extent in shape)
     if len(extents) > _MAX_RANK or prod(filter(None, extents)) > _MAX_SIZE:
         raise InvalidValueError(
-            f"shape {short_repr(extents)} is too large; the limits are {_MAX_RANK} axes and 2^56 "
+            f"shape {quote(extents)} is too large; the limits are {_MAX_RANK} axes and 2^56 "
             "elements"
         )
     return extents

@@ -7,9 +7,9 @@ import numpy as np
 
 from conversions._blocks.shapes import checked_shape
 from conversions._inputs import as_array
-from conversions._options import choice
 from conversions._plans import Array
 from dtypes import InvalidTypeError, InvalidValueError
+from dtypes._internal import check_choice
 
 
 class _Tiling(NamedTuple):
@@ -56,7 +56,7 @@ def swizzle(scales: object, layout: str) -> Array:
 
     Each matrix is padded to whole tiles with code 0, which is never a NaN.
     """
-    tiling = SWIZZLES[choice("swizzle layout", layout, SWIZZLES)]
+    tiling = SWIZZLES[check_choice(layout, "swizzle layout", SWIZZLES)]
     codes = _as_bytes(scales, "scales")
     if codes.size == 0:
         return np.zeros(0, np.uint8)
@@ -69,7 +69,7 @@ def swizzle(scales: object, layout: str) -> Array:
 
 def unswizzle(data: object, layout: str, shape: tuple[int, ...]) -> Array:
     """Undo `swizzle`: the uint8 scales of this shape. The padding may hold anything."""
-    tiling, shape = SWIZZLES[choice("swizzle layout", layout, SWIZZLES)], checked_shape(shape)
+    tiling, shape = SWIZZLES[check_choice(layout, "swizzle layout", SWIZZLES)], checked_shape(shape)
     if isinstance(data, bytes | bytearray):
         data = np.frombuffer(data, np.uint8)
     codes = _as_bytes(data, "data")

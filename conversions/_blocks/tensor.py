@@ -15,7 +15,7 @@ from conversions._blocks.shapes import check_width, checked_shape, packed_shape
 from conversions._chunks import allocate
 from conversions._codec import round_to, unpack
 from conversions._inputs import as_array
-from conversions._options import flag, wants_native
+from conversions._options import wants_native
 from conversions._plans import Array, container
 from dtypes import (
     DataType,
@@ -24,6 +24,7 @@ from dtypes import (
     element_layout,
     number_format,
 )
+from dtypes._internal import check_flag
 
 
 def scale_type(fmt: BlockFormat) -> np.dtype[Any]:
@@ -93,7 +94,7 @@ class BlockTensor:
             check_width("scale code", scales, scale.bits, scale.name)
         if fmt.has_global_scale and global_scale is None:
             raise InvalidValueError(f"{fmt} needs a global_scale; use 1.0 if the data has none")
-        global_divides = flag("global_divides", global_divides)
+        global_divides = check_flag(global_divides, "global_divides")
         if global_scale is not None or global_divides:
             global_scale = checked_global_scale(fmt, global_scale)
         vars(self).update(

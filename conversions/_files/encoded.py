@@ -8,7 +8,6 @@ import numpy as np
 from conversions._blocks.shapes import check_width
 from conversions._codec import decode
 from conversions._inputs import as_array
-from conversions._options import whole_number
 from conversions._plans import Array, container
 from dtypes import (
     DataType,
@@ -20,6 +19,7 @@ from dtypes import (
     byte_count,
     element_layout,
 )
+from dtypes._internal import check_integer
 
 
 def code_type(layout: ElementLayout) -> np.dtype[Any]:
@@ -36,7 +36,7 @@ def _word_shape(words: Array, layout: ElementLayout, count: object) -> tuple[int
     held = 4 * words.shape[-1]
     if count is None:
         count = held // byte_count(1, layout.dtype) * (1 if layout.is_complex else layout.lanes)
-    count = whole_number("count", count)
+    count = check_integer(count, "count", 0)
     if (needed := byte_count(count, layout.dtype)) != held:
         raise InvalidValueError(
             f"a row has {held // 4} words, but {count} values of {layout.name} take {needed // 4}"
@@ -69,7 +69,7 @@ class EncodedArray:
         else:
             shape = array.shape
             check_width("code", array, layout.format.bits, layout.name)
-            if count is not None and (whole_number("count", count),) != shape[-1:]:
+            if count is not None and (check_integer(count, "count", 0),) != shape[-1:]:
                 raise InvalidValueError(
                     f"count is {count}, but codes of shape {shape} have no padding in "
                     f"{layout.name}; leave it out"

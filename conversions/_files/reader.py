@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Iterator, Mapping
 from math import prod
 from pathlib import Path
-from reprlib import repr as short_repr
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +26,7 @@ from dtypes import (
     byte_count,
     lookup,
 )
+from dtypes._internal import quote
 
 _LENGTH_BYTES = 8  # a safetensors file starts with its header's length
 
@@ -44,7 +44,7 @@ def as_path(path: object) -> Path:
     if not isinstance(path, str | bytes | os.PathLike):
         raise InvalidTypeError(f"path must be a string or a Path, not {type(path).__name__}")
     if "\0" in (text := os.fsdecode(path)):
-        raise InvalidValueError(f"the path {short_repr(text)} holds a null character")
+        raise InvalidValueError(f"the path {quote(text)} holds a null character")
     return Path(text)
 
 

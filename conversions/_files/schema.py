@@ -4,12 +4,10 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from reprlib import repr as short_repr
 from typing import Any
 
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.shapes import checked_shape
-from conversions._options import choice, whole_number
 from dtypes import (
     DataType,
     DTypesError,
@@ -21,6 +19,7 @@ from dtypes import (
     element_layout,
     numpy_dtype,
 )
+from dtypes._internal import check_choice, check_integer, quote
 
 KEY = "gpu_dtypes"
 VERSION = 1
@@ -99,7 +98,7 @@ def _fields(record: object, *names: str) -> list[Any]:
     """The values of a JSON object that has exactly these fields."""
     if not isinstance(record, dict) or record.keys() != set(names):
         raise InvalidValueError(
-            f"the metadata has {short_repr(record)} in place of the fields {', '.join(names)}"
+            f"the metadata has {quote(record)} in place of the fields {', '.join(names)}"
         )
     return [record[name] for name in names]
 
@@ -107,7 +106,7 @@ def _fields(record: object, *names: str) -> list[Any]:
 def _parse_type(record: object) -> DataType | NumberFormat:
     if isinstance(record, str):
         if record not in DataType.__members__:
-            raise InvalidValueError(f"the metadata names the unknown type {short_repr(record)}")
+            raise InvalidValueError(f"the metadata names the unknown type {quote(record)}")
         return element_layout(DataType[record]).dtype
     kind = IntFormat if isinstance(record, dict) and "bits" in record else FloatFormat
     names = _FORMAT_FIELDS[kind]
@@ -131,10 +130,10 @@ def _parse_block(record: object) -> BlockEntry:
         is_sound = global_scale is None and divides is False
     if not (is_sound and isinstance(scales, str)):
         raise InvalidValueError(
-            f"the metadata's scales, global_scale and global_divides, {short_repr(fields[-3:])}, "
+            f"the metadata's scales, global_scale and global_divides, {quote(fields[-3:])}, "
             f"do not fit {fmt}"
         )
-    axis = whole_number("axis", axis, 0, max(len(shape) - 1, 0))
+    axis = check_integer(axis, "axis", 0, max(len(shape) - 1, 0))
     return BlockEntry(fmt, shape, axis, scales, global_scale, divides)
 
 
@@ -142,7 +141,7 @@ def _parse_entry(record: object) -> Entry:
     if isinstance(record, dict) and record.get("kind") == "block":
         return _parse_block(record)
     kind, dtype, shape = _fields(record, "kind", "dtype", "shape")
-    encoded = choice("kind", kind, ("array", "encoded", "block")) == "encoded"
+    encoded = check_choice(kind, "kind", ("array", "encoded", "block")) == "encoded"
     entry = ArrayEntry(_parse_type(dtype), checked_shape(shape), encoded)
     if not encoded:
         numpy_dtype(entry.dtype)  # refuses a type that no array has
@@ -158,14 +157,14 @@ def parse(text: str) -> dict[str, Entry]:
     except (ValueError, RecursionError) as error:
         raise InvalidValueError(f"the {KEY} metadata is not valid JSON: {error}") from None
     version = document.get("version") if isinstance(document, dict) else None
-    if whole_number("the format version", version, 1) > VERSION:
+    if check_integer(version, "the format version", 1) > VERSION:
         raise InvalidValueError(
             f"the file has format version {version}, newer than version {VERSION}, which this "
             "release reads; upgrade gpu-dtypes"
         )
     _, tensors = _fields(document, "version", "tensors")
     if not isinstance(tensors, dict):
-        raise InvalidValueError(f"the metadata has {short_repr(tensors)} in place of its tensors")
+        raise InvalidValueError(f"the metadata has {quote(tensors)} in place of its tensors")
     entries = {}
     for name, record in tensors.items():
         with located(tensor_label(name)):

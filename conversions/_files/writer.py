@@ -8,7 +8,6 @@ import stat
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from reprlib import repr as short_repr
 
 from safetensors import SafetensorError, TensorSpec, serialize_file
 
@@ -21,6 +20,7 @@ from conversions._files.schema import ArrayEntry, BlockEntry, Entry, located, te
 from conversions._files.storage import Part, Tensor, parts_of, take_apart
 from conversions._plans import Array
 from dtypes import DataType, InvalidTypeError, InvalidValueError, lookup, spell
+from dtypes._internal import quote
 
 _RESERVED_NAME = "__metadata__"
 _TYPED = (BlockTensor, EncodedArray)
@@ -28,17 +28,17 @@ _TYPED = (BlockTensor, EncodedArray)
 
 def _check_text(role: str, text: object) -> None:
     if not isinstance(text, str):
-        raise InvalidTypeError(f"{role} must be a string, not {short_repr(text)}")
+        raise InvalidTypeError(f"{role} must be a string, not {quote(text)}")
     if re.search("[\ud800-\udfff]", text):
-        raise InvalidValueError(f"{role}, {short_repr(text)}, cannot be written as UTF-8")
+        raise InvalidValueError(f"{role}, {quote(text)}, cannot be written as UTF-8")
 
 
 def _checked_metadata(metadata: object) -> dict[str, str]:
     if not isinstance(metadata, Mapping):
-        raise InvalidTypeError(f"metadata must map strings to strings, not {short_repr(metadata)}")
+        raise InvalidTypeError(f"metadata must map strings to strings, not {quote(metadata)}")
     for key, value in metadata.items():
         _check_text("a metadata key", key)
-        _check_text(f"the metadata under {short_repr(key)}", value)
+        _check_text(f"the metadata under {quote(key)}", value)
     if schema.KEY in metadata:
         raise InvalidValueError(f"the metadata key {schema.KEY!r} is reserved; leave it out")
     return dict(metadata)

@@ -1,11 +1,10 @@
 """The native engine: the C header's functions in vectorized loops, on several threads."""
 
-import operator
 import os
 
 from conversions._native.source import c_fields
 from conversions._plans import NAN_POLICIES, ROUNDINGS, Array, Plan, Randomness
-from dtypes import InvalidValueError
+from dtypes._internal import check_integer
 
 try:
     from conversions._native import _loops
@@ -21,17 +20,12 @@ instruction_set = 0  # an index into INSTRUCTION_SETS; tests and benchmarks try 
 _thread_limit: int | None = None
 
 
-def _checked_threads(count: object, origin: str) -> int:
-    is_count = hasattr(count, "__index__") and not isinstance(count, bool)
-    if is_count and 1 <= (number := operator.index(count)) <= _MAX_THREADS:  # type: ignore[arg-type]
-        return number
-    raise InvalidValueError(f"{origin} is {count!r}; use a whole number from 1 to {_MAX_THREADS}")
-
-
 def set_threads(count: int | None) -> None:
     """Set the most threads that any one call may use. None restores the default."""
     global _thread_limit
-    _thread_limit = None if count is None else _checked_threads(count, "the thread count")
+    _thread_limit = (
+        None if count is None else check_integer(count, "the thread count", 1, _MAX_THREADS)
+    )
 
 
 def threads() -> int:
@@ -43,7 +37,8 @@ def threads() -> int:
     if _thread_limit:
         return _thread_limit
     if text := os.environ.get("GPU_DTYPES_THREADS", "").strip():
-        return _checked_threads(int(text) if text.isdecimal() else text, "GPU_DTYPES_THREADS")
+        count = int(text) if text.isdecimal() else text
+        return check_integer(count, "GPU_DTYPES_THREADS", 1, _MAX_THREADS)
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

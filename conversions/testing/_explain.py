@@ -13,7 +13,7 @@ from conversions._codec import encode
 from conversions._complex import IMAGINARY_SEED
 from conversions._inputs import as_array, as_bits
 from conversions._numpy.random import draw
-from conversions._options import choice, flag, randomness, spread_bits, top_bits
+from conversions._options import randomness, spread_bits, top_bits
 from conversions._plans import ORDERS, Array, container
 from conversions.testing._causes import TABLE, Scene
 from conversions.testing._differences import Part, global_part
@@ -32,6 +32,7 @@ from dtypes import (
     element_layout,
     number_format,
 )
+from dtypes._internal import check_choice, check_flag
 
 _SHARED = ("rounding", "seed", "offset", "random_bits", "engine")
 _ENCODE_OPTIONS = ("saturate", "nan", *_SHARED)
@@ -248,8 +249,8 @@ def explain(
     """
     target, array = block_or_layout(dtype), np.atleast_1d(as_array(values, "values"))
     _check_options(target, expected_options)
-    exact_nan = flag("exact_nan", exact_nan)
-    packed = None if packed is None else flag("packed", packed)
+    exact_nan = check_flag(exact_nan, "exact_nan")
+    packed = None if packed is None else check_flag(packed, "packed")
     truth: Array | BlockTensor
     if isinstance(target, BlockFormat):
         block, layout = target, element_layout(target.element)
@@ -261,10 +262,10 @@ def explain(
     if scale_layout is not None and not (block and number_format(block.scale).bits <= 8):
         raise InvalidValueError(f"{target.name} has no one-byte scales, so takes no scale_layout")
     kernel = _expected_kernel(truth, layout, expected_options)._replace(
-        order=choice("order", order, ORDERS),
+        order=check_choice(order, "order", ORDERS),
         scale_layout=None
         if scale_layout is None
-        else choice("scale_layout", scale_layout, SWIZZLES),
+        else check_choice(scale_layout, "scale_layout", SWIZZLES),
     )
     bits = _random_bits(array.shape, expected_options, layout.is_complex) if array.size else None
     if layout.is_complex:

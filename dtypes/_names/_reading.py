@@ -4,14 +4,9 @@ from __future__ import annotations
 
 import threading
 
+from dtypes._checks import check_choice, check_identifier
 from dtypes._enums import DataType
-from dtypes._errors import (
-    InvalidTypeError,
-    InvalidValueError,
-    check_choice,
-    check_identifier,
-    quote,
-)
+from dtypes._errors import InvalidTypeError, InvalidValueError, quote
 from dtypes._formats import NumberFormat
 from dtypes._names._dialects import (
     BLOCK_FORMATS,

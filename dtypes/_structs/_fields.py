@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dtypes._checks import check_flag, check_integer
 from dtypes._enums import DataType
-from dtypes._errors import InvalidValueError, check_flag, check_integer
+from dtypes._errors import InvalidValueError
 from dtypes._formats import NumberFormat
 from dtypes._interop import spell
 from dtypes._specs import ElementLayout, Spec, element_layout

@@ -4,14 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from dtypes._errors import (
-    DTypesError,
-    InvalidTypeError,
-    InvalidValueError,
-    check_choice,
-    check_identifier,
-    quote,
-)
+from dtypes._checks import check_choice, check_identifier
+from dtypes._errors import DTypesError, InvalidTypeError, InvalidValueError, quote
 from dtypes._specs import Spec
 from dtypes._structs._fields import LANGUAGES, Field, Storage, as_field, storage
 from dtypes._structs._values import field_bytes

@@ -2,10 +2,10 @@
 
 import re
 from fractions import Fraction
-from reprlib import repr as short_repr
 from typing import TypeAlias
 
 from dtypes import InvalidValueError
+from dtypes._internal import quote
 
 # A fraction has no -0, Inf or NaN, so zeros and those are floats.
 Number: TypeAlias = Fraction | float
@@ -102,7 +102,7 @@ def read_number(text: str, decimal_mark: str | None = None) -> Number:
         plain = _with_decimal_point(text, decimal_mark)
         magnitude = _magnitude(plain[1:] if plain.startswith(("+", "-")) else plain) or 0.0
     except InvalidValueError as error:
-        raise InvalidValueError(f"{short_repr(text)} {error}") from None
+        raise InvalidValueError(f"{quote(text)} {error}") from None
     return -magnitude if plain.startswith("-") else magnitude
 
 
@@ -117,5 +117,5 @@ def read_code(text: str, decimal_mark: str | None = None) -> int:
         if (code := int(plain.partition(".")[0], 0)) >> 64:
             raise InvalidValueError("is wider than 64 bits")
     except InvalidValueError as error:
-        raise InvalidValueError(f"{short_repr(text)} {error}") from None
+        raise InvalidValueError(f"{quote(text)} {error}") from None
     return code

@@ -5,10 +5,10 @@ import csv
 import re
 from dataclasses import dataclass
 from itertools import zip_longest
-from reprlib import repr as short_repr
 from typing import NamedTuple
 
 from dtypes import InvalidValueError
+from dtypes._internal import quote
 from dtypes_cli._input.numbers import is_local_number, is_meant_as_number
 
 DELIMITERS = {";": ";", "tab": "\t", "|": "|", ",": ",", "space": " "}  # in order of precedence
@@ -67,7 +67,7 @@ def _lines(data: bytes) -> dict[int, str]:
 
 def _ambiguous(line: int, text: str, name: str) -> InvalidValueError:
     return InvalidValueError(
-        f"line {line}: {short_repr(text)} could be several numbers, or one with a decimal comma or "
+        f"line {line}: {quote(text)} could be several numbers, or one with a decimal comma or "
         f"thousands separator; pass --delimiter {name} for several, or --decimal-mark for one"
     )
 
@@ -133,9 +133,9 @@ def _column_index(column: str, names: list[str], width: int) -> int:
     if not matches and re.fullmatch(r"[1-9][0-9]{0,8}", column) and int(column) <= width:
         return int(column) - 1
     problem = "more than one column" if matches else "no column"
-    choices = f"one of {short_repr(names)}, or " if names else ""
+    choices = f"one of {quote(names)}, or " if names else ""
     raise InvalidValueError(
-        f"it has {problem} {short_repr(column)}; use {choices}a number from 1 to {width}"
+        f"it has {problem} {quote(column)}; use {choices}a number from 1 to {width}"
     )
 
 
@@ -158,7 +158,7 @@ def _chosen_columns(rows: list[Row], names: list[str], options: TextOptions) -> 
     else:
         chosen = [index for index in filled if any(map(is_meant_as_number, columns[index]))]
     if len(chosen) > 1 and not options.columns:
-        which = short_repr(names) if len(names) > 1 else "and the first looks like an index"
+        which = quote(names) if len(names) > 1 else "and the first looks like an index"
         raise InvalidValueError(
             f"it has several columns of numbers, {which}; choose one by name or number with "
             "--column, or read them row by row with --column all"
@@ -178,7 +178,7 @@ def _check_last_heading(row: Row) -> None:
     """The line just above the numbers could be a faulty first one, such as `about 0.1`."""
     if any(map(_HOLDS_NUMBER.search, row.cells)):
         raise InvalidValueError(
-            f"line {row.line}, {short_repr(' '.join(row.cells))}, could be a heading or data; "
+            f"line {row.line}, {quote(' '.join(row.cells))}, could be a heading or data; "
             "start it with # if it is a heading, or else leave only the number"
         )
 

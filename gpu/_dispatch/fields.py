@@ -1,14 +1,14 @@
 """Checks for the fields of keys and problems. Each gives the one spelling that is kept."""
 
-import operator
 import re
 from collections.abc import Callable, Mapping
-from reprlib import repr as short_repr
+from functools import partial
 from typing import Any, TypeAlias
 
 import dtypes
 from conversions import BlockFormat
 from dtypes import DataType, InvalidTypeError, InvalidValueError, NumberFormat
+from dtypes._internal import check_choice, check_flag, check_identifier, check_integer, quote
 
 OperandType: TypeAlias = DataType | NumberFormat | BlockFormat
 Check: TypeAlias = Callable[[Any, str], Any]
@@ -17,53 +17,28 @@ _MAX_NUMBER = (1 << 63) - 1
 _TARGET_NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")
 
 
-def flag(value: Any, name: str) -> bool:
-    if not isinstance(value, bool):
-        raise InvalidTypeError(f"{name} must be True or False, not {short_repr(value)}")
-    return value
-
-
 def at_least(lowest: int) -> Check:
-    def check(value: Any, name: str) -> int:
-        if isinstance(value, bool) or not hasattr(value, "__index__"):
-            raise InvalidTypeError(f"{name} must be a whole number, not {short_repr(value)}")
-        if not lowest <= (number := operator.index(value)) <= _MAX_NUMBER:
-            shown = number if abs(number) <= _MAX_NUMBER else "out of range"
-            raise InvalidValueError(f"{name} is {shown}; it must be from {lowest} to 2^63 - 1")
-        return number
-
-    return check
+    return partial(check_integer, lowest=lowest, highest=_MAX_NUMBER)
 
 
 def one_of(*choices: str) -> Check:
-    def check(value: Any, name: str) -> str:
-        if not isinstance(value, str) or value not in choices:
-            raise InvalidValueError(f"unknown {name} {short_repr(value)}; use {', '.join(choices)}")
-        return str(value)
-
-    return check
+    return partial(check_choice, choices=choices)
 
 
 def optional(check: Check) -> Check:
     return lambda value, name: None if value is None else check(value, name)
 
 
+flag = check_flag
+identifier = partial(check_identifier, longest=_MAX_NUMBER)
 positive = at_least(1)
 layout = one_of("row_major", "column_major", "packed_external")
 
 
 def three_sides(value: Any, name: str) -> tuple[int, ...]:
     if not isinstance(value, tuple | list) or len(value) != 3:
-        raise InvalidTypeError(f"{name} must be three sizes (m, n, k), not {short_repr(value)}")
+        raise InvalidTypeError(f"{name} must be three sizes (m, n, k), not {quote(value)}")
     return tuple(positive(side, f"a side of {name}") for side in value)
-
-
-def identifier(value: Any, name: str) -> str:
-    if not (isinstance(value, str) and value.isascii() and value.isidentifier()):
-        raise InvalidValueError(
-            f"{name} is {short_repr(value)}; use ASCII letters, digits and underscores"
-        )
-    return value
 
 
 def target_name(value: Any, name: str) -> str | None:
@@ -75,7 +50,7 @@ def target_name(value: Any, name: str) -> str | None:
     except InvalidValueError:
         if not _TARGET_NAME.fullmatch(lowered := str(value).lower()):
             raise InvalidValueError(
-                f"{short_repr(value)} cannot name a {name}; use an architecture such as 'gfx942' "
+                f"{quote(value)} cannot name a {name}; use an architecture such as 'gfx942' "
                 "or a kind of device such as 'opencl'"
             ) from None
     return lowered

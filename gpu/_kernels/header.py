@@ -3,11 +3,11 @@
 import re
 import zlib
 from collections.abc import Iterable
-from reprlib import repr as short_repr
 from typing import NamedTuple
 
 from conversions import codec_source
 from dtypes import ElementLayout, InvalidValueError, Spec, element_layout
+from dtypes._internal import quote
 
 
 class _Prelude(NamedTuple):
@@ -144,9 +144,7 @@ def codec_header(language: str, formats: Spec | Iterable[Spec]) -> str:
     One program can include any number of headers.
     """
     if not isinstance(language, str) or language not in _PRELUDES:
-        raise InvalidValueError(
-            f"unknown language {short_repr(language)}; use {', '.join(_PRELUDES)}"
-        )
+        raise InvalidValueError(f"unknown language {quote(language)}; use {', '.join(_PRELUDES)}")
     specs = formats if isinstance(formats, Iterable) and not isinstance(formats, str) else [formats]
     lanes = list(dict.fromkeys(element_layout(element_layout(s).lane_dtype) for s in specs))
     _check_names(lanes)

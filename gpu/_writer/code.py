@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from reprlib import repr as short_repr
 
 from dtypes import InvalidTypeError, InvalidValueError, Spec, element_layout
+from dtypes._internal import quote
 from gpu._kernels import codec_header
 
 INDENT = "    "
@@ -38,10 +38,10 @@ def symbol(name: object) -> str:
     No keyword, built-in or generated name starts with a letter and ends with an underscore.
     """
     if not isinstance(name, str):
-        raise InvalidTypeError(f"a name must be text, not {short_repr(name)}")
+        raise InvalidTypeError(f"a name must be text, not {quote(name)}")
     if not _IDENTIFIER.fullmatch(name):
         raise InvalidValueError(
-            f"{short_repr(name)} is not an identifier; use up to 64 ASCII letters, digits and "
+            f"{quote(name)} is not an identifier; use up to 64 ASCII letters, digits and "
             "underscores, starting with a letter"
         )
     return name + "_"

@@ -1,9 +1,7 @@
 """The types and shapes of tiles, and how Python numbers become lanes."""
 
 import math
-import operator
 from dataclasses import dataclass
-from reprlib import repr as short_repr
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,6 +17,7 @@ from dtypes import (
     number_format,
     promote,
 )
+from dtypes._internal import check_integer, quote
 
 Number: TypeAlias = bool | int | float | np.bool_ | np.integer[Any] | np.floating[Any]
 Kind: TypeAlias = Literal["bool", "unsigned", "signed", "float"]
@@ -60,7 +59,10 @@ class TileInfo:
     width: int
 
     def __init__(self, dtype: Spec, height: int = 1, width: int = 1) -> None:
-        height, width = as_integer(height, "a tile's height"), as_integer(width, "a tile's width")
+        height, width = (
+            check_integer(height, "a tile's height"),
+            check_integer(width, "a tile's width"),
+        )
         if not 1 <= height <= _MAX_HEIGHT:
             raise InvalidValueError(f"a tile's height is from 1 to {_MAX_HEIGHT}, not {height}")
         if width not in WIDTHS:
@@ -76,19 +78,6 @@ class TileInfo:
 
     def __str__(self) -> str:
         return f"{self.dtype} {self.height}x{self.width}"
-
-
-def as_integer(given: Any, what: str) -> int:
-    """Read an integer that is known while the kernel is written."""
-    if isinstance(given, bool) or not isinstance(given, int | np.integer):
-        raise InvalidTypeError(f"{what} must be a Python integer, not {short_repr(given)}")
-    return operator.index(given)
-
-
-def check_flag(given: object, what: str) -> None:
-    """Refuse anything but True and False."""
-    if not isinstance(given, bool | np.bool_):
-        raise InvalidTypeError(f"{what} must be True or False, not {short_repr(given)}")
 
 
 def tile_type(spec: Spec) -> DataType:
@@ -125,7 +114,7 @@ def default_type(number: object) -> DataType:
         return DataType.Int32
     if isinstance(number, float | np.floating):
         return DataType.Float
-    raise InvalidTypeError(f"expected a tile or a number, not {short_repr(number)}")
+    raise InvalidTypeError(f"expected a tile or a number, not {quote(number)}")
 
 
 def as_lane(number: Any, dtype: DataType) -> int | float:
@@ -144,7 +133,7 @@ def as_lane(number: Any, dtype: DataType) -> int | float:
     elif limits.min <= int(number) <= limits.max:
         return int(number)
     raise InvalidValueError(
-        f"{short_repr(number)} does not fit {dtype}, which runs from {limits.min} to {limits.max}"
+        f"{quote(number)} does not fit {dtype}, which runs from {limits.min} to {limits.max}"
     )
 
 

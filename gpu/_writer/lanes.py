@@ -1,7 +1,5 @@
 """Between a tensor's items and a tile's lanes: which types may meet, and the code for it."""
 
-from reprlib import repr as short_repr
-
 from dtypes import (
     DataType,
     ElementLayout,
@@ -10,7 +8,8 @@ from dtypes import (
     InvalidValueError,
     can_cast,
 )
-from gpu._writer.info import LANE_TYPES, Kind, check_flag
+from dtypes._internal import check_flag, quote
+from gpu._writer.info import LANE_TYPES, Kind
 from gpu._writer.operations import clamped
 from gpu._writer.tensor import TensorArgument
 from gpu._writer.values import Value, grouped
@@ -63,7 +62,7 @@ def encoded(tensor: TensorArgument, tile: Value, rounding: str, saturate: bool) 
     check_flag(saturate, "saturate")
     if not isinstance(rounding, str) or rounding not in _ROUNDINGS:
         raise InvalidValueError(
-            f"a store's rounding is one of {', '.join(_ROUNDINGS)}, not {short_repr(rounding)}"
+            f"a store's rounding is one of {', '.join(_ROUNDINGS)}, not {quote(rounding)}"
         )
     layout, kind = tensor.layout, kind_of(tensor.layout)
     is_exact = can_cast(tile.info.dtype, layout.dtype)

@@ -1,9 +1,9 @@
 """`TensorSampler`: how coordinates reach a tensor's memory."""
 
 from dataclasses import dataclass
-from reprlib import repr as short_repr
 
 from dtypes import InvalidValueError
+from dtypes._internal import quote
 
 _CHOICES = {
     "storage": ("buffer", "image"),
@@ -38,7 +38,7 @@ class TensorSampler:
             by_key = {_key(choice): choice for choice in choices}
             if not isinstance(given, str | None) or _key(given) not in by_key:
                 raise InvalidValueError(
-                    f"a sampler's {field} is one of {choices}, not {short_repr(given)}"
+                    f"a sampler's {field} is one of {choices}, not {quote(given)}"
                 )
             object.__setattr__(self, field, by_key[_key(given)])
         if self.storage == "image" and self.mode_x:

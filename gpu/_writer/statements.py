@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from reprlib import repr as short_repr
 
 import numpy as np
 
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
+from dtypes._internal import quote
 from gpu._writer import values
 from gpu._writer.code import Code, Scope, indented
 from gpu._writer.info import INTEGER_KINDS, LANE_TYPES, TileInfo, default_type, tile_type
@@ -98,7 +98,7 @@ def loop(code: Code, name: str, bounds: Sequence[object]) -> Iterator[Value]:
 def comment(text: object) -> list[str]:
     """Spell text as line comments in printable ASCII."""
     if not isinstance(text, str):
-        raise InvalidTypeError(f"a comment must be text, not {short_repr(text)}")
+        raise InvalidTypeError(f"a comment must be text, not {quote(text)}")
     lines = []
     for line in text.splitlines() or [""]:
         safe = "".join(char if " " <= char <= "~" else ascii(char)[1:-1] for char in line).rstrip()

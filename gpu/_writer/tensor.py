@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from reprlib import repr as short_repr
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,11 @@ from dtypes import (
     element_layout,
     numpy_dtype,
 )
+from dtypes._internal import check_integer, quote
 from gpu._runtime import Buffer, Image
 from gpu._writer import values
 from gpu._writer.code import Code
-from gpu._writer.info import LANE_TYPES, as_integer, as_lane
+from gpu._writer.info import LANE_TYPES, as_lane
 from gpu._writer.tile import Tile
 
 MAX_INDEX = 2**31 - 1  # Dimensions and thread positions are Int32; offsets have 64 bits.
@@ -148,8 +148,8 @@ def declared_shape(shape: object) -> tuple[int | None, ...] | None:
     if shape is None:
         return None
     if not isinstance(shape, tuple | list):
-        raise InvalidTypeError(f"shape must be a tuple of sizes and None, not {short_repr(shape)}")
-    sizes = tuple(None if size is None else as_integer(size, "a size") for size in shape)
+        raise InvalidTypeError(f"shape must be a tuple of sizes and None, not {quote(shape)}")
+    sizes = tuple(None if size is None else check_integer(size, "a size") for size in shape)
     if not all(size is None or 0 <= size <= MAX_INDEX for size in sizes):
         raise InvalidValueError(f"shape {sizes} has a size outside 0 to {MAX_INDEX:,}")
     return sizes
@@ -198,7 +198,7 @@ class Tensor:
 
     def dim(self, axis: int) -> Tile:
         """A size, as an Int32 scalar. Dim 0 is the last axis, and dim 3 all axes before dim 2."""
-        axis = as_integer(axis, "axis")
+        axis = check_integer(axis, "axis")
         if not 0 <= axis < _RANK:
             raise InvalidValueError(f"a tensor has dims 0 (its last axis) to 3, not {axis}")
         if (fixed := self._argument.fixed_dim(axis)) is not None:

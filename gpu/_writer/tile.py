@@ -3,21 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from reprlib import repr as short_repr
 from typing import TypeAlias
 
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
+from dtypes._internal import check_flag, check_integer, quote
 from gpu._writer import operations, values
 from gpu._writer.code import Code
-from gpu._writer.info import (
-    INTEGER_KINDS,
-    Number,
-    TileInfo,
-    as_integer,
-    check_flag,
-    default_type,
-    tile_type,
-)
+from gpu._writer.info import INTEGER_KINDS, Number, TileInfo, default_type, tile_type
 from gpu._writer.values import Value
 
 Operand: TypeAlias = "Tile | Number"
@@ -41,7 +33,7 @@ def as_values(code: Code, action: str, *operands: object) -> list[Value]:
 def as_tile(code: Code, given: object, what: str) -> Value:
     """Get ready an operand that cannot be a number."""
     if not isinstance(given, Tile):
-        raise InvalidTypeError(f"{what} must be a tile, not {short_repr(given)}")
+        raise InvalidTypeError(f"{what} must be a tile, not {quote(given)}")
     return given._value.used_in(code)
 
 
@@ -219,7 +211,7 @@ def _span(key: object, size: int, axis: str) -> range:
     """The rows or columns that an index or slice picks. Neither may reach outside."""
 
     def position(given: object, most: int) -> int:
-        index = as_integer(given, f"a tile's {axis}")
+        index = check_integer(given, f"a tile's {axis}")
         if not -size <= index <= most:
             raise InvalidValueError(f"{axis} {index} is outside a tile with {size} {axis}s")
         return index + size if index < 0 else index

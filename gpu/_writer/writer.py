@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from reprlib import repr as short_repr
 
 from numpy.typing import ArrayLike
 
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
+from dtypes._internal import check_integer, quote
 from gpu._kernels import codec_header
 from gpu._library import combine_sources
 from gpu._runtime import Device
 from gpu._writer import statements, values
 from gpu._writer.code import Code, braced, indented, symbol
-from gpu._writer.info import INTEGER_KINDS, LANE_TYPES, TileInfo, as_integer, tile_type
+from gpu._writer.info import INTEGER_KINDS, LANE_TYPES, TileInfo, tile_type
 from gpu._writer.launch import WrittenKernel
 from gpu._writer.memory import Access
 from gpu._writer.sampler import TensorSampler
@@ -56,7 +56,7 @@ class KernelWriter:
 
     def scalar(self, name: str, dtype: Spec, *, multiple_of: int = 1) -> Tile:
         """Declare the next argument, a number. A launch checks an integer's `multiple_of`."""
-        dtype, multiple = tile_type(dtype), as_integer(multiple_of, "multiple_of")
+        dtype, multiple = tile_type(dtype), check_integer(multiple_of, "multiple_of")
         if multiple < 1 or (multiple > 1 and LANE_TYPES[dtype].kind not in INTEGER_KINDS):
             raise InvalidValueError(
                 f"multiple_of is a positive number for an integer type, not {multiple} for {dtype}"
@@ -67,7 +67,7 @@ class KernelWriter:
 
     def global_id(self, axis: int = 0) -> Tile:
         """The thread's position along axis 0, 1 or 2 of the grid, as an Int32 scalar."""
-        axis = as_integer(axis, "axis")
+        axis = check_integer(axis, "axis")
         if axis not in range(3):
             raise InvalidValueError(f"a grid has axes 0, 1 and 2, not {axis}")
         self._axes.add(axis)
@@ -205,7 +205,7 @@ class KernelWriter:
     def compile(self, device: Device) -> WrittenKernel:
         """Build the kernel, as written so far, for a device."""
         if not isinstance(device, Device):
-            raise InvalidTypeError(f"compile takes a gpu.Device, not {short_repr(device)}")
+            raise InvalidTypeError(f"compile takes a gpu.Device, not {quote(device)}")
         kernel = device.compile(self.source(device.language)).kernel(self._symbol)
         return WrittenKernel(kernel, self._arguments, self._axes)
 
@@ -227,7 +227,7 @@ class KernelWriter:
         value = as_tile(self._code, tile, "the first argument")
         for given, wanted in ((tensor, Tensor), (sampler, TensorSampler)):
             if not isinstance(given, wanted):
-                raise InvalidTypeError(f"expected a {wanted.__name__}, not {short_repr(given)}")
+                raise InvalidTypeError(f"expected a {wanted.__name__}, not {quote(given)}")
         if tensor._code is not self._code:
             raise InvalidValueError(f"{tensor!r} belongs to another KernelWriter")
 

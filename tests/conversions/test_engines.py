@@ -65,7 +65,10 @@ def test_threads_follow_affinity_and_the_environment():
     )
     assert run_python(code, GPU_DTYPES_THREADS="").stdout == "1\n"
     assert run_python(code, GPU_DTYPES_THREADS="5").stdout == "5\n"
-    assert "GPU_DTYPES_THREADS is 'many'" in run_python(code, GPU_DTYPES_THREADS="many").stderr
+    assert (
+        "GPU_DTYPES_THREADS must be an integer, not 'many'"
+        in run_python(code, GPU_DTYPES_THREADS="many").stderr
+    )
 
 
 def test_many_threads_at_once(engine):

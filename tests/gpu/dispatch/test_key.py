@@ -124,7 +124,10 @@ def test_foreign_json_is_refused(text):
 
 def test_a_problem_is_checked_when_it_is_made():
     assert Problem(2, 3, 4, "fp16", "fp4x8").operations == 48
-    for sizes, message in (((0, 1, 1), "m is 0"), ((1, 1, 2.5), "k must be a whole number")):
+    for sizes, message in (
+        ((0, 1, 1), "m must be from 1"),
+        ((1, 1, 2.5), "k must be an integer"),
+    ):
         with pytest.raises(dtypes.DTypesError, match=message):
             Problem(*sizes, "fp16", "fp16")
     with pytest.raises(TypeError, match="a type is"):

@@ -51,7 +51,7 @@ TYPE_ERRORS = [
     ("read-only", lambda k: (k.i + 1).assign(0)),
     ("read-only", lambda k: k.pair[0, 1].assign(0)),
     ("read-only", lambda k: k.w.load(k.id, k.bytes)),
-    ("Python integer", lambda k: k.f[k.i]),
+    ("must be an integer", lambda k: k.f[k.i]),
     ("Half cannot hold", lambda k: k.h[:, :2].multiply_accumulate(k.f, k.f)),
     ("stay in tensors", lambda k: TileInfo("fp8")),
     ("up to 32 bits, not Double", lambda k: k.w.tensor("d", "f64")),
