@@ -5,6 +5,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+import conversions
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -14,6 +16,13 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["native", "numpy"], scope="session")
+def engine(request):
+    if request.param not in conversions.engines():
+        pytest.skip("the native engine is not built")
+    return request.param
 
 
 def _fail_if_skipped(report):

@@ -1,14 +1,6 @@
 import pytest
 
-import conversions
 from conversions import _native
-
-
-@pytest.fixture(params=["native", "numpy"], scope="session")
-def engine(request):
-    if request.param not in conversions.engines():
-        pytest.skip("the native engine is not built")
-    return request.param
 
 
 @pytest.fixture(scope="session")
