@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 NATIVE := $(wildcard conversions/_native/*.c conversions/_native/*.h)
 
 .PHONY: demo test test-peers lint bench exhaustive sanitize test-arm test-install fuzz

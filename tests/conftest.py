@@ -18,11 +18,22 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=["native", "numpy"], scope="session")
+@pytest.fixture(params=[pytest.param("native", marks=pytest.mark.native), "numpy"], scope="session")
 def engine(request):
     if request.param not in conversions.engines():
         pytest.skip("the native engine is not built")
     return request.param
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Set the markers that follow from a test itself, before `-m` selects by them."""
+    first_cases = {}
+    for item in items:
+        if first_cases.setdefault((item.path, item.originalname), item) is item:
+            item.add_marker("smoke")
+        if "every_engine" in item.fixturenames:
+            item.add_marker("native")
 
 
 def _fail_if_skipped(report):

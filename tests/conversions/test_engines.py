@@ -32,6 +32,7 @@ def set_threads():
     conversions.set_threads(None)
 
 
+@pytest.mark.native
 def test_the_thread_count_changes_no_bit(set_threads):
     results = []
     for count in (1, 2, 3, 7):
@@ -43,6 +44,7 @@ def test_the_thread_count_changes_no_bit(set_threads):
     assert all(result == results[0] for result in results)
 
 
+@pytest.mark.native
 def test_the_first_fault_is_named_whichever_thread_meets_it(set_threads):
     set_threads(7)
     values = VALUES.copy()
@@ -81,6 +83,7 @@ def test_many_threads_at_once(engine):
         assert_same(codes, expected[dtype])
 
 
+@pytest.mark.native
 def test_a_forked_child_converts_on_threads():
     result = run_python("""
 import os, numpy as np, conversions

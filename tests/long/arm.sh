@@ -5,7 +5,7 @@ set -euo pipefail
 python=$(realpath --no-symlinks "$1")
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
-cp -r conversions dtypes tests pyproject.toml "$copy"
+cp -r conversions dtypes gpu tests pyproject.toml "$copy"
 cd "$copy"
 
 mkdir -p lists/partial root
@@ -24,5 +24,4 @@ aarch64-linux-gnu-gcc -O3 -fno-strict-aliasing -ffp-contract=off -fno-trapping-m
     -o conversions/_native/_loops.abi3.so
 CI=true CC=aarch64-linux-gnu-gcc PYTHONHOME=$copy/root/usr PYTHONPATH=$copy/site \
     qemu-aarch64 -L "$copy/root" -E LD_LIBRARY_PATH="$copy/root/usr/lib/aarch64-linux-gnu" \
-    root/usr/bin/python3.11 -m pytest -q -m "not peers" \
-    tests/conversions/test_{blocks,cases,exactness,packing,properties}.py
+    root/usr/bin/python3.11 -m pytest -q -m "native and not peers" tests/conversions

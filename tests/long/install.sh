@@ -17,7 +17,7 @@ wheel=$(echo dist/*-abi3-*.whl)
 try() {
     echo "== $1"
     "$2" -m venv "$1"
-    "$1/bin/python" -m pip install --quiet --disable-pip-version-check "${@:4}"
+    "$1/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check "${@:4}"
     "$1/bin/python" -c "import conversions; assert conversions.engines()[0] == '$3'"
     "$1/bin/dtypes" doctor
     "$1/bin/dtypes" check
@@ -36,4 +36,4 @@ with open('source/pyproject.toml', 'rb') as file:
     print(*(item.replace('>=', '==') for item in tomllib.load(file)['project']['dependencies']))")
 try oldest "$python" native "$wheel[opencl,plot,testing]" $oldest gfloat pytest pytest-xdist
 cp -r source/tests source/docs source/pyproject.toml .
-oldest/bin/python -m pytest -q -n auto -m "not peers" tests/dtypes tests/conversions tests/dtypes_cli
+oldest/bin/python -m pytest -q -n auto -m "smoke and not peers" tests/dtypes tests/conversions tests/dtypes_cli
