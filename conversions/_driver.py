@@ -15,7 +15,7 @@ from conversions._numpy.tables import table_for
 from conversions._options import NO_RANDOMNESS, spread_bits, top_bits
 from conversions._plans import FLOAT64, Array, Form, Plan, Randomness, Step
 from dtypes import InvalidTypeError, InvalidValueError
-from dtypes._internal import check_integer
+from dtypes._internal import Message, Remedy, check_integer
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -212,10 +212,12 @@ class Conversion:
             )
         target = self.plan.steps[0].format
         if value != value:
-            raise InvalidValueError(
-                f"NaN {where} has no code in {target.name}; pass nan='zero' or nan='max'"
-            )
+            problem = f"NaN {where} has no code in {target.name}"
+            zero, largest = Remedy("nan", "zero"), Remedy("nan", "max")
+            raise InvalidValueError(Message(problem, "; pass ", zero, " or ", largest))
+        problem = (
+            f"{value} {where} is out of range for {target.name} ({target.min} to {target.max})"
+        )
         raise InvalidValueError(
-            f"{value} {where} is out of range for {target.name} ({target.min} to {target.max}); "
-            "pass saturate=True to clamp it"
+            Message(problem, "; pass ", Remedy("saturate", True), " to clamp it")
         )

@@ -11,8 +11,9 @@ from typing import Any, NoReturn
 import click
 
 from dtypes import DTypesError
+from dtypes._internal import worded
 from dtypes_cli._formats import define_option
-from dtypes_cli._output import printable, with_flags
+from dtypes_cli._output import as_flag, printable
 
 # Each command's module and summary. They are here so that --help imports none of the modules.
 _COMMANDS = {
@@ -40,7 +41,7 @@ def _fail(message: str, status: int = 1, hint: str = "") -> NoReturn:
     if len(message) > _LONGEST_MESSAGE:
         message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"
     with suppress(OSError):
-        click.echo(f"dtypes: {printable(with_flags(message))}{hint}", err=True)
+        click.echo(f"dtypes: {printable(message)}{hint}", err=True)
     sys.exit(status)
 
 
@@ -81,7 +82,7 @@ class _Commands(click.Group):
             hint = f"\nSee `{error.ctx.command_path} --help`." if error.ctx else ""
             _fail(re.sub(r"\n\t", " ", error.format_message()), error.exit_code, hint)
         except DTypesError as error:
-            _fail(str(error))
+            _fail(worded(error, as_flag))
         except OSError as error:
             _drop_unwritten_output()
             place = f"{error.filename}: " if error.filename else ""

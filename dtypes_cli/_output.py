@@ -2,28 +2,18 @@
 
 import json
 import math
-import re
 import shutil
 import textwrap
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import click
 
+from dtypes._internal import Remedy
+
 _GAP = "  "
 
-# The libraries' messages name keyword arguments, which are flags here.
-_KEYWORD = re.compile(
-    r"\b(dtype|rounding|nan|scale_rule|recipe|order|scale_layout|saturate|packed|exact_nan)"
-    r"=(?:'(\w+)'|(True|False)\b)"
-)
-_PHRASES = {
-    "say which dialect you mean": "say which --dialect you mean",
-    "say which target you mean": "say which --target you mean",
-    "pass (data, scales, global_scale)": "pass --global-scale",
-    "seed or random_bits": "--seed",
-    "edge_values()": "`dtypes vectors`",
-    "--no-saturate": "no --saturate",
-}
+# The libraries' options that go by another name here.
+_RENAMED = {"dtype": "--format", "edge_values": "`dtypes vectors`"}
 
 
 def printable(text: str) -> str:
@@ -33,17 +23,15 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def _as_flag(found: re.Match[str]) -> str:
-    flag = "format" if found[1] == "dtype" else found[1].replace("_", "-")
-    return f"--{flag} {found[2]}" if found[2] else f"--{'no-' * (found[3] == 'False')}{flag}"
-
-
-def with_flags(message: str) -> str:
-    """A message from one of the libraries, in the command line's words."""
-    message = _KEYWORD.sub(_as_flag, message)
-    for phrase, replacement in _PHRASES.items():
-        message = message.replace(phrase, replacement)
-    return message
+def as_flag(remedy: Remedy) -> str:
+    """An option of the libraries as it is typed on the command line."""
+    name, value = remedy.option.replace("_", "-"), remedy.value
+    flag = _RENAMED.get(remedy.option, f"--{name}")
+    if value is False:  # of the switches, only --packed has an opposite
+        return f"--no-{name}" if name == "packed" else f"no {flag}"
+    if value is None or value is True:
+        return flag
+    return f"{flag} {value}" if isinstance(value, str | int) else str(remedy)
 
 
 def _width() -> int:

@@ -19,7 +19,7 @@ from dtypes import (
     element_layout,
     numpy_dtype,
 )
-from dtypes._internal import check_choice, check_integer, quote
+from dtypes._internal import Message, check_choice, check_integer, quote
 
 KEY = "gpu_dtypes"
 VERSION = 1
@@ -61,7 +61,7 @@ def located(place: str, error_type: type[DTypesError] | None = None) -> Iterator
         yield
     except DTypesError as error:
         own_type = InvalidTypeError if isinstance(error, TypeError) else InvalidValueError
-        raise (error_type or own_type)(f"{place}: {error}") from None
+        raise (error_type or own_type)(Message(place, ": ", error)) from None
 
 
 def tensor_label(name: str) -> str:

@@ -32,7 +32,7 @@ from dtypes import (
     element_layout,
     number_format,
 )
-from dtypes._internal import check_choice, check_flag
+from dtypes._internal import Message, Remedy, check_choice, check_flag
 
 _SHARED = ("rounding", "seed", "offset", "random_bits", "engine")
 _ENCODE_OPTIONS = ("saturate", "nan", *_SHARED)
@@ -47,8 +47,9 @@ def _check_options(target: BlockFormat | ElementLayout, options: dict[str, Any])
         )
     is_fixed = options.get("seed") is not None or options.get("random_bits") is not None
     if options.get("rounding") == "stochastic" and not is_fixed:
+        seed = Remedy("seed", words="seed or random_bits")
         raise InvalidValueError(
-            "stochastic rounding has no expected bits without the kernel's seed or random_bits"
+            Message("stochastic rounding has no expected bits without the kernel's ", seed)
         )
 
 
@@ -165,20 +166,24 @@ def _assumptions(search: Search) -> list[str]:
     width, *others = dict.fromkeys(form.width for form in output.forms(shape))
     if others and shape[-1] > 1:
         how = "packed data" if width % 8 else "one code an item"
-        return [f"The output was read as {how}; if that is wrong, pass packed={not width % 8}."]
+        other = Remedy("packed", not width % 8)
+        return [Message(f"The output was read as {how}; if that is wrong, pass ", other, ".")]
     return []
 
 
 def _allowances(search: Search, compared: list[Part]) -> list[str]:
     """What was let pass."""
-    notes, kernel = [], search.expected
+    notes: list[str] = []
+    kernel = search.expected
     has_own_scale = kernel.block and kernel.block.has_global_scale and kernel.global_scale is None
     if has_own_scale and search.output.global_scale is None:
-        notes.append("The global scale was not checked; pass (data, scales, global_scale).")
+        remedy = Remedy("global_scale", words="(data, scales, global_scale)")
+        notes.append(Message("The global scale was not checked; pass ", remedy, "."))
     unequal = sum(np.count_nonzero(part.expected != part.observed) for part in compared)
     if passed := unequal - sum(np.count_nonzero(part.wrong) for part in compared):
         what = "in the bits of a NaN" + " or under a NaN scale" * bool(kernel.block)
-        notes.append(f"Differences {what} were ignored ({passed:,}); exact_nan=True counts them.")
+        ignored = f"Differences {what} were ignored ({passed:,}); "
+        notes.append(Message(ignored, Remedy("exact_nan", True), " counts them."))
     return notes
 
 

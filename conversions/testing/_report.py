@@ -1,10 +1,12 @@
 """The result of `explain`, and its text."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from textwrap import wrap
 from typing import Any
 
 from conversions._blocks.format import BlockFormat
+from dtypes._internal import Remedy, worded
 
 _WIDTH = 76  # pytest puts four characters before each line
 _FEW = 8  # with fewer values than this, a cause may fit by chance
@@ -61,19 +63,19 @@ def _paragraph(text: str, indent: str = "", hanging: str | None = None) -> list[
     )
 
 
-def _typed(option: object) -> str:
-    """An option's value as Python source."""
-    if not isinstance(option, BlockFormat):
-        return repr(option)
-    return f"BlockFormat{(option.name, option.element.name, option.block_size, option.scale.name)}"
+def _remedy(option: str, value: object) -> Remedy:
+    if not isinstance(value, BlockFormat):
+        return Remedy(option, value)
+    fields = value.name, value.element.name, value.block_size, value.scale.name
+    return Remedy(option, value, words=f"{option}=BlockFormat{fields}")
 
 
-def _described(diagnosis: Diagnosis) -> list[str]:
+def _described(diagnosis: Diagnosis, spell: Callable[[Remedy], str]) -> list[str]:
     lines = [f"  {' + '.join(diagnosis.causes)}"]
     for description in diagnosis.descriptions:
         lines += _paragraph(description, "    ")
     if diagnosis.options:
-        listed = ", ".join(f"{name}={_typed(value)}" for name, value in diagnosis.options.items())
+        listed = ", ".join(spell(_remedy(*option)) for option in diagnosis.options.items())
         lead = "It would match with" if diagnosis.complete else "That aside, it would match with"
         lines += _paragraph(f"{lead} {listed}.", "    ")
     return lines
@@ -125,7 +127,7 @@ class Explanation:
             entry["options"] = diagnosis.options
         return {name: _jsonable(value) for name, value in {**public, "causes": self.causes}.items()}
 
-    def _verdict(self) -> list[list[str]]:
+    def _verdict(self, spell: Callable[[Remedy], str]) -> list[list[str]]:
         found = self.diagnoses
         if not found:
             return [_paragraph("No known cause, alone or with another, reproduces these bits.")]
@@ -135,21 +137,24 @@ class Explanation:
             lead = "Two causes together reproduce the observed bits exactly:"
         else:
             lead = "One cause reproduces the observed bits exactly:"
-        sections = [[lead], *map(_described, found[:_SHOWN_DIAGNOSES])]
+        sections = [[lead], *(_described(each, spell) for each in found[:_SHOWN_DIAGNOSES])]
         if rest := found[_SHOWN_DIAGNOSES:]:
             others = ", ".join(" + ".join(diagnosis.causes) for diagnosis in rest)
             sections.append(_paragraph(f"So do: {others}.", "  "))
+        edges = spell(Remedy("edge_values", words="edge_values()"))
         if len(found) > 1:
-            sections.append(_paragraph("These inputs cannot tell them apart; try edge_values()."))
+            sections.append(_paragraph(f"These inputs cannot tell them apart; try {edges}."))
         elif self.count < _FEW:
-            sections.append(_paragraph("So few values may fit by chance; try edge_values()."))
+            sections.append(_paragraph(f"So few values may fit by chance; try {edges}."))
         return sections
 
-    def __str__(self) -> str:
+    def _text(self, spell: Callable[[Remedy], str] = str) -> str:
+        """The report, with each option that it suggests as `spell` writes it."""
         sections = [_paragraph(self.summary), list(self._table)]
         if not self.matches:
-            sections += self._verdict()
-        sections.append([line for note in self.notes for line in _paragraph(note, "- ", "  ")])
+            sections += self._verdict(spell)
+        notes = (worded(note, spell) for note in self.notes)
+        sections.append([line for note in notes for line in _paragraph(note, "- ", "  ")])
         return "\n\n".join("\n".join(section) for section in sections if section)
 
-    __repr__ = __str__
+    __str__ = __repr__ = _text

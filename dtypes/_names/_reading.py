@@ -6,7 +6,7 @@ import threading
 
 from dtypes._checks import check_choice, check_identifier
 from dtypes._enums import DataType
-from dtypes._errors import InvalidTypeError, InvalidValueError, quote
+from dtypes._errors import InvalidTypeError, InvalidValueError, Message, Remedy, quote
 from dtypes._formats import NumberFormat
 from dtypes._names._dialects import (
     BLOCK_FORMATS,
@@ -91,9 +91,11 @@ def _why_unreadable(name: str, key: str, dialect: str | None) -> str:
         if len(key) == 1 and not dialect:
             problem = "is not one of rocRoller's abbreviations, whose case counts"
         option = "target" if key in BY_FLAVOR else "dialect"
-        return (
-            f"{quote(name)} {problem}. It can mean: {meanings}. "
-            f"Write the type's own name, or say which {option} you mean"
+        return Message(
+            f"{quote(name)} {problem}. It can mean: {meanings}. ",
+            "Write the type's own name, or say which ",
+            Remedy(option),
+            " you mean",
         )
     if key in BLOCK_FORMATS or key.startswith(("mxfp", "mxint", "nvfp")):
         return (

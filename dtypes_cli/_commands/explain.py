@@ -37,7 +37,7 @@ from dtypes_cli._options import (
     json_option,
     options_for,
 )
-from dtypes_cli._output import print_json, with_flags
+from dtypes_cli._output import as_flag, print_json
 
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _RAW_SUFFIXES = (".bin", ".raw")
@@ -215,5 +215,5 @@ def explain(
     if json:
         print_json(explanation.to_dict())
     else:
-        click.echo(with_flags(str(explanation)))
+        click.echo(explanation._text(as_flag))
     click.get_current_context().exit(0 if explanation.matches else 1)

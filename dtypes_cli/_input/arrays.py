@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 import conversions
 from dtypes import DTypesError, InvalidValueError
+from dtypes._internal import Message
 from dtypes_cli._input.text import DELIMITERS, Row, TextOptions, read_rows
 from dtypes_cli._options import stacked
 from dtypes_cli._output import joined, note
@@ -74,7 +75,7 @@ def located(place: object) -> Iterator[None]:
     try:
         yield
     except DTypesError as error:
-        raise InvalidValueError(f"{place}: {error}") from None
+        raise InvalidValueError(Message(place, ": ", error)) from None
 
 
 def _as_array(items: list[Any]) -> Array:
