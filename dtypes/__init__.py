@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         spell,
         torch_dtype,
     )
+    from dtypes._matrix.units import MatrixUnit
     from dtypes._packing import byte_count, packed_type, register_count, segment_type
     from dtypes._promotion import can_cast, common_type, promote
     from dtypes._structs._fields import Array, Pointer, Vector
@@ -40,6 +41,7 @@ else:
         "_packing",
         "_interop",
         "_targets",
+        "_matrix.units",
         "_structs._fields",
         "_structs._struct",
     )
@@ -71,6 +73,7 @@ __all__ = [
     "InvalidTypeError",
     "InvalidValueError",
     "LayoutType",
+    "MatrixUnit",
     "MemoryType",
     "NaryArgument",
     "NumberFormat",

@@ -1,0 +1,1 @@
+"""Matrix instructions, and the arithmetic of the units that run them."""

@@ -1,0 +1,142 @@
+"""How a matrix unit adds up products: one record, and the units that are known."""
+
+from __future__ import annotations
+
+from dtypes._checks import check_choice, check_flag, check_integer
+from dtypes._enums import DataType as T
+from dtypes._errors import InvalidValueError
+from dtypes._support import Record
+
+# The options that mean something to each kind. The others must keep their defaults.
+_KINDS = {
+    "aligned": ("bits", "group", "floor", "rounding", "result_bits"),
+    "widened": ("bits", "group", "floor", "rounding", "result_bits"),
+    "staged": ("bits", "group"),
+    "rounded": ("group", "flush_subnormals"),
+    "exact": (),
+}
+_ROUNDINGS = ("toward_zero", "nearest_even", "down", "up")
+# Within these, the sum of a step's aligned terms is exact in a float64.
+_MAX_TERMS, _MAX_BITS = 128, 38
+
+
+class MatrixUnit(Record):
+    """The arithmetic of a matrix unit. Pass one to `matmul` as its `instruction`.
+
+    K is cut into steps of `terms` products. Each step adds its products to the running sum, c, and
+    rounds to the accumulator's type. `kind` says how:
+
+    - "aligned" (NVIDIA). The products and c are aligned to the largest exponent among them, or to
+      `floor` if that is larger. Their magnitudes are cut to `bits` fraction bits and added exactly.
+      The sum is rounded by `rounding`, to `result_bits` fraction bits if those are given. With a
+      `group` above 1, that many block-scaled 4-bit products are first summed exactly, and count as
+      one term with the exponent of their scales.
+    - "widened" (NVIDIA's FP8 on the Half unit). The operands are converted to Half. Pairs of
+      products are dealt in turn to aligned steps of `group` terms, which run as a chain from zero.
+      Then c is added, to nearest.
+    - "staged" (CDNA3). The products alone are aligned, cut to `bits` and added. Their sum and c are
+      then aligned and rounded down, before a last rounding to nearest. With a `group` below `terms`,
+      products are dealt in turn to separate sums, and a c that is far below them is dropped.
+    - "rounded" (CDNA2). Every product and sum is rounded to nearest. Each run of `group` products
+      is summed in order, then these sums, then c. `flush_subnormals` makes every subnormal zero.
+    - "exact" (CDNA1, FMA and integers). The exact sum is rounded once, to nearest. Integers wrap.
+
+    Every NaN that comes out has all its bits set but the sign; or with `negative_nan`, it is the
+    usual quiet NaN with its sign set.
+    """
+
+    terms: int
+    bits: int | None
+    kind: str
+    group: int
+    floor: int | None
+    rounding: str
+    result_bits: int | None
+    flush_subnormals: bool
+    negative_nan: bool
+
+    def __init__(
+        self,
+        terms: int,
+        bits: int | None = None,
+        *,
+        kind: str = "aligned",
+        group: int | None = None,
+        floor: int | None = None,
+        rounding: str | None = None,
+        result_bits: int | None = None,
+        flush_subnormals: bool = False,
+        negative_nan: bool = False,
+    ) -> None:
+        options = _KINDS[check_choice(kind, "kind of unit", _KINDS)]
+        terms = check_integer(terms, "terms", 1, _MAX_TERMS)
+        defaults: dict[str, object] = {
+            "bits": None,
+            "group": 1 if kind == "aligned" else terms,
+            "floor": None,
+            "rounding": "toward_zero" if "rounding" in options else "nearest_even",
+            "result_bits": None,
+            "flush_subnormals": False,
+        }
+        given = {"flush_subnormals": check_flag(flush_subnormals, "flush_subnormals")}
+        fields = defaults | given
+        if bits is not None or "bits" in options:
+            fields["bits"] = check_integer(bits, "bits", 1, _MAX_BITS)
+        if group is not None:
+            fields["group"] = check_integer(group, "group", 1, terms)
+        if floor is not None:
+            fields["floor"] = check_integer(floor, "floor", -300, 300)
+        if rounding is not None:
+            fields["rounding"] = check_choice(rounding, "rounding", _ROUNDINGS)
+        if result_bits is not None:
+            fields["result_bits"] = check_integer(result_bits, "result_bits", 1, 23)
+        for name, value in fields.items():
+            if name not in options and value != defaults[name]:
+                raise InvalidValueError(f"a unit of kind {kind!r} has no {name}; leave it out")
+        negative_nan = check_flag(negative_nan, "negative_nan")
+        super().__init__(terms=terms, kind=kind, negative_nan=negative_nan, **fields)
+        if terms % self.group:
+            raise InvalidValueError(f"group is {self.group}, which must divide terms, {terms}")
+        if kind == "widened" and self.group % 2:
+            raise InvalidValueError(f"group is {self.group}; a widened unit needs an even one")
+
+
+# Name, kind, terms, group, bits, and the floors with a Float and with a Half accumulator.
+_NVIDIA = (
+    ("volta", "aligned", 4, 1, 23, None, -19),
+    ("turing", "aligned", 8, 1, 24, None, -20),
+    ("ampere", "aligned", 8, 1, 24, -132, -20),
+    ("ampere_tf32", "aligned", 4, 1, 24, -132, -20),
+    ("ada_fp8", "aligned", 16, 1, 13, None, None),
+    ("hopper", "aligned", 16, 1, 25, -133, -21),
+    ("hopper_tf32", "aligned", 8, 1, 25, -133, -21),
+    ("hopper_fp8", "aligned", 32, 1, 13, None, None),
+    ("widened_fp8", "widened", 32, 16, 25, -133, -21),
+    ("blackwell_fp8", "aligned", 32, 1, 25, -133, -21),
+    ("blackwell_fp4", "aligned", 64, 16, 35, -139, -21),
+)
+
+# The known units, by name and accumulator. Blackwell's 16-bit and TF32 units are Hopper's.
+UNITS: dict[tuple[str, T], MatrixUnit] = {
+    ("ampere_m8n8k4", T.Float): MatrixUnit(4, kind="rounded"),
+    ("fma", T.Double): MatrixUnit(1, kind="exact"),
+    ("integer", T.Int32): MatrixUnit(1, kind="exact"),
+    ("cdna_fma", T.Float): MatrixUnit(1, kind="exact", negative_nan=True),
+    ("cdna_fma", T.Double): MatrixUnit(1, kind="exact", negative_nan=True),
+    ("cdna1", T.Float): MatrixUnit(4, kind="exact", negative_nan=True),
+    ("cdna1_bf16", T.Float): MatrixUnit(2, kind="exact", negative_nan=True),
+    ("cdna2", T.Float): MatrixUnit(
+        4, kind="rounded", group=2, flush_subnormals=True, negative_nan=True
+    ),
+    ("cdna2_bf16", T.Float): MatrixUnit(
+        2, kind="rounded", flush_subnormals=True, negative_nan=True
+    ),
+    ("cdna3", T.Float): MatrixUnit(8, 24, kind="staged", negative_nan=True),
+    ("cdna3_xf32", T.Float): MatrixUnit(4, 24, kind="staged", negative_nan=True),
+    ("cdna3_fp8", T.Float): MatrixUnit(16, 24, kind="staged", group=8, negative_nan=True),
+}
+for _name, _kind, _terms, _group, _bits, _floor, _half_floor in _NVIDIA:
+    _unit = MatrixUnit(_terms, _bits, kind=_kind, group=_group)
+    # A unit that aligns to fewer bits than a Float has also keeps no more in its result.
+    UNITS[_name, T.Float] = _unit._replace(floor=_floor, result_bits=_bits if _bits < 23 else None)
+    UNITS[_name, T.Half] = _unit._replace(floor=_half_floor, rounding="nearest_even")
