@@ -35,8 +35,8 @@ class MatrixUnit(Record):
       products are dealt in turn to aligned steps of `group` terms, which run as a chain from zero.
       Then c is added, to nearest.
     - "staged" (CDNA3). The products alone are aligned, cut to `bits` and added. Their sum and c are
-      then aligned and rounded down, before a last rounding to nearest. With a `group` below `terms`,
-      products are dealt in turn to separate sums, and a c that is far below them is dropped.
+      then aligned and rounded down, before a last rounding to nearest. With a `group` below
+      `terms`, products are dealt in turn to separate sums, and a c far below them is dropped.
     - "rounded" (CDNA2). Every product and sum is rounded to nearest. Each run of `group` products
       is summed in order, then these sums, then c. `flush_subnormals` makes every subnormal zero.
     - "exact" (CDNA1, FMA and integers). The exact sum is rounded once, to nearest. Integers wrap.

@@ -1,0 +1,1 @@
+"""Exactly specified results: matrix products."""
