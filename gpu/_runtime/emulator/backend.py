@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import platform
 import tempfile
 import threading
 import time
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu._runtime.backend import EntryPoint, EntryPoints, Handle, Limits, Size3
+from gpu._runtime.cache import cached_build
 from gpu._runtime.emulator.translate import LAUNCHER_PREFIX, explain, translate
 from gpu._runtime.errors import CompileError, DeviceError
 from gpu._runtime.metal_source import (
@@ -32,7 +34,6 @@ _FLAGS = (
     *("-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti"),
     *("-ffp-contract=off", "-fsigned-char", "-fwrapv", "-fno-strict-aliasing"),
     *("-Wno-attributes", "-Werror=narrowing"),  # GCC allows narrowing that Metal's clang refuses.
-    f"-I{_HEADERS}",
 )
 _GUARD_BYTES = 256
 _GUARD = 0xA5
@@ -141,14 +142,28 @@ class EmulatorDevice(Device):
 
 
 def _load(source: str) -> ctypes.CDLL:
-    """Build C++ into a shared library and load it."""
+    """Build C++ into a shared library, and load a copy with variables of its own."""
     with tempfile.TemporaryDirectory(prefix="metal-emulator-") as folder:
-        path = str(Path(folder, "program.so"))
-        run_compiler([*_FLAGS, "-o", path], source)
+        path = Path(folder, "program.so")
+
+        def build() -> bytes:
+            run_compiler([*_FLAGS, f"-I{_HEADERS}", "-o", str(path)], source)
+            return path.read_bytes()
+
+        path.write_bytes(cached_build([*_toolchain(*find_compiler()), source], build))
         try:
-            return ctypes.CDLL(path)
+            return ctypes.CDLL(str(path))
         except OSError as error:
             raise CompileError(f"the Metal emulator cannot load the program: {error}") from None
+
+
+@functools.cache
+def _toolchain(*compiler: str) -> list[str]:
+    """All that decides a build, apart from its source."""
+    version = run_compiler(["--version"], "")
+    files = sorted(path for path in _HEADERS.iterdir() if path.is_file())
+    headers = [path.read_text("utf-8") for path in files if path.suffix != ".py"]
+    return [platform.machine(), *compiler, version, *_FLAGS, *headers]
 
 
 @functools.cache
