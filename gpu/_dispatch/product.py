@@ -1,31 +1,16 @@
-"""The library's matrix product as kernel instances, and `matmul`, which selects among them."""
+"""The library's matrix product as kernel instances, and `matmul`, which can select among others."""
 
-import functools
-from collections.abc import Sequence
 from typing import Any
 
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
 from gpu._dispatch import fields
 from gpu._dispatch.dispatcher import Dispatcher, NoKernelError
-from gpu._dispatch.fields import OperandType
 from gpu._dispatch.instance import KernelInstance, checked_problem, plain_operands
 from gpu._dispatch.key import KernelKey
 from gpu._dispatch.problem import Problem
-from gpu._dispatch.registry import Registry
 from gpu._kernels.addition import as_result, check_result_options
-from gpu._kernels.product import Operand, Tiling, elements_of, multiply, product_shape
-from gpu._runtime import Buffer, ceil_div
-
-_TILINGS = {
-    tiling[:3]: tiling
-    for tiling in (
-        Tiling(128, 128, 16, 8, 8),
-        Tiling(64, 64, 16, 4, 4),
-        Tiling(32, 32, 16, 4, 4),
-        Tiling(16, 64, 32, 4, 4),
-    )
-}
-_BUSY_GROUPS = 128  # about one for each core of a large GPU
+from gpu._kernels.product import TILINGS, Operand, elements_of, multiply, product_shape, tiling_for
+from gpu._runtime import Buffer
 
 
 class MatmulKernel(KernelInstance):
@@ -35,15 +20,15 @@ class MatmulKernel(KernelInstance):
     threads of a group, and `warp_tile_shape` the results of each.
     """
 
-    TILE_SHAPES = tuple(_TILINGS)
+    TILE_SHAPES = tuple(TILINGS)
 
     def __init__(self, problem: Problem, tile_shape: tuple[int, int, int]) -> None:
         tile_shape = fields.three_sides(tile_shape, "tile_shape")  # type: ignore[assignment]
-        if tile_shape not in _TILINGS:
+        if tile_shape not in TILINGS:
             raise InvalidValueError(
                 f"no kernel has the tile shape {tile_shape}; use one of {self.TILE_SHAPES}"
             )
-        self._tiling = tiling = _TILINGS[tile_shape]
+        self._tiling = tiling = TILINGS[tile_shape]
         layout_a, layout_b = (
             "column_major" if layout == "column_major" else "row_major"
             for layout in (checked_problem(problem).layout_a, problem.layout_b)
@@ -102,26 +87,9 @@ def matmul(
     check_result_options(elements_of(a), dtype, options)
     c = a.device.empty((m, n), DataType.Float)
     if m and n and k:
-        problem = Problem.of(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
-        kinds = problem.dtype_a, problem.dtype_b, problem.layout_a, problem.layout_b
-        (dispatcher or _library_dispatcher(*kinds)).run(problem, a, b, c)
+        if dispatcher is None:
+            multiply(a, b, c, transpose_a, transpose_b, tiling_for(m, n))
+        else:
+            problem = Problem.of(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+            dispatcher.run(problem, a, b, c)
     return as_result(c, dtype, options)
-
-
-@functools.lru_cache(256, typed=True)
-def _library_dispatcher(a: OperandType, b: OperandType, layout_a: str, layout_b: str) -> Dispatcher:
-    problem = Problem(1, 1, 1, a, b, layout_a=layout_a, layout_b=layout_b)
-    return Dispatcher(Registry(MatmulKernel.variants(problem)), _by_size)
-
-
-def _by_size(problem: Problem, kernels: Sequence[KernelInstance]) -> list[KernelInstance]:
-    """The largest tiles that the problem fills and has many of; failing that, the least waste."""
-
-    def rank(kernel: KernelInstance) -> tuple[int, int]:
-        m, n, _ = kernel.key.tile_shape
-        groups = ceil_div(problem.m, m) * ceil_div(problem.n, n)
-        if groups >= _BUSY_GROUPS and m < 2 * problem.m and n < 2 * problem.n:
-            return -m * n, m + n
-        return groups * m * n, m + n
-
-    return sorted(kernels, key=rank)

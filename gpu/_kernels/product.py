@@ -44,6 +44,31 @@ class Tiling(NamedTuple):
         return 4 * self.tile_k * (self.tile_m + self.tile_n + 8)
 
 
+TILINGS = {
+    tiling[:3]: tiling
+    for tiling in (
+        Tiling(128, 128, 16, 8, 8),
+        Tiling(64, 64, 16, 4, 4),
+        Tiling(32, 32, 16, 4, 4),
+        Tiling(16, 64, 32, 4, 4),
+    )
+}
+_BUSY_GROUPS = 128  # about one for each core of a large GPU
+
+
+def tiling_for(m: int, n: int) -> Tiling:
+    """The largest tiles that the result fills and has many of; failing that, the least waste."""
+
+    def rank(tiling: Tiling) -> tuple[int, int]:
+        rows, columns = tiling.tile_m, tiling.tile_n
+        groups = ceil_div(m, rows) * ceil_div(n, columns)
+        if groups >= _BUSY_GROUPS and rows < 2 * m and columns < 2 * n:
+            return -rows * columns, rows + columns
+        return groups * rows * columns, rows + columns
+
+    return min(TILINGS.values(), key=rank)
+
+
 def elements_of(operand: Operand) -> Buffer:
     """The buffer with an operand's elements."""
     return operand.data if isinstance(operand, BlockBuffer) else operand
