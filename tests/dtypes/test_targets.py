@@ -9,14 +9,25 @@ FACTS = {
     "gfx942": (64, 64, "fnuz"),
     "gfx950": (64, 160, "ocp"),
     "gfx1100": (32, 64, None),
+    "gfx1101": (32, 64, None),
+    "gfx1151": (32, 64, None),
     "gfx1200": (32, 64, "ocp"),
     "gfx1201": (32, 64, "ocp"),
+    "gfx1250": (32, 320, "ocp"),
+    "sm_70": (32, 96, None),
+    "sm_75": (32, 64, None),
     "sm_80": (32, 163, None),
+    "sm_86": (32, 99, None),
+    "sm_87": (32, 163, None),
     "sm_89": (32, 99, "ocp"),
     "sm_90": (32, 227, "ocp"),
     "sm_100": (32, 227, "ocp"),
+    "sm_103": (32, 227, "ocp"),
+    "sm_110": (32, 227, "ocp"),
     "sm_120": (32, 99, "ocp"),
+    "sm_121": (32, 99, "ocp"),
 }
+BLACKWELL = "sm_100 sm_103 sm_110 sm_120 sm_121"
 
 
 def test_the_table():
@@ -70,8 +81,9 @@ def test_only_bare_names_follow_the_target(gpu):
 
 @pytest.mark.parametrize("gpu", targets(), ids=str)
 def test_every_matrix_unit_takes_the_common_types(gpu):
-    assert gpu.accumulators("half")[0] is gpu.accumulators("BFloat16x2")[0] is T.Float
-    assert gpu.accumulators("int8") == (T.Int32,)
+    assert gpu.accumulators("half")[0] is T.Float
+    assert (T.Float in gpu.accumulators("BFloat16x2")) == (gpu.name not in ("sm_70", "sm_75"))
+    assert gpu.accumulators("int8") == (() if gpu.name == "sm_70" else (T.Int32,))
     assert gpu.accumulators("half", "bf16") == ()
     assert all(gpu.accumulators(dtype) for dtype in gpu.matrix_types)
 
@@ -79,10 +91,10 @@ def test_every_matrix_unit_takes_the_common_types(gpu):
 @pytest.mark.parametrize(
     ("pair", "names"),
     [
-        (("fp32",), "gfx908 gfx90a gfx942 gfx950"),
-        (("fp8", "bf8"), "gfx942 gfx950 gfx1200 gfx1201 sm_89 sm_90 sm_100 sm_120"),
+        (("fp32",), "gfx908 gfx90a gfx942 gfx950 gfx1250"),
+        (("fp8", "bf8"), f"gfx942 gfx950 gfx1200 gfx1201 gfx1250 sm_89 sm_90 {BLACKWELL}"),
         ((T.FP8_FNUZ,), "gfx942"),
-        (("fp4", "fp6x16"), "gfx950 sm_100 sm_120"),
+        (("fp4", "fp6x16"), f"gfx950 gfx1250 {BLACKWELL}"),
         ((T.FP8, T.FP8_FNUZ), ""),
     ],
 )

@@ -1,0 +1,110 @@
+"""One matrix instruction, and where its operands' elements are."""
+
+from __future__ import annotations
+
+import itertools
+
+from dtypes._checks import check_choice, check_integer
+from dtypes._enums import DataType
+from dtypes._errors import InvalidValueError
+from dtypes._matrix import fragments
+from dtypes._matrix.units import MatrixUnit
+from dtypes._specs import element_layout
+from dtypes._support import Record
+
+# The families and operands for which `locate` has no answer, and why.
+_UNPLACED = {
+    ("wgmma", "b"): "it is read from shared memory, never from registers",
+    ("tcgen05", "a"): "it is read from shared or tensor memory, never from registers",
+    ("tcgen05", "b"): "it is read from shared memory, never from registers",
+    ("tcgen05", "c"): "it lives in tensor memory, never in registers",
+    **{("wmma", operand): "only mma, wgmma and mfma are mapped" for operand in "abc"},
+}
+
+
+class MatrixInstruction(Record):
+    """A dense matrix instruction, d = a @ b + c, on one choice of types.
+
+    Obtained from `Target.instructions`.
+    """
+
+    name: str
+    """As the assembler spells it. Some names serve several types, which an operand selects."""
+    family: str
+    """`mma`, `wgmma` or `tcgen05` on NVIDIA's GPUs; `mfma` or `wmma` on AMD's."""
+    shape: tuple[int, int, int]
+    """(m, n, k): a is m by k, b is k by n, and c and d are m by n."""
+    a: DataType
+    b: DataType
+    accumulator: DataType
+    """The type of c and d."""
+    scale: DataType | None
+    """The type of a's and b's block scales, if it takes any."""
+    block: int | None
+    """How many elements along k share a scale."""
+    products: int
+    """How many independent products of this shape it makes at once."""
+    evidence: str
+    """How well `unit` is known: `measured`, `published`, `described` or `unknown`."""
+    unit: MatrixUnit | None
+    """Its arithmetic, unless that is unknown."""
+
+    def __str__(self) -> str:
+        return self.name
+
+    def operand_shape(self, operand: str) -> tuple[int, int]:
+        """The rows and columns of operand "a", "b" or "c"."""
+        m, n, k = self.shape
+        shapes = {"a": (m, k), "b": (k, n), "c": (m, n)}
+        return shapes[check_choice(operand, "operand", shapes)]
+
+    def locate(
+        self, operand: str, row: int, column: int, *, product: int = 0
+    ) -> tuple[int, int, int]:
+        """The lane, register and lowest bit of an element of operand "a", "b" or "c".
+
+        Registers are 32 bits wide and count from the operand's first. A Double, or a 6-bit element
+        that does not fit, runs on into the next. The lanes of `wgmma` count through its four warps.
+        """
+        rows, columns = self.operand_shape(operand)
+        if reason := _UNPLACED.get((self.family, operand)):
+            raise InvalidValueError(f"cannot locate operand {operand} of {self.name}: {reason}")
+        row = check_integer(row, f"a row of operand {operand}", 0, rows - 1)
+        column = check_integer(column, f"a column of operand {operand}", 0, columns - 1)
+        product = check_integer(product, "product", 0, self.products - 1)
+        dtype = self.accumulator if operand == "c" else getattr(self, operand)
+        bits, padding = element_layout(dtype).lane_bits, 0
+        if operand == "b":
+            row, column, rows, columns = column, row, columns, rows
+
+        if self.family == "mfma" and operand == "c":
+            lane, item = fragments.mfma_sum(row, column, product, rows, bits)
+        elif self.family == "mfma":
+            lane, item = fragments.mfma_input(
+                row, column, product, rows, columns, self.products, bits
+            )
+        elif self.products > 1 and operand == "c":
+            lane, item = fragments.quad_sum(row, column, product, bits)
+        elif self.products > 1:
+            lane, item = fragments.quad_input(row, column, product)
+        elif operand == "c":
+            lane, item = fragments.mma_sum(row, column)
+        else:
+            if "f8f6f4" in self.name:
+                # Each element has a byte, in which FP4 lines up with the top of FP6.
+                bits, padding = 8, max(6 - bits, 0)
+            lane, item = fragments.mma_input(row, column, rows, bits)
+        return lane, *divmod(item * bits + padding, 32)
+
+    def elements(
+        self, operand: str, lane: int, *, product: int = 0
+    ) -> dict[tuple[int, int], tuple[int, int]]:
+        """What a lane holds of an operand: {(register, bit): (row, column)}, lowest bit first."""
+        lanes = {"mfma": 64, "wgmma": 128}.get(self.family, 32)
+        lane = check_integer(lane, "lane", 0, lanes - 1)
+        held = {}
+        for row, column in itertools.product(*map(range, self.operand_shape(operand))):
+            holder, register, bit = self.locate(operand, row, column, product=product)
+            if holder == lane:
+                held[register, bit] = row, column
+        return dict(sorted(held.items()))
