@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         spell,
         torch_dtype,
     )
+    from dtypes._matrix.instruction import MatrixInstruction
     from dtypes._matrix.units import MatrixUnit
     from dtypes._packing import byte_count, packed_type, register_count, segment_type
     from dtypes._promotion import can_cast, common_type, promote
@@ -73,6 +74,7 @@ __all__ = [
     "InvalidTypeError",
     "InvalidValueError",
     "LayoutType",
+    "MatrixInstruction",
     "MatrixUnit",
     "MemoryType",
     "NaryArgument",

@@ -12,7 +12,6 @@ from dtypes._specs import Spec, lookup
 from dtypes._support import Record
 
 
-
 class Target(Record):
     """A GPU architecture. Obtained from `target` or `targets`."""
 
