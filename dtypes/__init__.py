@@ -1,8 +1,8 @@
 """What a type is: enumerations, number formats, names, promotion, GPU targets and structs."""
 
+from dtypes._elements import ElementLayout, element_layout, number_format
 from dtypes._enums import (
     DataDirection,
-    DataType,
     LayoutType,
     MemoryType,
     NaryArgument,
@@ -11,8 +11,8 @@ from dtypes._enums import (
 )
 from dtypes._errors import DTypesError, InvalidTypeError, InvalidValueError
 from dtypes._formats import FloatFormat, IntFormat, NumberFormat
+from dtypes._model import DataType, DataTypeInfo, Spec, VariableType, integer_type, lookup
 from dtypes._names._reading import dialects, register_format, registered_formats
-from dtypes._specs import ElementLayout, Spec, element_layout, lookup, number_format
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,12 +32,10 @@ if TYPE_CHECKING:
     from dtypes._structs._fields import Array, Pointer, Vector
     from dtypes._structs._struct import Struct, StructLayout
     from dtypes._targets import Target, target, targets
-    from dtypes._variables import DataTypeInfo, VariableType, integer_type
 else:
     # Finding a type and its format is all that many programs do. The rest loads on first use,
     # the most used first.
     _ON_DEMAND = (
-        "_variables",
         "_promotion",
         "_packing",
         "_interop",

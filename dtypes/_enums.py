@@ -1,18 +1,13 @@
-"""rocRoller's enumerations, with its values and spellings, and the types that we add."""
+"""rocRoller's enumerations, with its values and spellings. DataType is in `_model.py`."""
 
 from __future__ import annotations
 
 import enum
-import functools
 
 from dtypes._errors import InvalidValueError, quote
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from dtypes._variables import DataTypeInfo
 
-
-class _Enum(enum.IntEnum):
+class Enumeration(enum.IntEnum):
     """An integer that prints as rocRoller spells it, and can be made from that spelling."""
 
     def __str__(self) -> str:
@@ -30,7 +25,7 @@ class _Enum(enum.IntEnum):
         return True
 
     @classmethod
-    def _missing_(cls, value: object) -> _Enum:
+    def _missing_(cls, value: object) -> Enumeration:
         for member in cls:
             if isinstance(value, str) and value in (str(member), member.name):
                 return member
@@ -38,78 +33,7 @@ class _Enum(enum.IntEnum):
         raise InvalidValueError(f"{quote(value)} is not a {cls.__name__}; choose from {choices}")
 
 
-class DataType(_Enum):
-    """An element type. Values up to 34 are rocRoller's; ours start at 64."""
-
-    Float = 0
-    Double = 1
-    ComplexFloat = 2
-    ComplexDouble = 3
-    Half = 4
-    Halfx2 = 5
-    BFloat16 = 6
-    BFloat16x2 = 7
-    FP8 = 8
-    FP8x4 = 9
-    BF8 = 10
-    BF8x4 = 11
-    FP4 = 12
-    FP4x8 = 13
-    FP6 = 14
-    FP6x16 = 15
-    BF6 = 16
-    BF6x16 = 17
-    Int8x4 = 18
-    Int8 = 19
-    Int16 = 20
-    Int32 = 21
-    Int64 = 22
-    Raw32 = 23
-    UInt8x4 = 24
-    UInt8 = 25
-    UInt16 = 26
-    UInt32 = 27
-    UInt64 = 28
-    Bool = 29
-    Bool32 = 30
-    Bool64 = 31
-    E8M0 = 32
-    E8M0x4 = 33
-    NONE = 34
-
-    FP8_FNUZ = 64
-    FP8_FNUZx4 = 65
-    BF8_FNUZ = 66
-    BF8_FNUZx4 = 67
-    E4M3_IEEE = 68
-    E4M3B11_FNUZ = 69
-    E3M4 = 70
-    UE4M3 = 71
-    UE5M3 = 72
-    TF32 = 73
-    Int4 = 74
-    Int4x8 = 75
-    UInt4 = 76
-    UInt4x8 = 77
-    Int2 = 78
-    UInt2 = 79
-    Int1 = 80
-    UInt1 = 81
-
-    @functools.cached_property
-    def info(self) -> DataTypeInfo:
-        """Sizes, packing and flags. NONE has none."""
-        from dtypes._variables import DataTypeInfo  # That module is built on this one.
-
-        return DataTypeInfo.get(self)
-
-    @property
-    def abbrev(self) -> str:
-        """The short name used in kernel names, such as `H` or `8xFP4`."""
-        return "NA" if self is DataType.NONE else self.info.abbrev
-
-
-class PointerType(_Enum):
+class PointerType(Enumeration):
     """Whether a variable is a value, or which kind of address it is."""
 
     Value = 0
@@ -122,7 +46,7 @@ class PointerType(_Enum):
         return "Invalid" if self.name == "NONE" else self.name
 
 
-class MemoryType(_Enum):
+class MemoryType(Enumeration):
     """Where a tile or buffer is stored."""
 
     Global = 0
@@ -138,7 +62,7 @@ class MemoryType(_Enum):
     NONE = 10
 
 
-class LayoutType(_Enum):
+class LayoutType(Enumeration):
     """The role of a wave tile in a matrix instruction."""
 
     SCRATCH = 0
@@ -148,7 +72,7 @@ class LayoutType(_Enum):
     NONE = 4
 
 
-class NaryArgument(_Enum):
+class NaryArgument(Enumeration):
     """An operand's place in an operation."""
 
     DEST = 0
@@ -162,7 +86,7 @@ class NaryArgument(_Enum):
         return "Invalid" if self.name == "NONE" else self.name
 
 
-class DataDirection(_Enum):
+class DataDirection(Enumeration):
     """How a kernel uses an argument."""
 
     ReadOnly = 0
@@ -173,7 +97,7 @@ class DataDirection(_Enum):
         return ("read_only", "write_only", "read_write")[self]
 
 
-class RegisterType(_Enum):
+class RegisterType(Enumeration):
     """The register file, or special register, that holds an operand."""
 
     Literal = 0

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dtypes._checks import check_integer
-from dtypes._enums import DataType as T
 from dtypes._errors import InvalidValueError, quote
 from dtypes._formats import IntFormat
+from dtypes._model import DataType as T
+from dtypes._model import Spec, lookup
 from dtypes._names._dialects import DIALECTS
 from dtypes._names._frameworks import ONNX_CODES
 from dtypes._names._reading import check_dialect
-from dtypes._specs import Spec, lookup
 from dtypes._support import memoize
 from dtypes._table import FORMATS, PACKED
 
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 # DLDataType's code, bits and lanes.
 _DLPACK: dict[T, tuple[int, int, int]] = {
     **{
-        dtype: (0 if format.signed else 1, format.bits, 1)
-        for dtype, format in FORMATS.items()
-        if isinstance(format, IntFormat) and dtype is not T.Raw32
+        T[name]: (0 if format.signed else 1, format.bits, 1)
+        for name, format in FORMATS.items()
+        if isinstance(format, IntFormat) and name != "Raw32"
     },
     T.Half: (2, 16, 1),
     T.Float: (2, 32, 1),
@@ -45,7 +45,7 @@ _DLPACK: dict[T, tuple[int, int, int]] = {
     T.BF6: (16, 6, 1),
     T.FP4: (17, 4, 1),
 }
-_DLPACK |= {packed: (*_DLPACK[lane][:2], lanes) for packed, (lane, lanes) in PACKED.items()}
+_DLPACK |= {T[packed]: (*_DLPACK[T[lane]][:2], lanes) for packed, (lane, lanes) in PACKED.items()}
 
 
 def _no_such_type(owner: str, dtype: T) -> InvalidValueError:
@@ -60,9 +60,9 @@ def _no_such_type(owner: str, dtype: T) -> InvalidValueError:
 def spell(spec: Spec, dialect: str) -> str:
     """What a dialect calls a type, without a prefix: `float8_e4m3fn` for FP8 in torch."""
     dtype, dialect = lookup(spec), check_dialect(dialect)
-    if dtype not in DIALECTS[dialect]:
+    if dtype.name not in DIALECTS[dialect]:
         raise _no_such_type(dialect, dtype)
-    return DIALECTS[dialect][dtype].partition(",")[0]
+    return DIALECTS[dialect][dtype.name].partition(",")[0]
 
 
 @memoize
@@ -90,17 +90,17 @@ def torch_dtype(spec: Spec) -> Any:
 def onnx_code(spec: Spec) -> int:
     """A type's number in ONNX's `TensorProto.DataType`."""
     dtype = lookup(spec)
-    if dtype not in ONNX_CODES:
+    if dtype.name not in ONNX_CODES:
         raise _no_such_type("onnx", dtype)
-    return ONNX_CODES[dtype][1]
+    return ONNX_CODES[dtype.name][1]
 
 
 def from_onnx_code(code: int) -> T:
     """The type that has this number in ONNX's `TensorProto.DataType`."""
     code = check_integer(code, "an ONNX type code")
-    for dtype, (_, number) in ONNX_CODES.items():
+    for name, (_, number) in ONNX_CODES.items():
         if number == code:
-            return dtype
+            return T[name]
     known = ", ".join(str(number) for _, number in ONNX_CODES.values())
     raise InvalidValueError(f"ONNX type code {quote(code)} has no DataType; these do: {known}")
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dtypes._checks import check_integer
-from dtypes._enums import DataType
+from dtypes._elements import element_layout
 from dtypes._errors import InvalidValueError
-from dtypes._specs import Spec, element_layout, lookup
+from dtypes._model import DataType, Spec, lookup
 from dtypes._table import PACKED
 
 
@@ -30,7 +30,7 @@ def packed_type(dtype: Spec) -> DataType:
     segment = segment_type(dtype)
     packed = segment.info.packed_variable_type
     if packed is None:
-        choices = ", ".join(str(segment) for segment, _ in PACKED.values())
+        choices = ", ".join(segment for segment, _ in PACKED.values())
         raise InvalidValueError(f"{segment} has no packed type; these do: {choices}")
     return packed.data_type
 

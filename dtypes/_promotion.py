@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from dtypes._checks import check_flag
-from dtypes._enums import DataType
+from dtypes._elements import ElementLayout, lanes_of
 from dtypes._errors import InvalidTypeError, InvalidValueError
 from dtypes._formats import FloatFormat, IntFormat, NumberFormat
-from dtypes._specs import ElementLayout, Spec, lanes_of
+from dtypes._model import DataType, Spec, VariableType
 from dtypes._support import memoize
 from dtypes._table import COMPLEX, FORMATS, MASKS
-from dtypes._variables import VariableType
 
 
 @memoize
@@ -45,8 +44,8 @@ def _promote_values(lhs: DataType, rhs: DataType, strict: bool) -> DataType:
         return lhs
     if lhs is DataType.Raw32:
         return rhs
-    if DataType.Bool in (lhs, rhs) and (lhs in MASKS or rhs in MASKS):
-        return lhs if lhs in MASKS else rhs
+    if DataType.Bool in (lhs, rhs) and (lhs.name in MASKS or rhs.name in MASKS):
+        return lhs if lhs.name in MASKS else rhs
 
     result = _preferred(lhs, rhs)
     objection = (
@@ -141,7 +140,7 @@ def common_type(*specs: Spec) -> DataType:
         raise InvalidTypeError("common_type needs at least one type")
     layouts = [lanes_of(spec) for spec in specs]
     choices = COMPLEX if any(layout.is_complex for layout in layouts) else FORMATS
-    holders = [dtype for dtype in choices if all(can_cast(spec, dtype) for spec in specs)]
+    holders = [DataType[name] for name in choices if all(can_cast(spec, name) for spec in specs)]
     if not holders:
         raise InvalidValueError(_why_no_common_type(layouts))
 

@@ -1,9 +1,7 @@
-"""One row of facts for each built-in type. Everything else is derived from these."""
+"""One row of facts for each built-in type, by the name of its DataType member."""
 
-from __future__ import annotations
-
-from dtypes._enums import DataType as T
-from dtypes._formats import FloatFormat, IntFormat, NumberFormat
+from dtypes._errors import InvalidValueError
+from dtypes._formats import FloatFormat, IntFormat, NumberFormat, encoding
 
 _RECORDS: tuple[NumberFormat, ...] = (
     FloatFormat("Double", 11, 52, specials="ieee"),
@@ -31,55 +29,73 @@ _RECORDS: tuple[NumberFormat, ...] = (
 )
 
 # The types that hold one number.
-FORMATS = {T[record.name]: record for record in _RECORDS}
+FORMATS = {record.name: record for record in _RECORDS}
+# Later rows win, so a plain unsigned format is UInt1 or UInt32, not Bool or Raw32.
+BY_ENCODING = {encoding(record): record.name for record in _RECORDS}
 
 # Types that are stored in more bits than their codes have.
-PADDED_BITS = {T.TF32: 32, T.UE4M3: 8}
+_PADDED_BITS = {"TF32": 32, "UE4M3": 8}
 
 # The types that hold several numbers: the type of a lane, and how many there are.
 PACKED = {
-    T.Halfx2: (T.Half, 2),
-    T.BFloat16x2: (T.BFloat16, 2),
-    T.FP8x4: (T.FP8, 4),
-    T.BF8x4: (T.BF8, 4),
-    T.FP8_FNUZx4: (T.FP8_FNUZ, 4),
-    T.BF8_FNUZx4: (T.BF8_FNUZ, 4),
-    T.FP6x16: (T.FP6, 16),
-    T.BF6x16: (T.BF6, 16),
-    T.FP4x8: (T.FP4, 8),
-    T.Int8x4: (T.Int8, 4),
-    T.UInt8x4: (T.UInt8, 4),
-    T.Int4x8: (T.Int4, 8),
-    T.UInt4x8: (T.UInt4, 8),
-    T.E8M0x4: (T.E8M0, 4),
+    "Halfx2": ("Half", 2),
+    "BFloat16x2": ("BFloat16", 2),
+    "FP8x4": ("FP8", 4),
+    "BF8x4": ("BF8", 4),
+    "FP8_FNUZx4": ("FP8_FNUZ", 4),
+    "BF8_FNUZx4": ("BF8_FNUZ", 4),
+    "FP6x16": ("FP6", 16),
+    "BF6x16": ("BF6", 16),
+    "FP4x8": ("FP4", 8),
+    "Int8x4": ("Int8", 4),
+    "UInt8x4": ("UInt8", 4),
+    "Int4x8": ("Int4", 8),
+    "UInt4x8": ("UInt4", 8),
+    "E8M0x4": ("E8M0", 4),
 }
 # These have lanes too, but rocRoller counts each of them as a single segment.
-COMPLEX = {T.ComplexFloat: (T.Float, 2), T.ComplexDouble: (T.Double, 2)}
-MASKS = {T.Bool32: (T.Bool, 32), T.Bool64: (T.Bool, 64)}
+COMPLEX = {"ComplexFloat": ("Float", 2), "ComplexDouble": ("Double", 2)}
+MASKS = {"Bool32": ("Bool", 32), "Bool64": ("Bool", 64)}
 LANES = PACKED | COMPLEX | MASKS
+
+# The types that rocRoller itself has, in its order.
+ROCROLLER_TYPES = """Float Double ComplexFloat ComplexDouble Half Halfx2 BFloat16 BFloat16x2 FP8
+    FP8x4 BF8 BF8x4 FP4 FP4x8 FP6 FP6x16 BF6 BF6x16 Int8x4 Int8 Int16 Int32 Int64 Raw32 UInt8x4
+    UInt8 UInt16 UInt32 UInt64 Bool Bool32 Bool64 E8M0 E8M0x4 NONE"""
 
 # A type that is not listed is abbreviated by its name.
 ABBREVIATIONS = {
-    T.Float: "S",
-    T.Double: "D",
-    T.ComplexFloat: "C",
-    T.ComplexDouble: "Z",
-    T.Half: "H",
-    T.BFloat16: "B",
-    T.Int8x4: "4xi8",
-    T.Int8: "I8",
-    T.Int16: "I16",
-    T.Int32: "I",
-    T.Int64: "I64",
-    T.Raw32: "R",
-    T.UInt8: "U8",
-    T.UInt16: "U16",
-    T.UInt32: "U32",
-    T.UInt64: "U64",
-    T.Bool: "BL",
-    T.Bool32: "BL32",
-    T.Bool64: "BL64",
-    T.NONE: "NA",
+    "Float": "S",
+    "Double": "D",
+    "ComplexFloat": "C",
+    "ComplexDouble": "Z",
+    "Half": "H",
+    "BFloat16": "B",
+    "Int8x4": "4xi8",
+    "Int8": "I8",
+    "Int16": "I16",
+    "Int32": "I",
+    "Int64": "I64",
+    "Raw32": "R",
+    "UInt8": "U8",
+    "UInt16": "U16",
+    "UInt32": "U32",
+    "UInt64": "U64",
+    "Bool": "BL",
+    "Bool32": "BL32",
+    "Bool64": "BL64",
+    "NONE": "NA",
 }
 for _packed, (_lane, _count) in PACKED.items():
     ABBREVIATIONS.setdefault(_packed, f"{_count}x{ABBREVIATIONS.get(_lane, _lane)}")
+
+
+def lanes(name: str) -> tuple[NumberFormat, int, int]:
+    """The format of a type's lanes, their number, and the bits that each is stored in."""
+    if name == "NONE":
+        raise InvalidValueError(
+            "DataType.NONE stands for a type that is not known yet, so it has no size or "
+            "values; give a real type, such as Float"
+        )
+    lane, count = LANES.get(name, (name, 1))
+    return FORMATS[lane], count, _PADDED_BITS.get(lane, FORMATS[lane].bits)

@@ -1,7 +1,9 @@
 """Imports run one way, and cross between packages only through public names or `_internal`."""
 
 import ast
+import graphlib
 import importlib
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -43,3 +45,36 @@ def test_only_public_names_of_lower_layers_are_imported(folder):
                 is_shared = module == f"{package}._internal" and folder in LAYERS
                 assert is_shared or "._" not in module, f"{path} imports {module}"
                 assert [name for name in names if not is_public(module, name)] == [], path
+
+
+def source_modules():
+    paths = (path for layer in LAYERS for path in (ROOT / layer).rglob("*.py"))
+    return {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in paths
+    }
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_no_import_circle(package):
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    modules = source_modules()
+    needs = defaultdict(set)
+    for importer, path in modules.items():
+        if importer.split(".")[0] == package:
+            for module, names in imports(path):
+                for child in [f"{module}.{name}" for name in names] or [module]:
+                    needs[importer].add(child if child in modules else module)
+            needs[importer].discard(importer)  # A package that imports its C extension.
+    assert needs
+    graphlib.TopologicalSorter(needs).prepare()  # Raises CycleError, with the circle.
+
+
+def test_no_two_classes_share_a_name():
+    homes = defaultdict(list)
+    for module, path in source_modules().items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ClassDef):
+                homes[node.name.lstrip("_")].append(module)
+    shared = {name: modules for name, modules in homes.items() if len(modules) > 1}
+    assert not shared, str(shared)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dtypes._enums import DataType as T
+from dtypes._model import DataType as T
 from dtypes._support import Record
 
 # Input types that may be mixed freely, and their accumulators with the usual one first.

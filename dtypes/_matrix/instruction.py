@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 
 from dtypes._checks import check_choice, check_integer
-from dtypes._enums import DataType
+from dtypes._elements import element_layout
 from dtypes._errors import InvalidValueError
 from dtypes._matrix import fragments
 from dtypes._matrix.units import MatrixUnit
-from dtypes._specs import element_layout
+from dtypes._model import DataType
 from dtypes._support import Record
 
 # The families and operands for which `locate` has no answer, and why.

@@ -1,1 +1,4 @@
-"""Type names: one table for each dialect, and the rules for reading them."""
+"""Type names: one table for each dialect, and the rules for reading them.
+
+A built-in type is known here by the name of its DataType member.
+"""

@@ -1,8 +1,5 @@
 """The dialects, and what a name means when no dialect is given."""
 
-from __future__ import annotations
-
-from dtypes._enums import DataType as T
 from dtypes._names import _frameworks, _languages
 
 DIALECTS = {
@@ -35,25 +32,25 @@ PREFIXES = {
 
 # Everyday names. Like the members' own names, they win where the dialects disagree.
 _SHORT = {
-    T.Double: "fp64, binary64",
-    T.Float: "fp32, binary32, e8m23",
-    T.TF32: "tfloat32, tensorfloat32, xf32",
-    T.Half: "binary16, e5m10",
-    T.Halfx2: "fp16x2, float16x2",
-    T.BFloat16: "e8m7",
-    T.FP8: "e4m3fn, fp8_e4m3, fp8_e4m3fn, fp8e4m3, e4m3_float8",
-    T.BF8: "fp8_e5m2, fp8e5m2, e5m2_float8",
-    T.FP8_FNUZ: "e4m3fnuz, e4m3_fnuz, fp8_e4m3fnuz, fp8_e4m3_fnuz",
-    T.BF8_FNUZ: "e5m2fnuz, e5m2_fnuz, fp8_e5m2fnuz, fp8_e5m2_fnuz",
-    T.FP8_FNUZx4: "fp8x4_fnuz",
-    T.BF8_FNUZx4: "bf8x4_fnuz",
-    T.E4M3B11_FNUZ: "e4m3b11fnuz",
-    T.E3M4: "fp8_e3m4",
-    T.E8M0: "e8m0fnu, fp8_e8m0",
-    T.UE5M3: "e5m3fnu",
-    T.FP6: "e2m3fn, fp6_e2m3",
-    T.BF6: "e3m2fn, fp6_e3m2",
-    T.FP4: "e2m1fn, fp4_e2m1, float4_e2m1f",
+    "Double": "fp64, binary64",
+    "Float": "fp32, binary32, e8m23",
+    "TF32": "tfloat32, tensorfloat32, xf32",
+    "Half": "binary16, e5m10",
+    "Halfx2": "fp16x2, float16x2",
+    "BFloat16": "e8m7",
+    "FP8": "e4m3fn, fp8_e4m3, fp8_e4m3fn, fp8e4m3, e4m3_float8",
+    "BF8": "fp8_e5m2, fp8e5m2, e5m2_float8",
+    "FP8_FNUZ": "e4m3fnuz, e4m3_fnuz, fp8_e4m3fnuz, fp8_e4m3_fnuz",
+    "BF8_FNUZ": "e5m2fnuz, e5m2_fnuz, fp8_e5m2fnuz, fp8_e5m2_fnuz",
+    "FP8_FNUZx4": "fp8x4_fnuz",
+    "BF8_FNUZx4": "bf8x4_fnuz",
+    "E4M3B11_FNUZ": "e4m3b11fnuz",
+    "E3M4": "fp8_e3m4",
+    "E8M0": "e8m0fnu, fp8_e8m0",
+    "UE5M3": "e5m3fnu",
+    "FP6": "e2m3fn, fp6_e2m3",
+    "BF6": "e3m2fn, fp6_e3m2",
+    "FP4": "e2m1fn, fp4_e2m1, float4_e2m1f",
 }
 
 # Meanings that no table holds. A name listed here is never guessed.
@@ -76,10 +73,10 @@ BLOCK_FORMATS = (
 # Names that leave the FP8 flavour to the GPU: their meaning under OCP, and under FNUZ.
 # Composable Kernel's (those ending in _t) have no meaning without a target.
 BY_FLAVOR = {
-    **dict.fromkeys(("fp8", "f8_t", "fp8_t"), (T.FP8, T.FP8_FNUZ)),
-    **dict.fromkeys(("bf8", "bf8_t"), (T.BF8, T.BF8_FNUZ)),
-    **dict.fromkeys(("fp8x4", "4xfp8"), (T.FP8x4, T.FP8_FNUZx4)),
-    **dict.fromkeys(("bf8x4", "4xbf8"), (T.BF8x4, T.BF8_FNUZx4)),
+    **dict.fromkeys(("fp8", "f8_t", "fp8_t"), ("FP8", "FP8_FNUZ")),
+    **dict.fromkeys(("bf8", "bf8_t"), ("BF8", "BF8_FNUZ")),
+    **dict.fromkeys(("fp8x4", "4xfp8"), ("FP8x4", "FP8_FNUZx4")),
+    **dict.fromkeys(("bf8x4", "4xbf8"), ("BF8x4", "BF8_FNUZx4")),
 }
 
 
@@ -89,19 +86,19 @@ def fold(name: str) -> str:
     return name if len(name) == 1 else name.lower()
 
 
-def _index(table: dict[T, str]) -> dict[str, T]:
+def _index(table: dict[str, str]) -> dict[str, str]:
     return {fold(name): dtype for dtype, names in table.items() for name in names.split(",")}
 
 
 BY_DIALECT = {dialect: _index(table) for dialect, table in DIALECTS.items()}
 
 
-def _unambiguous_names() -> dict[str, T]:
-    meanings: dict[str, T] = {}
+def _unambiguous_names() -> dict[str, str]:
+    meanings: dict[str, str] = {}
     disputed = set(OTHER_MEANINGS)
     for names in BY_DIALECT.values():
         disputed.update(
-            name for name, dtype in names.items() if meanings.setdefault(name, dtype) is not dtype
+            name for name, dtype in names.items() if meanings.setdefault(name, dtype) != dtype
         )
     # Single letters are left to rocRoller: NumPy's `h` and `H` are integers, and its `H` is Half.
     agreed = {name: meanings[name] for name in meanings.keys() - disputed if len(name) > 1}

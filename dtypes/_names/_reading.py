@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 
 from dtypes._checks import check_choice, check_identifier
-from dtypes._enums import DataType
 from dtypes._errors import InvalidTypeError, InvalidValueError, Message, Remedy, quote
 from dtypes._formats import NumberFormat
 from dtypes._names._dialects import (
@@ -48,7 +48,21 @@ def split_prefix(name: str) -> tuple[str | None, str]:
     return None, fold(name)
 
 
-def read_name(name: str, dialect: str | None, fnuz: bool | None) -> DataType | NumberFormat:
+def foreign_name(spec: object) -> tuple[str, str] | None:
+    """The dialect and name of another library's dtype. Whoever has one has imported its library."""
+    if (torch := sys.modules.get("torch")) and isinstance(spec, getattr(torch, "dtype", ())):
+        return "torch", str(spec).removeprefix("torch.")
+    if numpy := sys.modules.get("numpy"):
+        if isinstance(spec, type):
+            if issubclass(spec, numpy.generic):
+                return "numpy", spec.__name__
+            spec = getattr(spec, "dtype", None)  # jax.numpy.float32 is a class that wraps a dtype.
+        if isinstance(spec, numpy.dtype):
+            return "numpy", spec.name
+    return None
+
+
+def read_name(name: str, dialect: str | None, fnuz: bool | None) -> str | NumberFormat:
     """What a name means. `fnuz` is the target's FP8 flavour, or None without a target."""
     if len(name) > _LONGEST_NAME:
         raise InvalidValueError(
@@ -71,7 +85,7 @@ def _meanings(key: str) -> list[str]:
     """Each thing that a folded name stands for, with who uses it that way."""
     if key in BY_FLAVOR and key not in WITHOUT_DIALECT:
         return [f"{dtype} on some targets" for dtype in BY_FLAVOR[key]]
-    users: dict[DataType, list[str]] = {}
+    users: dict[str, list[str]] = {}
     for dialect, names in BY_DIALECT.items():
         if key in names:
             users.setdefault(names[key], []).append(dialect)
@@ -138,7 +152,7 @@ def _alias_key(alias: object) -> str:
 
 def _rival_meaning(key: str, format: NumberFormat) -> str:
     if dtype := WITHOUT_DIALECT.get(key):
-        return "" if FORMATS.get(dtype) == format else str(dtype)
+        return "" if FORMATS.get(dtype) == format else dtype
     if known := _registered.get(key) or p3109_format(key):
         return "" if known == format else repr(known)
     return "a block format" if key in BLOCK_FORMATS else "; ".join(_meanings(key))

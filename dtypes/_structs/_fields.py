@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from dtypes._checks import check_flag, check_integer
-from dtypes._enums import DataType
+from dtypes._elements import ElementLayout, element_layout
 from dtypes._errors import InvalidValueError
 from dtypes._formats import NumberFormat
 from dtypes._interop import spell
-from dtypes._specs import ElementLayout, Spec, element_layout
+from dtypes._model import DataType, Spec, VariableType, integer_type
 from dtypes._support import Record
-from dtypes._variables import VariableType, integer_type
 
 POINTER_BYTES = 8
 _MOST_ELEMENTS = 2**24

@@ -6,23 +6,11 @@ from collections.abc import Iterable, Mapping
 
 from dtypes._checks import check_choice, check_identifier
 from dtypes._errors import DTypesError, InvalidTypeError, InvalidValueError, quote
-from dtypes._specs import Spec
+from dtypes._model import Spec
 from dtypes._structs._fields import LANGUAGES, Field, Storage, as_field, storage
+from dtypes._structs._reserved import is_reserved
 from dtypes._structs._values import field_bytes
 from dtypes._support import Record, memoize
-
-_C_WORDS = """alignas alignof auto bool break case char const continue default do double else enum
-    extern false float for goto if inline int long register return short signed sizeof static
-    struct switch true typedef union unsigned void volatile while"""
-_RESERVED = {
-    "c": f"{_C_WORDS} restrict",
-    "opencl": f"""{_C_WORDS} constant generic global half kernel local pipe private read_only
-        read_write restrict uchar uint ulong ushort write_only""",
-    "metal": f"""{_C_WORDS} and catch class constant constexpr decltype delete device explicit
-        fragment friend half kernel mutable namespace new not operator or private protected public
-        template this thread threadgroup throw try typename uchar uint ulong ushort
-        using vertex virtual xor""",
-}
 
 
 class StructLayout(Record):
@@ -87,9 +75,8 @@ class Struct(Record):
     def declaration(self, language: str) -> str:
         """Source text that defines the struct under its name."""
         members = self._storage(language)
-        taken = {*_RESERVED[language].split(), *(member.type_name for member in members.values())}
         for name in (self.name, *members):
-            if name in taken or name.startswith("__"):
+            if is_reserved(name, language):
                 raise InvalidValueError(
                     f"{name!r} is reserved in {language}; rename it in {self.name}"
                 )

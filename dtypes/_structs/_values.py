@@ -8,10 +8,10 @@ import struct
 from collections.abc import Collection, Mapping, Set
 
 from dtypes._checks import check_integer
-from dtypes._enums import DataType
+from dtypes._elements import ElementLayout, element_layout
 from dtypes._errors import InvalidTypeError, InvalidValueError, quote
 from dtypes._formats import FloatFormat, IntFormat
-from dtypes._specs import ElementLayout, element_layout
+from dtypes._model import DataType
 from dtypes._structs._fields import POINTER_BYTES, Array, Field, Pointer, Vector, element_size
 
 # The types that the standard library rounds to.

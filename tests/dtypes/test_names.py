@@ -14,13 +14,18 @@ from click.testing import CliRunner
 import dtypes
 from dtypes import DataType as T
 from dtypes import InvalidTypeError, InvalidValueError, lookup, spell
-from dtypes._names._dialects import BY_DIALECT, DIALECTS
+from dtypes._names import _dialects
 from tests.dtypes import rocroller
 from tests.dtypes.values import ML_FLOATS, ML_INTS, REAL_TYPES
 
+BY_DIALECT = {
+    dialect: {name: T[member] for name, member in names.items()}
+    for dialect, names in _dialects.BY_DIALECT.items()
+}
+
 
 def spelled(dialect):
-    return {dtype: spell(dtype, dialect) for dtype in DIALECTS[dialect]}
+    return {T[name]: spell(T[name], dialect) for name in _dialects.DIALECTS[dialect]}
 
 
 @pytest.mark.parametrize("dialect", dtypes.dialects())
@@ -37,8 +42,8 @@ def test_spelling_round_trips_or_says_that_there_is_none(dialect):
 
 @pytest.mark.parametrize("dialect", dtypes.dialects())
 def test_no_spelling_is_listed_for_two_types(dialect):
-    for dtype, names in DIALECTS[dialect].items():
-        assert {lookup(name, dialect=dialect) for name in names.split(",")} == {dtype}
+    for dtype, names in _dialects.DIALECTS[dialect].items():
+        assert {lookup(name, dialect=dialect) for name in names.split(",")} == {T[dtype]}
 
 
 def test_a_name_with_one_meaning_needs_no_dialect():

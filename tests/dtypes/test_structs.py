@@ -269,3 +269,27 @@ PAIR = Struct("Pair", {"a": "int32", "kernel": "fp32"})
 def test_bad_descriptions_are_refused(make, reason):
     with pytest.raises((InvalidValueError, InvalidTypeError), match=reason):
         make()
+
+
+@pytest.mark.parametrize(
+    ("languages", "names"),
+    [
+        ("c opencl metal", "_Bool _Atomic _X __x asm typeof NAN INFINITY NULL INT_MAX FLT_EPSILON"),
+        ("c opencl metal", "M_PI CHAR_BIT size_t uint8_t"),
+        ("c", "nullptr constexpr errno EOF linux INT8_MAX UINT_FAST16_MAX SIZE_MAX"),
+        ("opencl", "float4 image2d_t sampler_t vec_step M_PI_F CLK_LOCAL_MEM_FENCE cl_khr_fp64"),
+        ("metal", "nullptr noexcept static_cast bitand wchar_t half2x2 bfloat HALF_MAX ray_data"),
+    ],
+)
+def test_names_that_a_language_keeps_are_refused(languages, names):
+    for language in languages.split():
+        for name in names.split():
+            for named in (Struct("P", {name: "fp32"}), Struct(name, {"a": "fp32"})):
+                with pytest.raises(InvalidValueError, match=f"'{name}' is reserved in {language}"):
+                    named.declaration(language)
+
+
+@pytest.mark.parametrize("language", ["c", "opencl", "metal"])
+def test_names_that_only_resemble_reserved_ones_are_taken(language):
+    for name in ["M", "I", "M_TILE", "EPS", "K_MAX", "max", "nan", "_pad", "float5", "delta_t"]:
+        assert f"float {name};" in Struct("P", {name: "fp32"}).declaration(language)

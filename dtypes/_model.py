@@ -1,17 +1,26 @@
-"""rocRoller's view of a variable: a value or a pointer, and the room that it takes."""
+"""rocRoller's model: a data type, a variable that holds or points to one, and their sizes.
+
+These share a module because each answers with the others, and is made from any of their names.
+"""
 
 from __future__ import annotations
 
 import enum
 import functools
 
+from dtypes._architectures import Architecture, architecture
 from dtypes._checks import check_flag, check_integer
-from dtypes._enums import DataType, PointerType, RegisterType
+from dtypes._enums import Enumeration, PointerType, RegisterType
 from dtypes._errors import InvalidTypeError, InvalidValueError, quote
-from dtypes._formats import IntFormat, NumberFormat
-from dtypes._specs import Spec, element_layout, lookup, number_format
+from dtypes._formats import IntFormat, NumberFormat, encoding
+from dtypes._names._dialects import BY_DIALECT
+from dtypes._names._reading import check_dialect, foreign_name, read_name
 from dtypes._support import Record, memoize
-from dtypes._table import ABBREVIATIONS, MASKS, PACKED
+from dtypes._table import ABBREVIATIONS, BY_ENCODING, COMPLEX, FORMATS, MASKS, PACKED, lanes
+
+# A DataType, a name, a format record, a VariableType that is a value, or a NumPy, ml_dtypes,
+# torch or JAX dtype. No narrower annotation admits dtypes of libraries that may be absent.
+Spec = object
 
 # Abbreviation, bytes, alignment.
 _POINTERS = {
@@ -22,7 +31,133 @@ _POINTERS = {
 _POINTERS_BY_NAME = {kind.name: kind for kind in _POINTERS}
 _PACKED_FORMS = {segment: packed for packed, (segment, _) in PACKED.items()}
 # rocRoller declares these as four separate bytes, and the other packed types as words.
-_BYTE_ALIGNED = (DataType.Int8x4, DataType.UInt8x4, DataType.E8M0x4)
+_BYTE_ALIGNED = ("Int8x4", "UInt8x4", "E8M0x4")
+
+
+class DataType(Enumeration):
+    """An element type. Values up to 34 are rocRoller's; ours start at 64."""
+
+    Float = 0
+    Double = 1
+    ComplexFloat = 2
+    ComplexDouble = 3
+    Half = 4
+    Halfx2 = 5
+    BFloat16 = 6
+    BFloat16x2 = 7
+    FP8 = 8
+    FP8x4 = 9
+    BF8 = 10
+    BF8x4 = 11
+    FP4 = 12
+    FP4x8 = 13
+    FP6 = 14
+    FP6x16 = 15
+    BF6 = 16
+    BF6x16 = 17
+    Int8x4 = 18
+    Int8 = 19
+    Int16 = 20
+    Int32 = 21
+    Int64 = 22
+    Raw32 = 23
+    UInt8x4 = 24
+    UInt8 = 25
+    UInt16 = 26
+    UInt32 = 27
+    UInt64 = 28
+    Bool = 29
+    Bool32 = 30
+    Bool64 = 31
+    E8M0 = 32
+    E8M0x4 = 33
+    NONE = 34
+
+    FP8_FNUZ = 64
+    FP8_FNUZx4 = 65
+    BF8_FNUZ = 66
+    BF8_FNUZx4 = 67
+    E4M3_IEEE = 68
+    E4M3B11_FNUZ = 69
+    E3M4 = 70
+    UE4M3 = 71
+    UE5M3 = 72
+    TF32 = 73
+    Int4 = 74
+    Int4x8 = 75
+    UInt4 = 76
+    UInt4x8 = 77
+    Int2 = 78
+    UInt2 = 79
+    Int1 = 80
+    UInt1 = 81
+
+    @functools.cached_property
+    def info(self) -> DataTypeInfo:
+        """Sizes, packing and flags. NONE has none."""
+        return DataTypeInfo.get(self)
+
+    @property
+    def abbrev(self) -> str:
+        """The short name used in kernel names, such as `H` or `8xFP4`."""
+        return "NA" if self is DataType.NONE else self.info.abbrev
+
+
+def resolve(
+    spec: Spec, dialect: str | None = None, fnuz: bool | None = None
+) -> DataType | NumberFormat:
+    """The built-in type or the custom format that a spec stands for."""
+    if isinstance(spec, str):
+        found = read_name(spec, dialect, fnuz)
+        spec = DataType[found] if isinstance(found, str) else found
+    if isinstance(spec, DataType):
+        return spec
+    if isinstance(spec, NumberFormat):
+        return DataType[spec.name] if FORMATS.get(spec.name) == spec else spec
+    if foreign := foreign_name(spec):
+        library, name = foreign
+        if name not in BY_DIALECT[library]:
+            raise InvalidValueError(
+                f"{quote(spec)} has no DataType; `dtypes list` shows the types that there are"
+            )
+        return DataType[BY_DIALECT[library][name]]
+    if isinstance(spec, VariableType):
+        if spec.is_pointer:
+            raise InvalidValueError(
+                f"'{spec}' is a pointer, not an element type; use its .dereferenced()"
+            )
+        return spec.data_type
+    given = (
+        f"the class {spec.__name__}"
+        if isinstance(spec, type)
+        else f"{type(spec).__name__} {quote(spec)}"
+    )
+    raise InvalidTypeError(
+        "a type is a DataType, a name such as 'fp8', a format record or a NumPy, torch or JAX "
+        f"dtype, not {given}"
+    )
+
+
+@memoize
+def lookup(
+    spec: Spec, *, dialect: str | None = None, target: str | Architecture | None = None
+) -> DataType:
+    """The DataType that a spec stands for.
+
+    With a `dialect`, a name is read only as that ecosystem reads it. A `target` decides whether
+    a bare `fp8` or `bf8` is OCP or FNUZ. A custom format gives the built-in type with the same
+    codes, if there is one; `number_format` takes every format.
+    """
+    fnuz = None if target is None else architecture(target).fp8_flavor == "fnuz"
+    found = resolve(spec, None if dialect is None else check_dialect(dialect), fnuz)
+    if isinstance(found, DataType):
+        return found
+    if encoding(found) not in BY_ENCODING:
+        raise InvalidValueError(
+            f"{found.name} is a custom format, which has no DataType; number_format, can_cast, "
+            "common_type and the codecs take it as it is"
+        )
+    return DataType[BY_ENCODING[encoding(found)]]
 
 
 @functools.total_ordering
@@ -138,42 +273,41 @@ class DataTypeInfo(Record):
     @property
     def packed_variable_type(self) -> VariableType | None:
         """The type that packs several of these into registers (Halfx2 for Half), or None."""
-        packed = _PACKED_FORMS.get(self.variable_type.data_type)
-        return VariableType(packed) if packed else None
+        packed = _PACKED_FORMS.get(self.name)
+        return VariableType(DataType[packed]) if packed else None
 
     @property
     def format(self) -> NumberFormat:
         """The number format of one lane. Pointers have none."""
-        return number_format(self.variable_type)
+        return lanes(lookup(self.variable_type).name)[0]
 
 
 @functools.cache
 def _value_info(dtype: DataType) -> DataTypeInfo:
-    layout = element_layout(dtype)
-    segment, packing = PACKED.get(dtype, (dtype, 1))
-    bits = layout.lanes * layout.lane_bits
+    name = dtype.name
+    format, count, lane_bits = lanes(name)
+    segment, packing = PACKED.get(name, (name, 1))
+    bits = count * lane_bits
     size = -(-bits // 8)
-    if dtype in PACKED:
-        alignment = 1 if dtype in _BYTE_ALIGNED else 4
+    if name in PACKED:
+        alignment = 1 if name in _BYTE_ALIGNED else 4
     else:
-        alignment = size // 2 if layout.is_complex else size
+        alignment = size // 2 if name in COMPLEX else size
     # rocRoller flags E8M0 (but not E8M0x4) as integral, and the masks as not.
-    integral = (
-        isinstance(layout.format, IntFormat) and dtype not in MASKS
-    ) or dtype is DataType.E8M0
+    integral = (isinstance(format, IntFormat) and name not in MASKS) or name == "E8M0"
     return DataTypeInfo(
-        name=dtype.name,
-        abbrev=ABBREVIATIONS.get(dtype, dtype.name),
+        name=name,
+        abbrev=ABBREVIATIONS.get(name, name),
         variable_type=VariableType(dtype),
-        segment_variable_type=VariableType(segment),
+        segment_variable_type=VariableType(DataType[segment]),
         element_bytes=size,
         element_bits=bits,
         register_count=-(-size // 4),
         packing=packing,
         alignment=alignment,
-        is_complex=layout.is_complex,
+        is_complex=name in COMPLEX,
         is_integral=integral,
-        is_signed=layout.format.signed,
+        is_signed=format.signed,
     )
 
 

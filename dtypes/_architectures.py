@@ -1,0 +1,68 @@
+"""The GPU architectures, and the ways in which tools print their names."""
+
+from __future__ import annotations
+
+from dtypes._errors import InvalidTypeError, InvalidValueError, quote
+from dtypes._support import Record
+
+
+class Architecture(Record):
+    """The part of a `Target` that does not depend on types, and that reading their names needs."""
+
+    name: str
+    wave_size: int
+    local_memory_bytes: int
+    """The most LDS or shared memory that one work-group can have."""
+    fp8_flavor: str | None
+    """What a bare `fp8` or `bf8` is here: "ocp" or "fnuz". None, without FP8, reads as OCP."""
+
+    def __str__(self) -> str:
+        return self.name
+
+
+# Name, wave size, KiB of local memory, FP8 flavour. Each has a row in _matrix/chips.py too.
+_ROWS = (
+    ("gfx908", 64, 64, None),
+    ("gfx90a", 64, 64, "fnuz"),  # It has no FP8 instructions; Composable Kernel emulates FNUZ.
+    ("gfx942", 64, 64, "fnuz"),
+    ("gfx950", 64, 160, "ocp"),
+    ("gfx1100", 32, 64, None),
+    ("gfx1101", 32, 64, None),
+    ("gfx1151", 32, 64, None),
+    ("gfx1200", 32, 64, "ocp"),
+    ("gfx1201", 32, 64, "ocp"),
+    ("gfx1250", 32, 320, "ocp"),
+    ("sm_70", 32, 96, None),
+    ("sm_75", 32, 64, None),
+    ("sm_80", 32, 163, None),
+    ("sm_86", 32, 99, None),
+    ("sm_87", 32, 163, None),
+    ("sm_89", 32, 99, "ocp"),
+    ("sm_90", 32, 227, "ocp"),
+    ("sm_100", 32, 227, "ocp"),
+    ("sm_103", 32, 227, "ocp"),
+    ("sm_110", 32, 227, "ocp"),
+    ("sm_120", 32, 99, "ocp"),
+    ("sm_121", 32, 99, "ocp"),
+)
+ARCHITECTURES = {
+    name: Architecture(name=name, wave_size=wave, local_memory_bytes=1024 * kib, fp8_flavor=flavor)
+    for name, wave, kib, flavor in _ROWS
+}
+
+
+def architecture(name: str | Architecture) -> Architecture:
+    """The architecture of a target, or of its name."""
+    if isinstance(name, Architecture):
+        return name
+    if not isinstance(name, str):
+        raise InvalidTypeError(f"a target is a name such as 'gfx942' or 'sm_90', not {quote(name)}")
+    key = name.partition(":")[0].strip().lower().removeprefix("amdgcn-amd-amdhsa--")
+    if key.startswith(("sm", "compute")):
+        number = key.removeprefix("sm").removeprefix("compute").lstrip("_-")
+        # A closing `a` or `f` turns on the instructions of that one architecture or its family.
+        key = f"sm_{number[:-1] if number.endswith(('a', 'f')) else number}"
+    if key not in ARCHITECTURES:
+        known = ", ".join(ARCHITECTURES)
+        raise InvalidValueError(f"unknown target {quote(name)}; choose from {known}")
+    return ARCHITECTURES[key]
