@@ -3,11 +3,12 @@
 import numpy as np
 
 from conversions import _forms
+from conversions._foreign import from_foreign, holds_pairs
 from conversions._forms import prepared
-from conversions._inputs import as_array, at
+from conversions._inputs import as_array, as_codes
 from conversions._options import NO_RANDOMNESS, randomness
 from conversions._plans import Array, Randomness
-from dtypes import InvalidValueError, Spec
+from dtypes import DataType, InvalidValueError, Spec, numpy_dtype
 
 
 def _random(rounding: str, seed: int | None, offset: int, random_bits: object) -> Randomness:
@@ -15,27 +16,6 @@ def _random(rounding: str, seed: int | None, offset: int, random_bits: object) -
     if is_default and rounding != "stochastic":
         return NO_RANDOMNESS
     return randomness(rounding, seed, offset, random_bits)
-
-
-def _as_codes(codes: object) -> Array:
-    array = as_array(codes, "codes")
-    if array is codes or not isinstance(codes, list | tuple | int):
-        return array
-    # NumPy reads an empty list, or one with both small and 64-bit integers, as something else.
-    if array.size == 0:
-        return array.astype(np.uint32)
-    if array.dtype == object and all(type(x) is int for x in array.flat):
-        try:
-            return array.astype(np.uint64)
-        except OverflowError:
-            raise InvalidValueError("a code is negative or wider than 64 bits") from None
-    if array.dtype != np.int64:
-        return array
-    # A list has no storage type, so its numbers are codes even where the type is Int64.
-    if array.min() < 0:
-        index = int(np.argmax(array < 0))
-        raise InvalidValueError(f"code {array.flat[index]} {at(index, array.shape)} is negative")
-    return array.astype(np.uint64 if array.max() >> 32 else np.uint32)
 
 
 def encode(
@@ -90,7 +70,7 @@ def decode(
         out: An array of the result's shape and type to write into.
         engine: "native" or "numpy".
     """
-    array = _as_codes(codes)
+    array = as_codes(codes)
     return prepared(_forms.decoder, array.dtype, dtype, to, engine).run(array, count, out)
 
 
@@ -130,7 +110,7 @@ def transcode(
     engine: str | None = None,
 ) -> Array:
     """`decode` from one type then `encode` to another in one pass, with their options."""
-    array = _as_codes(codes)
+    array = as_codes(codes)
     runner = prepared(
         _forms.transcoder, array.dtype, source, target, rounding, saturate, nan, engine
     )
@@ -145,7 +125,7 @@ def pack(
     With "low_first" the first code is in the lowest bits of the first byte. With "high_first" it is
     in the highest. A packed type stands for its lane type, and a complex type's codes are words.
     """
-    array = _as_codes(codes)
+    array = as_codes(codes)
     return prepared(_forms.packer, array.dtype, dtype, order, engine).run(array)
 
 
@@ -160,9 +140,18 @@ def unpack(
     """Undo `pack`. Without `count`, a row gives as many codes as its bytes hold."""
     if isinstance(data, bytes | bytearray):
         data = np.frombuffer(data, np.uint8)
-    array = _as_codes(data)
+    array = as_codes(data)
     if array.itemsize > 1 and array.dtype.kind in "iu" and not isinstance(data, list | tuple | int):
         raise InvalidValueError(
             f"packed data must be bytes (uint8), not {array.dtype}; use .view(np.uint8) on words"
         )
     return prepared(_forms.unpacker, array.dtype, dtype, order, engine).run(array, count)
+
+
+def as_unpaired(given: object, role: str) -> Array:
+    """`as_array`, but torch's pairs of FP4 are taken too, and give one value an item."""
+    if not holds_pairs(given):
+        return as_array(given, role)
+    return unpack(from_foreign(given, role, pairs=True), DataType.FP4).view(
+        numpy_dtype(DataType.FP4)
+    )

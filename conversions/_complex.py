@@ -5,7 +5,8 @@ import numpy as np
 from conversions._driver import Conversion, checked_out
 from conversions._options import NO_RANDOMNESS
 from conversions._plans import Array, Randomness
-from dtypes import InvalidValueError
+from conversions._rows import Rows
+from dtypes import ElementLayout, InvalidValueError, numpy_dtype
 
 IMAGINARY_SEED = 1 << 63  # flipped in the seed, so that the two parts round independently
 
@@ -14,28 +15,22 @@ def _parts(values: Array) -> tuple[Array, Array | None]:
     """The real parts, and the imaginary ones if there can be any."""
     if values.dtype != object:
         return (values.real, values.imag) if values.dtype.kind == "c" else (values, None)
-    split = np.frompyfunc(lambda x: (getattr(x, "real", x), getattr(x, "imag", 0)), 1, 2)
+    # A real number's own `imag` will not do: E8M0 has no zero, so its scalars give 2^-127.
+    kinds = complex, np.complexfloating
+    split = np.frompyfunc(lambda x: (x.real, x.imag) if isinstance(x, kinds) else (x, 0), 1, 2)
     parts: tuple[Array, Array] = np.empty_like(values), np.empty_like(values)
     split(values, out=parts)
     return parts
 
 
 class ByParts:
-    """A real conversion applied to both parts. Complex codes are the parts' uint32 words."""
+    """A real conversion applied to both parts. Complex codes are the parts' uint32 words.
 
-    def __init__(self, part: Conversion, takes_codes: bool, gives_codes: bool) -> None:
-        self.part, self.takes_codes, self.gives_codes = part, takes_codes, gives_codes
+    `coded` is the source's type, if the source is complex codes.
+    """
 
-    def _from_words(self, words: Array) -> Array:
-        size = self.part.plan.source.format.bits // 4
-        words = np.atleast_1d(words)
-        if words.shape[-1] * 4 % size:
-            raise InvalidValueError(
-                f"a row has {words.shape[-1]} words, but a complex value takes {size // 4}"
-            )
-        if words.dtype != np.uint32 and (words >> 32).any():
-            raise InvalidValueError("a word of the codes does not fit 32 bits")
-        return np.ascontiguousarray(words, np.uint32).view(f"c{size}")
+    def __init__(self, part: Conversion, coded: ElementLayout | None, gives_codes: bool) -> None:
+        self.part, self.coded, self.gives_codes = part, coded, gives_codes
 
     def run(
         self,
@@ -45,8 +40,9 @@ class ByParts:
         randomness: Randomness = NO_RANDOMNESS,
     ) -> Array:
         given, part = source, self.part
-        if self.takes_codes and source.dtype.kind != "c":
-            source = self._from_words(source)
+        if self.coded and source.dtype.kind != "c":
+            words = Rows.of_codes(source, self.coded).checked(source)
+            source = np.ascontiguousarray(words).view(numpy_dtype(self.coded.dtype))
         shape = part.layout(source.shape, count)[1]
         pair = np.dtype(f"c{2 * part.result.itemsize}")
         result_shape, result_type = shape, pair

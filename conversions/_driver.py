@@ -2,22 +2,21 @@
 
 from functools import lru_cache
 from math import prod
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import numpy as np
 
 from conversions import _native, _numpy
 from conversions._chunks import CHUNK, Box, allocate, boxes, extents, first_index, gathered
-from conversions._inputs import as_bits, as_fractions, at
+from conversions._inputs import Shape, as_bits, as_fractions, at
 from conversions._numpy.numbers import recode
 from conversions._numpy.streams import read_stream
 from conversions._numpy.tables import table_for
 from conversions._options import NO_RANDOMNESS, spread_bits, top_bits
 from conversions._plans import FLOAT64, Array, Form, Plan, Randomness, Step
+from conversions._rows import too_wide
 from dtypes import InvalidTypeError, InvalidValueError
 from dtypes._internal import Message, Remedy, check_integer
-
-Shape: TypeAlias = tuple[int, ...]
 
 _GRAIN = 64  # lanes that are whole elements of every packed type
 _OVERLAP_WORK = 10_000  # NumPy's exact overlap test is exponential without a bound
@@ -91,11 +90,7 @@ class Conversion:
             return given, given, 1, prod(given)
         form = self.plan.source
         *lead, length = given or (1,)
-        if form.unit > 8 and length * 8 * form.item.itemsize % form.unit:
-            raise InvalidValueError(
-                f"a row has {length} words, but packed {form.format.name} comes in groups of "
-                f"{form.length(1)}"
-            )
+        form.check_whole(length)
         capacity = form.capacity(length)
         if count is None and form.length(capacity) < length:
             raise InvalidValueError(
@@ -186,12 +181,8 @@ class Conversion:
             self._refuse_code(int(chunk.flat[position]), where, bits)
 
     def _refuse_code(self, code: int, where: str, bits: int) -> NoReturn:
-        hint = "; encode values first, or view signed storage as unsigned" if code < 0 else ""
-        raise InvalidValueError(
-            f"code {code} {where} does not fit the {bits} bits of "
-            f"{'packed ' * bool(self.plan.source.unit)}{self.plan.source.format.name} data: "
-            f"codes are 0 to {(1 << bits) - 1}{hint}"
-        )
+        form = self.plan.source
+        raise too_wide(f"code {code} {where}", bits, "packed " * bool(form.unit) + form.format.name)
 
     def _refuse(self, source: Array, fault: int, shape: tuple[int, ...]) -> NoReturn:
         form, where = self.plan.source, at(fault, shape)
@@ -207,9 +198,8 @@ class Conversion:
             if int(code[0]) >> form.format.bits:
                 self._refuse_code(int(code[0]), where, form.format.bits)
             value = recode(code, form.format, Step(FLOAT64))[0].view(np.float64)[0]
-            value = (
-                source[(*row, column)] if source.dtype.kind in "iu" and self.holds_bits else value
-            )
+            if source.dtype.kind in "iu" and self.holds_bits and not form.unit:
+                value = source[(*row, column)]
         target = self.plan.steps[0].format
         if value != value:
             problem = f"NaN {where} has no code in {target.name}"

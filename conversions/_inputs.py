@@ -1,26 +1,34 @@
-"""Whatever users pass as values or codes, as NumPy arrays with nothing lost."""
+"""Whatever users pass as values, codes or shapes, read with nothing lost."""
 
-import sys
-from collections import deque
+from array import array as PythonArray
+from collections.abc import Mapping
 from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
+from math import prod
 from numbers import Number, Rational
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from conversions._plans import FLOAT64, Array, Form
+from conversions._foreign import from_foreign, is_foreign
+from conversions._numpy.numbers import recode
+from conversions._plans import FLOAT32, FLOAT64, Array, Form, Step
 from dtypes import (
     DTypesError,
     InvalidTypeError,
     InvalidValueError,
     element_layout,
-    numpy_dtype,
 )
-from dtypes._internal import quote
+from dtypes._internal import check_integer, quote
+
+Shape: TypeAlias = tuple[int, ...]
 
 _DECIMAL_REACH = 5000  # a power of ten far outside every format; larger ones round alike
+_MAX_RANK = 64  # NumPy's
+_MAX_SIZE = 2**56  # NumPy limits even an empty array, by its other extents times the item's size
+_NOT_LISTS = str, bytes, bytearray, memoryview, PythonArray, Mapping
+_SUBNORMAL = np.uint32(1).view(np.float32)
 
 
 def at(flat_index: int, shape: tuple[int, ...]) -> str:
@@ -29,58 +37,112 @@ def at(flat_index: int, shape: tuple[int, ...]) -> str:
     return f"at index {index[0] if len(index) == 1 else index}"
 
 
-def _from_torch(tensor: Any, torch: Any) -> Array:
-    if tensor.device.type != "cpu" or tensor.layout != torch.strided or tensor.is_quantized:
-        raise InvalidTypeError(
-            f"the tensor ({tensor.device}, {tensor.layout}, {tensor.dtype}) is not a dense CPU "
-            "tensor of plain numbers; use .cpu(), .to_dense() or .dequantize() first"
-        )
-    tensor = tensor.detach().resolve_conj().resolve_neg()
-    if tensor.dtype == getattr(torch, "float4_e2m1fn_x2", None):
-        raise InvalidTypeError(
-            "the tensor holds pairs of FP4; use unpack(tensor.view(torch.uint8), 'fp4') for codes"
-        )
-    dtype = numpy_dtype(tensor.dtype)
-    if not tensor.is_complex():  # torch cannot export its narrow floats, only their bits
-        tensor = tensor.view(getattr(torch, f"int{8 * dtype.itemsize}"))
-    array: Array = tensor.numpy().view(dtype)
-    return array
+def as_integers(given: object, what: str, lowest: int | None = None) -> Shape:
+    """An integer or a sequence of integers, as a tuple."""
+    given = given.tolist() if isinstance(given, np.ndarray) else given
+    if isinstance(given, tuple | list | range):
+        return tuple([check_integer(item, f"each item of {what}", lowest) for item in given])
+    return (check_integer(given, f"{what}, unless it is a tuple,", lowest),)
 
 
-def _item_types(items: object) -> set[object]:
-    """The types of the scalars and arrays in nested lists."""
-    if isinstance(items, np.ma.MaskedArray):
-        return {np.ma.MaskedArray}
-    if not isinstance(items, list | tuple | deque):
-        return {getattr(items, "dtype", type(items))}
-    types = set(map(type, items))
-    if all(issubclass(each, Number | np.generic) for each in types):
-        return {*types}
-    return set().union(*map(_item_types, items))
+def as_shape(given: object, what: str = "shape") -> Shape:
+    """A shape that an array of any type can have."""
+    shape = as_integers(given, what, 0)
+    if len(shape) > _MAX_RANK or prod(filter(None, shape)) > _MAX_SIZE:
+        raise InvalidValueError(
+            f"{what} {quote(shape)} is too large; the limits are {_MAX_RANK} axes and 2^56 elements"
+        )
+    return shape
+
+
+def _flushes() -> bool:
+    """Whether this thread's processor reads subnormals as zero, as torch can make it do."""
+    return not _SUBNORMAL
+
+
+def _is_list(given: object) -> bool:
+    """Whether NumPy would read this item by item, as it does any sequence."""
+    if isinstance(given, list | tuple):
+        return True
+    is_array = hasattr(given, "__array__") or hasattr(given, "__array_interface__")
+    is_sequence = hasattr(given, "__len__") and hasattr(given, "__getitem__")
+    return is_sequence and not is_array and not isinstance(given, _NOT_LISTS)
+
+
+def _as_lists(given: Any, role: str, types: set[object]) -> Any:
+    """Nested sequences as lists of scalars and arrays, whose types are added to `types`."""
+    if _is_list(given):
+        items = list(given)
+        own = set(map(type, items))
+        if all(issubclass(each, Number | np.generic) for each in own):
+            types |= own
+            return items
+        return [_as_lists(item, role, types) for item in items]
+    if isinstance(given, np.ma.MaskedArray):
+        raise InvalidTypeError(f"the {role} are a masked array; use its .filled(value)")
+    given = from_foreign(given, role) if is_foreign(given) else given
+    types.add(getattr(given, "dtype", type(given)))
+    return given
+
+
+def _widened(given: Any) -> Any:
+    """Nested lists with their narrow floats widened on the bits, which keeps subnormals."""
+    if isinstance(given, list):
+        return [_widened(item) for item in given]
+    array = np.asarray(given)
+    if not (array.dtype.char in "fF" or _is_narrow(array.dtype)):
+        return given
+    single, double = ("c8", "c16") if array.dtype.kind == "c" else ("f4", "f8")
+    codes = array.astype(single).ravel().view(np.uint32)
+    doubles = recode(codes, FLOAT32, Step(FLOAT64, decodes=True))[0].view(double)
+    return doubles.reshape(array.shape)[()]
 
 
 def as_array(given: object, role: str) -> Array:
     """A view of an array or tensor, or an array of Python numbers that keeps them exact."""
     if type(given) is np.ndarray:
         return given
-    torch = sys.modules.get("torch")
-    if torch and isinstance(given, torch.Tensor):
-        return _from_torch(given, torch)
+    types: set[object] = set()
     try:
-        types, array = _item_types(given), np.asarray(given)
-    except (ValueError, TypeError, RuntimeError) as error:
+        items = _as_lists(given, role, types)
+        array = np.asarray(items)
+    except DTypesError:
+        raise
+    except (ValueError, TypeError, RuntimeError, LookupError) as error:
         raise InvalidValueError(f"the {role} do not form an array: {error}") from None
-    if np.ma.MaskedArray in types:
-        raise InvalidTypeError(f"the {role} are a masked array; use its .filled(value)")
     # The type that NumPy picks for a mixture may not hold it: FP4 for FP4 with int8, and float64
     # for a 64-bit integer with a float or with a negative integer.
-    is_mixture = len(types) > 1 or types & {int, range}
-    if is_mixture and (_is_narrow(array.dtype) or array.dtype.kind in "fc"):
-        array = np.asarray(given, np.result_type(array, np.float64))
-        sizes = np.abs([array.real, array.imag])
-        if ((sizes >= 2**53) & (sizes < np.inf)).any():
-            return np.array(given, object)
+    is_mixture = len(types) > 1 or int in types
+    if is_mixture and (_is_narrow(array.dtype) or array.dtype.kind in "fcO"):
+        items = _widened(items) if _flushes() else items
+        array = np.asarray(items, np.result_type(array, np.float64))
+        if array.dtype != object:
+            sizes = np.abs([array.real, array.imag])
+            if ((sizes >= 2**53) & (sizes < np.inf)).any():
+                return np.array(items, object)
     return array
+
+
+def as_codes(codes: object) -> Array:
+    """`as_array` for codes, which in a list are unsigned integers of any size."""
+    array = as_array(codes, "codes")
+    if array is codes or not isinstance(codes, list | tuple | int):
+        return array
+    # NumPy reads an empty list, or one with both small and 64-bit integers, as something else.
+    if array.size == 0:
+        return array.astype(np.uint32)
+    if array.dtype == object and all(type(x) is int for x in array.flat):
+        try:
+            return array.astype(np.uint64)
+        except OverflowError:
+            raise InvalidValueError("a code is negative or wider than 64 bits") from None
+    if array.dtype != np.int64:
+        return array
+    # A list has no storage type, so its numbers are codes even where the type is Int64.
+    if array.min() < 0:
+        index = int(np.argmax(array < 0))
+        raise InvalidValueError(f"code {array.flat[index]} {at(index, array.shape)} is negative")
+    return array.astype(np.uint64 if array.max() >> 32 else np.uint32)
 
 
 def _is_narrow(dtype: np.dtype[Any]) -> bool:
@@ -100,10 +162,15 @@ def _exact(value: Any) -> Fraction | float | None:
     if isinstance(value, Rational):
         return Fraction(int(value.numerator), int(value.denominator)) or 0.0
     if isinstance(value, np.bool_) or (isinstance(value, np.generic) and _is_narrow(value.dtype)):
-        value = float(value)
-    if isinstance(value, float | np.floating):
-        return Fraction(*value.as_integer_ratio()) if np.isfinite(value) and value else float(value)
-    return None
+        value = value.astype(np.float32)
+    if not isinstance(value, float | np.floating):
+        return None
+    if not value and _flushes() and (info := np.finfo(np.asarray(value).dtype)).bits <= 64:
+        negative, steps = divmod(int(as_bits(np.asarray(value))), 1 << info.bits - 1)
+        return Fraction(-steps if negative else steps, 1 << info.nmant - info.minexp) or float(
+            value
+        )
+    return Fraction(*value.as_integer_ratio()) if np.isfinite(value) and value else float(value)
 
 
 def as_fractions(chunk: Array, first_index: int, shape: tuple[int, ...]) -> Array:

@@ -45,10 +45,10 @@ def rounding_step(layout: ElementLayout, rounding: object, saturate: object, nan
     return Step(layout.format, mode, check_flag(saturate, "saturate"), policy, layout.is_bool)
 
 
-def randomness(rounding: str, seed: object, offset: object, random_bits: object) -> Randomness:
-    """The source of random bits. Without a seed or bits, each call draws a fresh seed."""
+def seeded(rounding: str, seed: object, offset: object, has_bits: bool = False) -> Randomness:
+    """The seed and offset, which go unused if the caller has bits. No seed draws a fresh one."""
     offset = check_integer(offset, "offset", 0, 2**64 - 1)
-    if random_bits is None:
+    if not has_bits:
         if seed is None:
             return Randomness(secrets.randbits(64) if rounding == "stochastic" else 0, offset)
         return Randomness(check_integer(seed, "seed", 0, 2**64 - 1), offset)
@@ -56,6 +56,14 @@ def randomness(rounding: str, seed: object, offset: object, random_bits: object)
         raise InvalidValueError(f"random_bits needs rounding='stochastic', not {rounding!r}")
     if seed is not None:
         raise InvalidValueError("give seed or random_bits, not both")
+    return NO_RANDOMNESS
+
+
+def randomness(rounding: str, seed: object, offset: object, random_bits: object) -> Randomness:
+    """The source of random bits: the caller's own, or else a seed."""
+    source = seeded(rounding, seed, offset, random_bits is not None)
+    if random_bits is None:
+        return source
     bits = as_array(random_bits, "random_bits")
     if bits.dtype.kind != "u":
         raise InvalidTypeError(

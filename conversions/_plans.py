@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from dtypes import DataType, FloatFormat, NumberFormat, number_format
+from dtypes import DataType, FloatFormat, InvalidValueError, NumberFormat, number_format
 
 Array: TypeAlias = NDArray[Any]
 
@@ -52,6 +52,14 @@ class Form(NamedTuple):
     def capacity(self, length: int) -> int:
         """Codes in a row of `length` items."""
         return length * 8 * self.item.itemsize // self.width
+
+    def check_whole(self, length: int) -> None:
+        """Refuse a row of words that ends inside an element."""
+        if self.unit > 8 and length % (words := self.length(1)):
+            raise InvalidValueError(
+                f"a row has {length} words, which are not whole groups of {words}: elements of "
+                f"packed {self.format.name} take {words} words each"
+            )
 
 
 class Step(NamedTuple):

@@ -1,47 +1,14 @@
 """Codes that remember their type, for the types that no NumPy dtype stands for."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from conversions._blocks.shapes import check_width
 from conversions._codec import decode
-from conversions._inputs import as_array
-from conversions._plans import Array, container
-from dtypes import (
-    DataType,
-    ElementLayout,
-    InvalidTypeError,
-    InvalidValueError,
-    NumberFormat,
-    Spec,
-    byte_count,
-    element_layout,
-)
-from dtypes._internal import check_integer
-
-
-def code_type(layout: ElementLayout) -> np.dtype[Any]:
-    """The type of the array that `encode` gives."""
-    return np.dtype(np.uint32) if layout.is_packed else container(layout.format.bits)
-
-
-def _word_shape(words: Array, layout: ElementLayout, count: object) -> tuple[int, ...]:
-    """The shape of the values in a packed or complex type's words."""
-    if words.dtype.newbyteorder("=") != np.uint32 or words.ndim == 0:
-        raise InvalidTypeError(
-            f"{layout.name} comes in rows of uint32 words, not {words.dtype} of shape {words.shape}"
-        )
-    held = 4 * words.shape[-1]
-    if count is None:
-        count = held // byte_count(1, layout.dtype) * (1 if layout.is_complex else layout.lanes)
-    count = check_integer(count, "count", 0)
-    if (needed := byte_count(count, layout.dtype)) != held:
-        raise InvalidValueError(
-            f"a row has {held // 4} words, but {count} values of {layout.name} take {needed // 4}"
-        )
-    return (*words.shape[:-1], count)
+from conversions._inputs import as_codes
+from conversions._plans import Array
+from conversions._rows import Rows
+from dtypes import DataType, NumberFormat, Spec, element_layout
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -59,23 +26,9 @@ class EncodedArray:
     shape: tuple[int, ...]
 
     def __init__(self, codes: object, dtype: Spec, *, count: int | None = None) -> None:
-        layout, array = element_layout(dtype), as_array(codes, "codes")
-        if array.dtype.kind not in "iu":
-            raise InvalidTypeError(
-                f"the codes of {layout.name} are {array.dtype}; pass integers, as encode gives them"
-            )
-        if layout.is_packed:
-            shape = _word_shape(array, layout, count)
-        else:
-            shape = array.shape
-            check_width("code", array, layout.format.bits, layout.name)
-            if count is not None and (check_integer(count, "count", 0),) != shape[-1:]:
-                raise InvalidValueError(
-                    f"count is {count}, but codes of shape {shape} have no padding in "
-                    f"{layout.name}; leave it out"
-                )
-        array = array.astype(code_type(layout), copy=False)
-        vars(self).update(codes=array, dtype=layout.dtype, shape=shape)
+        layout, array = element_layout(dtype), as_codes(codes)
+        rows = Rows.of_codes(array, layout, count)
+        vars(self).update(codes=rows.checked(array), dtype=layout.dtype, shape=rows.shape)
 
     def __repr__(self) -> str:
         return f"<EncodedArray {self.dtype.name} of shape {self.shape}>"

@@ -4,12 +4,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from conversions._blocks.shapes import packed_shape
 from conversions._blocks.tensor import BlockTensor, scale_type
 from conversions._codec import pack, unpack
-from conversions._files.encoded import EncodedArray, code_type
+from conversions._files.encoded import EncodedArray
 from conversions._files.schema import ArrayEntry, BlockEntry, Entry
 from conversions._plans import Array
+from conversions._rows import code_form, packed_shape
 from dtypes import DataType, InvalidValueError, NumberFormat, element_layout, numpy_dtype, spell
 
 Tensor: TypeAlias = Array | EncodedArray | BlockTensor
@@ -57,7 +57,7 @@ def parts_of(name: str, entry: Entry) -> list[tuple[str, Part]]:
 def _fills_its_items(dtype: DataType | NumberFormat) -> bool:
     """Whether an array's memory is already what the file holds."""
     layout = element_layout(dtype)
-    fills = layout.lane_bits == 8 * code_type(layout).itemsize
+    fills = layout.lane_bits == 8 * code_form(layout).item.itemsize
     return fills or layout.is_packed or layout.is_bool
 
 
@@ -75,7 +75,7 @@ def _to_codes(data: Array, part: Part, is_tagged: bool = False) -> Array:
     layout = element_layout(part.dtype)
     *lead, row_bytes = packed_shape(part.shape, part.dtype)
     if _fills_its_items(part.dtype) or data.size == 0:
-        items = np.require(data.view(code_type(layout)), requirements="A")
+        items = np.require(data.view(code_form(layout).item), requirements="A")
         return items.reshape((*lead, row_bytes // 4) if layout.is_packed else part.shape)
     if is_tagged:
         return unpack(data, part.dtype).reshape(part.shape)

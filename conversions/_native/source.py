@@ -1,21 +1,40 @@
 """Formats as the C header describes them, and the header's text."""
 
 from importlib.resources import files
+from typing import NamedTuple
 
 from conversions._plans import keeps_payload
 from dtypes import IntFormat, InvalidValueError, NumberFormat, Spec, element_layout
 
 _FLOAT, _SCALE, _INT, _BOOL = range(4)
 
+# What follows dt_encode_ or dt_decode_ in the header's own functions.
+TAKEN_NAMES = ("to",)
 
-def c_fields(fmt: NumberFormat, is_bool: bool = False) -> tuple[int, ...]:
-    """The fields of a `dt_format`, in order."""
+
+class CFormat(NamedTuple):
+    """The header's `dt_format`, field for field."""
+
+    family: int
+    bits: int
+    mantissa_bits: int
+    bias: int
+    is_signed: int
+    has_negative_zero: int
+    keeps_payload: int
+    max_code: int
+    inf_code: int
+    nan_code: int
+
+
+def c_fields(fmt: NumberFormat, is_bool: bool = False) -> CFormat:
+    """A format as the header describes it."""
     if isinstance(fmt, IntFormat):
         shape = (_BOOL if is_bool else _INT, fmt.bits, 0, 0)
     else:
         shape = (_FLOAT if fmt.has_zero else _SCALE, fmt.bits, fmt.mantissa_bits, fmt.bias)
     flags = (int(fmt.signed), int(fmt.has_negative_zero), int(keeps_payload(fmt)))
-    return (*shape, *flags, fmt.max_code, fmt.inf_code or 0, fmt.nan_code or 0)
+    return CFormat(*shape, *flags, fmt.max_code, fmt.inf_code or 0, fmt.nan_code or 0)
 
 
 def _literal(value: int) -> str:
@@ -33,7 +52,7 @@ def codec_source(*dtypes: Spec, blocks: bool = False) -> str:
     """
     headers = ["dt_codec.h", "dt_blocks.h"] if blocks else ["dt_codec.h"]
     parts = [(files(__package__) / header).read_text("ascii") for header in headers]
-    defined: dict[str, tuple[int, ...]] = {}
+    defined: dict[str, CFormat] = {}
     for layout in (element_layout(element_layout(dtype).lane_dtype) for dtype in dtypes):
         name, fields = layout.name.lower(), c_fields(layout.format, layout.is_bool)
         if defined.setdefault(name, fields) != fields:

@@ -1,11 +1,13 @@
 """`vector_add` and its NumPy reference."""
 
+from inspect import signature
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import conversions
+from conversions._internal import rounding_step, seeded
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec, element_layout
 from gpu._kernels.codec import encode
 from gpu._kernels.jobs import Launcher
@@ -48,9 +50,13 @@ def check_real(buffer: Buffer, role: str) -> None:
 
 def check_result_options(beside: Buffer, dtype: Spec, options: dict[str, Any]) -> None:
     """Refuse a result's type and options before any work. Those with a shape have to wait."""
-    shapeless = {name: options[name] for name in options.keys() - {"random_bits", "out"}}
-    if shapeless or dtype is not DataType.Float:
-        encode(beside.device.empty(0, DataType.Float), dtype, **shapeless)
+    layout = element_layout(dtype)
+    if options:
+        call = signature(encode).bind(beside, dtype, **options)
+        call.apply_defaults()
+        given = call.arguments
+        step = rounding_step(layout, given["rounding"], given["saturate"], given["nan"])
+        seeded(step.rounding, given["seed"], given["offset"], given["random_bits"] is not None)
 
 
 def as_result(floats: Buffer, dtype: Spec, options: dict[str, Any]) -> Buffer:

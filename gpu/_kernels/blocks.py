@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from conversions import BlockFormat, BlockTensor
+from conversions._internal import METHODS
 from dtypes import DataType, InvalidTypeError, InvalidValueError, byte_count, element_layout
-from gpu._kernels.jobs import Job, Launcher, Varying, constant, format_fields
+from gpu._kernels.jobs import Job, Launcher, Varying, format_fields
 from gpu._kernels.runs import Form, Walk, check_beside, checked_buffer, container, result_buffer
 from gpu._runtime import Buffer, Device, Shape, as_shape, ceil_div
 
@@ -49,7 +50,7 @@ class Blocking(NamedTuple):
         return {
             "element": format_fields(element_layout(self.format.element)),
             "scale": format_fields(scale),
-            "method": constant(self.method),
+            "method": METHODS.index(self.method),
             "global_scale": Varying(_bits_of(self.global_scale)),
             "scale_width": container(scale),
             "height": Varying(lead[axis]),

@@ -1,12 +1,12 @@
 """`encode` and `decode` on a device. The functions in `conversions` are their references."""
 
 from collections.abc import Callable
-from functools import partial
 
 import conversions
+from conversions._internal import NAN_POLICIES, Step, refuse_complex, rounding_step, value_layout
 from dtypes import DataType, ElementLayout, InvalidValueError, Spec, can_cast, element_layout
 from gpu._kernels.blocks import BlockBuffer, dequantize
-from gpu._kernels.jobs import Launcher, constant
+from gpu._kernels.jobs import Launcher
 from gpu._kernels.rounding import Rounding
 from gpu._kernels.runs import Form, Walk, checked_buffer, result_buffer
 from gpu._runtime import Buffer
@@ -29,16 +29,20 @@ def encode(
     The options, the bits and the errors are those of `conversions.encode`. `random_bits` may also
     be a buffer of the same shape, and `out` is a buffer to write into.
     """
-    checked_buffer(buffer, "the input")
-    on_host = partial(conversions.encode, dtype=dtype, saturate=saturate, nan=nan)
-    chosen = Rounding.checked(buffer, on_host, rounding, seed, offset, random_bits)
-    result = result_buffer(out, buffer.shape, element_layout(dtype), buffer, chosen.bits or buffer)
-    rule = {"saturate": bool(saturate), "on_nan": constant(f"nan_{nan}"), "copies": 0, "decodes": 0}
+    source, target = (
+        element_layout(checked_buffer(buffer, "the input").dtype),
+        element_layout(dtype),
+    )
+    refuse_complex(source.is_complex, target)
+    step = rounding_step(target, rounding, saturate, nan)
+    chosen = Rounding.checked(buffer, rounding, seed, offset, random_bits)
+    result = result_buffer(out, buffer.shape, target, buffer, chosen.bits or buffer)
 
     def explain() -> None:
-        on_host(buffer.values(), **chosen.host_options())
+        options = chosen.host_options()
+        conversions.encode(buffer.values(), dtype, saturate=saturate, nan=nan, **options)
 
-    _convert(buffer, result, chosen, rule, explain)
+    _convert(buffer, result, step, chosen, explain)
     return result
 
 
@@ -62,28 +66,23 @@ def decode(buffer: Buffer | BlockBuffer, *, to: Spec = None, out: Buffer | None 
             f"to={_value_layout(source).name!r}, or encode to round"
         )
     result = result_buffer(out, buffer.shape, target, buffer)
-    rule = {
-        "saturate": 0,
-        "on_nan": constant("nan_raise"),
-        "copies": source.format == target.format,
-        "decodes": target.lane_dtype in (DataType.Float, DataType.Double),
-    }
-    _convert(buffer, result, Rounding(), rule, buffer.values)
+    step = Step(target.format, decodes=target.lane_dtype in (DataType.Float, DataType.Double))
+    _convert(buffer, result, step, Rounding(), buffer.values, copies=source.format == target.format)
     return result
 
 
 def _value_layout(source: ElementLayout) -> ElementLayout:
-    if can_cast(source.dtype, DataType.Float):
-        return element_layout(DataType.Float)
-    return element_layout(conversions.decode([], source.dtype).dtype)
+    fits_float = can_cast(source.dtype, DataType.Float)
+    return value_layout(source, DataType.Float if fits_float else None)
 
 
 def _convert(
     buffer: Buffer,
     result: Buffer,
+    step: Step,
     rounding: Rounding,
-    rule: dict[str, int],
     on_host: Callable[[], object],
+    copies: bool = False,
 ) -> None:
     if not buffer.nbytes:
         return
@@ -95,7 +94,10 @@ def _convert(
     walk = Walk.over(shape, source, target)
     job = {
         **walk.job(source=source, target=target),
-        **rule,
+        "saturate": step.saturate,
+        "on_nan": NAN_POLICIES.index(step.nan),
+        "copies": copies,
+        "decodes": step.decodes,
         "rounding": rounding.fields(),
         "fits_float": can_cast(source.layout.format, DataType.Float),
         "is_complex": source.layout.is_complex,

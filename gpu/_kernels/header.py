@@ -1,13 +1,13 @@
 """`codec_header`: the shared C codec as text for a user's own kernels."""
 
-import re
 import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from conversions import codec_source
+from conversions._internal import TAKEN_NAMES, c_fields
 from dtypes import ElementLayout, InvalidValueError, Spec, element_layout
-from dtypes._internal import quote
+from dtypes._internal import check_choice
 
 
 class _Prelude(NamedTuple):
@@ -143,8 +143,7 @@ def codec_header(language: str, formats: Spec | Iterable[Spec]) -> str:
     A kernel cannot raise, so NaN gives code 0 in a format without NaN, and integers saturate.
     One program can include any number of headers.
     """
-    if not isinstance(language, str) or language not in _PRELUDES:
-        raise InvalidValueError(f"unknown language {quote(language)}; use {', '.join(_PRELUDES)}")
+    check_choice(language, "language", _PRELUDES)
     specs = formats if isinstance(formats, Iterable) and not isinstance(formats, str) else [formats]
     lanes = list(dict.fromkeys(element_layout(element_layout(s).lane_dtype) for s in specs))
     _check_names(lanes)
@@ -160,7 +159,7 @@ def prelude(language: str) -> str:
 
 def _functions(lane: ElementLayout) -> str:
     name, fits_word = lane.name.lower(), lane.lane_bits <= 32
-    constants = codec_source(lane.dtype).rpartition("dt_format f =")[2]
+    constants = repr(c_fields(lane.format, lane.is_bool))
     return _FUNCTIONS.format(
         name=name,
         bits=lane.format.bits,
@@ -172,7 +171,7 @@ def _functions(lane: ElementLayout) -> str:
 
 def _check_names(lanes: list[ElementLayout]) -> None:
     """Refuse custom formats whose names would define one function twice."""
-    owners = dict.fromkeys(re.findall(r"\bdt_(?:en|de)code_(\w+)", codec_source()), "the codec")
+    owners = dict.fromkeys(TAKEN_NAMES, "the codec")
     for lane in lanes:
         for suffix in ("", "_sat", "_with"):
             name = lane.name.lower() + suffix

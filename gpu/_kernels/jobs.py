@@ -5,13 +5,13 @@ worth a build of its own, from the same source, in which only the sizes are left
 """
 
 import functools
-import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import NoReturn, TypeAlias
 
 import numpy as np
 
 from conversions import codec_source
+from conversions._internal import c_fields
 from dtypes import DataType, ElementLayout, InvalidValueError
 from gpu._kernels.header import prelude
 from gpu._library import combine_sources, library_source
@@ -29,27 +29,10 @@ class Varying(int):
     """A field that stays a run-time argument in every build, such as a size or a seed."""
 
 
-@functools.cache
-def constant(name: str) -> int:
-    """The value in the C codec's enums of DT_<NAME>."""
-    enums = re.findall(r"enum \{(.*?)\}", codec_source(blocks=True), re.S)
-    members = (re.findall(r"\w+", enum) for enum in enums)
-    return {m: value for names in members for value, m in enumerate(names)}[f"DT_{name.upper()}"]
-
-
 @functools.lru_cache(1024)
 def format_fields(layout: ElementLayout) -> Job:
-    """A lane's format as a `dt_format`, read from the codec's text so that the two agree."""
-    text = re.sub(r"/\*.*?\*/", "", codec_source(layout.dtype), flags=re.S)
-    (members,) = re.findall(r"\{([^{}]*)\} dt_format;", text)
-    values = re.findall(r"dt_format f = \{(.*?)\}", text, re.S)[-1].split(",")
-    return dict(zip(re.findall(r"(\w+)[,;]", members), map(_integer, values), strict=True))
-
-
-def _integer(literal: str) -> int:
-    """A decimal number, or one or two hexadecimal halves."""
-    halves = re.findall(r"0x(\w+)u", literal)
-    return int("".join(half.zfill(8) for half in halves), 16) if halves else int(literal)
+    """A lane's format as a `dt_format`."""
+    return c_fields(layout.format, layout.is_bool)._asdict()
 
 
 class Launcher:

@@ -51,7 +51,8 @@ def quantize(
         recipe=recipe,
         global_scale=global_scale,
     )
-    chosen = Rounding.checked(buffer, on_host, rounding, seed, offset, random_bits)
+    on_host(np.empty(0, np.complex64 if Form.of(buffer).layout.is_complex else np.float32))
+    chosen = Rounding.checked(buffer, rounding, seed, offset, random_bits)
 
     def explain() -> None:
         on_host(buffer.values(), axis=axis)

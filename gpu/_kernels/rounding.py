@@ -1,14 +1,11 @@
 """The rounding options that `encode` and `quantize` share."""
 
-import secrets
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from conversions._internal import ROUNDINGS, randomness, seeded, spread_bits
 from dtypes import IntFormat, InvalidTypeError, InvalidValueError
-from gpu._kernels.jobs import Job, Varying, constant
+from dtypes._internal import check_choice
+from gpu._kernels.jobs import Job, Varying
 from gpu._kernels.runs import Form, check_beside
 from gpu._runtime import Buffer
 
@@ -23,27 +20,22 @@ class Rounding(NamedTuple):
 
     @classmethod
     def checked(
-        cls,
-        values: Buffer,
-        on_host: Callable[..., object],
-        mode: str,
-        seed: int | None,
-        offset: int,
-        random_bits: Any,
+        cls, values: Buffer, mode: str, seed: int | None, offset: int, random_bits: object
     ) -> "Rounding":
-        """Let the host's function judge the options, on no values, and upload any random bits."""
-        no_bits = None if random_bits is None else _emptied(random_bits, values)
-        no_values = np.empty(0, np.complex64 if Form.of(values).layout.is_complex else np.float32)
-        on_host(no_values, rounding=mode, seed=seed, offset=offset, random_bits=no_bits)
-        if random_bits is None:
-            fresh = seed is None and mode == "stochastic"
-            return cls(mode, secrets.randbits(64) if fresh else seed, offset)
-        is_there = isinstance(random_bits, Buffer)
-        return cls(mode, bits=random_bits if is_there else _uploaded(random_bits, values))
+        """The options under the host's rules, with any random bits beside the values."""
+        mode = check_choice(mode, "rounding", ROUNDINGS)
+        if isinstance(random_bits, Buffer):
+            seeded(mode, seed, offset, has_bits=True)
+            _check_bits(random_bits, values)
+            return cls(mode, bits=random_bits)
+        seed, offset, bits = spread_bits(randomness(mode, seed, offset, random_bits), values.shape)
+        if bits is None:
+            return cls(mode, seed, offset)
+        return cls(mode, bits=values.device.upload_codes(bits, bits.dtype))
 
     def fields(self) -> Job:
         return {
-            "mode": constant(self.mode),
+            "mode": ROUNDINGS.index(self.mode),
             "bits_width": Form.of(self.bits).width if self.bits else 0,
             "seed": Varying(self.seed or 0),
             "offset": Varying(self.offset),
@@ -60,10 +52,7 @@ class Rounding(NamedTuple):
         }
 
 
-def _emptied(bits: object, values: Buffer) -> NDArray[Any]:
-    """An empty array of the random bits' type."""
-    if not isinstance(bits, Buffer):
-        return np.asanyarray(bits).ravel()[:0]
+def _check_bits(bits: Buffer, values: Buffer) -> None:
     check_beside(bits, "random_bits", values)
     layout, width, _ = Form.of(bits)
     fmt = layout.format
@@ -73,15 +62,3 @@ def _emptied(bits: object, values: Buffer) -> NDArray[Any]:
         raise InvalidValueError(
             f"random_bits has shape {bits.shape}; the values need {values.shape}"
         )
-    return np.empty(0, f"u{width // 8}")
-
-
-def _uploaded(random_bits: Any, values: Buffer) -> Buffer:
-    bits = np.asarray(random_bits)
-    try:
-        spread = np.broadcast_to(bits, values.shape)
-    except ValueError:
-        raise InvalidValueError(
-            f"random_bits has shape {bits.shape}; the values need {values.shape}"
-        ) from None
-    return values.device.upload_codes(spread, bits.dtype)

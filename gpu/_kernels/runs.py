@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from conversions._internal import code_form
 from dtypes import ElementLayout, InvalidTypeError, InvalidValueError, element_layout
 from gpu._kernels.jobs import Job, Varying, format_fields
 from gpu._runtime import Buffer, Shape, ceil_div
@@ -20,9 +21,8 @@ class Form(NamedTuple):
     @classmethod
     def of(cls, buffer: Buffer) -> "Form":
         layout = element_layout(buffer.dtype)
-        return cls(
-            layout, layout.lane_bits if layout.is_packed else container(layout), buffer.nbytes
-        )
+        width = layout.lane_bits if layout.is_complex else code_form(layout).width
+        return cls(layout, width, buffer.nbytes)
 
     def fields(self, rows: int, lanes: int) -> Job:
         row_bytes = self.nbytes // rows

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import conversions
+from conversions._internal import Rows, as_array, as_codes
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec, element_layout
 from gpu._runtime.backend import EntryPoints, Handle, Language, Limits
-from gpu._runtime.buffer import Buffer, Storage, as_code_array
+from gpu._runtime.buffer import Buffer
 from gpu._runtime.program import Program, define_lines
 from gpu._runtime.shapes import Shape, ShapeLike, as_shape
 from gpu._runtime.texels import TexelLayout, image_texel_shape, rows_to_texels, to_texels
@@ -46,30 +47,29 @@ class Device(ABC):
 
     def upload(self, values: ArrayLike, dtype: Spec, **options: Any) -> Buffer:
         """Encode `values` on the host, with `conversions.encode`'s options, into a new buffer."""
-        storage = Storage(_shape_of(values), element_layout(dtype))
+        values = as_array(values, "values")
+        storage = Rows(values.shape, element_layout(dtype))
         self._check_allocation(storage.nbytes, storage.shape, storage.layout.name)
         return self._buffer(storage, conversions.encode(values, dtype, **options))
 
     def upload_codes(self, codes: ArrayLike, dtype: Spec, *, count: int | None = None) -> Buffer:
         """Copy ready codes into a new buffer. `count` is the number of values in a packed row."""
-        codes = as_code_array(codes)
-        storage = Storage.of_codes(codes.shape, element_layout(dtype), count)
+        codes = as_codes(codes)
+        storage = Rows.of_codes(codes, element_layout(dtype), count)
         self._check_allocation(storage.nbytes, storage.shape, storage.layout.name)
-        return self._buffer(storage, storage.checked(codes))
+        # Kernels may read a row's last element whole, so its spare lanes must be zero.
+        return self._buffer(storage, storage.zero_padded(storage.checked(codes)))
 
     def empty(self, shape: ShapeLike, dtype: Spec) -> Buffer:
         """Make a buffer for values of `shape`, with every bit zero."""
-        storage = Storage(as_shape(shape), element_layout(dtype))
+        storage = Rows(as_shape(shape), element_layout(dtype))
         self._check_allocation(storage.nbytes, storage.shape, storage.layout.name)
-        try:
-            np.broadcast_to(storage.code_type.type(0), storage.code_shape)
-        except ValueError as error:
-            raise InvalidValueError(f"no array can have shape {storage.shape}: {error}") from None
         return self._buffer(storage, None)
 
     def upload_image(self, values: ArrayLike, dtype: Spec, **options: Any) -> Image:
         """Encode `values` as Float or Half into a new 2-D image, four to a texel, row by row."""
-        shape, dtype = _shape_of(values), texel_type(dtype)
+        values = as_array(values, "values")
+        shape, dtype = values.shape, texel_type(dtype)
         self._check_image(shape, dtype)
         texels = rows_to_texels(_channels(values, dtype, options))
         return Image(self, shape, dtype, self._allocate_texels(texels))
@@ -90,7 +90,8 @@ class Device(ABC):
         **options: Any,
     ) -> Texture:
         """Encode a tensor as Float or Half into a new texture array, laid out by `to_texels`."""
-        layout, dtype = TexelLayout.of(_shape_of(values), transpose), texel_type(dtype)
+        values = as_array(values, "values")
+        layout, dtype = TexelLayout.of(values.shape, transpose), texel_type(dtype)
         self._check_texels(layout.texel_shape, layout.shape, dtype)
         texels = to_texels(_channels(values, dtype, options), transpose=layout.transpose)
         return Texture(self, layout, dtype, self._allocate_texels(texels))
@@ -124,7 +125,7 @@ class Device(ABC):
     def __repr__(self) -> str:
         return f"<Device {self.kind}: {self.name}>"
 
-    def _buffer(self, storage: Storage, codes: NDArray[Any] | None) -> Buffer:
+    def _buffer(self, storage: Rows, codes: NDArray[Any] | None) -> Buffer:
         if codes is None or not storage.nbytes:
             return Buffer(self, storage, self._allocate(storage.nbytes or _PLACEHOLDER_BYTES, None))
         data = np.ascontiguousarray(codes, storage.code_type).reshape(-1).view(np.uint8)
@@ -175,13 +176,6 @@ class Device(ABC):
     @abstractmethod
     def _build(self, source: str) -> EntryPoints:
         """Compile `source`, or raise `CompileError`."""
-
-
-def _shape_of(values: ArrayLike) -> Shape:
-    try:
-        return tuple(np.shape(values))
-    except (TypeError, ValueError) as error:
-        raise InvalidValueError(f"values do not form an array: {error}") from None
 
 
 def _channels(values: ArrayLike, dtype: DataType, options: dict[str, Any]) -> NDArray[Any]:

@@ -7,6 +7,7 @@ import platform
 import subprocess
 from contextlib import contextmanager
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -190,6 +191,17 @@ def test_flush_to_zero_changes_no_code(dtype, engine, flushing):
     with flushing():
         flushed = list(results())
     assert flushed == list(results())
+
+
+@pytest.mark.parametrize("other", [1.0, 1, 2**70, np.float16(1), np.complex64(1)], ids=repr)
+def test_flush_to_zero_loses_nothing_in_a_list(other, flushing):
+    tiny = [np.float32(-1e-40), ml_dtypes.bfloat16(1e-39), np.complex64(1e-41j), -5e-324, -0.0]
+    tiny.append(np.uint8(0).view(ml_dtypes.float8_e8m0fnu))
+    lists = [[x, other] for x in tiny] + [[np.array([x]), [other]] for x in tiny]
+    lists += [np.array([x, other], object) for x in tiny]
+    with flushing():
+        flushed = [encode(values, "ComplexDouble").tolist() for values in lists]
+    assert flushed == [encode(values, "ComplexDouble").tolist() for values in lists]
 
 
 @pytest.mark.parametrize("name", BlockFormat.names())

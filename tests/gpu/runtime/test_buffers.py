@@ -38,6 +38,19 @@ def test_packed_rows_are_padded_words(device):
     assert device.upload_codes([[], []], "FP4x8").shape == (2, 0)
 
 
+@pytest.mark.parametrize("item", ["u4", ">u4", "i4", "u8", "i8"])
+@pytest.mark.parametrize(("dtype", "count"), [("FP4x8", 3), ("FP6x16", 7), ("Bool32", 5)])
+def test_the_host_and_the_device_take_the_same_words(device, dtype, count, item):
+    stray = np.full((2, 3 if dtype == "FP6x16" else 1), 0xF1234567, np.uint32)
+    words = stray.astype(item)
+    values = conversions.decode(stray, dtype, count=count)
+    on_host = conversions.EncodedArray(words, dtype, count=count)
+    np.testing.assert_array_equal(on_host.decode(), values, strict=True)
+    uploaded = device.upload_codes(words, dtype, count=count).read()
+    np.testing.assert_array_equal(uploaded, conversions.encode(values, dtype), strict=True)
+    assert (words == stray.astype(item)).all()
+
+
 def test_a_custom_format_and_encode_options(device):
     p3109 = number_format("binary8p4se")
     buffer = device.upload([1.01, -1.01], p3109, rounding="up")
@@ -72,20 +85,20 @@ def test_uploads_copy_and_take_any_array_layout(device):
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        (([1, 16], "fp4"), InvalidValueError, r"code 16 at index \(1,\)"),
+        (([1, 16], "fp4"), InvalidValueError, "code 16 at index 1"),
         (([[0], [-1]], "fp8"), InvalidValueError, r"code -1 at index \(1, 0\)"),
         ((np.array([-1], np.int8), "bf16"), InvalidValueError, "code -1"),
         (([2**32], "FP4x8"), InvalidValueError, "code 4294967296"),
-        (([1.0], "fp8"), InvalidTypeError, "must be integers"),
+        (([1.0], "fp8"), InvalidTypeError, "pass unsigned integers"),
         (([[1], [1, 2]], "fp8"), InvalidValueError, "do not form an array"),
         ((np.ma.array([1]), "fp8"), InvalidTypeError, "masked"),
         ((np.zeros(4, np.uint8), "FP4x8"), InvalidTypeError, "uint32 words"),
-        (([0, 0], "FP6x16"), InvalidValueError, "3 words each"),
-        (([0], "FP4x8", 9), InvalidValueError, "from 1 to 8"),
-        (([0, 0], "FP4x8", 8), InvalidValueError, "from 9 to 16"),
-        (([0, 0], "fp8", 1), InvalidValueError, "from 2 to 2"),
+        (([0, 0], "FP6x16"), InvalidValueError, "groups of 3"),
+        (([0], "FP4x8", 9), InvalidValueError, "take 2"),
+        (([0, 0], "FP4x8", 8), InvalidValueError, "take 1"),
+        (([0, 0], "fp8", 1), InvalidValueError, "no padding"),
         (([0], "FP4x8", 1.0), InvalidTypeError, "count"),
-        (([[0xF], [0x10]], "FP4x8", 1), InvalidValueError, r"row \(1,\) has set bits"),
+        ((np.uint64([1, 1]), "Bool64"), InvalidTypeError, "uint32 words"),
     ],
 )
 def test_bad_codes_are_refused(device, arguments, error, message):
@@ -124,7 +137,7 @@ def test_oversize_allocations_are_refused_before_any_work(device):
     with pytest.raises(InvalidValueError, match="allocates at most"):
         device.empty(count, "fp8")
     with pytest.raises(InvalidValueError, match="allocates at most"):
-        device.empty((2**40, 2**40), "fp8")
+        device.empty((2**25, 2**25), "fp8")
     with pytest.raises(InvalidValueError, match="allocates at most"):
         device.upload(np.broadcast_to(np.float32(1), count), "fp8")
     with pytest.raises(InvalidValueError, match="allocates at most"):
