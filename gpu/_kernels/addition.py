@@ -11,7 +11,7 @@ from conversions._internal import rounding_step, seeded
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec, element_layout
 from gpu._kernels.codec import encode
 from gpu._kernels.jobs import Launcher
-from gpu._kernels.runs import Form, Walk, check_beside, checked_buffer
+from gpu._kernels.runs import Lanes, Walk, check_beside, checked_buffer
 from gpu._runtime import Buffer
 
 
@@ -25,7 +25,7 @@ def vector_add(a: Buffer, b: Buffer, dtype: Spec = DataType.Float, **options: An
     check_result_options(a, dtype, options)
     total = a.device.empty(a.shape, DataType.Float)
     if total.nbytes:
-        forms = {"a": Form.of(a), "b": Form.of(b), "sum": Form.of(total)}
+        forms = {"a": Lanes.of(a), "b": Lanes.of(b), "sum": Lanes.of(total)}
         walk = Walk.over(a.shape, *forms.values())
         launcher = Launcher(a.device, "vector_add", walk.job(**forms), walk.size)
         launcher.run("vector_add", a, b, total, items=walk.runs)

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from conversions import BlockFormat, BlockTensor
-from conversions._internal import METHODS
+from conversions._internal import METHODS, code_form
 from dtypes import DataType, InvalidTypeError, InvalidValueError, byte_count, element_layout
 from gpu._kernels.jobs import Job, Launcher, Varying, format_fields
-from gpu._kernels.runs import Form, Walk, check_beside, checked_buffer, container, result_buffer
+from gpu._kernels.runs import Lanes, Walk, check_beside, checked_buffer, result_buffer
 from gpu._runtime import Buffer, Device, Shape, as_shape, ceil_div
 
 _WHOLE = 1 << 62  # the side of a block that spans its axis, whatever the length
@@ -34,7 +34,7 @@ class Blocking(NamedTuple):
         height = max(lead, default=1)
         return height, width, lead.index(height) if lead else 0
 
-    def walk(self, *forms: Form, lanes: int = 0) -> Walk:
+    def walk(self, *forms: Lanes, lanes: int = 0) -> Walk:
         """Rows join into one only if that leaves every element in the block of the same index."""
         height, width, _ = self.sides
         tiles_rows = height == 1 and (self.shape or (1,))[-1] % width == 0
@@ -52,7 +52,7 @@ class Blocking(NamedTuple):
             "scale": format_fields(scale),
             "method": METHODS.index(self.method),
             "global_scale": Varying(_bits_of(self.global_scale)),
-            "scale_width": container(scale),
+            "scale_width": code_form(scale).width,
             "height": Varying(lead[axis]),
             "between": 1 if between == 1 else Varying(between),
             "block_height": block_height,
@@ -166,13 +166,13 @@ def _as_stored(codes: NDArray[Any], block_format: BlockFormat) -> NDArray[Any]:
     """Scale codes as a BlockTensor keeps them."""
     if block_format.scale is DataType.Float:
         return codes.view(np.float32)
-    return codes.astype(f"u{container(element_layout(block_format.scale)) // 8}", copy=False)
+    return codes.astype(code_form(element_layout(block_format.scale)).item, copy=False)
 
 
-def element_form(data: Buffer, block_format: BlockFormat) -> Form:
+def element_form(data: Buffer, block_format: BlockFormat) -> Lanes:
     """How the bytes of a block-scaled tensor hold its elements."""
     element = element_layout(block_format.element)
-    return Form(element, element.format.bits, data.nbytes)
+    return Lanes(element, element.format.bits, data.nbytes)
 
 
 def default_method(block_format: BlockFormat) -> str:
@@ -192,7 +192,7 @@ def dequantize(tensor: BlockBuffer, out: Buffer | None) -> Buffer:
     """The values as a Float buffer."""
     result = result_buffer(out, tensor.shape, element_layout(DataType.Float), tensor.scales)
     if result.nbytes:
-        source, target = element_form(tensor.data, tensor.format), Form.of(result)
+        source, target = element_form(tensor.data, tensor.format), Lanes.of(result)
         blocking = stored_blocking(tensor)
         walk = blocking.walk(source, target)
         job = {**walk.job(source=source, target=target), "blocking": blocking.fields()}

@@ -8,7 +8,7 @@ from dtypes import DataType, ElementLayout, InvalidValueError, Spec, can_cast, e
 from gpu._kernels.blocks import BlockBuffer, dequantize
 from gpu._kernels.jobs import Launcher
 from gpu._kernels.rounding import Rounding
-from gpu._kernels.runs import Form, Walk, checked_buffer, result_buffer
+from gpu._kernels.runs import Lanes, Walk, checked_buffer, result_buffer
 from gpu._runtime import Buffer
 
 
@@ -86,7 +86,7 @@ def _convert(
 ) -> None:
     if not buffer.nbytes:
         return
-    source, target, shape = Form.of(buffer), Form.of(result), buffer.shape
+    source, target, shape = Lanes.of(buffer), Lanes.of(result), buffer.shape
     if source.layout.is_complex:
         shape = (*shape, 2)
     elif target.layout.is_complex:  # a lane spans both parts, which leaves the second zero

@@ -11,7 +11,7 @@ from dtypes import DataType, InvalidValueError
 from gpu._kernels.addition import check_real
 from gpu._kernels.blocks import BlockBuffer, Blocking, element_form, stored_blocking
 from gpu._kernels.jobs import Job, Launcher, Varying
-from gpu._kernels.runs import Form, Walk, check_beside, checked_buffer
+from gpu._kernels.runs import Lanes, Walk, check_beside, checked_buffer
 from gpu._runtime import Buffer, ceil_div
 
 Operand: TypeAlias = Buffer | BlockBuffer
@@ -132,7 +132,7 @@ def _operand_fields(operand: Operand, k_along_rows: bool) -> Job:
     if isinstance(operand, BlockBuffer):
         form, blocking = element_form(operand.data, operand.format), stored_blocking(operand)
     else:
-        form, blocking = Form.of(operand), _UNSCALED
+        form, blocking = Lanes.of(operand), _UNSCALED
     return {
         **Walk.over(operand.shape, form, lanes=LANES, may_join=False).job(form=form),
         "blocking": blocking.fields(),

@@ -13,7 +13,7 @@ from dtypes import DataType, can_cast
 from gpu._kernels.blocks import BlockBuffer, Blocking, data_shape, default_method, element_form
 from gpu._kernels.jobs import GROUP_SIZE, Launcher, Varying, raise_as_on_host
 from gpu._kernels.rounding import Rounding
-from gpu._kernels.runs import Form, Walk, checked_buffer
+from gpu._kernels.runs import Lanes, Walk, checked_buffer
 from gpu._runtime import Buffer, ceil_div
 
 _MAX_LANES = 16  # as in runs.inc
@@ -51,7 +51,7 @@ def quantize(
         recipe=recipe,
         global_scale=global_scale,
     )
-    on_host(np.empty(0, np.complex64 if Form.of(buffer).layout.is_complex else np.float32))
+    on_host(np.empty(0, np.complex64 if Lanes.of(buffer).layout.is_complex else np.float32))
     chosen = Rounding.checked(buffer, rounding, seed, offset, random_bits)
 
     def explain() -> None:
@@ -77,7 +77,7 @@ def quantize(
 
 
 def _fill(result: BlockBuffer, buffer: Buffer, blocking: Blocking, rounding: Rounding) -> Launcher:
-    source, target = Form.of(buffer), element_form(result.data, result.format)
+    source, target = Lanes.of(buffer), element_form(result.data, result.format)
     one_pass = _one_pass_walk(blocking, source, target)
     walk = one_pass or blocking.walk(source, target, lanes=_LANES)
     launcher = _launcher(buffer, walk, target, blocking, rounding, one_pass is not None)
@@ -93,7 +93,7 @@ def _fill(result: BlockBuffer, buffer: Buffer, blocking: Blocking, rounding: Rou
     return launcher
 
 
-def _one_pass_walk(blocking: Blocking, source: Form, target: Form) -> Walk | None:
+def _one_pass_walk(blocking: Blocking, source: Lanes, target: Lanes) -> Walk | None:
     """A walk in which a team of threads holds each block as float32, if there is one."""
     height, width, _ = blocking.sides
     lanes = min(width, _MAX_LANES)
@@ -104,13 +104,13 @@ def _one_pass_walk(blocking: Blocking, source: Form, target: Form) -> Walk | Non
     return blocking.walk(source, target, lanes=lanes)._replace(team=team)
 
 
-def _fits_float(source: Form) -> bool:
+def _fits_float(source: Lanes) -> bool:
     return can_cast(source.layout.format, DataType.Float)
 
 
 def _largest(buffer: Buffer, explain: Callable[[], None]) -> NDArray[np.float32]:
     """The largest magnitude in a buffer, rounded to float32, which must be finite."""
-    source = Form.of(buffer)
+    source = Lanes.of(buffer)
     whole = BlockFormat("whole", DataType.FP8, "tensor", DataType.Float)
     blocking = Blocking(whole, buffer.shape, -1, "plain")
     walk = blocking.walk(source, lanes=_LANES)
@@ -133,12 +133,12 @@ def _repeats(walk: Walk) -> int:
 def _launcher(
     buffer: Buffer,
     walk: Walk,
-    target: Form,
+    target: Lanes,
     blocking: Blocking,
     rounding: Rounding,
     in_one_pass: bool,
 ) -> Launcher:
-    fmt, source = blocking.format, Form.of(buffer)
+    fmt, source = blocking.format, Lanes.of(buffer)
     job = {
         **walk.job(source=source, target=target),
         "blocking": blocking.fields(),

@@ -6,7 +6,7 @@ from conversions._internal import ROUNDINGS, randomness, seeded, spread_bits
 from dtypes import IntFormat, InvalidTypeError, InvalidValueError
 from dtypes._internal import check_choice
 from gpu._kernels.jobs import Job, Varying
-from gpu._kernels.runs import Form, check_beside
+from gpu._kernels.runs import Lanes, check_beside
 from gpu._runtime import Buffer
 
 
@@ -36,7 +36,7 @@ class Rounding(NamedTuple):
     def fields(self) -> Job:
         return {
             "mode": ROUNDINGS.index(self.mode),
-            "bits_width": Form.of(self.bits).width if self.bits else 0,
+            "bits_width": Lanes.of(self.bits).width if self.bits else 0,
             "seed": Varying(self.seed or 0),
             "offset": Varying(self.offset),
         }
@@ -54,7 +54,7 @@ class Rounding(NamedTuple):
 
 def _check_bits(bits: Buffer, values: Buffer) -> None:
     check_beside(bits, "random_bits", values)
-    layout, width, _ = Form.of(bits)
+    layout, width, _ = Lanes.of(bits)
     fmt = layout.format
     if not isinstance(fmt, IntFormat) or fmt.signed or fmt.bits != width or layout.is_packed:
         raise InvalidTypeError(f"random_bits is {layout.name}; use UInt8, UInt16, UInt32 or UInt64")

@@ -11,7 +11,7 @@ from gpu._runtime import Buffer, Shape, ceil_div
 _WIDEST_ACCESS = 16  # bytes
 
 
-class Form(NamedTuple):
+class Lanes(NamedTuple):
     """How a buffer holds its lanes."""
 
     layout: ElementLayout
@@ -19,7 +19,7 @@ class Form(NamedTuple):
     nbytes: int
 
     @classmethod
-    def of(cls, buffer: Buffer) -> "Form":
+    def of(cls, buffer: Buffer) -> "Lanes":
         layout = element_layout(buffer.dtype)
         width = layout.lane_bits if layout.is_complex else code_form(layout).width
         return cls(layout, width, buffer.nbytes)
@@ -43,7 +43,7 @@ class Walk(NamedTuple):
     team: int = 1
 
     @classmethod
-    def over(cls, shape: Shape, *forms: Form, lanes: int = 0, may_join: bool = True) -> "Walk":
+    def over(cls, shape: Shape, *forms: Lanes, lanes: int = 0, may_join: bool = True) -> "Walk":
         """Walk arrays of one shape together, as one long row if none of them pads its rows.
 
         The last form is the one written. By default a thread writes at most one vector, which
@@ -68,7 +68,7 @@ class Walk(NamedTuple):
     def runs(self) -> int:
         return self.rows * self.row_runs
 
-    def job(self, **forms: Form) -> Job:
+    def job(self, **forms: Lanes) -> Job:
         """The fields that describe this walk, and each form under its name."""
         walk = {
             "columns": Varying(self.columns),
@@ -82,11 +82,6 @@ class Walk(NamedTuple):
             "walk": walk,
             **{name: x.fields(self.rows, self.lanes) for name, x in forms.items()},
         }
-
-
-def container(layout: ElementLayout) -> int:
-    """The bits of the unsigned integer that holds one code."""
-    return max(8, 1 << (layout.format.bits - 1).bit_length())
 
 
 def checked_buffer(given: object, role: str) -> Buffer:
