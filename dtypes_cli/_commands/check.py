@@ -43,13 +43,14 @@ _SHOWN_FAULTS = 3
 
 
 def _rival(kind: str | None) -> tuple[gpu.Device | str | None, str | None]:
-    """What the host is compared with, and why that is not a device if it is not."""
+    """What the host is compared with, and why that is not hardware if it is not."""
     try:
         return gpu.device(kind), None
     except gpu.DeviceError as error:
         if kind is not None:
             raise
-        return next(iter(conversions.engines()[1:]), None), str(error)
+        emulator = gpu.devices()  # With no hardware, it can list nothing else.
+        return next(iter((*emulator, *conversions.engines()[1:])), None), str(error)
 
 
 def _settled(fmt: Format, options: dict[str, Any]) -> dict[str, Any]:
@@ -165,6 +166,11 @@ def _print_report(report: dict[str, Any]) -> None:
         if report["compared_with"] is None:
             instead = "There is only one engine, so no bits were compared."
         say(f"No device was checked. {instead} `dtypes doctor` says what to install.")
+    elif report["no_device_reason"]:
+        say(
+            "No OpenCL or Metal device works here, so the kernels ran on the Metal emulator. "
+            "`dtypes doctor` says why, and what to install."
+        )
 
 
 def _compare_edges(comparison: Comparison) -> None:
@@ -199,7 +205,8 @@ def check(
     """Encode and decode on the host and on a device, and compare every bit.
 
     FILE is a .safetensors or .npy file; without one, a built-in sample is used. The exit status
-    is 1 if any bit differs. With no device at all, the host's two engines are compared.
+    is 1 if any bit differs. Where no OpenCL or Metal device works, the Metal emulator runs the
+    kernels; without that too, the host's two engines are compared.
     """
     options = options_for(formats, given_options)
     tensors, sizes, skipped = _tensors(source, NameFilter(include, exclude))

@@ -29,7 +29,7 @@ _BACKENDS = {
         "`conda install -c conda-forge pocl`). It also needs `pip install 'gpu-dtypes[opencl]'`; "
         "the driver in the `[pocl]` extra is too old for the newest processors.",
     ),
-    _EMULATOR: _Backend(".emulator", "The emulator needs only that compiler."),
+    _EMULATOR: _Backend(".emulator", "The emulator needs only a C++17 compiler."),
 }
 
 # A device must be made once only, or threads would hold buffers on different copies of it.
@@ -66,9 +66,7 @@ def _usable(kinds: Sequence[str], reasons: list[str]) -> Iterator[Device]:
         if not found:
             reasons.append(absence)
         for candidate in found:
-            if kind == _EMULATOR:
-                yield candidate
-            elif choice.lower() not in f"{kind} {candidate.name}".lower():
+            if kind != _EMULATOR and choice.lower() not in f"{kind} {candidate.name}".lower():
                 reasons.append(f"{_CHOICE}={choice} rules out {candidate.name}")
             elif fault := _compile_fault(candidate):
                 reasons.append(fault)

@@ -1,6 +1,7 @@
 """The Metal backend for macOS, on PyObjC."""
 
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,8 +16,8 @@ from gpu._runtime.errors import CompileError, DeviceError
 from gpu._runtime.metal_source import (
     Binding,
     bindings,
+    declarations,
     find_compiler,
-    parameter_lists,
     preprocess,
     read_signature,
 )
@@ -26,6 +27,8 @@ from gpu._runtime.protocol import Device
 _MAX_TEXTURE_SIZE = 16384
 _MAX_TEXTURE_SLICES = 2048
 
+# These lie inside Apple's compiler, which has found them by the time that signatures are read.
+_SYSTEM_INCLUDE = re.compile(r"^[ \t]*#[ \t]*(?:include|import)[ \t]*<\w.*?>", re.M)
 _PIXEL_FORMATS = {4: Metal.MTLPixelFormatRGBA32Float, 2: Metal.MTLPixelFormatRGBA16Float}
 
 
@@ -119,14 +122,15 @@ class MetalDevice(Device):
 
     def _build(self, source: str) -> EntryPoints:
         with objc.autorelease_pool():
-            library, error = self._device.newLibraryWithSource_options_error_(
-                source, _compile_options(), None
-            )
+            options = _compile_options()
+            major, minor = divmod(options.languageVersion(), 1 << 16)
+            library, error = self._device.newLibraryWithSource_options_error_(source, options, None)
             if library is None:  # An error beside a library holds only warnings.
                 raise CompileError(f"{self.name} cannot compile:\n{_text(error)}")
+        preprocessed = preprocess(_SYSTEM_INCLUDE.sub("", source), 100 * major + 10 * minor)
         return {
-            name: functools.partial(self._entry_point, library, name, parameters)
-            for name, parameters in parameter_lists(preprocess(source)).items()
+            name: functools.partial(self._entry_point, library, name, kernel.parameter_list)
+            for name, kernel in declarations(preprocessed).items()
         }
 
     def _entry_point(self, library: Any, name: str, parameter_list: str) -> EntryPoint:

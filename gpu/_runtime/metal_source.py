@@ -8,17 +8,20 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpu._runtime.backend import Parameter, ParameterKind
 from gpu._runtime.errors import CompileError, DeviceError
 
-_STANDARD_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]*<(?:metal_\w+|simd/simd\.h)>", re.M)
+_STANDARD_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]*<(?:metal_\w+|simd/\w+\.h)>", re.M)
 _LINE_MARKER = re.compile(r"^#.*", re.M)
 _ATTRIBUTE = re.compile(r"\[\[\s*(\w+)\s*(?:\((.*?)\))?\s*\]\]", re.S)
-_KERNEL = re.compile(
-    r"(?:\bkernel|\[\[\s*kernel\b[^\]]*\]\])\s*(?:\[\[[^\]]*\]\]\s*)*void\s+(\w+)\s*"
-    r"\(([^{};]*)\)\s*\{"
-)
+_STATEMENT = re.compile(r"([^{};]*)([{};])")
+_HOST_NAME = re.compile(r'\bhost_name\s*\(((?:\s*"[^"]*")+)')
+_DEFINITION = re.compile(r"\bvoid\s+(?P<function>\w+(?:\s*<.*?>)?)\s*\((?P<list>.*)\)\s*$", re.S)
+_TEMPLATE = re.compile(r"\btemplate\s*<([^>].*?)>\s*(?:kernel\b|\[\[)", re.S)
+_INSTANCE = re.compile(r"(\w+)\s*<(.*?)>\s*(?:\(.*\))?\s*$", re.S)
+_COMMA = re.compile(r",(?![^<>]*>)")  # One inside <...> belongs to a template's arguments.
 _QUALIFIER = re.compile(r"\b(?:const|constant|device|volatile|(?:__)?restrict(?:__)?)\b|metal::")
 _BUFFER_SLOTS = 31
 _TEXTURE_KINDS: dict[str, ParameterKind] = {"texture2d": "image", "texture2d_array": "texture"}
@@ -37,6 +40,14 @@ class BuiltIn:
     """A parameter that the device supplies, such as `[[thread_position_in_grid]]`."""
 
     attribute: str
+
+
+class Declaration(NamedTuple):
+    """A kernel as its source spells it."""
+
+    function: str
+    """Its name, with any template arguments."""
+    parameter_list: str
 
 
 def bindings(signature: Sequence[Binding | BuiltIn]) -> list[Binding]:
@@ -77,21 +88,49 @@ def run_compiler(arguments: Sequence[str], source: str) -> str:
     return result.stdout
 
 
-def preprocess(source: str) -> str:
-    """Expand macros, which may spell a signature, and drop comments and standard includes."""
+def preprocess(source: str, version: int) -> str:
+    """Expand macros, which may spell a signature, and drop comments and standard includes.
+
+    `version` is the language's, as `__METAL_VERSION__` gives it: 310 for Metal 3.1.
+    """
     text = '#line 1 "program_source"\n' + _STANDARD_INCLUDE.sub("", source) + "\n"
-    return run_compiler(["-E", "-w", "-undef", "-nostdinc", "-D__METAL_VERSION__=300"], text)
+    macros = [f"-D__METAL_VERSION__={version}", *(["-D__HAVE_BFLOAT__"] if version >= 310 else [])]
+    return run_compiler(["-E", "-w", "-undef", "-nostdinc", *macros], text)
 
 
-def parameter_lists(preprocessed: str) -> dict[str, str]:
-    """Map each kernel's name to the text of its parameters."""
-    return dict(_KERNEL.findall(_LINE_MARKER.sub("", preprocessed)))
+def declarations(preprocessed: str) -> dict[str, Declaration]:
+    """Find each kernel, by the name that the host knows: its `[[host_name]]`, or else its own."""
+    kernels, templates = {}, {}
+    for statement, end in _STATEMENT.findall(_LINE_MARKER.sub("", preprocessed)):
+        if not re.search(r"\bkernel\b", statement):
+            continue
+        renamed = _HOST_NAME.search(statement)
+        host_name = "".join(re.findall(r'"([^"]*)"', renamed[1])) if renamed else None
+        if end == "{" and (found := _DEFINITION.search(statement)):
+            if template := _TEMPLATE.search(statement):
+                templates[found["function"]] = template[1], found["list"]
+            else:
+                kernels[host_name or found["function"]] = Declaration(*found.groups())
+        elif host_name:
+            instance = _INSTANCE.search(re.sub(r"decltype\s*\(.*?\)", "", statement, flags=re.S))
+            if instance and instance[1] in templates:
+                parameter_list = _substituted(*templates[instance[1]], instance[2])
+                kernels[host_name] = Declaration(f"{instance[1]}<{instance[2]}>", parameter_list)
+    return kernels
+
+
+def _substituted(template: str, parameter_list: str, arguments: str) -> str:
+    """Put a template's arguments in place, last first: a default may name an earlier one."""
+    pairs = itertools.zip_longest(_COMMA.split(template), _COMMA.split(arguments), fillvalue="")
+    for parameter, argument in reversed(list(pairs)):
+        declared, _, default = parameter.partition("=")
+        if name := re.search(r"\s(\w+)\s*$", declared):
+            parameter_list = (argument or default).join(re.split(rf"\b{name[1]}\b", parameter_list))
+    return parameter_list
 
 
 def read_signature(kernel: str, parameter_list: str) -> list[Binding | BuiltIn]:
     """Read a kernel's parameters. One with no index takes the first free one, as in Metal."""
-    # A comma inside <...> belongs to a texture's template arguments.
-    declarations = re.split(r",(?![^<>]*>)", parameter_list)
     taken = {
         (table, _index(kernel, index))
         for table, index in _ATTRIBUTE.findall(parameter_list)
@@ -99,7 +138,7 @@ def read_signature(kernel: str, parameter_list: str) -> list[Binding | BuiltIn]:
     }
     signature = [
         _read_parameter(kernel, declaration.strip(), taken)
-        for declaration in declarations
+        for declaration in _COMMA.split(parameter_list)
         if declaration.strip() not in ("", "void")
     ]
     if len(taken) < len(bindings(signature)):

@@ -21,8 +21,13 @@ def opencl():
 
 
 @pytest.fixture
-def no_device(monkeypatch):
+def no_hardware(monkeypatch):
     monkeypatch.setenv("GPU_DTYPES_DEVICE", "no such device")
+
+
+@pytest.fixture
+def no_device(no_hardware, monkeypatch):
+    monkeypatch.setattr(gpu, "devices", lambda: ())
 
 
 @pytest.fixture
@@ -132,6 +137,13 @@ def test_options_reach_both_sides(cli, model, opencl):
     report = cli.json("check m.safetensors -f int4 mxfp4 --rounding stochastic --scale-rule even")
     assert set(verdicts(report).values()) == {"pass"}
     assert report["formats"][1]["options"]["scale_rule"] == "even"
+
+
+def test_without_hardware_the_emulator_runs_the_kernels(cli, model, no_hardware):
+    report = cli.json("check m.safetensors -f fp8")
+    assert (report["device"]["kind"], verdicts(report)) == ("metal-emulator", {"FP8": "pass"})
+    text = cli.prose("check m.safetensors -f fp8")
+    assert "No OpenCL or Metal device works here, so the kernels ran on the Metal emulator" in text
 
 
 def test_without_a_device_nothing_is_called_a_pass(cli, no_device, monkeypatch):

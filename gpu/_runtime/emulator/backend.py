@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 
 from gpu._runtime.backend import EntryPoint, EntryPoints, Handle, Limits, Size3
 from gpu._runtime.cache import cached_build
-from gpu._runtime.emulator.translate import LAUNCHER_PREFIX, explain, translate
+from gpu._runtime.emulator.translate import explain, launcher_name, translate
 from gpu._runtime.errors import CompileError, DeviceError
 from gpu._runtime.metal_source import (
     Binding,
     bindings,
+    declarations,
     find_compiler,
-    parameter_lists,
     preprocess,
     read_signature,
     run_compiler,
@@ -35,6 +35,7 @@ _FLAGS = (
     *("-ffp-contract=off", "-fsigned-char", "-fwrapv", "-fno-strict-aliasing"),
     *("-Wno-attributes", "-Werror=narrowing"),  # GCC allows narrowing that Metal's clang refuses.
 )
+_LANGUAGE_VERSION = 300  # The last without bfloat.
 _GUARD_BYTES = 256
 _GUARD = 0xA5
 
@@ -44,11 +45,13 @@ _launch_lock = threading.Lock()
 
 def find_devices() -> list["EmulatorDevice"]:
     """List the one emulated device."""
+    if not hasattr(os, "sysconf"):
+        raise DeviceError("it runs on Linux or macOS")
     find_compiler()
     return [EmulatorDevice()]
 
 
-class _Memory:
+class _GuardedMemory:
     """Aligned host memory between two runs of guard bytes."""
 
     def __init__(self, nbytes: int, data: NDArray[np.uint8] | None) -> None:
@@ -70,7 +73,7 @@ class _Memory:
         return changed
 
 
-class _Texels(ctypes.Structure):
+class _TexelRecord(ctypes.Structure):
     """Mirrors `metal_emulator::texels`."""
 
     _fields_ = (
@@ -79,13 +82,13 @@ class _Texels(ctypes.Structure):
     )
 
 
-class _Texture(_Memory):
+class _TextureMemory(_GuardedMemory):
     """A description of texels, which is what a kernel gets, and the texels themselves."""
 
     def __init__(self, texels: NDArray[Any]) -> None:
-        self.texels = _Memory(texels.nbytes, texels.reshape(-1).view(np.uint8))
+        self.texels = _GuardedMemory(texels.nbytes, texels.reshape(-1).view(np.uint8))
         slices, height, width, _ = (1, *texels.shape)[-4:]
-        description = _Texels(self.texels.address, width, height, slices, texels.itemsize)
+        description = _TexelRecord(self.texels.address, width, height, slices, texels.itemsize)
         super().__init__(ctypes.sizeof(description), np.frombuffer(bytes(description), np.uint8))
 
 
@@ -108,24 +111,24 @@ class EmulatorDevice(Device):
         super().__init__("Metal emulator", limits)
 
     def _allocate(self, nbytes: int, data: NDArray[np.uint8] | None) -> Handle:
-        return _Memory(nbytes, data)
+        return _GuardedMemory(nbytes, data)
 
     def _read(self, handle: Handle, out: NDArray[np.uint8]) -> None:
         out[:] = handle.bytes[: out.size]
 
     def _allocate_texels(self, texels: NDArray[Any]) -> Handle:
-        return _Texture(texels)
+        return _TextureMemory(texels)
 
     def _read_texels(self, handle: Handle, out: NDArray[Any]) -> None:
         self._read(handle.texels, out.reshape(-1).view(np.uint8))
 
     def _build(self, source: str) -> EntryPoints:
-        preprocessed = preprocess(source)
-        signatures = {
-            name: read_signature(name, parameters)
-            for name, parameters in parameter_lists(preprocessed).items()
-        }
-        program = translate(preprocessed, signatures)
+        preprocessed = preprocess(source, _LANGUAGE_VERSION)
+        kernels = declarations(preprocessed)
+        signatures = {name: read_signature(name, kernels[name].parameter_list) for name in kernels}
+        program = translate(
+            preprocessed, {kernels[name].function: signatures[name] for name in kernels}
+        )
         try:
             library = _load(program)
         except CompileError as error:
@@ -134,7 +137,7 @@ class EmulatorDevice(Device):
 
         def entry_point(name: str) -> EntryPoint:
             parameters = bindings(signatures[name])
-            launcher = library[LAUNCHER_PREFIX + name]
+            launcher = library[launcher_name(kernels[name].function)]
             run = functools.partial(_run, name, launcher, parameters, has_barriers)
             return EntryPoint(parameters, self.limits.group_size, 0, run)
 
@@ -184,7 +187,9 @@ def _run(
     group: Size3,
 ) -> float:
     memories = [
-        _Memory(len(item), np.frombuffer(item, np.uint8)) if isinstance(item, bytes) else item
+        _GuardedMemory(len(item), np.frombuffer(item, np.uint8))
+        if isinstance(item, bytes)
+        else item
         for item in arguments
     ]
     addresses = (ctypes.c_void_p * len(memories))(*(memory.address for memory in memories))

@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from gpu._runtime.errors import CompileError
 from gpu._runtime.metal_source import Binding, BuiltIn, bindings
 
-LAUNCHER_PREFIX = "metal_emulator_launch_"
-
 # Each attribute that a kernel may ask for, and the field of `thread_state` that answers it.
 _BUILT_INS = {
     name: name
@@ -24,7 +22,7 @@ _BUILT_INS = {
 
 # C++ would take these in silence.
 _NOT_METAL = re.compile(r"\b(double|long\s+long|goto)\b")
-_IGNORED_ATTRIBUTE = re.compile(r"\[\[\s*(function_constant|host_name|stage_in)\b")
+_IGNORED_ATTRIBUTE = re.compile(r"\[\[\s*(function_constant|stage_in)\b")
 _POINTER = re.compile(
     r"(?:\w+\s+)*\b(?:packed_)?(?:u?(?:char|short|int|long)|half|float|bool)(?:[234]|\d+_t)?"
     r"(?:\s+(?:const|volatile|device|constant|thread|threadgroup))*\s*[*&]"
@@ -47,6 +45,7 @@ _TOKEN = re.compile(
     | (?<![\w.])(?P<real>0[xX][\da-fA-F.]+[pP][-+]?\d+|(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?
                          |\d+[eE][-+]?\d+)(?P<suffix>[fFhH]?)
     | \.(?P<swizzle>[xyzw]{{2,4}}|[rgba]{{2,4}})\b
+    | \[\[[ \t]*(?:kernel|host_name)\b.*?\]\]
     | (?P<shared>\bthreadgroup\b(?=[^*&;()\[]*[;\[]))
     | (?P<constant>\b(?:const[ \t]+)?constant\b(?:[ \t]+const\b)?)
     | \b(?:kernel|device|thread|threadgroup)\b
@@ -64,6 +63,11 @@ def translate(preprocessed: str, signatures: Mapping[str, Sequence[Binding | Bui
     body = _TOKEN.sub(lambda token: _rewrite(token, members), preprocessed)
     launchers = (_launcher(name, signature) for name, signature in signatures.items())
     return "\n".join(["#include <metal_stdlib>", body, '#line 1 "launchers"', *launchers])
+
+
+def launcher_name(function: str) -> str:
+    """The symbol that launches a kernel, whose name may hold template arguments."""
+    return f"metal_emulator_launch_{function.encode().hex()}"
 
 
 def explain(log: str) -> str:
@@ -123,7 +127,7 @@ def _launcher(kernel: str, signature: Sequence[Binding | BuiltIn]) -> str:
                 f"{kernel}; it has {', '.join(_BUILT_INS)}"
             )
     return f"""
-extern "C" __attribute__((visibility("default"))) void {LAUNCHER_PREFIX}{kernel}(
+extern "C" __attribute__((visibility("default"))) void {launcher_name(kernel)}(
         void *const *arguments, const metal_emulator::thread_state *state) {{
     metal_emulator::current = state;
     metal_emulator::call({", ".join(sources)});

@@ -41,6 +41,12 @@ CONSTANTS = {
     "MTLTextureUsageShaderRead": 1,
     "MTLTextureUsageShaderWrite": 2,
 }
+MACROS = {
+    0x20003: "#define __METAL_VERSION__ 230\n",
+    0x30001: "#define __METAL_VERSION__ 310\n#define __HAVE_BFLOAT__ 1\n",
+    0x40000: "#define __METAL_VERSION__ 400\n#define __HAVE_BFLOAT__ 1\n",
+}
+APPLE_HEADER = "MetalPerformancePrimitives/MetalPerformancePrimitives.h"
 MTL = SimpleNamespace(**{name.removeprefix("MTL"): value for name, value in CONSTANTS.items()})
 
 
@@ -338,6 +344,9 @@ class MTLDevice(NSObject):
         assert options.safe_arithmetic, "fast math is on"
         assert options.language >= MTL.LanguageVersion2_3, "buffers cannot hold long"
         assert options.precise_functions, "fast math functions are on"
+        # What Apple's compiler has and the emulator lacks.
+        macros = f"#undef __METAL_VERSION__\n{MACROS[options.language]}#line 1\n"
+        source = macros + source.replace(f"#include <{APPLE_HEADER}>", "")
         try:
             return MTLLibrary(self.emulator.compile(source)), NSError("warning: unused variable")
         except gpu.CompileError as error:

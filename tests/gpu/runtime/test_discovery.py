@@ -3,10 +3,12 @@
 import functools
 import os
 import sys
+import tomllib
 from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+from packaging.requirements import Requirement
 
 import gpu
 from dtypes import InvalidValueError
@@ -87,6 +89,26 @@ def test_the_emulator_says_when_there_is_no_compiler(install, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(gpu.DeviceError, match=r"no-such-compiler.*apt install g\+\+"):
         gpu.device("metal-emulator")
+
+
+def test_the_emulator_is_passed_over_on_windows(install, monkeypatch):
+    monkeypatch.delattr(os, "sysconf")
+    assert gpu.devices() == ()
+    with pytest.raises(gpu.DeviceError, match="Linux or macOS"):
+        gpu.device("metal-emulator")
+
+
+def test_the_emulator_is_passed_over_when_its_compiler_is_broken(install, monkeypatch):
+    monkeypatch.setenv("CXX", "false")
+    assert gpu.devices() == ()
+
+
+def test_the_extras_ask_for_versions_that_work(pytestconfig):
+    """Older ones lack `cl.create_image`, and leak each Metal object that `new...` makes."""
+    project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())
+    extras = project["project"]["optional-dependencies"]
+    for extra, too_old in [("opencl", "2024.2.7"), ("pocl", "2024.2.7"), ("metal", "13.0")]:
+        assert too_old not in Requirement(extras[extra][0]).specifier
 
 
 def test_opencl_gpus_come_before_cpus_and_empty_platforms_are_ignored(opencl, monkeypatch):

@@ -61,6 +61,62 @@ def test_fast_math_is_off_before_macos_15_too(fresh, monkeypatch):
     assert fresh.compile(SHUFFLED).kernel_names == ("shuffled",)
 
 
+@pytest.mark.parametrize(
+    ("has_math_mode", "default", "names"),
+    [
+        (False, 0x10002, ("v230",)),
+        (True, 0x10002, ("has_bfloat", "v310")),
+        (True, 0x40000, ("has_bfloat", "v400")),
+    ],
+)
+def test_signatures_are_read_as_metal_compiles(fresh, monkeypatch, has_math_mode, default, names):
+    monkeypatch.setattr(MTLCompileOptions, "has_math_mode", has_math_mode)
+    monkeypatch.setattr(MTLCompileOptions, "language", default)
+    source = """
+    #define PASTE(a, b) a##b
+    #define NAME(version) PASTE(v, version)
+    kernel void NAME(__METAL_VERSION__)(device int *x) {}
+    #if defined(__HAVE_BFLOAT__)
+    kernel void has_bfloat(device int *x) {}
+    #endif"""
+    assert fresh.compile(source).kernel_names == names
+
+
+@pytest.mark.parametrize("header", [metal_stand_in.APPLE_HEADER, "simd/vector_types.h"])
+def test_apples_headers_need_not_be_found(fresh, header):
+    assert fresh.compile(f"#include <{header}>\n{SHUFFLED}").kernel_names == ("shuffled",)
+
+
+def test_kernels_go_by_their_host_names(stand_in):
+    source = """
+    [[host_name("renamed")]] kernel void plain(device float *out, constant float &x) { *out = x; }
+
+    template <typename T, int N, typename U = T>
+    [[kernel]] void times(device T *out [[buffer(0)]], constant U &x [[buffer(1)]]) {
+        *out = N * x;
+    }
+    template [[host_name("twice_" "float")]] [[kernel]]
+    void times<float, 2>(device float *, constant float &);
+    template [[host_name("thrice_int")]] [[kernel]] decltype(times<int, 3>) times<int, 3>;
+    typedef decltype(times<half, 4>) times_t;
+    template [[host_name("half")]] kernel times_t times<half, 4>;
+    """
+    cases = {
+        "half": (np.float16, 20),
+        "renamed": (np.float32, 5),
+        "thrice_int": (np.int32, 15),
+        "twice_float": (np.float32, 10),
+    }
+    program = stand_in.compile(source)
+    assert program.kernel_names == tuple(cases)
+    for name, (kind, expected) in cases.items():
+        out = stand_in.empty(1, kind)
+        program.kernel(name)(out, kind(5), grid=1)
+        assert out.values().tolist() == [expected]
+    with pytest.raises(TypeError, match=r"is a int, so it must be a numpy\.int32"):
+        program.kernel("thrice_int")(stand_in.empty(1, "i32"), np.float32(5), grid=1)
+
+
 def test_a_failed_command_buffer_raises_with_its_reason(stand_in):
     kernel = stand_in.compile(SHUFFLED).kernel("shuffled")
     with pytest.raises(gpu.DeviceError, match=r"failed to run kernel shuffled: .*outside"):
