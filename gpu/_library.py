@@ -5,6 +5,7 @@ import re
 from importlib import resources
 
 from dtypes import InvalidTypeError, InvalidValueError
+from dtypes._internal import check_choice
 
 _FOLDER = resources.files(__package__) / "_sources"
 _SUFFIX = ".inc"
@@ -25,16 +26,18 @@ def library_source(name: str) -> str:
     return _read(name + _SUFFIX)
 
 
+def check_language(language: object) -> None:
+    """Refuse a language that no device compiles."""
+    check_choice(language, "kernel language", _PRELUDES)
+
+
 def combine_sources(language: str, *sources: str) -> str:
     """Join sources into one program for "opencl" or "metal", after the portable prelude.
 
     Metal's `#include` and `using` lines, a library source named by `#include "name.inc"`, and a
     repeated header appear once each. Two kernels with one name are refused.
     """
-    if not isinstance(language, str) or language not in _PRELUDES:
-        raise InvalidValueError(
-            f"unknown kernel language {language!r}; choose from {', '.join(_PRELUDES)}"
-        )
+    check_language(language)
     for index, source in enumerate(sources):
         if not isinstance(source, str):
             raise InvalidTypeError(f"source {index} must be text, not {type(source).__name__}")

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtypes import Array, DataType, InvalidTypeError, InvalidValueError, Struct, numpy_dtype
+from dtypes._internal import check_integer
 from gpu._library import combine_sources, library_source
 from gpu._runtime import Shape, ShapeLike, Texture, as_integers, ceil_div, to_texels
 
@@ -46,11 +47,7 @@ def reshape(
 def flatten(texture: Texture, axis: int = 1) -> Texture:
     """Reshape a texture to a matrix: the axes before `axis` make its rows, the rest its columns."""
     shape = _checked(texture).shape
-    (axis,) = as_integers((axis,), "axis")
-    if abs(axis) > len(shape):
-        raise InvalidValueError(
-            f"axis {axis} does not fit shape {shape}; it runs from {-len(shape)} to {len(shape)}"
-        )
+    axis = check_integer(axis, f"an axis of shape {shape}", -len(shape), len(shape))
     return reshape(texture, (math.prod(shape[:axis]), -1))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from dtypes import InvalidTypeError, InvalidValueError
+from dtypes._internal import check_choice
 from gpu._dispatch.instance import KernelInstance, checked_problem, shared_refusal
 from gpu._dispatch.key import KernelKey
 from gpu._dispatch.problem import Problem
@@ -41,10 +42,8 @@ class Dispatcher:
     def __init__(self, registry: Registry, strategy: str | Heuristic = "first_fit") -> None:
         if not isinstance(registry, Registry):
             raise InvalidTypeError(f"expected a gpu.Registry, not {type(registry).__name__}")
-        if not callable(strategy) and strategy not in _STRATEGIES:
-            raise InvalidValueError(
-                f"unknown strategy {strategy!r}; use {', '.join(_STRATEGIES)} or a function"
-            )
+        if not callable(strategy):
+            check_choice(strategy, "strategy", _STRATEGIES)
         self.registry, self.strategy = registry, strategy
         self._timing = threading.RLock()
         self._winners: dict[object, tuple[KernelInstance, Sequence[KernelInstance]]] = {}

@@ -146,7 +146,7 @@ def codec_header(language: str, formats: Spec | Iterable[Spec]) -> str:
     check_choice(language, "language", _PRELUDES)
     specs = formats if isinstance(formats, Iterable) and not isinstance(formats, str) else [formats]
     lanes = list(dict.fromkeys(element_layout(element_layout(s).lane_dtype) for s in specs))
-    _check_names(lanes)
+    check_names(lanes)
     codec = codec_source(*(lane.dtype for lane in lanes))
     return "\n".join([prelude(language), codec, _SHARED, *map(_functions, lanes)])
 
@@ -169,7 +169,7 @@ def _functions(lane: ElementLayout) -> str:
     )
 
 
-def _check_names(lanes: list[ElementLayout]) -> None:
+def check_names(lanes: Iterable[ElementLayout]) -> None:
     """Refuse custom formats whose names would define one function twice."""
     owners = dict.fromkeys(TAKEN_NAMES, "the codec")
     for lane in lanes:

@@ -1,17 +1,15 @@
 """The text of a kernel's body: its lines, scopes and names, and what it needs defined."""
 
-import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from dtypes import InvalidTypeError, InvalidValueError, Spec, element_layout
-from dtypes._internal import quote
-from gpu._kernels import codec_header
+from dtypes import InvalidValueError, Spec, element_layout
+from dtypes._internal import check_identifier, quote
+from gpu._kernels import check_names
 
 INDENT = "    "
-_IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 
 @dataclass(eq=False)
@@ -37,13 +35,9 @@ def symbol(name: object) -> str:
 
     No keyword, built-in or generated name starts with a letter and ends with an underscore.
     """
-    if not isinstance(name, str):
-        raise InvalidTypeError(f"a name must be text, not {quote(name)}")
-    if not _IDENTIFIER.fullmatch(name):
-        raise InvalidValueError(
-            f"{quote(name)} is not an identifier; use up to 64 ASCII letters, digits and "
-            "underscores, starting with a letter"
-        )
+    name = check_identifier(name, "a name")
+    if name.startswith("_"):
+        raise InvalidValueError(f"a name must start with a letter, not {quote(name)}")
     return name + "_"
 
 
@@ -109,7 +103,7 @@ class Code:
         """Include a type's codec, and give the name that its functions end with."""
         lane = element_layout(dtype).lane_dtype
         if lane not in self.formats:
-            codec_header("c", [*self.formats, lane])  # It refuses two formats with one name.
+            check_names(map(element_layout, [*self.formats, lane]))
             self.formats.append(lane)
         return lane.name.lower()
 

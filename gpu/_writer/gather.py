@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from conversions._internal import as_array
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
-from gpu._runtime import Buffer, Device, as_array, ceil_div
+from gpu._kernels import checked_buffer
+from gpu._runtime import Buffer, Device, ceil_div
 from gpu._writer.info import LANE_TYPES, TileInfo
 from gpu._writer.lanes import can_load, kind_of
 from gpu._writer.launch import WrittenKernel
@@ -26,12 +28,7 @@ def gather_rows(table: Buffer, indices: Buffer | ArrayLike) -> Buffer:
     packed or not, and for a table of integers the narrowest type of 8, 16 or 32 bits that holds
     them. A negative index gives a row of zeros, and one past the last row raises.
     """
-    if not isinstance(table, Buffer):
-        raise InvalidTypeError(
-            f"table must be a gpu.Buffer, not a {type(table).__name__}; Device.upload makes one "
-            "from values, and gpu.decode from a BlockBuffer"
-        )
-    if len(table.shape) != 2:
+    if len(checked_buffer(table, "table").shape) != 2:
         raise InvalidValueError(f"table must have two axes, rows and columns, but is {table!r}")
     device, (rows, columns) = table.device, table.shape
     dtype, chosen = _result_type(table.dtype), _checked_indices(indices, rows)

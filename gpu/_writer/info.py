@@ -59,17 +59,11 @@ class TileInfo:
     width: int
 
     def __init__(self, dtype: Spec, height: int = 1, width: int = 1) -> None:
-        height, width = (
-            check_integer(height, "a tile's height"),
-            check_integer(width, "a tile's width"),
-        )
-        if not 1 <= height <= _MAX_HEIGHT:
-            raise InvalidValueError(f"a tile's height is from 1 to {_MAX_HEIGHT}, not {height}")
+        height = check_integer(height, "a tile's height", 1, _MAX_HEIGHT)
+        width = check_integer(width, "a tile's width")
         if width not in WIDTHS:
             raise InvalidValueError(f"a tile's width is one of {WIDTHS}, not {width}")
-        object.__setattr__(self, "dtype", tile_type(dtype))
-        object.__setattr__(self, "height", height)
-        object.__setattr__(self, "width", width)
+        vars(self).update(dtype=tile_type(dtype), height=height, width=width)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -95,9 +89,10 @@ def common_tile_type(left: DataType, right: DataType, action: str) -> DataType:
     """Promote two types, unless that would change a value, as Int32 with UInt32 does."""
     try:
         result = promote(left, right).data_type
-    except InvalidValueError as error:
-        reason = str(error).partition(";")[0]
-        raise InvalidTypeError(f"{action}: {reason}; use .cast() on one") from None
+    except InvalidValueError:
+        raise InvalidTypeError(
+            f"{action}: cannot promote '{left}' with '{right}'; use .cast() on one"
+        ) from None
     if not (can_cast(left, result) and can_cast(right, result)):
         raise InvalidTypeError(
             f"{action}: {left} and {right} promote to {result}, which has no negative values; "

@@ -1,20 +1,20 @@
 """Between a tensor's items and a tile's lanes: which types may meet, and the code for it."""
 
+from conversions._internal import ROUNDINGS
 from dtypes import (
     DataType,
     ElementLayout,
     IntFormat,
     InvalidTypeError,
-    InvalidValueError,
     can_cast,
 )
-from dtypes._internal import check_flag, quote
+from dtypes._internal import check_choice, check_flag
 from gpu._writer.info import LANE_TYPES, Kind
 from gpu._writer.operations import clamped
 from gpu._writer.tensor import TensorArgument
 from gpu._writer.values import Value, grouped
 
-_ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero", "up", "down", "to_odd")
+_ROUNDINGS = [mode for mode in ROUNDINGS if mode != "stochastic"]  # a store has no random bits
 
 
 def kind_of(layout: ElementLayout) -> Kind:
@@ -60,10 +60,7 @@ def decoded(tensor: TensorArgument, tile: Value, index: str) -> str:
 def encoded(tensor: TensorArgument, tile: Value, rounding: str, saturate: bool) -> str:
     """Spell the lane at `$r`, `$c` of `tile` as an item or code of the tensor."""
     check_flag(saturate, "saturate")
-    if not isinstance(rounding, str) or rounding not in _ROUNDINGS:
-        raise InvalidValueError(
-            f"a store's rounding is one of {', '.join(_ROUNDINGS)}, not {quote(rounding)}"
-        )
+    check_choice(rounding, "rounding for a store", _ROUNDINGS)
     layout, kind = tensor.layout, kind_of(tensor.layout)
     is_exact = can_cast(tile.info.dtype, layout.dtype)
     refusal = f"a {tile.info.dtype} tile cannot be stored to {layout.name} tensor {tensor.name!r}"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from conversions._internal import code_form
 from dtypes import (
     DataType,
     ElementLayout,
@@ -52,8 +53,7 @@ class TensorArgument:
     @property
     def item_bits(self) -> int:
         """The width of what a pointer into the buffer points to."""
-        bits = WORD_BITS if self.layout.is_packed else self.layout.format.bits
-        return min(width for width in _UNSIGNED if width >= bits)
+        return 8 * code_form(self.layout).item.itemsize
 
     @property
     def item_type(self) -> str:
@@ -122,7 +122,7 @@ class TensorArgument:
         # Strides count a buffer's items, or an image's rows.
         row = 1
         if isinstance(memory, Buffer):
-            row = memory.nbytes * 8 // self.item_bits // max(math.prod(dims[1:]), 1)
+            row = code_form(self.layout).length(dims[0])
         sizes = {f"dim{axis}": dims[axis] for axis in range(_RANK)}
         sizes |= {f"stride{axis}": row * math.prod(dims[1:axis]) for axis in range(1, _RANK)}
         return [sizes[which] for which in self.sizes]
@@ -149,10 +149,10 @@ def declared_shape(shape: object) -> tuple[int | None, ...] | None:
         return None
     if not isinstance(shape, tuple | list):
         raise InvalidTypeError(f"shape must be a tuple of sizes and None, not {quote(shape)}")
-    sizes = tuple(None if size is None else check_integer(size, "a size") for size in shape)
-    if not all(size is None or 0 <= size <= MAX_INDEX for size in sizes):
-        raise InvalidValueError(f"shape {sizes} has a size outside 0 to {MAX_INDEX:,}")
-    return sizes
+    return tuple(
+        None if size is None else check_integer(size, "a size of shape", 0, MAX_INDEX)
+        for size in shape
+    )
 
 
 @dataclass(frozen=True)
@@ -198,9 +198,7 @@ class Tensor:
 
     def dim(self, axis: int) -> Tile:
         """A size, as an Int32 scalar. Dim 0 is the last axis, and dim 3 all axes before dim 2."""
-        axis = check_integer(axis, "axis")
-        if not 0 <= axis < _RANK:
-            raise InvalidValueError(f"a tensor has dims 0 (its last axis) to 3, not {axis}")
+        axis = check_integer(axis, "a dim, counted from the last axis,", 0, _RANK - 1)
         if (fixed := self._argument.fixed_dim(axis)) is not None:
             return Tile(values.number(self._code, fixed, DataType.Int32))
         return Tile(values.read_only(self._code, DataType.Int32, self._argument.size(f"dim{axis}")))

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
 from dtypes._internal import check_integer, quote
 from gpu._kernels import codec_header
-from gpu._library import combine_sources
+from gpu._library import check_language, combine_sources
 from gpu._runtime import Device
 from gpu._writer import statements, values
 from gpu._writer.code import Code, braced, indented, symbol
@@ -67,9 +67,7 @@ class KernelWriter:
 
     def global_id(self, axis: int = 0) -> Tile:
         """The thread's position along axis 0, 1 or 2 of the grid, as an Int32 scalar."""
-        axis = check_integer(axis, "axis")
-        if axis not in range(3):
-            raise InvalidValueError(f"a grid has axes 0, 1 and 2, not {axis}")
+        axis = check_integer(axis, "a grid's axis", 0, 2)
         self._axes.add(axis)
         return Tile(values.read_only(self._code, DataType.Int32, f"(int)GPU_GLOBAL_ID({axis})"))
 
@@ -197,7 +195,7 @@ class KernelWriter:
         code = self._code
         if len(code.scopes) > 1:
             raise InvalidValueError("the kernel is not finished: an if_ or for_ block is open")
-        combine_sources(language)  # The codec header knows more languages than kernels do.
+        check_language(language)  # The codec header knows more languages than kernels do.
         header = codec_header(language, code.formats) if code.formats else ""
         parts = [header, *code.functions.values(), "\n".join(self._kernel_lines())]
         return combine_sources(language, *(f"{part}\n" for part in parts if part))

@@ -76,7 +76,7 @@ TYPE_ERRORS = [
 
 VALUE_ERRORS = [
     ("width is one of", lambda k: TileInfo("f32", 1, 5)),
-    ("height is from 1", lambda k: TileInfo("f32", 0, 4)),
+    ("height must be from 1", lambda k: TileInfo("f32", 0, 4)),
     ("do not match", lambda k: k.f + k.f8),
     ("larger than the target", lambda k: k.f[0].assign(k.f)),
     ("-1 does not fit UInt32", lambda k: k.u + -1),
@@ -88,11 +88,11 @@ VALUE_ERRORS = [
     ("transpose of NxK", lambda k: k.f.multiply_accumulate(k.f, k.f)),
     ("already declared", lambda k: k.w.tile("floats", "f32")),
     *[
-        ("not an identifier", lambda k, name=name: k.w.tile(name, "f32"))
+        ("a name must", lambda k, name=name: k.w.tile(name, "f32"))
         for name in ["0", "", "a b", "a;", "a\n", "é", "__FILE_", "a" * 65]
     ],
-    ("axes 0, 1 and 2", lambda k: k.w.global_id(3)),
-    ("dims 0", lambda k: k.floats.dim(4)),
+    ("axis must be from 0 to 2", lambda k: k.w.global_id(3)),
+    ("must be from 0 to 3", lambda k: k.floats.dim(4)),
     ("must not be zero", lambda k: enter(k.w.for_("n", 0, 4, 0))),
     ("directly follow", lambda k: enter(k.w.else_())),
     ("inside a for_", lambda k: k.w.break_()),
@@ -105,12 +105,12 @@ VALUE_ERRORS = [
     ("tiles of width 4", lambda k: k.w.load(k.f8, k.floats, IMAGE)),
     ("must start a texel", lambda k: k.w.load(k.f, k.floats, IMAGE, x=k.id * 2)),
     ("no z", lambda k: k.w.load(k.f, k.floats, TensorSampler(format="dim0_dim1xdim2_1"), z=1)),
-    ("rounding is one of", lambda k: k.w.store(k.f, k.floats, rounding="stochastic")),
+    ("unknown rounding for a store", lambda k: k.w.store(k.f, k.floats, rounding="stochastic")),
     ("share a word.*width 8 or 16", lambda k: k.w.store(k.f, k.fp4)),
     ("share a word.*width 16", lambda k: k.w.store(k.f8, k.fp6)),
     ("share a word.*use an unpacked Bool", lambda k: k.w.store(k.b, k.mask)),
     ("share a word.*multiple of 16", lambda k: k.w.store(k.f16, k.fp6, x=k.id * 8)),
-    ("choose from opencl, metal", lambda k: k.w.source("cuda")),
+    ("use opencl, metal", lambda k: k.w.source("cuda")),
 ]
 
 
