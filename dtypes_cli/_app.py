@@ -45,6 +45,14 @@ def _fail(message: str, status: int = 1, hint: str = "") -> NoReturn:
     sys.exit(status)
 
 
+def _prepare_output() -> None:
+    if not isinstance(output := sys.stdout, io.TextIOWrapper):
+        return
+    if output.write_through and output is sys.__stdout__:  # `python -u` ignores a short write
+        sys.stdout = output = os.fdopen(os.dup(output.fileno()), "w", encoding=output.encoding)
+    output.reconfigure(errors="backslashreplace")  # a tensor's name may not fit its encoding
+
+
 def _drop_unwritten_output() -> None:
     """Python flushes again as it exits, and would report a full disk a second time."""
     try:
@@ -71,8 +79,7 @@ class _Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
     def main(self, *args: Any, **options: Any) -> NoReturn:
-        if isinstance(sys.stdout, io.TextIOWrapper):  # a tensor's name may not fit its encoding
-            sys.stdout.reconfigure(errors="backslashreplace")
+        _prepare_output()
         try:
             sys.exit(super().main(*args, **{**options, "standalone_mode": False}) or 0)
         except click.exceptions.NoArgsIsHelpError as error:

@@ -87,7 +87,7 @@ def _decode_fault(values: Array, ours: Result, theirs: Result) -> dict[str, Any]
         "causes": [],
         "part": "element",
         "index": tuple(map(int, np.unravel_index(first, values.shape))),
-        "input": float(values.flat[first]),
+        "input": float(values.ravel()[first]),
         "expected": int.from_bytes(expected[first].tobytes(), "little"),
         "observed": int.from_bytes(observed[first].tobytes(), "little"),
     }

@@ -1,9 +1,7 @@
 """Writing files: never over an input, and never in part."""
 
-import errno
 import os
-import secrets
-import shutil
+import re
 import signal
 import sys
 import threading
@@ -14,11 +12,16 @@ from typing import Any, BinaryIO
 
 import click
 import numpy as np
+from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
+from conversions._internal import check_writable, replacing
 from dtypes import InvalidValueError
 
 TENSOR_SUFFIXES = (".npy", ".safetensors")
+HEADER_SUFFIXES = (".h", ".hpp", ".cuh", ".inc")
+
+_OUR_TEXT = re.compile(rb'#define DT_|"input_type": ')  # near the start of a header or of vectors
 
 
 def check_output(
@@ -27,7 +30,8 @@ def check_output(
     """Refuse, before any work is done, an output that cannot or must not be written."""
     for source in inputs:
         with suppress(OSError):  # one of them does not exist
-            if output.samefile(source):
+            status = os.stat(0 if str(source) == "-" else source)  # noqa: PTH116
+            if os.path.samestat(output.stat(), status):
                 raise InvalidValueError(
                     f"{output} is the same file as the input, {source}; choose another output"
                 )
@@ -37,10 +41,9 @@ def check_output(
         raise InvalidValueError(f"cannot write {output}; end its name in {' or '.join(suffixes)}")
     if not output.parent.is_dir():
         raise InvalidValueError(f"cannot write {output}: there is no folder {output.parent}")
+    check_writable(output)
     if not replace and os.path.lexists(output):
         raise InvalidValueError(f"{output} exists; pass --force to replace it")
-    if output.exists() and not os.access(output, os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(output))
 
 
 @contextmanager
@@ -59,32 +62,31 @@ def cleaning_up_if_terminated() -> Iterator[None]:
 @contextmanager
 def writing(output: Path) -> Iterator[BinaryIO]:
     """A file that takes the output's place only if the block succeeds."""
-    check_output(output)
     if output.exists() and not output.is_file():  # a pipe or a device cannot be replaced
         with output.open("wb") as file:
             yield file
         return
-    target = output.resolve()
-    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        with cleaning_up_if_terminated(), temporary.open("xb") as file:
-            yield file
-        with suppress(FileNotFoundError):
-            shutil.copymode(target, temporary)
-        temporary.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(output)) from None
-    finally:
-        temporary.unlink(missing_ok=True)
+    with cleaning_up_if_terminated(), replacing(output) as temporary, temporary.open("wb") as file:
+        yield file
 
 
-def write_text(text: str, output: Path | None) -> None:
+def _is_expendable(output: Path) -> bool:
+    """Whether what is there can be made again: nothing, a header, or text that we wrote."""
+    if not output.is_file() or output.suffix.lower() in HEADER_SUFFIXES:
+        return True
+    with output.open("rb") as file:
+        opening = file.read(4096)
+    return not opening or bool(_OUR_TEXT.search(opening))
+
+
+def write_text(text: str, output: Path | None, force: bool) -> None:
     """Write to a file, or without one to standard output."""
     if output is None or str(output) in ("-", "/dev/stdout"):
         click.echo(text, nl=False)
         return
     if output.suffix.lower() in TENSOR_SUFFIXES:
         raise InvalidValueError(f"cannot write {output}: the output is text, not tensors")
+    check_output(output, replace=force or _is_expendable(output))
     with writing(output) as file:
         file.write(text.encode())
 
@@ -92,4 +94,7 @@ def write_text(text: str, output: Path | None) -> None:
 def write_npy(array: NDArray[Any], output: Path) -> None:
     """Write an array of one of NumPy's own types."""
     with writing(output) as file:
-        np.save(file, array, allow_pickle=False)
+        # np.save writes a real file through C, and does not notice when the last part fails.
+        array = np.asarray(array, order="C")
+        npy_format.write_array_header_1_0(file, npy_format.header_data_from_array_1_0(array))
+        file.write(array.data)

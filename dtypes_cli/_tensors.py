@@ -1,7 +1,7 @@
 """Choosing the tensors of a file, and cutting them into pieces that bound the memory in use."""
 
-import itertools
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -10,10 +10,15 @@ import click
 import numpy as np
 
 from conversions import BlockFormat, TensorFile
+from conversions._internal import boxes
 from dtypes import DataType, FloatFormat, InvalidValueError, element_layout
 from dtypes_cli._options import stacked
 
 PIECE = 1 << 21  # values
+
+# How other programs name a weight's scales, and what follows the stem in the weight's own name.
+_SCALE_NAME = re.compile(r"(.*?)[._](input_|global_)?(scales?|absmax)(_inv|_2|_weight)?")
+_WEIGHT_ENDINGS = ("", "_packed", "_blocks", ".weight", ".qweight")
 
 filter_options = stacked(
     click.option(
@@ -74,6 +79,21 @@ def is_quantized(file: TensorFile, name: str) -> bool:
     return not isinstance(dtype, DataType) or not isinstance(file[name], np.ndarray)
 
 
+def foreign_scales(file: TensorFile) -> Iterator[tuple[str, str]]:
+    """The names of tensors that scale another program's codes, each with that of the codes."""
+    for found in filter(None, map(_SCALE_NAME.fullmatch, file)):
+        for ending in _WEIGHT_ENDINGS:
+            if (weight := found[1] + ending) in file and _is_codes(file, weight):
+                yield found[0], weight
+
+
+def _is_codes(file: TensorFile, name: str) -> bool:
+    if not isinstance(dtype := file.dtype(name), DataType):
+        return False
+    fmt = element_layout(dtype).format
+    return (fmt.bits <= 8 or not isinstance(fmt, FloatFormat)) and not is_quantized(file, name)
+
+
 def size_of(file: TensorFile, name: str) -> int:
     """How many values a tensor has."""
     return math.prod(file.shape(name))
@@ -82,14 +102,4 @@ def size_of(file: TensorFile, name: str) -> int:
 def pieces(shape: tuple[int, ...], block: tuple[int, ...] = ()) -> Iterator[tuple[slice, ...]]:
     """Indices that cover a shape in pieces of whole blocks and whole packed words."""
     *leading, last = block or (1,) * len(shape)
-    steps = [min(*pair) for pair in zip((*leading, math.lcm(last, 64)), shape, strict=True)]
-    if 0 in steps:
-        return
-    for axis in reversed(range(len(shape))):
-        steps[axis] = min(shape[axis], steps[axis] * max(PIECE // math.prod(steps), 1))
-    yield from itertools.product(
-        *(
-            [slice(start, start + step) for start in range(0, extent, step)]
-            for extent, step in zip(shape, steps, strict=True)
-        )
-    )
+    return boxes(shape, (*leading, math.lcm(last, 64)), PIECE)

@@ -12,7 +12,7 @@ from conversions._blocks.shapes import checked_shape
 from conversions._plans import Array
 from dtypes import InvalidValueError, lookup
 
-MAGIC = npy_format.MAGIC_PREFIX
+NPY_MAGIC = npy_format.MAGIC_PREFIX
 
 _HEADER_LIMIT = 1 << 16
 _HEADER_READERS = {
@@ -26,8 +26,8 @@ _ADVICE = (
 )
 
 
-def read_npy(content: mmap.mmap) -> Array:
-    """A view of the array in a mapped file."""
+def read_npy(content: mmap.mmap | bytes) -> Array:
+    """A view of the array in a file's bytes."""
     header = BytesIO(content[:_HEADER_LIMIT])
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -15,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.shapes import checked_shape
 from conversions._files import npy, schema
+from conversions._files.kinds import OPENING_BYTES, refuse_foreign
 from conversions._files.schema import ArrayEntry, Entry, located, tensor_label
 from conversions._files.storage import Part, Tensor, assemble, parts_of
 from conversions._plans import Array
@@ -55,11 +56,12 @@ def _read_header(path: Path, opening: bytes) -> tuple[dict[str, _Stored], dict[s
             slices = [(name, header.get_slice(name)) for name in header.offset_keys()]
             found = [(name, piece.get_dtype(), piece.get_shape()) for name, piece in slices]
     except SafetensorError as error:
+        refuse_foreign(opening)
         raise InvalidValueError(
             f"it is truncated, damaged, or not a safetensors or .npy file ({str(error)[:200]!a})"
         ) from None
     # The library has checked that the tensors follow the header and each other without gaps.
-    stored, start = {}, _LENGTH_BYTES + int.from_bytes(opening, "little")
+    stored, start = {}, _LENGTH_BYTES + int.from_bytes(opening[:_LENGTH_BYTES], "little")
     for name, tag, shape in found:
         with located(tensor_label(name)):
             dtype, shape = lookup(tag, dialect="safetensors"), checked_shape(shape)
@@ -90,6 +92,13 @@ def _reconcile(described: dict[str, Entry], stored: dict[str, _Stored]) -> dict[
     return {name: entries[name] for name in sorted(entries)}
 
 
+def _same(ours: Tensor, theirs: object) -> bool:
+    if isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray):
+        same_kind = (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        return same_kind and ours.tobytes() == theirs.tobytes()
+    return type(ours) is type(theirs) and bool(ours == theirs)
+
+
 class TensorFile(Mapping[str, Tensor]):
     """A safetensors or .npy file, whose tensors are read only when they are asked for.
 
@@ -103,6 +112,7 @@ class TensorFile(Mapping[str, Tensor]):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = as_path(path)
+        self._absolute = self.path.absolute()
         self.metadata: dict[str, str] = {}
         self._npy: Array | None = None
         with located(str(self.path), InvalidValueError):
@@ -114,8 +124,8 @@ class TensorFile(Mapping[str, Tensor]):
         if not stat.S_ISREG(self.path.stat().st_mode):  # opening a pipe would block
             raise InvalidValueError("it is not a regular file")
         with self.path.open("rb") as file:
-            opening = file.read(_LENGTH_BYTES)
-            if not (is_npy := opening.startswith(npy.MAGIC)):
+            opening = file.read(OPENING_BYTES)
+            if not (is_npy := opening.startswith(npy.NPY_MAGIC)):
                 self._stored, self.metadata = _read_header(self.path, opening)
                 if not os.path.samestat(os.fstat(file.fileno()), self.path.stat()):
                     return False
@@ -131,6 +141,16 @@ class TensorFile(Mapping[str, Tensor]):
 
     def __repr__(self) -> str:
         return f"TensorFile({str(self.path)!r})"
+
+    def __reduce__(self) -> tuple[type["TensorFile"], tuple[Path]]:
+        """A pickle holds only the path, and opens the file again."""
+        return type(self), (self._absolute,)
+
+    def __eq__(self, other: object) -> bool:
+        """Whether another mapping has the same names, with the same types, shapes and bits."""
+        if not isinstance(other, Mapping):
+            return NotImplemented
+        return self.keys() == other.keys() and all(_same(self[name], other[name]) for name in self)
 
     def __len__(self) -> int:
         return len(self._entries)

@@ -1,12 +1,8 @@
 """`save`: describes the tensors, and has the safetensors library write them, atomically."""
 
-import errno
 import os
 import re
-import secrets
-import stat
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from safetensors import SafetensorError, TensorSpec, serialize_file
@@ -14,6 +10,7 @@ from safetensors import SafetensorError, TensorSpec, serialize_file
 from conversions._blocks.shapes import as_unpaired, checked_shape
 from conversions._blocks.tensor import BlockTensor
 from conversions._files import schema
+from conversions._files.atomic import replacing
 from conversions._files.encoded import EncodedArray
 from conversions._files.reader import as_path
 from conversions._files.schema import ArrayEntry, BlockEntry, Entry, located, tensor_label
@@ -76,50 +73,10 @@ def _spec(part: Part, data: Array) -> TensorSpec:
     )
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """A temporary path, whose file takes the place of `path` if the block succeeds."""
-    path = Path(os.path.realpath(path))  # a symbolic link stays, and its target is replaced
-    old = None
-    with suppress(FileNotFoundError):
-        old = path.stat()
-    if old and not stat.S_ISREG(old.st_mode):
-        raise InvalidValueError("it exists and is not a regular file; name a file to write")
-    if old and not os.access(path, os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-    temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
-    temporary.touch(exist_ok=False)
-    try:
-        # The library makes its file private. An ordinary new one follows the umask, as ours did.
-        mode = stat.S_IMODE((old or temporary.stat()).st_mode)
-        yield temporary
-        _sync(temporary)
-        if old and os.name == "posix":
-            with suppress(OSError):  # only root may give a file away
-                os.chown(temporary, -1, old.st_gid)
-                os.chown(temporary, old.st_uid, -1)
-        temporary.chmod(mode)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
-    with suppress(OSError):  # not every file system can sync a folder
-        _sync(path.parent)
-
-
 def _write(path: Path, specs: dict[str, TensorSpec], metadata: dict[str, str]) -> None:
     try:
-        with _replacing(path) as temporary:
+        with replacing(path) as temporary:
             serialize_file(specs, temporary, metadata)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
     except SafetensorError as error:
         if found := re.search(r"os error (\d+)", str(error)):  # its only record of errno
             raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from None

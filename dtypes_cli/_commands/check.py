@@ -10,11 +10,11 @@ import numpy as np
 
 import conversions
 import gpu
+from conversions._internal import located
 from conversions.testing import edge_values
 from dtypes import ElementLayout, IntFormat, InvalidValueError
 from dtypes_cli._comparison import Comparison
 from dtypes_cli._formats import Format, naming_options, spec_of
-from dtypes_cli._input.arrays import located
 from dtypes_cli._options import (
     PATH,
     Command,

@@ -11,6 +11,7 @@ import click
 import numpy as np
 
 import conversions
+from conversions._internal import located
 from dtypes import ElementLayout, InvalidValueError, NumberFormat
 from dtypes_cli._bits import fields, hexadecimal, kind, number
 from dtypes_cli._formats import Format, element_only, naming_options, not_complex
@@ -19,7 +20,6 @@ from dtypes_cli._input.arrays import (
     Given,
     Parser,
     file_among,
-    located,
     read_arguments,
     read_file,
     text_options,
@@ -119,7 +119,7 @@ def _read(
     if path is None:
         return read_arguments(words, parse, text), nullcontext()
     given = read_file(path, parse, text)
-    place = "standard input" if str(path) == "-" else path
+    place = "standard input" if str(path) == "-" else str(path)
     if not output and given.array.size > _MOST_LINES:
         raise InvalidValueError(
             f"{place} has {given.array.size:,} numbers, and at most {_MOST_LINES:,} are printed; "
@@ -191,8 +191,8 @@ def encode(
 
     count = (given.array.shape or (1,))[-1] if layout.is_packed else None
     records = _records(_lane_codes(codes, layout, count), layout.format)
-    points = [_exact(item) for item in given.array.flat]
-    typed = given.typed or [str(item) for item in given.array.flat]
+    points = [_exact(item) for item in given.array.ravel()]
+    typed = given.typed or [str(item) for item in given.array.ravel()]
     records = [
         {"input": spelling, **record, "error": _error(record["value"], point)}
         for spelling, record, point in zip(typed, records, points, strict=True)

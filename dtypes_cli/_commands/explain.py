@@ -12,15 +12,13 @@ import numpy as np
 import conversions
 import dtypes
 from conversions import BlockTensor, EncodedArray, testing
+from conversions._internal import NPY_MAGIC, located, read_npy, refuse_foreign
 from dtypes import DataType, ElementLayout, InvalidValueError
 from dtypes_cli._formats import Format, naming_options, spec_of
 from dtypes_cli._input.arrays import (
-    NPY_MAGIC,
     Array,
     Parser,
-    from_bytes,
     is_tensor_file,
-    located,
     only_tensor,
     read_file,
     text_options,
@@ -42,7 +40,6 @@ from dtypes_cli._output import as_flag, print_json
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _RAW_SUFFIXES = (".bin", ".raw")
 _SNIFFED_BYTES = 4096
-_ZIP_MAGIC = b"PK\x03\x04\x00\x00", b"PK\x03\x04\x14\x00", b"PK\x03\x04\x2d\x00"  # and a version
 
 
 def _read_shape(ctx: click.Context, option: object, text: str | None) -> tuple[int, ...] | None:
@@ -84,12 +81,10 @@ def _read(path: Path, parse: Parser, text: TextOptions, name: str | None) -> Any
         given = read_file(path, parse, text)
         return given.array.tolist() if given.typed else given.array
     data = path.read_bytes()
-    if data.startswith(NPY_MAGIC):  # through a pipe
-        return from_bytes(data, path, parse, text).array
-    if data.startswith(_ZIP_MAGIC):
-        raise InvalidValueError(
-            f"{path} is an archive, as .npz and .pt are; save the array as .npy"
-        )
+    with located(str(path)):
+        if data.startswith(NPY_MAGIC):  # through a pipe
+            return read_npy(data)
+        refuse_foreign(data)
     if path.suffix.lower() not in _RAW_SUFFIXES and _looks_like_text(data):
         raise InvalidValueError(
             f"{path} could be text or a binary dump; end its name in .txt or .bin to say which"
@@ -198,7 +193,7 @@ def explain(
     if text.columns and not any(map(_is_text, (values_path, observed_path, scales))):
         raise click.UsageError("--column applies only to text files.")
     given = _read(values_path, read_number, _for_file(text, 0), include)
-    with located(values_path):
+    with located(str(values_path)):
         values = _values(given, input_type, shape)
     data = _unwrapped(_read(observed_path, read_code, _for_file(text, 1), include))
     if isinstance(given, bytes) and shape is None:

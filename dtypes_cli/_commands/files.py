@@ -11,9 +11,10 @@ import numpy as np
 import conversions
 import dtypes
 from conversions import BlockTensor, EncodedArray, TensorFile
+from conversions._internal import located
 from dtypes import ElementLayout, InvalidValueError
 from dtypes_cli._formats import Format, naming_options, not_complex
-from dtypes_cli._input.arrays import Array, located
+from dtypes_cli._input.arrays import Array
 from dtypes_cli._loss import Loss
 from dtypes_cli._options import (
     PATH,
@@ -30,7 +31,14 @@ from dtypes_cli._options import (
 from dtypes_cli._output import byte_size, counted, percent, print_json, print_table, say
 from dtypes_cli._paths import check_output, cleaning_up_if_terminated, write_npy
 from dtypes_cli._progress import progress
-from dtypes_cli._tensors import NameFilter, filter_options, is_quantized, size_of, why_not_floats
+from dtypes_cli._tensors import (
+    NameFilter,
+    filter_options,
+    foreign_scales,
+    is_quantized,
+    size_of,
+    why_not_floats,
+)
 
 Converter = Callable[[str, Any], Any]
 
@@ -58,7 +66,7 @@ def _quantized(values: Array, fmt: Format, options: dict[str, Any], loss: Loss) 
     if fmt.is_packed and not values.ndim:
         fmt = dtypes.element_layout(fmt.lane_dtype)  # words would give a scalar an axis
     codes = conversions.encode(values, fmt.dtype, **options)
-    encoded = EncodedArray(codes, fmt.dtype, count=values.shape[-1] if fmt.is_packed else None)
+    encoded = EncodedArray(codes, fmt.dtype, count=values.shape[-1] if values.ndim else None)
     loss.add(values, encoded.decode(), fmt.format)
     return encoded
 
@@ -98,6 +106,12 @@ def _chosen(
     selected = set(names.select(file))
     reasons = {name: why_not(name) if name in selected else _FILTERED for name in file}
     kept = {name: reason for name, reason in reasons.items() if reason}
+    for scale, weight in foreign_scales(file):
+        if len(kept) == len(file) or not {scale, weight} <= kept.keys():
+            raise InvalidValueError(
+                f"{file.path}: {weight!r} holds another program's codes, and {scale!r} scales "
+                f"them; cannot {verb} either alone, so leave both out with --exclude"
+            )
     if len(kept) == len(file):
         why = "; ".join(dict.fromkeys(kept.values())) or "it is empty"
         raise InvalidValueError(f"{file.path} has no tensor to {verb}: {why}")
@@ -231,6 +245,9 @@ def quantize(
     clips = not isinstance(fmt, ElementLayout) or not fmt.format.has_nan or "saturate" in options
     if total.overflow and not clips:
         say("Values that overflowed may now be NaN or Inf; --saturate keeps them finite.")
+    if spoiled := [name for name, loss in losses.items() if loss.became_non_finite]:
+        count = total.became_non_finite
+        say(f"Finite values that became NaN or Inf: {count:,}, first in {spoiled[0]!r}.")
     if total.non_finite:
         say(f"NaN or Inf in the input, left out of the error: {total.non_finite:,}.")
 

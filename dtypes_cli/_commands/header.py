@@ -7,7 +7,7 @@ import click
 import gpu
 from dtypes import ElementLayout
 from dtypes_cli._formats import Format, naming_options
-from dtypes_cli._options import Command, formats_option, output_option
+from dtypes_cli._options import Command, force_option, formats_option, output_option
 from dtypes_cli._paths import write_text
 
 _LANGUAGES = ("c", "opencl", "metal", "cuda", "hip")
@@ -17,8 +17,9 @@ _LANGUAGES = ("c", "opencl", "metal", "cuda", "hip")
 @click.argument("language", type=click.Choice(_LANGUAGES, case_sensitive=False))
 @formats_option()
 @output_option("Write to this file instead of standard output.")
+@force_option
 @naming_options
-def header(language: str, formats: list[Format], output: Path | None) -> None:
+def header(language: str, formats: list[Format], output: Path | None, force: bool) -> None:
     """Print self-contained source that encodes and decodes formats with the host's bits.
 
     It defines dt_encode_fp8(float), dt_encode_fp8_sat(float), dt_decode_fp8(code) and lane access
@@ -29,4 +30,4 @@ def header(language: str, formats: list[Format], output: Path | None) -> None:
         for fmt in formats
         for spec in ([fmt.dtype] if isinstance(fmt, ElementLayout) else [fmt.element, fmt.scale])
     ]
-    write_text(gpu.codec_header(language, specs), output)
+    write_text(gpu.codec_header(language, specs), output, force)

@@ -18,15 +18,16 @@ from dtypes_cli._options import (
     Command,
     conversion_options,
     float_type_option,
+    force_option,
     format_option,
     json_option,
     options_for,
     output_option,
 )
 from dtypes_cli._output import as_json, joined
-from dtypes_cli._paths import write_text
+from dtypes_cli._paths import HEADER_SUFFIXES, write_text
 
-_C_SUFFIXES = (".h", ".hpp", ".cuh", ".c", ".inc")
+_C_SUFFIXES = (*HEADER_SUFFIXES, ".c")
 _MEANINGS = {
     "input_bits": "the inputs, as the bits of {input_type}",
     "codes": "the expected code of each input",
@@ -98,6 +99,7 @@ def _c_header(facts: dict[str, Any], arrays: dict[str, Array]) -> str:
 @output_option("Write to this file instead of standard output.")
 @float_type_option("--input-type", "The type of the inputs. Default: float32 if it has every tie.")
 @conversion_options
+@force_option
 @json_option
 @naming_options
 def vectors(
@@ -105,6 +107,7 @@ def vectors(
     language: str | None,
     output: Path | None,
     input_type: DataType | None,
+    force: bool,
     json: bool,
     **given_options: Any,
 ) -> None:
@@ -133,7 +136,7 @@ def vectors(
     }
     is_named_as_c = output and output.suffix.lower() in _C_SUFFIXES
     if language == "c" or (is_named_as_c and not (language or json)):
-        return write_text(_c_header(facts, arrays), output)
+        return write_text(_c_header(facts, arrays), output, force)
     numbers = {"inputs": conversions.round_to(inputs, "float64"), "values": values, **arrays}
     lists = {key: array.reshape(-1).tolist() for key, array in numbers.items()}
-    return write_text(as_json(facts | lists) + "\n", output)
+    return write_text(as_json(facts | lists) + "\n", output, force)

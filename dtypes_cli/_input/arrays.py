@@ -1,12 +1,10 @@
 """Numbers and codes from arguments, standard input and files."""
 
 import functools
-import io
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import conversions
+from conversions._internal import NPY_MAGIC, located, read_npy, refuse_foreign
 from dtypes import DTypesError, InvalidValueError
-from dtypes._internal import Message
 from dtypes_cli._input.text import DELIMITERS, Row, TextOptions, read_rows
 from dtypes_cli._options import stacked
 from dtypes_cli._output import joined, note
@@ -26,7 +24,6 @@ from dtypes_cli._tensors import NameFilter
 Array: TypeAlias = NDArray[Any]
 Parser: TypeAlias = Callable[[str, str | None], object]
 
-NPY_MAGIC = b"\x93NUMPY"
 _MOST_BYTES = 1 << 24  # of text or of a pipe; each number in text becomes a Python object
 
 _TEXT_OPTIONS = stacked(
@@ -69,15 +66,6 @@ class Given(NamedTuple):
     typed: list[str] | None = None
 
 
-@contextmanager
-def located(place: object) -> Iterator[None]:
-    """Put a place before the message of any error from the project."""
-    try:
-        yield
-    except DTypesError as error:
-        raise InvalidValueError(Message(place, ": ", error)) from None
-
-
 def _as_array(items: list[Any]) -> Array:
     if not isinstance(items[0], int):
         return np.array(items, object)
@@ -98,14 +86,12 @@ def _parsed(rows: Sequence[Row], parse: Parser, options: TextOptions) -> Given:
 
 def from_bytes(data: bytes, place: object, parse: Parser, options: TextOptions) -> Given:
     """The array in the bytes of a text or .npy file."""
-    with located(place):
+    with located(str(place)):
         if len(data) > _MOST_BYTES:
             raise InvalidValueError(f"it has over {_MOST_BYTES >> 20} MiB; name a .npy file")
         if data.startswith(NPY_MAGIC):
-            try:
-                return Given(np.load(io.BytesIO(data), allow_pickle=False))
-            except Exception as error:  # NumPy evaluates the header, which fails in many ways
-                raise InvalidValueError(f"this .npy data cannot be read ({error})") from None
+            return Given(read_npy(data))
+        refuse_foreign(data)
         rows, headings = read_rows(data, options)
         given = _parsed(rows, parse, options)
     if headings:

@@ -244,8 +244,27 @@ def test_odd_npy_input(cli):
     piped = io.BytesIO()
     np.save(piped, np.uint8(0x38))
     assert column(cli.json("decode fp8 -", piped.getvalue())) == [1]
-    assert "cannot be read" in cli.error("decode fp8", piped.getvalue()[:20])
+    assert "truncated" in cli.error("decode fp8", piped.getvalue()[:20])
     np.save("empty.npy", np.zeros((0, 3)))
     assert column(cli.json("encode fp4x8 empty.npy")) == []
     np.save("floats.npy", np.ones(2, np.float32))
     assert "floats.npy: the codes of FP8 are floats" in cli.error("decode fp8 floats.npy")
+
+
+def test_an_array_of_40_axes(cli):
+    np.save("deep.npy", np.full((1,) * 39 + (2,), 1.5))
+    assert column(cli.json("encode fp8 deep.npy")) == [1.5, 1.5]
+
+
+def test_piped_npy_data_is_checked_as_a_file_is(cli):
+    piped = io.BytesIO()
+    np.save(piped, np.ones(2))
+    assert "more than one array" in cli.error("encode fp8", piped.getvalue() * 2)
+
+
+def test_a_foreign_file_is_named_for_what_it_is(cli):
+    np.savez("w.npz", np.ones(2))
+    Path("w.bin").write_text("version https://git-lfs.github.com/spec/v1\nsize 12\n")
+    assert "w.npz: it is an archive of NumPy arrays" in cli.error("encode fp8 w.npz")
+    assert "Git LFS" in cli.error("encode fp8 w.bin")
+    assert "Git LFS" in cli.error("explain w.bin w.bin -f fp8")

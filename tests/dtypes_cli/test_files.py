@@ -171,7 +171,7 @@ def test_results_beyond_the_memory_limit_go_through_scratch_files(cli, monkeypat
 
 def test_another_programs_narrow_tensors_are_widened_only_on_request(cli):
     narrow = WEIGHTS.astype(ml_dtypes.float8_e4m3fn)
-    conversions.save("m", {"w": narrow, "w_scale": np.float32([2])})
+    conversions.save("m", {"w": narrow, "factor": np.float32([2])})
     assert "plain FP8, which may need scales" in cli.error("dequantize m -o back")
     cli.text("dequantize m -o back --include 'w*'")
     np.testing.assert_array_equal(conversions.load("back")["w"], narrow.astype("f4"), strict=True)
@@ -198,3 +198,36 @@ def test_replaced_text_keeps_its_mode_and_its_protection(cli, monkeypatch):
     assert Path("codec.h").stat().st_mode & 0o777 == 0o600
     monkeypatch.setattr(os, "access", lambda path, mode: False)  # root may write to anything
     assert "codec.h: Permission denied" in cli.error("header c -f fp8 -o codec.h")
+
+
+@pytest.mark.parametrize(
+    ("weight", "dtype", "scale"),
+    [
+        ("mlp.weight", ml_dtypes.float8_e4m3fn, "mlp.weight_scale_inv"),
+        ("mlp.weight", ml_dtypes.float8_e4m3fn, "mlp.input_scale"),
+        ("mlp.weight", np.uint8, "mlp.weight.absmax"),
+        ("mlp.weight_packed", np.int32, "mlp.weight_scale"),
+        ("mlp.qweight", np.int32, "mlp.scales"),
+    ],
+)
+def test_a_weight_is_never_parted_from_its_scales(cli, weight, dtype, scale):
+    tensors = {weight: np.ones((2, 32), dtype), scale: np.float32([2e-4]), "embed": WEIGHTS}
+    conversions.save("m", tensors)
+    error = cli.error("quantize m -f fp8 -o q")
+    assert repr(weight) in error
+    assert repr(scale) in error
+    assert repr(scale) in cli.error(f"dequantize m -o q --include {weight}")
+    assert "--include" not in cli.error("dequantize m -o q")
+    cli.text(f"quantize m -f fp8 -o q --exclude {scale}")
+    assert conversions.load("q")[scale] == tensors[scale]
+
+
+@pytest.mark.parametrize(
+    ("first", "options", "count"),
+    [(-np.inf, "mxfp4", 31), (0, "e8m0", 1), (3.4e38, "mxfp4 --scale-rule ceil", 1), (2, "fp8", 0)],
+)
+def test_finite_values_that_become_nan_or_inf_are_counted(cli, first, options, count):
+    np.save("w.npy", np.float32([first] + [1] * 63))
+    assert cli.json(f"quantize w.npy -f {options} -o q")["total"]["became_non_finite"] == count
+    text = cli.prose(f"quantize w.npy -f {options} -o q --force")
+    assert (f"Finite values that became NaN or Inf: {count}, first in 'w'" in text) == bool(count)

@@ -117,7 +117,7 @@ def test_block_formats(cli):
         ("in.npy odd.bin -f mxfp4", "--scales"),
         ("in.npy odd.bin -f fp8 --scales odd.bin", "block format"),
         ("in.npy kernel.log -f fp8", "text or a binary dump"),
-        ("in.npz odd.bin -f fp8", "in.npz is an archive"),
+        ("in.npz odd.bin -f fp8", "in.npz: it is an archive"),
         ("in.npy odd.bin", "with -f"),
         ("in.npy two.safetensors -f fp8", "2 tensors"),
     ],

@@ -1,7 +1,9 @@
 """A damaged file is refused by name, with one of our errors."""
 
+import io
 import json
 import pickle
+import zipfile
 
 import ml_dtypes
 import numpy as np
@@ -193,3 +195,28 @@ def test_any_value_anywhere_in_the_metadata_is_read_or_refused(tmp_path_factory,
     except InvalidValueError as error:
         outcome = str(error).startswith(str(path))
     assert outcome
+
+
+def zipped(member):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr(member, "")
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (zipped("arr_0.npy"), r"NumPy arrays \(.npz\)"),
+        (zipped("model/data.pkl"), "PyTorch"),
+        (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch"),  # torch.save before 1.6
+        (zipped("xl/workbook.xml"), "zip archive"),
+        (b"GGUF\3\0\0\0" + bytes(16), "GGUF"),
+        (b'{\n "metadata": {"total_size": 8},\n "weight_map": {"w": "a.safetensors"}}', "shard"),
+        (b"version https://git-lfs.github.com/spec/v1\nsize 12\n", "git lfs pull"),
+    ],
+    ids=["npz", "pt", "old pt", "zip", "gguf", "index", "pointer"],
+)
+def test_another_kind_of_file_is_named(path, content, message):
+    path.write_bytes(content)
+    assert_refused(path, f"it is an? [^,]*{message}")

@@ -276,3 +276,15 @@ def test_torch_reads_every_kind_of_part(path):
     tensors = {fmt: quantize(np.ones((3, 33)), fmt) for fmt in BlockFormat.names()}
     save(path, tensors | {"empty": quantize(np.ones((0, 32)), "nvfp4")})
     assert load_file(path).keys() == read_raw(path)[0].keys() - {"__metadata__"}
+
+
+def test_a_tensor_file_can_be_pickled_and_compared(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tensors = {"a": np.float32([0, np.nan]), "b": quantize(np.ones(32), "mxfp4")}
+    save("w", tensors)
+    file = TensorFile("w")
+    monkeypatch.chdir(tmp_path.parent)
+    assert pickle.loads(pickle.dumps(file)) == file == tensors
+    for other in (np.float32([-0.0, np.nan]), tensors["a"].view("i4"), tensors["b"], None):
+        assert file != tensors | {"a": other}
+    assert file != {"a": tensors["a"]}
