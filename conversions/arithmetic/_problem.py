@@ -2,10 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from conversions._plans import Array
-from dtypes import MatrixUnit, NumberFormat
+from dtypes import DataType, FloatFormat, MatrixUnit, NumberFormat, number_format
+
+FLOAT = cast(FloatFormat, number_format(DataType.Float))
+DOUBLE = cast(FloatFormat, number_format(DataType.Double))
+
+
+def total_format(accumulator: NumberFormat) -> FloatFormat:
+    """The format in which an accumulator's sums are added up and scaled."""
+    return DOUBLE if accumulator == DOUBLE else FLOAT
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,7 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class Problem:
+class UnitProblem:
     """c + a @ b.T, as one unit computes it on one schedule. No axis is empty.
 
     A *chain* runs the unit's steps in rising k, the last one padded with +0. With no schedule, the
@@ -73,4 +81,4 @@ class Problem:
 
 
 # Gives a new array of c's shape and type: float32, float64 or int32. A NaN may have any bits.
-Engine: TypeAlias = Callable[[Problem], Array]
+Engine: TypeAlias = Callable[[UnitProblem], Array]

@@ -12,12 +12,12 @@ _KINDS = {
     "aligned": ("bits", "group", "floor", "rounding", "result_bits"),
     "widened": ("bits", "group", "floor", "rounding", "result_bits"),
     "staged": ("bits", "group"),
-    "rounded": ("group", "flush_subnormals"),
+    "rounded": ("group", "start", "flush_subnormals"),
     "exact": (),
 }
 _ROUNDINGS = ("toward_zero", "nearest_even", "down", "up")
 # Within these, the sum of a step's aligned terms is exact in a float64.
-_MAX_TERMS, _MAX_BITS = 128, 38
+_MAX_TERMS, _MAX_BITS = 128, 36
 
 
 class MatrixUnit(Record):
@@ -37,8 +37,9 @@ class MatrixUnit(Record):
     - "staged" (CDNA3). The products alone are aligned, cut to `bits` and added. Their sum and c are
       then aligned and rounded down, before a last rounding to nearest. With a `group` below
       `terms`, products are dealt in turn to separate sums, and a c far below them is dropped.
-    - "rounded" (CDNA2). Every product and sum is rounded to nearest. Each run of `group` products
-      is summed in order, then these sums, then c. `flush_subnormals` makes every subnormal zero.
+    - "rounded" (CDNA2). Every product and sum is rounded to the nearest Float. Each run of `group`
+      products is summed in order, then these sums, then c. With `start="zero"` the runs are added
+      to +0, and with `start="c"` to c. `flush_subnormals` makes every subnormal zero.
     - "exact" (CDNA1, FMA and integers). The exact sum is rounded once, to nearest. Integers wrap.
 
     Every NaN that comes out has all its bits set but the sign; or with `negative_nan`, it is the
@@ -52,6 +53,7 @@ class MatrixUnit(Record):
     floor: int | None
     rounding: str
     result_bits: int | None
+    start: str | None
     flush_subnormals: bool
     negative_nan: bool
 
@@ -65,6 +67,7 @@ class MatrixUnit(Record):
         floor: int | None = None,
         rounding: str | None = None,
         result_bits: int | None = None,
+        start: str | None = None,
         flush_subnormals: bool = False,
         negative_nan: bool = False,
     ) -> None:
@@ -76,10 +79,10 @@ class MatrixUnit(Record):
             "floor": None,
             "rounding": "toward_zero" if "rounding" in options else "nearest_even",
             "result_bits": None,
+            "start": None,
             "flush_subnormals": False,
         }
-        given = {"flush_subnormals": check_flag(flush_subnormals, "flush_subnormals")}
-        fields = defaults | given
+        fields = defaults | {"flush_subnormals": check_flag(flush_subnormals, "flush_subnormals")}
         if bits is not None or "bits" in options:
             fields["bits"] = check_integer(bits, "bits", 1, _MAX_BITS)
         if group is not None:
@@ -90,6 +93,8 @@ class MatrixUnit(Record):
             fields["rounding"] = check_choice(rounding, "rounding", _ROUNDINGS)
         if result_bits is not None:
             fields["result_bits"] = check_integer(result_bits, "result_bits", 1, 23)
+        if start is not None:
+            fields["start"] = check_choice(start, "start", ("zero", "c"))
         for name, value in fields.items():
             if name not in options and value != defaults[name]:
                 raise InvalidValueError(f"a unit of kind {kind!r} has no {name}; leave it out")
@@ -118,7 +123,8 @@ _NVIDIA = (
 
 # The known units, by name and accumulator. Blackwell's 16-bit and TF32 units are Hopper's.
 UNITS: dict[tuple[str, T], MatrixUnit] = {
-    ("ampere_m8n8k4", T.Float): MatrixUnit(4, kind="rounded"),
+    ("ampere_m8n8k4", T.Float): MatrixUnit(4, kind="rounded", start="zero"),
+    ("ampere_m8n8k4", T.Half): MatrixUnit(4, kind="rounded", group=2, start="c"),
     ("fma", T.Double): MatrixUnit(1, kind="exact"),
     ("integer", T.Int32): MatrixUnit(1, kind="exact"),
     ("cdna_fma", T.Float): MatrixUnit(1, kind="exact", negative_nan=True),

@@ -1,0 +1,172 @@
+"""The arrays and tensors that users pass, as matrices whose rows run along K."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from conversions._blocks.tensor import BlockTensor
+from conversions._codec import decode, round_to
+from conversions._files.encoded import EncodedArray
+from conversions._inputs import as_array
+from conversions._plans import Array
+from conversions.arithmetic._problem import BlockScales
+from dtypes import (
+    DataType,
+    DTypesError,
+    IntFormat,
+    InvalidTypeError,
+    InvalidValueError,
+    NumberFormat,
+    Spec,
+    element_layout,
+    lookup,
+    number_format,
+)
+from dtypes._internal import check_flag
+
+Stored = Array | EncodedArray | BlockTensor
+
+
+def _real_type(name: str, dtype: Spec) -> DataType | NumberFormat:
+    try:
+        layout = element_layout(dtype)
+    except DTypesError:
+        layout = None
+    if layout is None or layout.is_complex:
+        raise InvalidTypeError(
+            f"{name} holds {dtype}; pass real numbers of one type, in an array, a tensor, an "
+            "EncodedArray or a BlockTensor"
+        )
+    try:
+        return lookup(layout.lane_dtype)  # a custom format may have a built-in one's codes
+    except InvalidValueError:
+        return layout.lane_dtype
+
+
+def _stored(name: str, given: object) -> tuple[Stored, DataType | NumberFormat]:
+    """An argument, and the type of its elements."""
+    if isinstance(given, BlockTensor):
+        return given, _real_type(name, given.format.element)
+    stored = given if isinstance(given, EncodedArray) else as_array(given, f"values of {name}")
+    return stored, _real_type(name, stored.dtype)
+
+
+def _values(stored: Stored) -> Array:
+    if isinstance(stored, BlockTensor):
+        return stored.dequantize(to=DataType.Double)
+    return stored.decode() if isinstance(stored, EncodedArray) else stored
+
+
+def real_values(name: str, given: object) -> Array:
+    """The exact values of any argument, in an array of a real type."""
+    return _values(_stored(name, given)[0])
+
+
+@dataclass(frozen=True)
+class Operand:
+    """a or b, as it was given.
+
+    Attributes:
+        name: "a" or "b".
+        stored: The array or tensor.
+        dtype: The type of its elements.
+        axis: Which of its axes is K: -1 or -2.
+    """
+
+    name: str
+    stored: Stored
+    dtype: DataType | NumberFormat
+    axis: int
+
+    def __str__(self) -> str:
+        return (self.stored.format if isinstance(self.stored, BlockTensor) else self.dtype).name
+
+    def _oriented(self, array: Array) -> Array:
+        return np.atleast_2d(array).swapaxes(self.axis, -1)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(*batch, rows, K)."""
+        return self._oriented(np.broadcast_to(0, self.stored.shape)).shape
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether its type has only whole values."""
+        is_scaled = isinstance(self.stored, BlockTensor)
+        return isinstance(number_format(self.dtype), IntFormat) and not is_scaled
+
+    def values(self) -> Array:
+        """The exact values, scales included."""
+        return self._oriented(_values(self.stored))
+
+    def elements(self, to: DataType) -> Array:
+        """The values without any scales, as Float or Double."""
+        if isinstance(self.stored, BlockTensor):
+            return self._oriented(decode(self.stored.codes(), self.dtype, to=to))
+        values = _values(self.stored)
+        if element_layout(values.dtype).dtype is to and values.dtype.isnative:
+            return self._oriented(values)
+        return self._oriented(round_to(values, to))
+
+    def _scales(self, tensor: BlockTensor) -> tuple[Array, int]:
+        """The scales of each row, and how many elements of K share one."""
+        format = tensor.format
+        sizes = format.block_shape(tensor.shape, tensor.axis)
+        k_axis = len(tensor.shape) + self.axis
+        if tensor.axis != k_axis and sizes[k_axis] == 1 and format.block_size != "tensor":
+            raise InvalidValueError(
+                f"the blocks of {self.name} run along axis {tensor.axis}, but a GPU needs them "
+                f"along K, which is axis {k_axis}; quantize it with axis={k_axis}"
+                + (", or pass it as (N, K) with transpose_b=True" if self.axis == -2 else "")
+            )
+        scales = tensor.scales
+        if format.scale is not DataType.Float:
+            scales = decode(scales, format.scale, to=DataType.Float)
+        for axis, size in enumerate(sizes):
+            if axis != k_axis and size > 1:
+                scales = scales.take(np.arange(tensor.shape[axis]) // size, axis)
+        return self._oriented(scales), sizes[k_axis]
+
+    @cached_property
+    def scales(self) -> tuple[BlockScales | None, Array | None]:
+        """The scales that change along K; and those that don't, as a scalar or one for each row."""
+        tensor = self.stored
+        if not isinstance(tensor, BlockTensor):
+            return None, None
+        format = tensor.format
+        if format.scale is DataType.Float and format.block_size == "tensor":
+            return None, tensor.scales.reshape(()) if tensor.scales.size else None
+        values, block = self._scales(tensor)
+        if format.scale is DataType.Float and format.block_size == "row":
+            return None, values if values.size else None
+        outer = None
+        # With a global scale of 1 there is nothing to apply, and the chain can start from c.
+        if tensor.global_scale is not None and tensor.global_scale != 1:
+            outer = round_to(tensor.global_scale, DataType.Double)
+            outer = 1 / outer if tensor.global_divides else outer
+        return BlockScales(values, block, number_format(format.scale)), outer
+
+
+def read_operands(a: object, b: object, transpose_b: object) -> tuple[Operand, Operand]:
+    """Both operands, whose shapes are known to fit."""
+    transpose_b = check_flag(transpose_b, "transpose_b")
+    (a_stored, a_type), (b_stored, b_type) = _stored("a", a), _stored("b", b)
+    shapes = f"a has shape {a_stored.shape} and b has shape {b_stored.shape}"
+    if not (a_stored.shape and b_stored.shape):
+        raise InvalidValueError(f"{shapes}; both need at least one axis")
+    left = Operand("a", a_stored, a_type, -1)
+    right = Operand("b", b_stored, b_type, -1 if transpose_b or len(b_stored.shape) == 1 else -2)
+    if left.shape[-1] != right.shape[-1]:
+        wanted = "(..., N, K), since transpose_b=True" if transpose_b else "(..., K, N)"
+        fits_turned = left.shape[-1] == right.shape[-2]
+        raise InvalidValueError(
+            f"{shapes}, so K is both {left.shape[-1]} and {right.shape[-1]}; a must be "
+            f"(..., M, K) and b {wanted}"
+            + (f"; try transpose_b={not transpose_b}" if fits_turned else "")
+        )
+    try:
+        np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    except ValueError:
+        raise InvalidValueError(f"{shapes}, whose leading axes do not broadcast") from None
+    return left, right
