@@ -49,8 +49,9 @@ def _rival(kind: str | None) -> tuple[gpu.Device | str | None, str | None]:
     except gpu.DeviceError as error:
         if kind is not None:
             raise
-        emulator = gpu.devices()  # With no hardware, it can list nothing else.
-        return next(iter((*emulator, *conversions.engines()[1:])), None), str(error)
+        # With no hardware, the only device that can be listed is the emulator.
+        others: list[gpu.Device | str] = [*gpu.devices(), *conversions.engines()[1:]]
+        return next(iter(others), None), str(error)
 
 
 def _settled(fmt: Format, options: dict[str, Any]) -> dict[str, Any]:

@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-from conversions._internal import code_form
+from conversions._internal import Shape, code_form
 from dtypes import ElementLayout, InvalidTypeError, InvalidValueError, element_layout
 from gpu._kernels.jobs import Job, Varying, format_fields
-from gpu._runtime import Buffer, Shape, ceil_div
+from gpu._runtime import Buffer, ceil_div
 
 _WIDEST_ACCESS = 16  # bytes
 

@@ -1,30 +1,18 @@
 """Checks of a launch's arguments against the kernel's parameters."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dtypes import DataType, IntFormat, InvalidTypeError, InvalidValueError, number_format
-from gpu._runtime.backend import Handle, Parameter
-from gpu._runtime.buffer import Buffer
-from gpu._runtime.texture import Image, Texture
+from gpu._runtime.backend import Backend, Handle, Memory, Parameter
 
-if TYPE_CHECKING:
-    from gpu._runtime.program import Kernel
-
-Argument: TypeAlias = Buffer | Image | Texture | np.generic | NDArray[Any] | bytes
+Argument: TypeAlias = Memory | np.generic | NDArray[Any] | bytes
 
 _MAX_VALUE_BYTES = 4096  # Metal's limit for an argument that is not in a buffer.
-_MEMORY_CLASSES: dict[str, type[Buffer | Image | Texture]] = {
-    "buffer": Buffer,
-    "image": Image,
-    "texture": Texture,
-}
 
 # The spellings of each scalar type in OpenCL C and Metal.
 _SPELLINGS: dict[type[np.generic], tuple[str, ...]] = {
@@ -47,35 +35,41 @@ _VECTOR = re.compile(r"(?P<packed>packed_)?(?P<lane>[a-z]+)(?P<lanes>2|3|4|8|16)
 
 
 def bind(
-    kernel: Kernel, parameters: Sequence[Parameter], arguments: Sequence[object]
+    kernel: str,
+    parameters: Sequence[Parameter],
+    arguments: Sequence[object],
+    device: Backend,
+    accepts: Callable[[str], bool],
 ) -> list[Handle | bytes]:
-    """Turn arguments into what a backend passes on, or say which one is wrong."""
+    """Turn arguments into what a backend passes on, or say which one is wrong.
+
+    `accepts` says whether the kernel's program still compiles with a declaration after it.
+    """
     if len(arguments) != len(parameters):
         names = ", ".join(parameter.name for parameter in parameters)
         raise InvalidTypeError(
-            f"kernel {kernel.name}({names}) takes {len(parameters)} arguments, "
-            f"but got {len(arguments)}"
+            f"kernel {kernel}({names}) takes {len(parameters)} arguments, but got {len(arguments)}"
         )
     bound = []
     for index, (parameter, argument) in enumerate(zip(parameters, arguments, strict=True)):
-        where = f"argument {index} ({parameter.name}) of kernel {kernel.name}"
-        convert = _value_bytes if parameter.kind == "value" else _memory_handle
-        bound.append(convert(kernel, parameter, argument, where))
+        where = f"argument {index} ({parameter.name}) of kernel {kernel}"
+        if parameter.kind == "value":
+            bound.append(_value_bytes(accepts, parameter, argument, where))
+        else:
+            bound.append(_memory_handle(device, parameter, argument, where))
     return bound
 
 
-def _memory_handle(kernel: Kernel, parameter: Parameter, argument: Any, where: str) -> Handle:
-    wanted = _MEMORY_CLASSES[parameter.kind]
-    if not isinstance(argument, wanted):
+def _memory_handle(device: Backend, parameter: Parameter, argument: Any, where: str) -> Handle:
+    if not isinstance(argument, Memory) or argument._kind != parameter.kind:
         raise InvalidTypeError(
-            f"{where} must be a gpu.{wanted.__name__}, not {_describe(argument)}"
+            f"{where} must be a gpu.{parameter.kind.title()}, not {_describe(argument)}"
         )
-    if argument.device is not kernel.program.device:
+    if argument._device is not device:
         raise InvalidValueError(
-            f"{where} is on {argument.device!r}, but the kernel is on "
-            f"{kernel.program.device!r}; upload it there"
+            f"{where} is on {argument._device!r}, but the kernel is on {device!r}; upload it there"
         )
-    if isinstance(argument, Buffer) and not _may_point_to(parameter.type_name, argument):
+    if parameter.kind == "buffer" and not _may_point_to(parameter.type_name, argument):
         raise InvalidTypeError(
             f"{where} points to {parameter.type_name}, but got {argument!r}; pass a buffer of "
             "that type, or take the bits through a pointer to an unsigned type"
@@ -83,7 +77,7 @@ def _memory_handle(kernel: Kernel, parameter: Parameter, argument: Any, where: s
     return argument._handle
 
 
-def _may_point_to(type_name: str, buffer: Buffer) -> bool:
+def _may_point_to(type_name: str, buffer: Memory) -> bool:
     """Unsigned types, bytes and structs see any buffer's bits; numbers need their own type."""
     vector = _VECTOR.fullmatch(type_name)
     scalar = _SCALAR_TYPES.get(vector["lane"] if vector else type_name)
@@ -98,7 +92,9 @@ def _may_point_to(type_name: str, buffer: Buffer) -> bool:
     return isinstance(layout.format, IntFormat) and layout.lane_bits == 8 * scalar.itemsize
 
 
-def _value_bytes(kernel: Kernel, parameter: Parameter, argument: Any, where: str) -> bytes:
+def _value_bytes(
+    accepts: Callable[[str], bool], parameter: Parameter, argument: Any, where: str
+) -> bytes:
     type_name = parameter.type_name
     given = np.asarray(argument) if isinstance(argument, np.generic | np.ndarray) else None
 
@@ -119,7 +115,7 @@ def _value_bytes(kernel: Kernel, parameter: Parameter, argument: Any, where: str
     if given is not None and not given.shape and given.dtype in _SCALAR_TYPES.values():
         # Two declarations of one function compile only if they give it the same type.
         spelling = next(name for name, kind in _SCALAR_TYPES.items() if kind == given.dtype)
-        if not kernel.program._accepts(f"{type_name} gpu_same(void); {spelling} gpu_same(void);"):
+        if not accepts(f"{type_name} gpu_same(void); {spelling} gpu_same(void);"):
             raise refusal("a NumPy scalar of the type that it names, or bytes")
         return given.tobytes()
     if not isinstance(argument, bytes | np.void):
@@ -130,7 +126,7 @@ def _value_bytes(kernel: Kernel, parameter: Parameter, argument: Any, where: str
             f"{where} has {len(data):,} bytes; past {_MAX_VALUE_BYTES:,}, use a buffer's pointer"
         )
     claim = f"typedef char gpu_size[sizeof({type_name}) == {len(data)} ? 1 : -1];"
-    if not kernel.program._accepts(claim):
+    if not accepts(claim):
         raise InvalidTypeError(
             f"{where} has {len(data)} bytes, which is not sizeof({type_name}); "
             "dtypes.Struct packs a struct with its padding"
@@ -139,7 +135,7 @@ def _value_bytes(kernel: Kernel, parameter: Parameter, argument: Any, where: str
 
 
 def _describe(argument: object) -> str:
-    if isinstance(argument, Buffer | Image | Texture):
+    if isinstance(argument, Memory):
         return repr(argument)
     if isinstance(argument, np.ndarray):
         return f"numpy.ndarray ({argument.dtype}, shape {argument.shape})"

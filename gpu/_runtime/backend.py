@@ -1,15 +1,27 @@
-"""The records that a backend hands to the code shared by all devices."""
+"""What a backend supplies to the code shared by all devices."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from conversions._internal import Rows, Shape
 
 Language: TypeAlias = Literal["opencl", "metal"]
 ParameterKind: TypeAlias = Literal["buffer", "value", "image", "texture"]
+ShapeLike: TypeAlias = int | Sequence[int]
 Size3: TypeAlias = tuple[int, int, int]
 
 # A backend's own object for a piece of device memory; only that backend looks inside.
 Handle: TypeAlias = Any
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    """Divide, rounding up: how many groups, words or texels cover a count."""
+    return -(-dividend // divisor)
 
 
 @dataclass(frozen=True)
@@ -57,3 +69,56 @@ class EntryPoint:
 
 # The kernels of a program by name, each prepared only when it is asked for.
 EntryPoints: TypeAlias = Mapping[str, Callable[[], EntryPoint]]
+
+
+class Backend(ABC):
+    """The five operations on which a `Device` is built, with no checks on their arguments."""
+
+    kind: ClassVar[str]
+    """The backend: "opencl", "metal" or "metal-emulator"."""
+    language: ClassVar[Language]
+    """The language of its kernels: "opencl" or "metal"."""
+
+    def __init__(self, name: str, limits: Limits) -> None:
+        self.name = name
+        self.limits = limits
+
+    @abstractmethod
+    def _allocate(self, nbytes: int, data: NDArray[np.uint8] | None) -> Handle:
+        """Make a buffer that holds a copy of `data`, or zeros."""
+
+    @abstractmethod
+    def _read(self, handle: Handle, out: NDArray[np.uint8]) -> None:
+        """Fill `out` from the start of a buffer."""
+
+    @abstractmethod
+    def _allocate_texels(self, texels: NDArray[Any]) -> Handle:
+        """Copy (height, width, 4) into an image, or (slices, height, width, 4) into an array."""
+
+    @abstractmethod
+    def _read_texels(self, handle: Handle, out: NDArray[Any]) -> None:
+        """Fill `out`, shaped as the texels were, from an image or texture array."""
+
+    @abstractmethod
+    def _build(self, source: str) -> EntryPoints:
+        """Compile `source`, or raise `CompileError`."""
+
+
+class Memory:
+    """Values on a device, as a launch sees them: a buffer, an image or a texture."""
+
+    _kind: ClassVar[ParameterKind]
+
+    def __init__(self, device: Backend, storage: Rows, handle: Handle) -> None:
+        self._device = device
+        self._storage = storage
+        self._handle = handle
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the values, without the lanes that pad a packed row."""
+        return self._storage.shape
+
+    def __repr__(self) -> str:
+        values = f"{self._storage.layout.name} {self.shape}"
+        return f"<{type(self).__name__} {values} on {self._device.name}>"

@@ -15,21 +15,21 @@ _CHOICE = "GPU_DTYPES_DEVICE"
 _EMULATOR = "metal-emulator"
 
 
-class _Backend(NamedTuple):
+class _Kind(NamedTuple):
     module: str
     remedy: str
 
 
 # Best first.
 _BACKENDS = {
-    "metal": _Backend(".metal", "Metal needs macOS and `pip install 'gpu-dtypes[metal]'`."),
-    "opencl": _Backend(
+    "metal": _Kind(".metal", "Metal needs macOS and `pip install 'gpu-dtypes[metal]'`."),
+    "opencl": _Kind(
         ".opencl",
         "OpenCL needs a driver: your GPU's, or PoCL for the CPU (`apt install pocl-opencl-icd` or "
         "`conda install -c conda-forge pocl`). It also needs `pip install 'gpu-dtypes[opencl]'`; "
         "the driver in the `[pocl]` extra is too old for the newest processors.",
     ),
-    _EMULATOR: _Backend(".emulator", "The emulator needs only a C++17 compiler."),
+    _EMULATOR: _Kind(".emulator", "The emulator needs only a C++17 compiler."),
 }
 
 # A device must be made once only, or threads would hold buffers on different copies of it.

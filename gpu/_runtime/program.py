@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Mapping
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import Any
 
+from conversions._internal import as_shape
 from dtypes import InvalidTypeError, InvalidValueError
 from gpu._runtime.arguments import Argument, bind
-from gpu._runtime.backend import EntryPoint, EntryPoints, Size3
+from gpu._runtime.backend import Backend, EntryPoint, ShapeLike, Size3
 from gpu._runtime.errors import CompileError
-from gpu._runtime.shapes import ShapeLike, as_shape
-
-if TYPE_CHECKING:
-    from gpu._runtime.protocol import Device
 
 _MAX_GRID = 2**32 - 1  # A thread's position is a uint.
 _DEFAULT_GROUP_SIZE = 256
@@ -40,13 +38,23 @@ def define_lines(defines: Mapping[str, str | int] | None) -> str:
     return "".join(sorted(lines)) + "#line 1\n" if lines else ""
 
 
+def _compiles(device: Backend, source: str, claim: str) -> bool:
+    """Compile a claim about a struct or typedef, which only the compiler can judge."""
+    try:
+        device._build(f"{source}\n{claim}\n")
+    except CompileError:
+        return False
+    return True
+
+
 class Program:
     """Source that a device has compiled. `Device.compile` makes one."""
 
-    def __init__(self, device: Device, source: str, entry_points: EntryPoints) -> None:
-        self.device = device
+    def __init__(self, device: Backend, source: str) -> None:
+        self.device: Any = device  # A `Device`, which cannot be named here: it makes programs.
         self.source = source
-        self._entry_points = entry_points
+        self._entry_points = device._build(source)
+        self._accepts = functools.cache(functools.partial(_compiles, device, source))
         self._kernels: dict[str, Kernel] = {}
 
     @property
@@ -62,14 +70,6 @@ class Program:
         if name not in self._kernels:
             self._kernels[name] = Kernel(self, name, self._entry_points[name]())
         return self._kernels[name]
-
-    def _accepts(self, claim: str) -> bool:
-        """Compile a claim about a struct or typedef, which only the compiler can judge."""
-        try:
-            self.device.compile(f"{self.source}\n{claim}\n")
-        except CompileError:
-            return False
-        return True
 
     def __repr__(self) -> str:
         return f"<Program {', '.join(self.kernel_names)} on {self.device.name}>"
@@ -104,7 +104,8 @@ class Kernel:
         indices. `grid` and `group` count threads along one to three axes. A group must divide
         the grid; without one, the largest that does is chosen, up to 256 threads.
         """
-        bound = bind(self, self._entry_point.parameters, arguments)
+        program, parameters = self.program, self._entry_point.parameters
+        bound = bind(self.name, parameters, arguments, program.device, program._accepts)
         threads = _as_size3(grid, "grid")
         if max(threads) > _MAX_GRID:
             raise InvalidValueError(

@@ -1,24 +1,31 @@
-"""The `Device` protocol: what users call, above the five operations that a backend supplies."""
+"""`Device`, and the memory that it holds. Each names the other, so they share this file."""
+
+from __future__ import annotations
 
 import functools
 import math
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import conversions
-from conversions._internal import Rows, as_array, as_codes
-from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec, element_layout
-from gpu._runtime.backend import EntryPoints, Handle, Language, Limits
-from gpu._runtime.buffer import Buffer
+from conversions._internal import Rows, Shape, as_array, as_codes, as_shape
+from dtypes import DataType, InvalidTypeError, InvalidValueError, NumberFormat, Spec, element_layout
+from gpu._runtime.backend import Backend, Handle, Limits, Memory, ShapeLike
 from gpu._runtime.program import Program, define_lines
-from gpu._runtime.shapes import Shape, ShapeLike, as_shape
-from gpu._runtime.texels import TexelLayout, image_texel_shape, rows_to_texels, to_texels
-from gpu._runtime.texture import CHANNEL_TYPES, Image, Texture, texel_type
+from gpu._runtime.texels import (
+    CHANNEL_TYPES,
+    TexelLayout,
+    from_texels,
+    image_texel_shape,
+    rows_from_texels,
+    rows_to_texels,
+    texel_type,
+    to_texels,
+)
 
 _CACHED_PROGRAMS = 512
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
@@ -27,23 +34,15 @@ _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 _PLACEHOLDER_BYTES = 4
 
 
-class Device(ABC):
+class Device(Backend):
     """A processor with its own memory that compiles and runs kernels. Get one from `device()`.
 
     Every call waits until the device has finished, and any thread may make it.
     """
 
-    kind: ClassVar[str]
-    """The backend: "opencl", "metal" or "metal-emulator"."""
-    language: ClassVar[Language]
-    """The language of its kernels: "opencl" or "metal"."""
-
     def __init__(self, name: str, limits: Limits) -> None:
-        self.name = name
-        self.limits = limits
-        self._program = functools.lru_cache(_CACHED_PROGRAMS)(
-            lambda source: Program(self, source, self._build(source))
-        )
+        super().__init__(name, limits)
+        self._program = functools.lru_cache(_CACHED_PROGRAMS)(functools.partial(Program, self))
 
     def upload(self, values: ArrayLike, dtype: Spec, **options: Any) -> Buffer:
         """Encode `values` on the host, with `conversions.encode`'s options, into a new buffer."""
@@ -157,25 +156,119 @@ class Device(ABC):
         nbytes = math.prod(texel_shape) * CHANNEL_TYPES[dtype].itemsize
         self._check_allocation(nbytes, shape, str(dtype))
 
-    @abstractmethod
-    def _allocate(self, nbytes: int, data: NDArray[np.uint8] | None) -> Handle:
-        """Make a buffer that holds a copy of `data`, or zeros."""
 
-    @abstractmethod
-    def _read(self, handle: Handle, out: NDArray[np.uint8]) -> None:
-        """Fill `out` from the start of a buffer."""
+class Buffer(Memory):
+    """Values of one type in a device's memory, row by row, as `conversions.encode` gives them.
 
-    @abstractmethod
-    def _allocate_texels(self, texels: NDArray[Any]) -> Handle:
-        """Copy (height, width, 4) into an image, or (slices, height, width, 4) into an array."""
+    `Device.upload`, `Device.upload_codes` and `Device.empty` make buffers. The memory is freed
+    when the last reference goes.
+    """
 
-    @abstractmethod
-    def _read_texels(self, handle: Handle, out: NDArray[Any]) -> None:
-        """Fill `out`, shaped as the texels were, from an image or texture array."""
+    _kind = "buffer"
+    _device: Device
 
-    @abstractmethod
-    def _build(self, source: str) -> EntryPoints:
-        """Compile `source`, or raise `CompileError`."""
+    @property
+    def device(self) -> Device:
+        """The device that holds the memory."""
+        return self._device
+
+    @property
+    def dtype(self) -> DataType | NumberFormat:
+        """The type of the elements."""
+        return self._storage.layout.dtype
+
+    @property
+    def nbytes(self) -> int:
+        """The size on the device, padding included."""
+        return self._storage.nbytes
+
+    def read(self) -> NDArray[Any]:
+        """Copy the codes to the host: one for each value, or uint32 words for a packed type."""
+        codes = np.empty(self._storage.code_shape, self._storage.code_type)
+        if codes.size:
+            self._device._read(self._handle, codes.reshape(-1).view(np.uint8))
+        return codes
+
+    def values(self) -> NDArray[Any]:
+        """Copy the codes to the host and decode them there."""
+        count = self._storage.count if self._storage.layout.is_packed else None
+        values = conversions.decode(self.read(), self.dtype, count=count)
+        return np.asarray(values).reshape(self.shape)
+
+
+class _Texels(Memory):
+    """What images and textures share."""
+
+    _device: Device
+
+    def __init__(
+        self, device: Device, shape: Shape, texel_shape: Shape, dtype: DataType, handle: Handle
+    ) -> None:
+        super().__init__(device, Rows(shape, element_layout(dtype)), handle)
+        self._texel_shape = texel_shape
+        self._dtype = dtype
+
+    @property
+    def device(self) -> Device:
+        """The device that holds the memory."""
+        return self._device
+
+    @property
+    def dtype(self) -> DataType:
+        """The type of each channel: Float or Half."""
+        return self._dtype
+
+    @property
+    def extent(self) -> Shape:
+        """Width and height in texels, then a texture's slices: a grid of one thread a texel."""
+        return self._texel_shape[-2::-1]
+
+    def texels(self) -> NDArray[Any]:
+        """Copy the texels to the host as float32 or float16, spare lanes included."""
+        texels = np.empty(self._texel_shape, CHANNEL_TYPES[self._dtype])
+        self._device._read_texels(self._handle, texels)
+        return texels
+
+
+class Image(_Texels):
+    """A 2-D image of four-channel texels (`image2d_t`, `texture2d`).
+
+    Each row of the values, along the last axis, is one row of texels.
+    """
+
+    _kind = "image"
+
+    def __init__(self, device: Device, shape: Shape, dtype: DataType, handle: Handle) -> None:
+        super().__init__(device, shape, image_texel_shape(shape), dtype, handle)
+
+    def values(self) -> NDArray[np.float32]:
+        """Copy the values to the host."""
+        return rows_from_texels(self.texels(), self.shape).astype(np.float32)
+
+
+class Texture(_Texels):
+    """A tensor of rank 1 to 4 in an array of 2-D images (`image2d_array_t`, `texture2d_array`).
+
+    The values lie where `to_texels` puts them.
+    """
+
+    _kind = "texture"
+
+    def __init__(
+        self, device: Device, layout: TexelLayout, dtype: DataType, handle: Handle
+    ) -> None:
+        super().__init__(device, layout.shape, layout.texel_shape, dtype, handle)
+        self._transpose = layout.transpose
+
+    @property
+    def transpose(self) -> Shape:
+        """Stored axis `i` is the tensor's axis `transpose[i]`."""
+        return self._transpose
+
+    def values(self) -> NDArray[np.float32]:
+        """Copy the values to the host."""
+        values = from_texels(self.texels(), self.shape, transpose=self._transpose)
+        return values.astype(np.float32, copy=False)
 
 
 def _channels(values: ArrayLike, dtype: DataType, options: dict[str, Any]) -> NDArray[Any]:

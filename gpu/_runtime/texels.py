@@ -17,11 +17,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dtypes import InvalidValueError
-from gpu._runtime.shapes import Shape, ShapeLike, as_array, as_integers, as_shape, ceil_div
+from conversions._internal import Shape, as_array, as_integers, as_shape
+from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec, element_layout
+from gpu._runtime.backend import ShapeLike, ceil_div
 
 CHANNELS = 4
 MAX_RANK = 4
+CHANNEL_TYPES: dict[DataType, np.dtype[Any]] = {
+    DataType.Float: np.dtype(np.float32),
+    DataType.Half: np.dtype(np.float16),
+}
+
+
+def texel_type(dtype: Spec) -> DataType:
+    """Resolve the type of a texel's channels."""
+    layout = element_layout(dtype)
+    if not isinstance(layout.dtype, DataType) or layout.dtype not in CHANNEL_TYPES:
+        raise InvalidTypeError(
+            f"images and textures hold Float or Half, not {layout.name}; use a buffer for that"
+        )
+    return layout.dtype
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from conversions._internal import as_shape
 from dtypes import DataType, InvalidTypeError, InvalidValueError
-from gpu._runtime import Buffer, Image, Kernel, ShapeLike, as_shape
+from gpu._runtime import Buffer, Image, Kernel, ShapeLike
 from gpu._writer.info import Number
 from gpu._writer.tensor import MAX_INDEX, ScalarArgument, TensorArgument
 

@@ -10,6 +10,7 @@ import pytest
 import conversions
 import dtypes
 import gpu
+from gpu._runtime import discovery
 
 TYPES = [dtype.name for dtype in dtypes.DataType if dtype is not dtypes.DataType.NONE]
 
@@ -81,6 +82,12 @@ def test_doctor(cli):
     listed = [name for backend in report["backends"].values() for name in backend["devices"]]
     assert sorted(listed) == sorted(device.name for device in gpu.devices())
     assert "extra argument" in cli.error("doctor now")
+
+
+def test_doctor_runs_without_sysconf_as_on_windows(cli, monkeypatch):
+    monkeypatch.delattr("os.sysconf")
+    monkeypatch.setattr(discovery, "_find", discovery._find.__wrapped__)
+    assert "Linux or macOS" in cli.json("doctor")["backends"]["metal-emulator"]["problem"]
 
 
 def test_doctor_says_what_to_install(cli, monkeypatch):

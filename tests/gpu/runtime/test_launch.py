@@ -199,7 +199,7 @@ def test_a_buffer_from_another_device_is_refused(device, program, emulator, stan
     [
         ({"grid": ()}, InvalidValueError, "0 axes"),
         ({"grid": (1, 1, 1, 1)}, InvalidValueError, "4 axes"),
-        ({"grid": (-1,)}, InvalidValueError, "negative"),
+        ({"grid": (-1,)}, InvalidValueError, "at least 0"),
         ({"grid": (4.0,)}, InvalidTypeError, "grid must be"),
         ({"grid": (2**32,)}, InvalidValueError, "too long"),
         ({"grid": 4, "group": 3}, InvalidValueError, "does not divide"),
