@@ -29,3 +29,16 @@ def scale(
     blocks: tuple[object, ...],
     /,
 ) -> int: ...
+def multiply(
+    instruction_set: str,
+    threads: int,
+    unit: tuple[int, ...],
+    schedule: tuple[int, ...],
+    k: int,
+    a: tuple[object, ...],
+    b: tuple[object, ...],
+    sums: object,
+    tile: tuple[int, int],
+    stop: bytearray,
+    /,
+) -> None: ...

@@ -1,12 +1,10 @@
 /* What module.c hands to the loops. A job is cut into numbered tasks that threads share out. */
-#include <stddef.h>
+#include "tasks.h"
 
-#define DT_FLOAT_UNIT 2 /* module.c resets the floating-point state around every task */
 #include "dt_codec.h"
 #include "dt_blocks.h"
 
 #define TILE 2048 /* lanes that pass through the stages together, in the first-level cache */
-#define NO_FAULT SIZE_MAX
 
 /* Rows of lanes. A lane is `width` bits of a little-endian stream, and a row starts on a byte. */
 typedef struct {
@@ -27,7 +25,7 @@ typedef struct {
     step steps[2];
 } plan;
 
-typedef struct {
+struct job {
     plan plan;
     stream source, target;
     size_t rows, columns;
@@ -39,18 +37,13 @@ typedef struct {
     stream scales;
     size_t batch_rows, block_rows, block_columns;
     size_t span; /* columns in a task: whole blocks, and whole bytes of packed elements */
-} job;
+};
 
-/* Runs tasks [first, last). Conversions give the index of the first lane refused, quantize gives
- * 0 if it met NaN or Inf, and `largest` gives the complement of the largest float32 magnitude, so
- * that the minimum over all tasks is always the answer. */
-typedef size_t (*worker)(const job *, size_t first, size_t last);
-
+/* Conversions give the index of the first lane refused, quantize gives 0 if it met NaN or Inf, and
+ * `largest` gives the complement of the largest float32 magnitude, so that the minimum over all
+ * tasks is always the answer. */
 typedef struct {
     worker convert, largest, quantize, dequantize;
 } workers;
 
 extern const workers portable_workers, avx2_workers, avx512_workers;
-
-DT_FN size_t least(size_t a, size_t b) { return a < b ? a : b; }
-DT_FN size_t pieces(size_t total, size_t size) { return (total + size - 1) / size; }

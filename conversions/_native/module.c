@@ -177,11 +177,14 @@ static PyObject *scale(PyObject *module, PyObject *const *args, Py_ssize_t count
                   bands * pieces(j->columns, j->span));
 }
 
+PyObject *multiply(PyObject *module, PyObject *args); /* in product.c */
+
 static PyMethodDef methods[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"prepare", prepare, METH_VARARGS, NULL},
     {"convert", (PyCFunction)(void (*)(void))convert, METH_FASTCALL, NULL},
     {"scale", (PyCFunction)(void (*)(void))scale, METH_FASTCALL, NULL},
+    {"multiply", multiply, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -1,6 +1,7 @@
 /* Runs a job's tasks on threads that live for one call, so that nothing has to survive a fork. */
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #else
@@ -76,8 +77,8 @@ static void *run_team(void *argument) {
 static size_t run_job(worker work, const job *j, size_t tasks, size_t threads) {
     if (tasks == 0) return NO_FAULT;
     threads = least(threads, tasks);
-    if (threads <= 1) return run_tasks(work, j, 0, tasks);
-    stretch stretches[threads];
+    stretch *stretches = threads > 1 ? aligned_alloc(_Alignof(stretch), threads * sizeof(stretch)) : NULL;
+    if (!stretches) return run_tasks(work, j, 0, tasks);
     for (size_t i = 0; i < threads; i++) {
         atomic_init(&stretches[i].next, tasks * i / threads);
         stretches[i].end = tasks * (i + 1) / threads;
@@ -85,5 +86,6 @@ static size_t run_job(worker work, const job *j, size_t tasks, size_t threads) {
     schedule s = {work, j, pieces(tasks, 8 * threads), threads, stretches};
     team t = {&s, 0, threads, NO_FAULT};
     run_team(&t);
+    free(stretches);
     return t.result;
 }

@@ -4,7 +4,7 @@ import numpy as np
 
 from conversions._options import wants_native
 from conversions._plans import Array
-from conversions.arithmetic import _numpy_engine
+from conversions.arithmetic import _native_engine, _numpy_engine
 from conversions.arithmetic._choice import default_accumulator
 from conversions.arithmetic._exact import exact_product
 from conversions.arithmetic._plan import plan_product
@@ -80,7 +80,7 @@ def matmul(
             for scalars; "b_first" is (p * scale_b) * scale_a, the default otherwise; or "a_first".
         engine: "native" or "numpy". Both give the same bits.
     """
-    wants_native(engine)
+    run = _native_engine.run if wants_native(engine) else _numpy_engine.run
     if target is None and instruction is None:
         schedule = (library, promote_every, k_slice, scale_order)
         if any(option is not None for option in schedule):
@@ -106,4 +106,4 @@ def matmul(
         k_slice=k_slice,
         scale_order=scale_order,
     )
-    return plan.run(_numpy_engine.run)
+    return plan.run(run)

@@ -1,0 +1,160 @@
+/* Exact sums of a few terms, and IEEE arithmetic built on them. Follows dt_codec.h.
+ *
+ * Signed 64-bit integers are kept as two's complement in a dt_u64, which every prelude has.
+ */
+#ifndef DT_SUMS_H
+#define DT_SUMS_H
+
+#ifndef DT_PRIVATE
+#define DT_PRIVATE /* the address space of local variables, where a language has one */
+#endif
+
+#define DT_FAR 8192 /* beyond the exponent of any product */
+
+/* What a sum has met besides numbers. NaN is both, as is the sum of opposite infinities. */
+enum { DT_FINITE, DT_PLUS_INF, DT_MINUS_INF, DT_NOT_A_NUMBER };
+
+/* magnitude * 2^quantum. `minus` is all ones for a negative term. */
+typedef struct {
+    dt_u64 magnitude, minus;
+    int quantum;
+} dt_term;
+
+DT_FN int dt_higher(int a, int b) { return a > b ? a : b; }
+DT_FN int dt_lower(int a, int b) { return a < b ? a : b; }
+DT_FN dt_u64 dt_minus(dt_u64 x) { return 0 - (x >> 63); }
+DT_FN dt_u64 dt_negate_if(dt_u64 minus, dt_u64 x) { return (x ^ minus) - minus; }
+
+/* A signed integer divided by 2^by, rounded toward -infinity. */
+DT_FN dt_u64 dt_floor(dt_u64 x, int by) { return dt_right(x ^ dt_minus(x), by) ^ dt_minus(x); }
+
+/* x * 2^by, with the fraction dropped. */
+DT_FN dt_u64 dt_shifted(dt_u64 x, int by) { return dt_left(x, by) | dt_right(x, -by); }
+
+/* A term in units of 2^quantum, rounded toward zero. */
+DT_FN dt_u64 dt_cut(dt_term t, int quantum) {
+    return dt_negate_if(t.minus, dt_shifted(t.magnitude, t.quantum - quantum));
+}
+
+/* The bits of a term that dt_cut drops. */
+DT_FN dt_u64 dt_below(dt_term t, int quantum) {
+    int dropped = dt_higher(quantum - t.quantum, 0);
+    return t.magnitude - dt_left(dt_right(t.magnitude, dropped), dropped);
+}
+
+/* The signed integer `sum` times 2^quantum, ready for dt_round. Zero is positive. */
+DT_FN dt_number dt_number_of(dt_u64 sum, int quantum) {
+    dt_u64 magnitude = dt_negate_if(dt_minus(sum), sum);
+    int zeros = dt_clz64(magnitude | 1);
+    int exponent = (int)dt_if(sum != 0, (dt_u32)(quantum + 63 - zeros), (dt_u32)-DT_FAR);
+    dt_number x = {magnitude << zeros, 0, exponent, (int)(sum >> 63), 0, 0};
+    return x;
+}
+
+/* The sum of up to 256 terms, to 60 bits or more, with the last one set if any were dropped.
+ *
+ * It goes up through the terms' bits a digit at a time. Digits are signed, and at most half of
+ * their base, so what lies below a digit can never cancel it and need not be kept whole. */
+#define DT_DIGIT_BITS 52
+DT_FN dt_term dt_exact_sum(DT_PRIVATE const dt_term *terms, int count) {
+    int place = DT_FAR, end = -DT_FAR, quantum = -DT_FAR;
+    for (int i = 0; i < count; i++) {
+        if (terms[i].magnitude == 0) continue;
+        place = dt_lower(place, terms[i].quantum);
+        end = dt_higher(end, terms[i].quantum + 64 - dt_clz64(terms[i].magnitude));
+    }
+    dt_u64 sum = 0, carry = 0;
+    for (; place < end || carry != 0; place += DT_DIGIT_BITS) {
+        dt_u64 column = carry;
+        for (int i = 0; i < count; i++) {
+            dt_u64 part = dt_shifted(terms[i].magnitude, terms[i].quantum - place);
+            column += dt_negate_if(terms[i].minus, part & dt_mask(DT_DIGIT_BITS));
+        }
+        carry = dt_floor(column + ((dt_u64)1 << (DT_DIGIT_BITS - 1)), DT_DIGIT_BITS);
+        dt_u64 digit = column - (carry << DT_DIGIT_BITS);
+        if (digit == 0) continue;
+        int room = dt_clz64(dt_negate_if(dt_minus(digit), digit)) - 2, by = place - room - quantum;
+        sum = (digit << room) + (dt_floor(sum, by) | (dt_u64)((sum & dt_mask(by)) != 0));
+        quantum = place - room;
+    }
+    dt_term t = {dt_negate_if(dt_minus(sum), sum), dt_minus(sum), quantum};
+    return t;
+}
+
+/* `x`, unless the sum that it stands for met something that is not finite. */
+DT_FN dt_number dt_unless(int special, dt_number x) {
+    x.is_nan = special == DT_NOT_A_NUMBER;
+    x.is_inf = (special != DT_FINITE) & (special != DT_NOT_A_NUMBER);
+    x.negative = (special == DT_MINUS_INF) | ((special == DT_FINITE) & x.negative);
+    return x;
+}
+
+/* What a * b adds to a sum's specials. */
+DT_FN int dt_special_product(dt_number a, dt_number b) {
+    int is_nan = a.is_nan | b.is_nan, is_inf = a.is_inf | b.is_inf;
+    is_nan |= is_inf & ((a.significand == 0) | (b.significand == 0));
+    return is_nan * DT_NOT_A_NUMBER | is_inf << (a.negative ^ b.negative);
+}
+
+DT_FN int dt_special(dt_number x) { return x.is_nan * DT_NOT_A_NUMBER | x.is_inf << x.negative; }
+
+/* a * b + c with no rounding that dt_round could notice. */
+DT_FN dt_number dt_exact_fma(dt_number a, dt_number b, dt_number c) {
+    dt_term terms[5];
+    int negative = a.negative ^ b.negative;
+    for (int i = 0; i < 4; i++) { /* the products of the significands' halves */
+        int a_half = i / 2 * 32, b_half = i % 2 * 32;
+        terms[i].magnitude = (dt_u64)(dt_u32)(a.significand >> a_half) * (dt_u32)(b.significand >> b_half);
+        terms[i].minus = 0 - (dt_u64)negative;
+        terms[i].quantum = a.exponent + b.exponent - 126 + a_half + b_half;
+    }
+    terms[4].magnitude = c.significand;
+    terms[4].minus = 0 - (dt_u64)c.negative;
+    terms[4].quantum = c.exponent - 63;
+    dt_term sum = dt_exact_sum(terms, 5);
+    dt_number x = dt_number_of(dt_cut(sum, sum.quantum), sum.quantum);
+    x.negative |= negative & c.negative; /* which only changes the sum of two negative zeros */
+    return dt_unless(dt_special_product(a, b) | dt_special(c), x);
+}
+
+/* ---- IEEE operations on bits, rounded to nearest. Any NaN may come out. ---- */
+
+DT_FN dt_u64 dt_integer_fma(dt_u64 a, dt_u64 b, dt_u64 c, dt_format f) {
+    dt_number x = dt_exact_fma(dt_unpack(a, f), dt_unpack(b, f), dt_unpack(c, f));
+    return dt_round(x, dt_make_rule(f, DT_NEAREST_EVEN, 0, DT_NAN_RAISE), 0).code;
+}
+
+DT_FN int dt_is_subnormal(dt_u32 x) { return (x & ~DT_SIGN) - 1 < (1u << 23) - 1; }
+
+DT_FN dt_u32 dt_fma(dt_u32 a, dt_u32 b, dt_u32 c) {
+#if DT_FLOAT_UNIT == 2
+    return dt_bits(fmaf(dt_float(a), dt_float(b), dt_float(c)));
+#else
+#if DT_FLOAT_UNIT == 1
+    dt_u32 x = dt_bits(fma(dt_float(a), dt_float(b), dt_float(c)));
+    int may_flush = dt_is_subnormal(a) | dt_is_subnormal(b) | dt_is_subnormal(c);
+    if (!may_flush && (x & DT_INF) != 0) return x;
+#endif
+    return (dt_u32)dt_integer_fma(a, b, c, dt_ieee(32, 23));
+#endif
+}
+
+DT_FN dt_u32 dt_add(dt_u32 a, dt_u32 b) {
+    return DT_FLOAT_UNIT == 2 ? dt_bits(dt_float(a) + dt_float(b)) : dt_fma(a, DT_ONE, b);
+}
+
+DT_FN dt_u32 dt_multiply(dt_u32 a, dt_u32 b) {
+    return DT_FLOAT_UNIT == 2 ? dt_bits(dt_float(a) * dt_float(b)) : dt_fma(a, b, DT_SIGN);
+}
+
+DT_FN dt_u64 dt_fma64(dt_u64 a, dt_u64 b, dt_u64 c) {
+#if DT_FLOAT_UNIT == 2
+    union { dt_u64 bits; double value; } x = {a}, y = {b}, z = {c};
+    z.value = fma(x.value, y.value, z.value);
+    return z.bits;
+#else
+    return dt_integer_fma(a, b, c, dt_ieee(64, 52));
+#endif
+}
+
+#endif

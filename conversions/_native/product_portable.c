@@ -1,0 +1,3 @@
+#define TARGET
+#define PRODUCT portable_product
+#include "product_tiles.h"
