@@ -12,8 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import dtypes
-from conversions import BlockFormat, BlockTensor, decode, pack, quantize
-from conversions._blocks.scaling import RECIPES, SCALE_RULES
+from conversions import BlockFormat, shares_a_scale, BlockTensor, decode, pack, quantize
 from conversions._plans import Array, container
 from conversions.testing import _points
 from dtypes import DataType, FloatFormat, IntFormat, NumberFormat, Spec, element_layout
@@ -252,7 +251,7 @@ def hard_values(
     if isinstance(target, BlockFormat):
         element = dtypes.number_format(target.element)
         own = _points.input_type(element, DataType.Float if to is None else to)
-        finite = finite or target.has_global_scale or target.block_size == "tensor"
+        finite = finite or shares_a_scale(target)
         # Recipes are defined in float32, where the largest float64 is Inf.
         limit = dtypes.number_format(DataType.Float).max if own is DataType.Double else None
         blocks = st.integers(-20, 20).flatmap(
@@ -298,10 +297,8 @@ def _block_tensor(draw: st.DrawFn, formats: st.SearchStrategy[BlockFormat], shap
         shape = st.tuples(st.integers(1, 4), st.integers(1, 70))
     values = draw(hard_values(fmt, shape))
     options: dict[str, Any] = {"axis": -draw(st.integers(1, max(values.ndim, 1)))}
-    if fmt.scale is DataType.E8M0:
-        options["scale_rule"] = draw(st.sampled_from(tuple(SCALE_RULES)))
-    if fmt.has_global_scale:
-        options["recipe"] = draw(st.sampled_from(RECIPES))
+    if fmt.scheme.option:
+        options[fmt.scheme.option] = draw(st.sampled_from(fmt.scheme.recipes)).name
     return quantize(values, fmt, **options)
 
 

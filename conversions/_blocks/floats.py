@@ -7,12 +7,13 @@ import numpy as np
 
 from conversions._codec import round_to
 from conversions._plans import Array
-from dtypes import DataType, can_cast
+from dtypes import DataType, NumberFormat, can_cast
 
 SMALLEST = 2.0**-149
 LARGEST = float(np.finfo(np.float32).max)
 INF_BITS = 0x7F800000  # NaN and every negative float32 have more
 _SMALLEST_NORMAL = 2.0**-126
+_REACH = 2.0**48
 _NEGLIGIBLE = np.float64(2.0**-500).view(np.uint64)  # rounds like anything smaller but not zero
 
 
@@ -52,6 +53,21 @@ def scalar(value: float) -> np.float32:
     if value < _SMALLEST_NORMAL:
         return np.uint32(round(value / SMALLEST)).view(np.float32)
     return np.float32(min(value, LARGEST))
+
+
+def rounded(value: float) -> float:
+    """`single` for one value, which stops at the largest float32."""
+    return scalar_value(scalar(value))
+
+
+def positive_finite(values: Array) -> Array:
+    """Values clipped to what a float32 can be divided by."""
+    return np.clip(values, SMALLEST, LARGEST)
+
+
+def is_modest(fmt: NumberFormat) -> bool:
+    """Whether a format is narrow enough that float32 has the range for any product of two such."""
+    return fmt.bits <= 16 and fmt.smallest_subnormal >= 1 / _REACH and 0 < fmt.max <= _REACH
 
 
 def fits_single(values: Array) -> bool:

@@ -1,28 +1,26 @@
 """The record that describes a block format, and the built-in ones."""
 
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
+from conversions._blocks.floats import is_modest
+from conversions._blocks.scaling import GLOBAL_SCALE, Recipe, Scaling, Scheme
+from conversions._blocks.schemes import SCHEMES
 from dtypes import (
     DataType,
     ElementLayout,
-    FloatFormat,
     InvalidTypeError,
     InvalidValueError,
     NumberFormat,
     Spec,
     element_layout,
+    number_format,
 )
 from dtypes._internal import check_choice, check_identifier, check_integer, quote
 
 BlockSize: TypeAlias = int | tuple[int, int] | str
 
 _MAX_BLOCK = 1 << 40
-_REACH = 2.0**48  # keeps every product of an element and a narrow scale inside float32
-
-
-def _is_narrow(fmt: NumberFormat) -> bool:
-    return fmt.bits <= 16 and fmt.smallest_subnormal >= 1 / _REACH and 0 < fmt.max <= _REACH
 
 
 def _checked_size(size: object) -> BlockSize:
@@ -36,7 +34,7 @@ def _checked_size(size: object) -> BlockSize:
 
 def _checked_element(layout: ElementLayout) -> DataType | NumberFormat:
     fmt = layout.format
-    if layout.is_complex or not fmt.signed or not _is_narrow(fmt):
+    if layout.is_complex or not fmt.signed or not is_modest(fmt):
         raise InvalidValueError(
             f"{layout.name} cannot be a block's element; use a signed type of at most 16 bits "
             "whose values lie between 2^-48 and 2^48"
@@ -44,15 +42,32 @@ def _checked_element(layout: ElementLayout) -> DataType | NumberFormat:
     return layout.lane_dtype
 
 
-def _checked_scale(layout: ElementLayout) -> DataType | NumberFormat:
-    fmt = layout.format
-    two_level = isinstance(fmt, FloatFormat) and fmt.has_zero and fmt.has_nan and _is_narrow(fmt)
-    if layout.dtype in (DataType.E8M0, DataType.Float) or (two_level and not layout.is_packed):
-        return layout.dtype
-    raise InvalidValueError(
-        f"{layout.name} cannot be a block's scale; use E8M0, Float, or a float of at most 16 bits "
-        "with a NaN and a modest range, such as UE4M3 or Half"
-    )
+def _checked_scheme(name: object, scale: ElementLayout) -> Scheme:
+    """The scheme that is named, or else the one that goes with the scale's type."""
+    if name is None:
+        for scheme in SCHEMES.values():
+            if scheme.takes_scale(scale):
+                return scheme
+        raise InvalidValueError(
+            f"{scale.name} cannot be a block's scale; use E8M0, Float, or a float of at most 16 "
+            "bits with a NaN and a modest range, such as UE4M3 or Half"
+        )
+    scheme = SCHEMES[check_choice(name, "scheme", SCHEMES)]
+    if not scheme.takes_scale(scale):
+        raise InvalidValueError(
+            f"the {scheme.name} scheme takes no {scale.name} scales; leave scheme out to get one "
+            "that does"
+        )
+    return scheme
+
+
+def _folded(name: str) -> str:
+    return name.strip().lower().replace("-", "_")
+
+
+def _meanings(name: str) -> list[str]:
+    """The built-in formats of which a name such as mxfp8 gives only the family."""
+    return [known for known in _BUILT_IN if known.startswith(f"{name}_")]
 
 
 @dataclass(frozen=True, init=False)
@@ -64,23 +79,40 @@ class BlockFormat:
         element: The type of each element.
         block_size: Elements in a block along the axis; or (rows, columns), with the columns along
             the axis and the rows along the last other one; or "row", the whole axis; or "tensor".
-        scale: The scale's type, which decides how scales are chosen. E8M0 takes a `scale_rule`.
-            Float is the block's maximum over the element's. A narrower float takes a `recipe` and
-            comes with a float32 global scale.
+        scale: The scale's type.
+        scheme: How blocks are scaled; by default the scale's type decides. With "power_of_two" the
+            scale is E8M0 and follows a `scale_rule`. With "plain" it is a Float, the block's
+            maximum over the element's. With "two_level" it is a narrower float that follows a
+            `recipe` and comes with a float32 global scale.
     """
 
     name: str
     element: DataType | NumberFormat
     block_size: BlockSize
     scale: DataType | NumberFormat
+    scheme: Scheme = field(init=False, repr=False)
 
-    def __init__(self, name: str, element: Spec, block_size: BlockSize, scale: Spec) -> None:
+    def __init__(
+        self,
+        name: str,
+        element: Spec,
+        block_size: BlockSize,
+        scale: Spec,
+        scheme: str | None = None,
+    ) -> None:
         vars(self).update(
             name=check_identifier(name, "a block format's name"),
             element=_checked_element(element_layout(element)),
             block_size=_checked_size(block_size),
-            scale=_checked_scale(element_layout(scale)),
+            scale=element_layout(scale).dtype,
+            scheme=_checked_scheme(scheme, element_layout(scale)),
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"scheme": self.scheme.name}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        BlockFormat.__init__(self, **state)
 
     def __str__(self) -> str:
         return self.name
@@ -95,8 +127,7 @@ class BlockFormat:
                 f"{quote(block_format)} is not a block format; use a BlockFormat or one of "
                 f"{', '.join(_BUILT_IN)}"
             )
-        name = block_format.strip().lower().replace("-", "_")
-        if meanings := [known for known in _BUILT_IN if known.startswith(f"{name}_")]:
+        if meanings := _meanings(name := _folded(block_format)):
             raise InvalidValueError(f"{block_format!r} is ambiguous; use {' or '.join(meanings)}")
         return _BUILT_IN[check_choice(name, "block format", _BUILT_IN)]
 
@@ -108,7 +139,7 @@ class BlockFormat:
     @property
     def has_global_scale(self) -> bool:
         """Whether a float32 scale for the whole tensor goes with the blocks' own."""
-        return self.scale not in (DataType.E8M0, DataType.Float)
+        return GLOBAL_SCALE in self.scheme.parts
 
     def block_shape(self, shape: tuple[int, ...], axis: int = -1) -> tuple[int, ...]:
         """A block's extent on each axis of a tensor. A 0-d tensor counts as one row."""
@@ -143,3 +174,49 @@ _BUILT_IN = {
         BlockFormat("fp8_1x128", DataType.FP8, 128, DataType.Float),
     )
 }
+
+
+def find_block_format(spec: object) -> BlockFormat | None:
+    """The block format that a record or a name stands for, or None where a type may be meant."""
+    if not isinstance(spec, str):
+        return spec if isinstance(spec, BlockFormat) else None
+    name = _folded(spec)
+    # `get` says how to choose within an MX family, but "fp8" is a type.
+    is_block = name in _BUILT_IN or (name.startswith("mx") and _meanings(name))
+    return BlockFormat.get(spec) if is_block else None
+
+
+def shares_a_scale(fmt: BlockFormat) -> bool:
+    """Whether one scale depends on the whole tensor, so that a NaN or Inf would spoil all of it."""
+    return fmt.has_global_scale or fmt.block_size == "tensor"
+
+
+def stored_parts(
+    fmt: BlockFormat, shape: tuple[int, ...], axis: int = -1
+) -> dict[str, tuple[DataType | NumberFormat, tuple[int, ...]]]:
+    """The name, type and shape of each array that a tensor keeps beside its elements."""
+    blocks = fmt.scales_shape(shape, axis)
+    return {
+        part.name: (fmt.scale if part.dtype is None else part.dtype, blocks * part.per_block)
+        for part in fmt.scheme.parts
+    }
+
+
+def chosen_recipe(fmt: BlockFormat, scale_rule: object = None, recipe: object = None) -> Recipe:
+    """The caller's scale rule or recipe, or else the scheme's default."""
+    scheme, chosen = fmt.scheme, fmt.scheme.recipes[0]
+    for option, name in (("scale_rule", scale_rule), ("recipe", recipe)):
+        if name is None:
+            continue
+        if option != scheme.option:
+            hint = f"use {scheme.option}" if scheme.option else "leave it out"
+            raise InvalidValueError(f"{fmt} takes no {option}; {hint}")
+        recipes = {each.name: each for each in scheme.recipes}
+        chosen = recipes[check_choice(name, option, recipes)]
+    return chosen
+
+
+def scaling_for(fmt: BlockFormat, recipe: Recipe, global_scale: float = 1.0) -> Scaling:
+    """A format's arithmetic under one of its scheme's recipes."""
+    element, scale = number_format(fmt.element), number_format(fmt.scale)
+    return Scaling(fmt.scheme, recipe, element, scale, global_scale)

@@ -16,7 +16,7 @@ from dtypes import DataType, InvalidTypeError, InvalidValueError, number_format,
 from dtypes._internal import check_choice, check_flag, check_integer, quote
 
 
-class Parts(NamedTuple):
+class TensorParts(NamedTuple):
     """What a BlockTensor holds, with blocks along the last axis."""
 
     data: Array
@@ -147,7 +147,7 @@ class Translator:
                 "keep the code as it is",
             )
 
-    def _directed(self, parts: Parts) -> Array:
+    def _directed(self, parts: TensorParts) -> Array:
         """The global scale, inverted if the layout's works the other way."""
         scale = np.array([parts.global_scale])
         if parts.global_divides == self.layout.global_divides:
@@ -159,9 +159,8 @@ class Translator:
                 "which is beyond float32"
             )
         if widen(scale)[0] * widen(inverse)[0] != 1:  # float64 holds this product exactly
-            verb, recipe = ("divides", "compressed_tensors")
-            if parts.global_divides:
-                verb, recipe = ("multiplies", "modelopt")
+            verb = "divides" if self.layout.global_divides else "multiplies"
+            recipe = self.format.scheme.reader(self.layout.global_divides).name
             self._inexact(
                 f"the {self.name} layout {verb} by its global scale, as recipe={recipe!r} does, "
                 f"but this tensor does the opposite and the reciprocal of {scale[0]!s} is inexact",
@@ -169,7 +168,7 @@ class Translator:
             )
         return inverse
 
-    def write(self, parts: Parts) -> dict[str, Array]:
+    def write(self, parts: TensorParts) -> dict[str, Array]:
         """The layout's arrays. None shares memory with the tensor."""
         layout, fmt = self.layout, self.format
         *lead, length = parts.shape or (1,)
@@ -244,7 +243,7 @@ class Translator:
         typed = fmt.scale if layout.scale_type is DataType.UInt8 else layout.scale_type
         return data, self._bytes(arrays, layout.scales, typed)
 
-    def read(self, arrays: Mapping[str, object], count: int | None) -> Parts:
+    def read(self, arrays: Mapping[str, object], count: int | None) -> TensorParts:
         """Undo `write`, keeping `count` values of each row."""
         if not isinstance(arrays, Mapping):
             raise InvalidTypeError(
@@ -278,4 +277,4 @@ class Translator:
                 raise self._misfit(layout.global_scale, floats, "one value")
             global_scale = floats.ravel()[0]
         scales = _resized(scales, fmt.scales_shape(shape)[-1])
-        return Parts(data, scales, shape, global_scale, layout.global_divides)
+        return TensorParts(data, scales, shape, global_scale, layout.global_divides)

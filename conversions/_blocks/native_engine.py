@@ -8,11 +8,10 @@ import numpy as np
 
 from conversions import _native
 from conversions._blocks.floats import INF_BITS, scalar, scalar_value
-from conversions._blocks.scaling import METHODS, Scaling
+from conversions._blocks.scaling import Scaling
 from conversions._inputs import value_form
 from conversions._native.source import c_fields
 from conversions._plans import FLOAT32, ROUNDINGS, Array, Form, Plan, Randomness, container
-from dtypes import number_format
 
 
 class Geometry(NamedTuple):
@@ -24,10 +23,12 @@ class Geometry(NamedTuple):
 
 
 def geometry(shape: tuple[int, ...], sizes: tuple[int, ...], scaling: Scaling) -> Geometry | None:
-    """The tensor as rows and columns, if its blocks are rectangles there."""
+    """The tensor as rows and columns, if its blocks are rectangles there and C has its recipe."""
+    if scaling.recipe.method is None:
+        return None
     sizes = tuple(map(min, sizes, shape))
     total, last = prod(shape), len(shape) - 1
-    unpadded = shape[-1] * number_format(scaling.format.element).bits % 8 == 0
+    unpadded = shape[-1] * scaling.element.bits % 8 == 0
     first = next((axis for axis, size in enumerate(sizes) if size > 1), last)
     if unpadded and sizes == shape:
         return Geometry(1, total, 1, 1, total)
@@ -44,14 +45,14 @@ def geometry(shape: tuple[int, ...], sizes: tuple[int, ...], scaling: Scaling) -
 @lru_cache(maxsize=256)
 def _job(values: np.dtype[Any] | None, scaling: Scaling) -> tuple[bytes, tuple[object, ...]]:
     """The prepared job that quantizes values of a type, or else dequantizes, and its constants."""
-    element, scale = number_format(scaling.format.element), number_format(scaling.format.scale)
+    element, scale = scaling.element, scaling.scale
     packed = Form(element, np.dtype(np.uint8), element.bits, 8)
     ends = (packed, Form.plain(FLOAT32)) if values is None else (value_form(values), packed)
     constants = (
         8 * container(scale.bits).itemsize,
         c_fields(element),
         c_fields(scale),
-        METHODS.index(scaling.method),
+        scaling.recipe.method,
         int(scalar(scaling.global_scale).view(np.uint32)),
     )
     return _native.prepare(Plan(ends[0], (), ends[1])), constants

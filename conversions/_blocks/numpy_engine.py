@@ -1,21 +1,21 @@
 """Quantizes and dequantizes blocks of any shape with NumPy, a chunk at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from conversions._blocks.floats import as_doubles, fits_single, narrow, single
-from conversions._blocks.scaling import Scaling
+from conversions._blocks.scaling import Scaling, Scheme, Spread
 from conversions._chunks import Box, boxes, extents
 from conversions._codec import decode, encode, pack, unpack
 from conversions._plans import Array
 from dtypes import DataType, byte_count
 
 Sizes: TypeAlias = tuple[int, ...]  # a block's extent on each axis
-BitsFor: TypeAlias = Callable[
-    [Box], Array | None
-]  # the random bits of a box, if rounding takes any
+# The random bits of a box, if rounding takes any.
+BitsFor: TypeAlias = Callable[[Box], Array | None]
 
 
 def chunks(shape: Sizes) -> Iterator[Box]:
@@ -25,7 +25,7 @@ def chunks(shape: Sizes) -> Iterator[Box]:
 
 def bytes_of(box: Box, scaling: Scaling) -> Box:
     """The part of the packed data that holds a box of elements."""
-    start, stop = (byte_count(n, scaling.format.element) for n in (box[-1].start, box[-1].stop))
+    start, stop = (byte_count(n, scaling.element) for n in (box[-1].start, box[-1].stop))
     return (*box[:-1], slice(start, stop))
 
 
@@ -48,43 +48,51 @@ def _spread(per_block: Array, box: Box, sizes: Sizes) -> Array:
     return per_block
 
 
-def read(values: Array, scaling: Scaling, engine: str) -> Array:
-    """A chunk as float64. Recipes defined in float32 take their input in float32."""
+def read(values: Array, scheme: Scheme, engine: str) -> Array:
+    """A chunk as float64, rounded to float32 if the scheme is defined on that."""
     doubles = as_doubles(values, engine)
-    return doubles if scaling.is_power_of_two or fits_single(values) else single(doubles)
+    return single(doubles) if scheme.reads_single and not fits_single(values) else doubles
 
 
-def maxima(values: Array, sizes: Sizes, scaling: Scaling, engine: str) -> Array:
-    """The largest magnitude in each block; NaN is above Inf."""
+@np.errstate(all="ignore")
+def statistics(values: Array, sizes: Sizes, scheme: Scheme, engine: str) -> list[Array]:
+    """The greatest of each of the scheme's measures in each block; NaN is above Inf."""
     blocks = blocks_of(tuple(slice(0, extent) for extent in values.shape), sizes)
-    largest = np.zeros(extents(blocks), np.int64)
+    results = [np.full(extents(blocks), -np.inf) for _ in scheme.measures]
     for box in chunks(values.shape):
-        found = read(values[box], scaling, engine).view(np.int64) & (2**63 - 1)
-        for axis, starts in _starts(box, sizes):
-            found = np.maximum.reduceat(found, starts, axis)
-        place = largest[blocks_of(box, sizes)]
-        np.maximum(place, found, out=place)
-    return largest.view(np.float64)
+        chunk = read(values[box], scheme, engine)
+        for measure, greatest in zip(scheme.measures, results, strict=True):
+            found = measure(chunk)
+            for axis, starts in _starts(box, sizes):
+                found = np.maximum.reduceat(found, starts, axis)
+            place = greatest[blocks_of(box, sizes)]
+            np.maximum(place, found, out=place)
+    return results
+
+
+def _around(box: Box, sizes: Sizes, parts: Sequence[Array]) -> tuple[Spread, list[Array]]:
+    """What a scheme needs for a box: a way to spread over it, and the parts of its blocks."""
+    return partial(_spread, box=box, sizes=sizes), [part[blocks_of(box, sizes)] for part in parts]
 
 
 @np.errstate(all="ignore")
 def quantize(
     values: Array,
     data: Array,
-    scales: Array,
+    parts: Sequence[Array],
     sizes: Sizes,
     scaling: Scaling,
     rounding: str,
     bits_for: BitsFor,
     engine: str,
 ) -> bool:
-    """Fill `data` and `scales`. Gives whether all the values were finite."""
-    largest, element = maxima(values, sizes, scaling, engine), scaling.format.element
-    scales[...] = scaling.scales(largest)
-    factors = scaling.factors(scales)
+    """Fill `data` and the per-block `parts`. Gives whether all the values were finite."""
+    scheme, element = scaling.scheme, scaling.element
+    chosen = scaling.choose(statistics(values, sizes, scheme, engine))
+    for part, items in zip(parts, chosen, strict=True):
+        part[...] = items
     for box in chunks(values.shape):
-        factor = _spread(factors[blocks_of(box, sizes)], box, sizes)
-        scaled = scaling.apply(read(values[box], scaling, engine), factor)
+        scaled = scaling.apply(read(values[box], scheme, engine), *_around(box, sizes, parts))
         codes = encode(
             scaled,
             element,
@@ -94,18 +102,19 @@ def quantize(
             engine=engine,
         )
         data[bytes_of(box, scaling)] = pack(codes, element, engine=engine)
-    return bool(np.isfinite(largest).all())
+    return not scaling.is_spoilt(parts).any()
 
 
 @np.errstate(all="ignore")
 def dequantize(
-    data: Array, scales: Array, out: Array, sizes: Sizes, scaling: Scaling, engine: str
+    data: Array, parts: Sequence[Array], out: Array, sizes: Sizes, scaling: Scaling, engine: str
 ) -> None:
     """Fill `out`, which is float32 or float64."""
-    element = scaling.format.element
+    element = scaling.element
     for box in chunks(out.shape):
         codes = unpack(data[bytes_of(box, scaling)], element, count=extents(box)[-1], engine=engine)
-        values = decode(codes, element, to=DataType.Double, engine=engine)
-        values *= _spread(scaling.units(scales[blocks_of(box, sizes)]), box, sizes)
+        elements = decode(codes, element, to=DataType.Double, engine=engine)
+        spread, own = _around(box, sizes, parts)
+        values = scaling.scheme.restore(scaling, elements, spread, *own)
         values[np.isnan(values)] = np.nan  # one NaN, whatever the processor makes of the operands
         out[box] = narrow(values) if out.dtype == np.float32 else values

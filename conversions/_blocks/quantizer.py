@@ -1,5 +1,6 @@
 """`quantize`: checks the arguments, then feeds whole blocks to an engine."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isfinite, lcm, prod
 from typing import NoReturn
@@ -8,18 +9,18 @@ import numpy as np
 
 from conversions._blocks import native_engine, numpy_engine
 from conversions._blocks.floats import as_doubles, fits_single, narrow, scalar, scalar_value
-from conversions._blocks.format import BlockFormat
+from conversions._blocks.format import BlockFormat, chosen_recipe, scaling_for, shares_a_scale, stored_parts
 from conversions._blocks.numpy_engine import Sizes, blocks_of, bytes_of
-from conversions._blocks.scaling import Scaling, global_scale_for, method_for
-from conversions._blocks.shapes import checked_shape, packed_shape
+from conversions._blocks.scaling import Scaling
+from conversions._blocks.shapes import check_width, checked_shape, packed_shape
 from conversions._blocks.tensor import (
     BlockTensor,
     checked_global_scale,
-    scale_type,
+    item_type,
     unchecked_tensor,
 )
 from conversions._chunks import CHUNK, Box, allocate, boxes, first_index, gathered
-from conversions._inputs import as_array, as_fractions, at, is_exotic, value_form
+from conversions._inputs import as_array, as_bits, as_fractions, at, is_exotic, value_form
 from conversions._numpy.random import draw
 from conversions._options import randomness, spread_bits, top_bits, wants_native
 from conversions._plans import ROUNDINGS, Array, Randomness
@@ -60,19 +61,20 @@ class _Quantizer:
             dense = (gathered(region, values.dtype) for region in regions)
             return max(native_engine.largest(region, self.scaling) for region in dense)
         whole = tuple(max(extent, 1) for extent in values.shape)
-        return float(numpy_engine.maxima(values, whole, self.scaling, self.engine).sum())
+        found = numpy_engine.statistics(values, whole, self.scaling.scheme, self.engine)
+        return float(np.max(found, initial=0))
 
-    def refuse(self) -> NoReturn:
+    def refuse(self, fmt: BlockFormat) -> NoReturn:
         shape = self.values.shape
         for box in numpy_engine.chunks(shape):
-            chunk = numpy_engine.read(self.values[box], self.scaling, self.engine)
+            chunk = numpy_engine.read(self.values[box], fmt.scheme, self.engine)
             if not np.isfinite(chunk).all():
                 break
         position = int(np.argmin(np.isfinite(chunk)))
         kind = "NaN" if np.isnan(chunk.flat[position]) else "Inf (or a value beyond float32)"
         raise InvalidValueError(
             f"{kind} {at(first_index(box, shape) + position, shape)} would spoil the scale that "
-            f"the whole {self.scaling.format} tensor shares; replace it, or use an MX format"
+            f"the whole {fmt} tensor shares; replace it, or use an MX format"
         )
 
     def _bits(self, region: Box, box: Box | None = None) -> Array | None:
@@ -87,38 +89,38 @@ class _Quantizer:
         indices = np.ravel_multi_index(np.ogrid[region], self.values.shape).astype(np.uint64)
         return draw(self.random.seed, indices + np.uint64(self.random.offset))
 
-    def _fill_region(self, region: Box, data: Array, scales: Array) -> bool:
+    def _fill_region(self, region: Box, data: Array, parts: Sequence[Array]) -> bool:
         values, scaling = self.values[region], self.scaling
-        in_single = fits_single(values) or not scaling.is_power_of_two
+        in_single = fits_single(values) or scaling.scheme.reads_single
         usable = self.native and in_single and values.size <= 4 * _REGION
         grid = usable and native_engine.geometry(values.shape, self.sizes, scaling)
         if not grid:
             return numpy_engine.quantize(
-                *(values, data, scales, self.sizes, scaling, self.rounding),
+                *(values, data, parts, self.sizes, scaling, self.rounding),
                 lambda box: self._bits(region, box),
                 self.engine,
             )
         if not (fits_single(values) and values.dtype.isnative):
             values = narrow(as_doubles(values, self.engine))
-        parts = np.empty(data.shape, data.dtype), np.empty(scales.shape, scales.dtype)
+        dense = [np.empty(each.shape, each.dtype) for each in (data, *parts)]
         values, random = gathered(values, values.dtype), Randomness(bits=self._bits(region))
-        finite = native_engine.quantize(values, *parts, grid, scaling, self.rounding, random)
-        data[...], scales[...] = parts
+        finite = native_engine.quantize(values, dense[0], dense[1], grid, scaling, self.rounding, random)
+        data[...], parts[0][...] = dense
         return finite
 
-    def fill(self, data: Array, scales: Array) -> bool:
-        """Write the elements and scales. Gives whether all the values were finite."""
+    def fill(self, data: Array, parts: Sequence[Array]) -> bool:
+        """Write the elements and per-block parts. Gives whether all the values were finite."""
         values, sizes, scaling = self.values, self.sizes, self.scaling
         in_place = self.native and values.size and self.random.bits is None and _is_dense(values)
         if in_place and (grid := native_engine.geometry(values.shape, sizes, scaling)):
             options = scaling, self.rounding, self.random
-            return native_engine.quantize(values, data, scales, grid, *options)
+            return native_engine.quantize(values, data, parts[0], grid, *options)
         # Regions are whole blocks and whole bytes. Tiny blocks need more memory each.
         limit = _REGION if prod(sizes) > 8 else CHUNK
         finite = True
         for region in boxes(values.shape, (*sizes[:-1], lcm(sizes[-1], 8)), limit):
-            parts = data[bytes_of(region, scaling)], scales[blocks_of(region, sizes)]
-            finite &= self._fill_region(region, *parts)
+            own = [part[blocks_of(region, sizes)] for part in parts]
+            finite &= self._fill_region(region, data[bytes_of(region, scaling)], own)
         return finite
 
 
@@ -128,11 +130,13 @@ def _real_values(values: object) -> Array:
         raise InvalidTypeError(
             "complex values have no block format; pass .real and .imag separately"
         )
-    value_form(array.dtype)
+    source = value_form(array.dtype).format
     if is_exotic(array.dtype):  # refused here, where a non-number's index is still known
         rows = np.atleast_1d(array)
         for box in numpy_engine.chunks(rows.shape):
             as_fractions(rows[box], first_index(box, rows.shape), rows.shape)
+    elif source.bits < 8 * array.itemsize:  # the native loops do not look for stray bits
+        check_width("code", as_bits(array), source.bits, source.name)
     return array
 
 
@@ -156,11 +160,10 @@ def quantize(
         values: Anything that `encode` takes, of any shape. A last block may be short.
         block_format: A BlockFormat, or a built-in one's name.
         axis: The axis that blocks run along.
-        scale_rule: For E8M0 scales: floor (the default), ceil, even or rceil.
-        recipe: For a format with a global scale: modelopt (the default), torchao or
-            compressed_tensors.
-        global_scale: Use this instead of deriving it from the tensor. It divides with the
-            compressed_tensors recipe, and multiplies with the others.
+        scale_rule: For power-of-two scales, such as floor (the default) or rceil.
+        recipe: For a format with a global scale: the library whose arithmetic to follow.
+        global_scale: Use this instead of deriving it from the tensor. The recipe says whether it
+            multiplies the blocks' scales or divides them.
         rounding, seed, offset, random_bits, engine: As in `encode`, for the elements.
     """
     fmt, array = BlockFormat.get(block_format), _real_values(values)
@@ -168,7 +171,7 @@ def quantize(
     job = _Quantizer(
         np.atleast_1d(array),
         fmt.block_shape(array.shape, axis),
-        Scaling(fmt, method_for(fmt, scale_rule, recipe)),
+        scaling_for(fmt, chosen_recipe(fmt, scale_rule, recipe)),
         rounding,
         spread_bits(randomness(rounding, seed, offset, random_bits), array.shape),
         wants_native(engine),
@@ -176,21 +179,25 @@ def quantize(
     stored = None if global_scale is None else checked_global_scale(fmt, global_scale)
     if stored is None and fmt.has_global_scale:
         if not isfinite(largest := job.largest()):
-            job.refuse()
-        stored = scalar(global_scale_for(largest, fmt, job.scaling.method))
+            job.refuse(fmt)
+        stored = scalar(job.scaling.global_scale_for(largest))
     if stored is not None:
-        job.scaling = Scaling(fmt, job.scaling.method, scalar_value(stored))
+        job.scaling = job.scaling._replace(global_scale=scalar_value(stored))
 
     data = allocate(packed_shape(array.shape, fmt.element), np.dtype(np.uint8))
-    scales = np.empty(fmt.scales_shape(array.shape, axis), scale_type(fmt))
-    if not job.fill(data, scales) and (fmt.has_global_scale or fmt.block_size == "tensor"):
-        job.refuse()
+    parts = {
+        name: np.empty(shape, item_type(dtype))
+        for name, (dtype, shape) in stored_parts(fmt, array.shape, axis).items()
+        if shape
+    }
+    if not job.fill(data, [*parts.values()]) and shares_a_scale(fmt):
+        job.refuse(fmt)
     return unchecked_tensor(
         format=fmt,
         shape=checked_shape(array.shape),
         axis=int(axis) % job.values.ndim,
         data=data,
-        scales=scales,
+        **parts,
         global_scale=stored,
-        global_divides=job.scaling.method == "compressed_tensors",
+        global_divides=job.scaling.recipe.global_divides,
     )

@@ -1,158 +1,134 @@
-"""How scales are chosen and applied. This file is the specification of block arithmetic.
+"""What a block scheme and a recipe are. The modules in `schemes/` specify each one's arithmetic.
 
 Values are float64 throughout. `single` marks each rounding to float32, so the brackets in a recipe
 are its order of operations.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from conversions._blocks.floats import (
-    LARGEST,
-    SMALLEST,
-    narrow,
-    scalar,
-    scalar_value,
-    single,
-    widen,
-)
-from conversions._blocks.format import BlockFormat
-from conversions._codec import decode, encode
+from conversions._inputs import as_bits
 from conversions._plans import Array
-from dtypes import DataType, IntFormat, InvalidValueError, number_format
-from dtypes._internal import check_choice
+from dtypes import DataType, ElementLayout, NumberFormat
 
-# A scale is 2^(floor(log2(a)) - emax), or twice that if the rule holds for a's significand f.
-# The others are the element's largest significand, its mantissa bits, and the plain scale's code.
-SCALE_RULES: dict[str, Callable[[Array, float, int, Array], Array]] = {
-    "floor": lambda f, top, bits, code: f >= 2,
-    "ceil": lambda f, top, bits, code: f > 1,
-    "even": lambda f, top, bits, code: f >= 2 - 2.0 ** -(bits + 1),
-    # Does the float32 quotient of a and the element's maximum round to above a power of two? At
-    # code 0 it is subnormal and has one bit less.
-    "rceil": lambda f, top, bits, code: f > top * (1 + np.where(code == 0, 2.0**-23, 2.0**-24)),
-}
-RECIPES = ("modelopt", "torchao", "compressed_tensors")
-METHODS = (*SCALE_RULES, "plain", *RECIPES)  # in the order of the enum in dt_blocks.h
-
-# The least global scale at which a recipe's later steps neither overflow nor give zero.
-_LEAST_GLOBAL = {"modelopt": 2.0**-140, "torchao": 2.0**-121, "compressed_tensors": SMALLEST}
+Spread: TypeAlias = Callable[[Array], Array]  # from an item for each block to one for each value
 
 
-def _positive_finite(values: Array) -> Array:
-    return np.clip(values, SMALLEST, LARGEST)
+class StoredPart(NamedTuple):
+    """An array that is kept beside the elements, in the tensor's attribute of this name."""
+
+    name: str
+    dtype: DataType | None = None  # None for the format's scale type
+    per_block: bool = True  # or else one for the tensor
 
 
-def method_for(fmt: BlockFormat, scale_rule: object = None, recipe: object = None) -> str:
-    """The caller's scale rule or recipe, or else the format's default method."""
-    takes_rule = fmt.scale is DataType.E8M0
-    if scale_rule is not None and not takes_rule:
-        raise InvalidValueError(f"{fmt} takes no scale_rule; only formats with E8M0 scales do")
-    if recipe is not None and not fmt.has_global_scale:
-        raise InvalidValueError(f"{fmt} takes no recipe; only formats with a global scale do")
-    if takes_rule:
-        return check_choice(
-            "floor" if scale_rule is None else scale_rule, "scale_rule", SCALE_RULES
-        )
-    if fmt.has_global_scale:
-        return check_choice("modelopt" if recipe is None else recipe, "recipe", RECIPES)
-    return "plain"
+SCALES = StoredPart("scales")
+GLOBAL_SCALE = StoredPart("global_scale", DataType.Float, per_block=False)
 
 
-def global_scale_for(largest: float, fmt: BlockFormat, recipe: str) -> float:
-    """The global scale of a tensor with this largest magnitude."""
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """One way to quantize within a scheme.
 
-    def rounded(value: float) -> float:
-        return scalar_value(scalar(value))
+    Attributes:
+        name: What a caller asks for.
+        story: What it does, as the rest of a sentence in `explain`'s report.
+        choose: `(scaling, *statistics)` gives the per-block parts of finite blocks, as stored.
+        apply: `(scaling, values, spread, *parts)` gives the values that are rounded to elements.
+        method: Its twin in the enum of dt_blocks.h. Without one, only the NumPy engine runs it.
+        global_scale: Derives that from the tensor's largest magnitude and `Scaling.span`.
+        global_divides: Whether the global scale divides the blocks' scales.
+    """
 
-    span = rounded(number_format(fmt.element).max * number_format(fmt.scale).max)
-    if largest == 0:
-        return 1.0
-    # compressed-tensors writes span / largest, which torch computes by way of the reciprocal.
-    wanted = rounded(1 / largest) * span if recipe == "compressed_tensors" else largest / span
-    return max(rounded(wanted), _LEAST_GLOBAL[recipe])
+    name: str
+    story: str
+    choose: Callable[..., tuple[Array, ...]]
+    apply: Callable[..., Array]
+    method: int | None = None
+    global_scale: Callable[[float, float], float] | None = None
+    global_divides: bool = False
 
 
-@dataclass(frozen=True)
-class Scaling:
-    """A block format with its method and global scale."""
+def _product(scaling: "Scaling", elements: Array, spread: Spread, scales: Array) -> Array:
+    elements *= spread(scaling.units(scales))
+    return elements
 
-    format: BlockFormat
-    method: str
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scheme:
+    """What blocks store and what that means, whichever recipe chose it.
+
+    Attributes:
+        name: What `BlockFormat` takes as its `scheme`.
+        takes_scale: Whether scales can be of this type.
+        units: `(scaling, scales)` gives what a step of 1 in an element is worth in each block.
+        recipes: The default comes first.
+        option: The keyword of `quantize` that picks a recipe, if there is a choice.
+        parts: What is stored beside the elements, with the scales first.
+        measures: A block's statistics are the greatest of each of these over its values.
+        restore: `(scaling, elements, spread, *parts)` gives the values that elements stand for.
+        reads_single: Whether values are rounded to float32 first.
+    """
+
+    name: str
+    takes_scale: Callable[[ElementLayout], bool]
+    units: Callable[["Scaling", Array], Array]
+    recipes: tuple[Recipe, ...]
+    option: str | None = None
+    parts: tuple[StoredPart, ...] = (SCALES,)
+    measures: tuple[Callable[[Array], Array], ...] = (np.abs,)
+    restore: Callable[..., Array] = _product
+    reads_single: bool = True
+
+    def reader(self, global_divides: bool) -> Recipe:
+        """A recipe that reads stored parts as the one that chose them does."""
+        return next(each for each in self.recipes if each.global_divides == global_divides)
+
+
+class Scaling(NamedTuple):
+    """A recipe at work on one tensor."""
+
+    scheme: Scheme
+    recipe: Recipe
+    element: NumberFormat
+    scale: NumberFormat
     global_scale: float = 1.0
 
     @property
-    def is_power_of_two(self) -> bool:
-        return self.method in SCALE_RULES
+    def span(self) -> float:
+        """The largest magnitude that an element and its scale can stand for."""
+        return self.element.max * self.scale.max
 
-    @property
-    def fraction_bits(self) -> int:
-        """Under a power-of-two scale an integer is fixed-point in [-2, 2), as in MXINT8."""
-        element = number_format(self.format.element)
-        return element.bits - 2 if self.is_power_of_two and isinstance(element, IntFormat) else 0
+    def ideal_global_scale(self, largest: float) -> float:
+        """What `global_scale_for` comes close to: the quotient that puts `largest` on the span."""
+        return self.span / largest if self.recipe.global_divides else largest / self.span
 
-    def _exponents(self, largest: Array) -> Array:
-        element = number_format(self.format.element)
-        bits = self.fraction_bits if isinstance(element, IntFormat) else element.mantissa_bits
-        half, exponent = np.frexp(largest)
-        code = exponent - 1 - (element.max_exponent - self.fraction_bits) + 127
-        code += SCALE_RULES[self.method](
-            2 * half, element.max / 2**element.max_exponent, bits, code
-        )
-        return np.where(largest == 0, 0, np.clip(code, 0, 254)).astype(np.uint8)
+    def global_scale_for(self, largest: float) -> float:
+        """The global scale of a tensor with this largest magnitude."""
+        derive = self.recipe.global_scale
+        return derive(largest, self.span) if derive and largest else 1.0
 
-    def _two_level(self, largest: Array) -> Array:
-        top, scale = number_format(self.format.element).max, number_format(self.format.scale)
-        g = self.global_scale
-        if self.method == "modelopt":
-            wanted = single(largest / _positive_finite(single(top * g)))
-            wanted = np.maximum(np.where(wanted == 0, 1, wanted), scale.smallest_subnormal)
-        elif self.method == "torchao":
-            wanted = np.maximum(single(single(largest / top) / g), scale.smallest_normal)
-        else:
-            wanted = single(g * single(largest / top))
-        codes = encode(wanted, self.format.scale, saturate=True)
-        codes[codes == 0] = encode(scale.eps, self.format.scale, saturate=True)
-        return codes
+    def choose(self, statistics: Sequence[Array]) -> tuple[Array, ...]:
+        """The per-block parts. A block with NaN or Inf in it gets the NaN scale."""
+        finite = np.isfinite(statistics).all(axis=0)
+        parts = self.recipe.choose(self, *(np.where(finite, each, 0) for each in statistics))
+        as_bits(parts[0])[~finite] = self.scale.nan_code
+        return parts
 
-    def scales(self, largest: Array) -> Array:
-        """The stored scale of blocks with these largest magnitudes."""
-        finite = np.isfinite(largest)
-        largest = np.where(finite, largest, 0)
-        if self.method == "plain":
-            scales = _positive_finite(single(largest / number_format(self.format.element).max))
-            return narrow(np.where(finite, np.where(largest == 0, 1, scales), np.nan))
-        codes = self._exponents(largest) if self.is_power_of_two else self._two_level(largest)
-        codes[~finite] = number_format(self.format.scale).nan_code
-        return codes
+    def is_spoilt(self, parts: Sequence[Array]) -> Array:
+        """Which blocks `choose` gave the NaN scale."""
+        return np.asarray(as_bits(parts[0]) == self.scale.nan_code)
+
+    def apply(self, values: Array, spread: Spread, parts: Sequence[Array]) -> Array:
+        """Values in the element's range, ready to be rounded. Under a NaN scale they are zero."""
+        scaled = self.recipe.apply(self, values, spread, *parts)
+        if (spoilt := self.is_spoilt(parts)).any():
+            scaled[spread(spoilt)] = 0
+        return scaled
 
     def units(self, scales: Array) -> Array:
         """What an element of 1 is worth under each stored scale."""
-        if self.method == "plain":
-            return widen(scales)
-        values, g = decode(scales, self.format.scale, to=DataType.Double), self.global_scale
-        if self.is_power_of_two:
-            return values * 2.0**-self.fraction_bits
-        return single(values / g if self.method == "compressed_tensors" else values * g)
-
-    def factors(self, scales: Array) -> Array:
-        """What `apply` needs for each stored scale."""
-        if self.is_power_of_two:
-            return 1 / self.units(scales)
-        if self.method != "torchao":
-            return _positive_finite(self.units(scales))
-        values = decode(scales, self.format.scale, to=DataType.Double)
-        return _positive_finite(single(single(1 / self.global_scale) / values))
-
-    def apply(self, values: Array, factors: Array) -> Array:
-        """Values in the element's range, ready to be rounded. Under a NaN scale they are zero."""
-        if self.is_power_of_two:
-            scaled = values * factors
-        else:
-            scaled = single(values * factors if self.method == "torchao" else values / factors)
-        if self.method in ("modelopt", "compressed_tensors"):
-            scaled += 0.0  # these two take the sign from a comparison, so -0 loses it
-        scaled[np.isnan(factors)] = 0
-        return scaled
+        return self.scheme.units(self, scales)

@@ -12,7 +12,7 @@ from dtypes import InvalidTypeError, InvalidValueError
 from dtypes._internal import check_choice
 
 
-class _Tiling(NamedTuple):
+class _Swizzle(NamedTuple):
     """Splits a row and a column index into digits, and stores the digits in another order.
 
     The digits are numbered from 0: the batch, the row's tile, `rows`, the column's tile, `columns`.
@@ -32,8 +32,8 @@ class _Tiling(NamedTuple):
 
 
 SWIZZLES = {
-    "cublas": _Tiling(rows=(4, 32), columns=(4,), order=(0, 1, 4, 3, 2, 5)),
-    "amd": _Tiling(rows=(2, 16), columns=(2, 4), order=(0, 1, 4, 6, 3, 5, 2)),
+    "cublas": _Swizzle(rows=(4, 32), columns=(4,), order=(0, 1, 4, 3, 2, 5)),
+    "amd": _Swizzle(rows=(2, 16), columns=(2, 4), order=(0, 1, 4, 6, 3, 5, 2)),
 }
 
 
@@ -56,24 +56,24 @@ def swizzle(scales: object, layout: str) -> Array:
 
     Each matrix is padded to whole tiles with code 0, which is never a NaN.
     """
-    tiling = SWIZZLES[check_choice(layout, "swizzle layout", SWIZZLES)]
+    tiles = SWIZZLES[check_choice(layout, "swizzle layout", SWIZZLES)]
     codes = _as_bytes(scales, "scales")
     if codes.size == 0:
         return np.zeros(0, np.uint8)
-    padded_shape, digits = tiling.grid(codes.shape)
+    padded_shape, digits = tiles.grid(codes.shape)
     padded = np.zeros(padded_shape, np.uint8)
     used = _unpadded(padded, codes.shape)
     used[...] = codes.reshape(used.shape)
-    return padded.reshape(digits).transpose(tiling.order).ravel()
+    return padded.reshape(digits).transpose(tiles.order).ravel()
 
 
 def unswizzle(data: object, layout: str, shape: tuple[int, ...]) -> Array:
     """Undo `swizzle`: the uint8 scales of this shape. The padding may hold anything."""
-    tiling, shape = SWIZZLES[check_choice(layout, "swizzle layout", SWIZZLES)], checked_shape(shape)
+    tiles, shape = SWIZZLES[check_choice(layout, "swizzle layout", SWIZZLES)], checked_shape(shape)
     if isinstance(data, bytes | bytearray):
         data = np.frombuffer(data, np.uint8)
     codes = _as_bytes(data, "data")
-    padded_shape, digits = tiling.grid(shape)
+    padded_shape, digits = tiles.grid(shape)
     if codes.size != prod(digits):
         raise InvalidValueError(
             f"the data has {codes.size} bytes, but scales of shape {shape} take {prod(digits)} in "
@@ -81,6 +81,6 @@ def unswizzle(data: object, layout: str, shape: tuple[int, ...]) -> Array:
         )
     if codes.size == 0:
         return np.zeros(shape, np.uint8)
-    tiles = codes.reshape([digits[digit] for digit in tiling.order])
-    padded = tiles.transpose(np.argsort(tiling.order)).reshape(padded_shape)
+    stored = codes.reshape([digits[digit] for digit in tiles.order])
+    padded = stored.transpose(np.argsort(tiles.order)).reshape(padded_shape)
     return _unpadded(padded, shape).copy().reshape(shape)

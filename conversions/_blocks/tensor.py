@@ -8,18 +8,22 @@ import numpy as np
 
 from conversions._blocks import native_engine, numpy_engine
 from conversions._blocks.floats import INF_BITS, scalar_value
-from conversions._blocks.format import BlockFormat
-from conversions._blocks.layouts import Parts, Translator
-from conversions._blocks.scaling import Scaling, method_for
+from conversions._blocks.format import BlockFormat, scaling_for, stored_parts
+from conversions._blocks.layouts import TensorParts, Translator
+from conversions._blocks.scaling import Scaling
 from conversions._blocks.shapes import check_width, checked_shape, packed_shape
 from conversions._chunks import allocate
-from conversions._codec import round_to, unpack
+from conversions._codec import pack, round_to, unpack
+from conversions._foreign import from_foreign, holds_pairs
 from conversions._inputs import as_array
 from conversions._options import wants_native
 from conversions._plans import Array, container
 from dtypes import (
     DataType,
+    DTypesError,
+    InvalidTypeError,
     InvalidValueError,
+    NumberFormat,
     Spec,
     element_layout,
     number_format,
@@ -27,9 +31,19 @@ from dtypes import (
 from dtypes._internal import check_flag
 
 
-def scale_type(fmt: BlockFormat) -> np.dtype[Any]:
-    is_float = fmt.scale is DataType.Float
-    return np.dtype(np.float32) if is_float else container(number_format(fmt.scale).bits)
+def item_type(dtype: DataType | NumberFormat) -> np.dtype[Any]:
+    """What a tensor keeps a part of this type in: float32 for Float, and otherwise codes."""
+    return np.dtype(np.float32) if dtype is DataType.Float else container(number_format(dtype).bits)
+
+
+def is_own_type(given: np.dtype[Any], lane: DataType | NumberFormat) -> bool:
+    """Whether an array of this type holds one value of `lane` in each item."""
+    # Other libraries keep UE4M3 scales in E4M3 arrays, whose positive codes are the same.
+    same = (lane, DataType.FP8 if lane is DataType.UE4M3 else None)
+    try:
+        return element_layout(given).lane_dtype in same
+    except DTypesError:
+        return False
 
 
 def checked_global_scale(fmt: BlockFormat, value: object) -> np.float32:
@@ -43,14 +57,56 @@ def checked_global_scale(fmt: BlockFormat, value: object) -> np.float32:
     return np.float32(rounded[0])
 
 
-def _checked_array(role: str, given: object, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
-    array = as_array(given, role)
-    if array.dtype != dtype or array.shape != shape:
+def checked_facts(
+    fmt: BlockFormat, shape: tuple[int, ...], axis: int, global_scale: object, divides: object
+) -> dict[str, object]:
+    """The attributes of a tensor that are not arrays, on the host or on a device."""
+    if fmt.has_global_scale and global_scale is None:
+        raise InvalidValueError(f"{fmt} needs a global_scale; use 1.0 if the data has none")
+    divides = check_flag(divides, "global_divides")
+    if global_scale is not None or divides:
+        global_scale = checked_global_scale(fmt, global_scale)
+    return {
+        "format": fmt,
+        "shape": shape,
+        "axis": int(axis) % max(len(shape), 1),
+        "global_scale": global_scale,
+        "global_divides": divides,
+    }
+
+
+def stored_scaling(fmt: BlockFormat, global_scale: np.float32 | None, divides: bool) -> Scaling:
+    """The arithmetic that reads a stored tensor."""
+    value = 1.0 if global_scale is None else scalar_value(global_scale)
+    return scaling_for(fmt, fmt.scheme.reader(divides), value)
+
+
+def _checked_part(
+    role: str, given: object, dtype: DataType | NumberFormat, shape: tuple[int, ...]
+) -> Array:
+    """An array as a tensor keeps it, from that, from its own type or from signed integers."""
+    array, item, fmt = as_array(given, role), item_type(dtype), number_format(dtype)
+    is_signed_twin = item.kind == "u" and array.dtype == f"i{item.itemsize}"
+    if is_signed_twin or (array.dtype.isnative and is_own_type(array.dtype, dtype)):
+        array = array.view(item)
+    if array.dtype != item or array.shape != shape:
         raise InvalidValueError(
-            f"{role} is {array.dtype} of shape {array.shape}; this format and shape need {dtype} "
+            f"{role} is {array.dtype} of shape {array.shape}; this format and shape need {item} "
             f"of shape {shape}"
         )
+    if fmt.bits < 8 * item.itemsize:
+        check_width(f"{role.removesuffix('s')} code", array, fmt.bits, fmt.name)
     return np.require(array, requirements=["C", "A"])
+
+
+def _checked_data(given: object, fmt: BlockFormat, shape: tuple[int, ...]) -> Array:
+    """The elements' bytes, from bytes or from an array of the element's own type."""
+    if holds_pairs(given):
+        given = from_foreign(given, "data", pairs=True)
+    array = as_array(given, "data")
+    if is_own_type(array.dtype, fmt.element) and (array.shape or (1,)) == (shape or (1,)):
+        array = pack(array, fmt.element)
+    return _checked_part("data", array, DataType.UInt8, packed_shape(shape, fmt.element))
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -65,6 +121,9 @@ class BlockTensor:
         scales: One code for each block, in their order; a float32 if the scale type is Float.
         global_scale: The float32 scale of the whole tensor, or None if the format has none.
         global_divides: Whether the global scale divides the blocks' scales instead of multiplying.
+
+    The class also takes `data` and `scales` as signed integers with the same bits, or in their own
+    ml_dtypes or torch type. Any further parts of the format's scheme are given by name.
     """
 
     format: BlockFormat
@@ -85,26 +144,17 @@ class BlockTensor:
         axis: int = -1,
         global_scale: object = None,
         global_divides: bool = False,
+        **parts: object,
     ) -> None:
-        fmt = BlockFormat.get(block_format)
-        shape = checked_shape(shape)
-        scales = _checked_array("scales", scales, scale_type(fmt), fmt.scales_shape(shape, axis))
-        scale = number_format(fmt.scale)
-        if scale.bits < 8 * scales.itemsize:
-            check_width("scale code", scales, scale.bits, scale.name)
-        if fmt.has_global_scale and global_scale is None:
-            raise InvalidValueError(f"{fmt} needs a global_scale; use 1.0 if the data has none")
-        global_divides = check_flag(global_divides, "global_divides")
-        if global_scale is not None or global_divides:
-            global_scale = checked_global_scale(fmt, global_scale)
+        fmt, shape = BlockFormat.get(block_format), checked_shape(shape)
+        needed = {name: part for name, part in stored_parts(fmt, shape, axis).items() if part[1]}
+        parts["scales"] = scales
+        if parts.keys() != needed.keys():
+            raise InvalidTypeError(f"{fmt} has the parts {list(needed)}, not {sorted(parts)}")
         vars(self).update(
-            format=fmt,
-            shape=shape,
-            axis=int(axis) % max(len(shape), 1),
-            data=_checked_array("data", data, np.dtype(np.uint8), packed_shape(shape, fmt.element)),
-            scales=scales,
-            global_scale=global_scale,
-            global_divides=global_divides,
+            {name: _checked_part(name, parts[name], *needed[name]) for name in needed},
+            **checked_facts(fmt, shape, axis, global_scale, global_divides),
+            data=_checked_data(data, fmt, shape),
         )
 
     def __repr__(self) -> str:
@@ -114,29 +164,27 @@ class BlockTensor:
         """Whether the format, shape and every stored bit are the same."""
         if not isinstance(other, BlockTensor):
             return NotImplemented
-        facts = ("format", "shape", "axis", "global_scale", "global_divides")
+        facts = ("format", "shape", "axis", "global_divides")
+        pairs = zip(self._parts(), other._parts(), strict=True)
         return (
             all(getattr(self, fact) == getattr(other, fact) for fact in facts)
             and self.data.data == other.data.data
-            and self.scales.tobytes() == other.scales.tobytes()
+            and all(a.tobytes() == b.tobytes() for a, b in pairs)
         )
 
     @property
     def nbytes(self) -> int:
         """The bytes that the elements and all scales take."""
-        return self.data.nbytes + self.scales.nbytes + 4 * self.format.has_global_scale
+        return self.data.nbytes + sum(part.nbytes for part in self._parts())
 
     def codes(self) -> Array:
         """One code for each element, in the tensor's shape."""
         count = self.shape[-1] if self.shape else 1
         return unpack(self.data, self.format.element, count=count).reshape(self.shape)
 
-    def _scaling(self) -> Scaling:
-        """A method that reads the stored scales as their own did."""
-        if self.global_scale is None:
-            return Scaling(self.format, method_for(self.format))
-        recipe = "compressed_tensors" if self.global_divides else "modelopt"
-        return Scaling(self.format, recipe, scalar_value(self.global_scale))
+    def _parts(self) -> list[Array]:
+        """What the scheme keeps beside the elements."""
+        return [getattr(self, part.name) for part in self.format.scheme.parts]
 
     def dequantize(self, *, to: Spec = None, engine: str | None = None) -> Array:
         """The values, as float32 like other libraries, or as float64 with exact last products."""
@@ -145,7 +193,8 @@ class BlockTensor:
             raise InvalidValueError(
                 f"cannot dequantize to {target.name}; use float32 or float64, then encode that"
             )
-        native, scaling = wants_native(engine), self._scaling()
+        native = wants_native(engine)
+        scaling = stored_scaling(self.format, self.global_scale, self.global_divides)
         out = allocate(self.shape or (1,), np.dtype(f"f{target.format.bits // 8}"))
         sizes = self.format.block_shape(self.shape, self.axis)
         grid = out.size and native and native_engine.geometry(out.shape, sizes, scaling)
@@ -153,7 +202,8 @@ class BlockTensor:
             native_engine.dequantize(self.data, self.scales, out, grid, scaling)
         else:
             name = "native" if native else "numpy"
-            numpy_engine.dequantize(self.data, self.scales, out, sizes, scaling, name)
+            parts = [part for part in self._parts() if part.ndim]
+            numpy_engine.dequantize(self.data, parts, out, sizes, scaling, name)
         return out.reshape(self.shape)
 
     def to_layout(
@@ -174,7 +224,7 @@ class BlockTensor:
                 f"axis {self.axis}; move that axis of the values to the end, and quantize them"
             )
         return translator.write(
-            Parts(self.data, self.scales, self.shape, self.global_scale, self.global_divides)
+            TensorParts(self.data, self.scales, self.shape, self.global_scale, self.global_divides)
         )
 
     @staticmethod

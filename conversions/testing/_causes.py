@@ -1,6 +1,6 @@
-"""The table of causes. Each is a function that yields its variants, as changes to a `Kernel`.
+"""The table of causes. Each is a function that yields its variants, as changes to a `ImaginedKernel`.
 
-To add one, give `Kernel` a field for it, act on that field, and add a function to `TABLE`.
+To add one, give `ImaginedKernel` a field for it, act on that field, and add a function to `TABLE`.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conversions._blocks.floats import single
-from conversions._blocks.format import BlockFormat
-from conversions._blocks.scaling import RECIPES, SCALE_RULES, method_for
+from conversions._blocks.format import BlockFormat, chosen_recipe
 from conversions._blocks.swizzles import SWIZZLES
 from conversions._plans import ROUNDINGS, Array
-from conversions.testing._kernel import Flush, Kernel
+from conversions.testing._kernel import Flush, ImaginedKernel
 from conversions.testing._output import Output
 from conversions.testing._points import precision
 from conversions.testing._trial import Inputs
@@ -39,12 +38,6 @@ _ROUNDS = {
     "to_odd": "to the odd neighbour",
     "stochastic": "stochastically",
 }
-_RULES = {
-    "floor": "rounds the exponent of a block's maximum down, as the MX specification does",
-    "ceil": "rounds the exponent of a block's maximum up",
-    "even": "rounds a block's maximum to the element's precision before taking its exponent",
-    "rceil": "divides a block's maximum by the element's, then rounds up to a power of two",
-}
 
 
 class Cause(NamedTuple):
@@ -57,7 +50,7 @@ class Cause(NamedTuple):
 class Scene(NamedTuple):
     """What is known before the search."""
 
-    expected: Kernel
+    expected: ImaginedKernel
     inputs: Inputs
     output: Output
     width: int  # bits from one code to the next
@@ -99,7 +92,8 @@ def _byte_order(scene: Scene) -> Iterator[Cause]:
 def _with_lane(scene: Scene, name: str, story: str, lane: DataType | NumberFormat) -> Cause:
     """A cause that puts another type in the place of the expected element's."""
     if old := scene.expected.block:
-        block = BlockFormat(f"{old.name}_{lane.name}"[:64].lower(), lane, old.block_size, old.scale)
+        label = f"{old.name}_{lane.name}"[:64].lower()
+        block = BlockFormat(label, lane, old.block_size, old.scale, old.scheme.name)
         return Cause(name, story, {"lane": lane, "block": block}, {"dtype": block})
     layout, named = scene.output.layout, lane.name
     if layout.is_packed and f"{named}x{layout.lanes}" in DataType.__members__:
@@ -118,15 +112,12 @@ def _fnuz(scene: Scene) -> Iterator[Cause]:
 
 def _other_block_formats(scene: Scene, own: BlockFormat) -> Iterator[Cause]:
     for block in map(BlockFormat.get, BlockFormat.names()):
-        same_parts = (block.element, block.block_size, block.scale) == (
-            own.element,
-            own.block_size,
-            own.scale,
-        )
-        if number_format(block.element).bits == scene.expected.format.bits and not same_parts:
+        facts = ("element", "block_size", "scale", "scheme")
+        is_same = all(getattr(block, fact) == getattr(own, fact) for fact in facts)
+        if number_format(block.element).bits == scene.expected.format.bits and not is_same:
             changes: dict[str, Any] = {"block": block, "lane": block.element}
-            if block.scale != own.scale:
-                changes["method"] = method_for(block)
+            if block.scale != own.scale or block.scheme is not own.scheme:
+                changes["recipe"] = chosen_recipe(block)
             story = f"The output is {block}, not {own}."
             yield Cause(f"format:{block}", story, changes, {"dtype": block.name})
 
@@ -244,31 +235,27 @@ def _transposed(scene: Scene) -> Iterator[Cause]:
         yield Cause("transposed", story, {"transpose": "items", "scale_layout": "transposed"})
 
 
-def _scale_rule(scene: Scene) -> Iterator[Cause]:
-    expected = scene.expected.method
-    for rule in SCALE_RULES:
-        if expected in SCALE_RULES and rule != expected:
-            story = f"Scales follow the rule {rule!r}, not {expected!r}. It {_RULES[rule]}."
-            yield Cause(f"scale_rule:{rule}", story, {"method": rule}, {"scale_rule": rule})
-
-
 def _recipe(scene: Scene) -> Iterator[Cause]:
-    expected, stored = scene.expected, scene.output.global_scale
-    for recipe in RECIPES:
-        if expected.method not in RECIPES or recipe == expected.method:
+    expected, largest = scene.expected, scene.inputs.largest
+    if not (expected.block and expected.recipe and (option := expected.block.scheme.option)):
+        return
+    for recipe in expected.block.scheme.recipes:
+        if recipe is expected.recipe:
             continue
-        story = f"Scales and elements are computed as {recipe} does it, not as {expected.method}."
-        yield Cause(f"recipe:{recipe}", story, {"method": recipe}, {"recipe": recipe})
-        if expected.global_scale is None and expected.block and scene.inputs.largest:
+        name, options = f"{option}:{recipe.name}", {option: recipe.name}
+        story = (
+            f"Scales follow the {option.removeprefix('scale_')} {recipe.name!r}, not "
+            f"{expected.recipe.name!r}. It {recipe.story}."
+        )
+        yield Cause(name, story, {"recipe": recipe}, options)
+        if expected.global_scale is None and largest:
             # Libraries differ in the last bit of the quotient that is their global scale.
-            own = expected._replace(method=recipe).own_global_scale(scene.inputs.largest)
-            span = expected.format.max * number_format(expected.block.scale).max
-            scale = stored or float(single(span / single(scene.inputs.largest))[0])
-            if scale != own and np.isclose(scale, own, rtol=2.0**-22, atol=0):
-                options = {"recipe": recipe, "global_scale": scale}
-                yield Cause(
-                    f"recipe:{recipe}", story, {"method": recipe, "global_scale": scale}, options
-                )
+            own = expected._replace(recipe=recipe).own_scaling(largest)
+            quotient = single(own.ideal_global_scale(single(largest)[0]))
+            scale = scene.output.global_scale or float(quotient[0])
+            if scale != own.global_scale and np.isclose(scale, own.global_scale, 2.0**-22, atol=0):
+                fixed = {"global_scale": scale}
+                yield Cause(name, story, {"recipe": recipe, **fixed}, options | fixed)
 
 
 def _scale_swizzle(scene: Scene) -> Iterator[Cause]:
@@ -308,7 +295,6 @@ TABLE: tuple[Callable[[Scene], Iterator[Cause]], ...] = (
     _fnuz,
     _saturation,
     _rounding,
-    _scale_rule,
     _inverted_global_scale,
     _recipe,
     _scale_swizzle,

@@ -32,7 +32,7 @@ def _short(value: float) -> str:
 
 
 @dataclass
-class Part:
+class ComparedPart:
     """The elements, the scales or the global scale: flat codes, and where they differ."""
 
     name: str
@@ -173,9 +173,9 @@ class Part:
         return clues
 
 
-def global_part(expected: float, observed: float, largest: float) -> Part:
+def global_part(expected: float, observed: float, largest: float) -> ComparedPart:
     """A wrong global scale, as a part with one code."""
     right, seen = encode([[expected], [observed]], DataType.Float)
-    return Part(
+    return ComparedPart(
         "global_scale", FLOAT32, (), right, seen, np.ones(1, bool), np.array([largest]).take
     )

@@ -5,6 +5,7 @@ from math import prod
 import numpy as np
 
 from conversions._blocks.format import BlockFormat
+from conversions._blocks.schemes.power_of_two import POWER_OF_TWO
 from conversions._codec import round_to
 from conversions._inputs import as_bits
 from conversions._plans import Array
@@ -61,7 +62,7 @@ def _block_maxima(fmt: BlockFormat, to: DataType) -> Array:
         wanted = np.stack([_points.anchors(scale, codes, tie) for tie in (0, 1)], axis=-1)
         return np.asarray(wanted[wanted <= scale.max] * element.max * _GLOBAL_SCALE)
     limits = [max(own.smallest_subnormal, 2.0**-149), 2.0**-126, min(own.max, 2.0**127 * 1.5)]
-    if fmt.scale is DataType.Float:
+    if fmt.scheme is not POWER_OF_TWO:
         return np.array([*limits, 1.0, 3.0])
     even = 2 - 2.0 ** -(_points.precision(element) + 1)
     significands = np.array([1, element.max / 2**element.max_exponent, even])

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from conversions._blocks.format import BlockFormat
+from conversions._blocks.format import BlockFormat, chosen_recipe
 from conversions._blocks.quantizer import quantize
-from conversions._blocks.scaling import method_for
 from conversions._blocks.swizzles import SWIZZLES
 from conversions._blocks.tensor import BlockTensor
 from conversions._codec import encode
@@ -16,8 +15,8 @@ from conversions._numpy.random import draw
 from conversions._options import randomness, spread_bits, top_bits
 from conversions._plans import ORDERS, Array, container
 from conversions.testing._causes import TABLE, Scene
-from conversions.testing._differences import Part, global_part
-from conversions.testing._kernel import Kernel
+from conversions.testing._differences import ComparedPart, global_part
+from conversions.testing._kernel import ImaginedKernel
 from conversions.testing._output import Output
 from conversions.testing._points import block_or_layout
 from conversions.testing._report import Diagnosis, Explanation
@@ -70,8 +69,8 @@ def _random_bits(shape: tuple[int, ...], options: dict[str, Any], is_complex: bo
 
 def _expected_kernel(
     truth: Array | BlockTensor, lane: ElementLayout, options: dict[str, Any]
-) -> Kernel:
-    kernel = Kernel(
+) -> ImaginedKernel:
+    kernel = ImaginedKernel(
         lane=lane.lane_dtype,
         rounding=options.get("rounding", "nearest_even"),
         saturate=bool(options.get("saturate")),
@@ -83,18 +82,18 @@ def _expected_kernel(
         block=truth.format,
         axis=truth.axis - max(len(truth.shape), 1),
         saturate=True,
-        method=method_for(truth.format, options.get("scale_rule"), options.get("recipe")),
+        recipe=chosen_recipe(truth.format, options.get("scale_rule"), options.get("recipe")),
         global_scale=None
         if options.get("global_scale") is None
         else float(truth.global_scale or 0),
     )
 
 
-def _compare(truth: Array | BlockTensor, codes: Array, trial: Trial, kernel: Kernel) -> list[Part]:
+def _compare(truth: Array | BlockTensor, codes: Array, trial: Trial, kernel: ImaginedKernel) -> list[ComparedPart]:
     """Each part of the output beside the true one."""
     inputs, everywhere = trial.inputs, slice(None)
     wrong = differing(codes, trial.data, everywhere, trial.nan_format(kernel.format))
-    elements = Part(
+    elements = ComparedPart(
         *("element", kernel.format, inputs.shape, codes, trial.data.codes, wrong),
         inputs=lambda picks: inputs.values[picks],
         is_scaled=kernel.block is not None,
@@ -106,9 +105,9 @@ def _compare(truth: Array | BlockTensor, codes: Array, trial: Trial, kernel: Ker
     if not trial.exact_nan and (spoilt := is_nan(codes, fmt)).any():
         elements.wrong &= ~spoilt[inputs.owners]
     wrong = differing(codes, trial.scales, everywhere, trial.nan_format(fmt))
-    scales = Part(
+    scales = ComparedPart(
         *("scale", fmt, truth.scales.shape, codes, trial.scales.codes, wrong),
-        inputs=lambda picks: inputs.maxima[picks],
+        inputs=lambda picks: inputs.statistics[0][picks],
     )
     stored, divides = trial.output.global_scale, trial.output.global_divides
     if truth.global_scale is None or stored is None:
@@ -118,14 +117,14 @@ def _compare(truth: Array | BlockTensor, codes: Array, trial: Trial, kernel: Ker
     return [elements, scales, global_part(float(truth.global_scale), stored, inputs.largest)]
 
 
-def _counted(part: Part) -> str:
+def _counted(part: ComparedPart) -> str:
     if part.name == "global_scale":
         return "the global scale"
     noun = "value" if part.name == "element" else "scale"
     return f"{part.positions.size:,} of {part.wrong.size:,} {noun}{'s' * (part.wrong.size != 1)}"
 
 
-def _summary(name: str, compared: list[Part], dirt: str) -> str:
+def _summary(name: str, compared: list[ComparedPart], dirt: str) -> str:
     wrong = [_counted(part) for part in compared if part.positions.size]
     wrong += ["the padding"] * bool(dirt)
     right = [f"{part.name}s" for part in compared if not part.positions.size]
@@ -171,7 +170,7 @@ def _assumptions(search: Search) -> list[str]:
     return []
 
 
-def _allowances(search: Search, compared: list[Part]) -> list[str]:
+def _allowances(search: Search, compared: list[ComparedPart]) -> list[str]:
     """What was let pass."""
     notes: list[str] = []
     kernel = search.expected

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from conversions._blocks.floats import as_doubles, single
-from conversions._blocks.format import BlockFormat
-from conversions._blocks.scaling import Scaling, global_scale_for
+from conversions._blocks.format import BlockFormat, scaling_for
+from conversions._blocks.scaling import Recipe, Scaling
 from conversions._codec import encode, round_to
 from conversions._options import engines
 from conversions._plans import Array, container
@@ -21,7 +21,7 @@ class Flush(NamedTuple):
     limit: float | None = None  # the element's smallest normal value, if not given
 
 
-class Kernel(NamedTuple):
+class ImaginedKernel(NamedTuple):
     """Each field is one thing that a cause can change."""
 
     # Where the bits go
@@ -42,7 +42,7 @@ class Kernel(NamedTuple):
     nan: str = "raise"
     flush: Flush | None = None
     through: tuple[DataType, str] | None = None  # rounds the "inputs" or "scaled" values to a type
-    method: str = "plain"  # the scale rule or recipe
+    recipe: Recipe | None = None
     global_scale: float | None = None
     inverts: str | None = None  # the global scale that is "stored", or the one that is "used"
 
@@ -55,13 +55,16 @@ class Kernel(NamedTuple):
     def format(self) -> NumberFormat:
         return number_format(self.lane)
 
-    def own_global_scale(self, largest: float) -> float:
-        """The global scale of a tensor with this largest magnitude, before any inversion."""
-        if not (self.block and self.block.has_global_scale):
-            return 1.0
-        if self.global_scale is not None:
-            return self.global_scale
-        return global_scale_for(float(self.load(np.array([largest]))[0]), self.block, self.method)
+    def own_scaling(self, largest: float) -> Scaling:
+        """The block arithmetic for a tensor with this largest magnitude, before any inversion."""
+        assert self.block
+        assert self.recipe
+        scaling, scale = scaling_for(self.block, self.recipe), self.global_scale
+        if not self.block.has_global_scale:
+            return scaling
+        if scale is None:
+            scale = scaling.global_scale_for(float(self.load(np.array([largest]))[0]))
+        return scaling._replace(global_scale=scale)
 
     def _altered(self, values: Array, stage: str) -> Array:
         """Values after the faults that act on "inputs", or on values that have been "scaled"."""
@@ -81,14 +84,14 @@ class Kernel(NamedTuple):
         if not self.block:
             return values
         doubles = as_doubles(values, engines()[0])
-        return doubles if self.block.scale is DataType.E8M0 else single(doubles)
+        return single(doubles) if self.block.scheme.reads_single else doubles
 
-    def scaling(self, largest: float) -> Scaling | None:
-        """The block arithmetic for a tensor with this largest magnitude."""
-        scale = self.own_global_scale(largest)
+    def scaling(self, largest: float) -> Scaling:
+        """The block arithmetic that the kernel uses."""
+        own = self.own_scaling(largest)
         if self.inverts == "used":
-            scale = float(single(1 / scale)[0])
-        return Scaling(self.block, self.method, scale) if self.block else None
+            return own._replace(global_scale=float(single(1 / own.global_scale)[0]))
+        return own
 
     def codes(self, values: Array, random_bits: Array | None) -> Array:
         """One code for each value, which has been loaded and scaled."""

@@ -1,6 +1,5 @@
 """What a kernel wrote, and how to read it as one code for each value."""
 
-import sys
 from math import prod
 from typing import NamedTuple
 
@@ -8,15 +7,15 @@ import numpy as np
 
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.swizzles import unswizzle
-from conversions._blocks.tensor import BlockTensor
+from conversions._blocks.tensor import BlockTensor, is_own_type
 from conversions._codec import round_to, unpack
+from conversions._foreign import from_foreign, holds_pairs
 from conversions._inputs import as_array, as_bits, at
 from conversions._plans import Array, container
-from conversions.testing._kernel import Kernel
+from conversions.testing._kernel import ImaginedKernel
 from conversions.testing._tails import find_tail
 from dtypes import (
     DataType,
-    DTypesError,
     ElementLayout,
     IntFormat,
     InvalidTypeError,
@@ -29,7 +28,7 @@ Shape = tuple[int, ...]
 _PADDED_ROWS = 256  # AMD's host code pads swizzled scales further than its kernels do
 
 
-class Buffer(NamedTuple):
+class GivenBytes(NamedTuple):
     """An array that the user gave, as flat little-endian bytes."""
 
     role: str
@@ -39,7 +38,7 @@ class Buffer(NamedTuple):
     holds_lanes: bool  # whether its type says that each item is one value
 
 
-class Form(NamedTuple):
+class RowStorage(NamedTuple):
     width: int  # bits from one code to the next
     row: int  # bytes in a row
 
@@ -67,25 +66,20 @@ def _holds_lanes(array: Array, layout: ElementLayout, role: str) -> bool:
     """Whether the array has the lanes' own type, rather than plain integers."""
     if array.dtype.kind in "iu":
         return False
-    # Other libraries keep UE4M3 scales in E4M3 arrays, whose positive codes are the same.
-    same = (layout.lane_dtype, DataType.FP8 if layout.lane_dtype is DataType.UE4M3 else None)
-    try:
-        if element_layout(array.dtype).lane_dtype in same:
-            return True
-    except DTypesError:
-        pass
+    if is_own_type(array.dtype, layout.lane_dtype):
+        return True
     raise InvalidTypeError(
         f"cannot read {role} of type {array.dtype} as codes of {layout.name}; view bits as "
         "unsigned integers, or encode values first"
     )
 
 
-def as_buffer(given: object, role: str, layout: ElementLayout, items: int) -> Buffer:
+def as_given_bytes(given: object, role: str, layout: ElementLayout, items: int) -> GivenBytes:
     """Codes, words or bytes in any container. `items` is how many `encode` or `pack` would give."""
     if isinstance(given, bytes | bytearray | memoryview):
         given = np.frombuffer(bytes(given), np.uint8)
-    if str(getattr(given, "dtype", "")) == "torch.float4_e2m1fn_x2":
-        given = given.view(sys.modules["torch"].uint8)  # type: ignore[attr-defined]
+    if holds_pairs(given):
+        given = from_foreign(given, role, pairs=True)
     array, is_list = as_array(given, role), isinstance(given, list | tuple | int)
     if is_list and (array.size == 0 or all(type(x) is int for x in array.astype(object).flat)):
         holds_lanes = False
@@ -99,10 +93,10 @@ def as_buffer(given: object, role: str, layout: ElementLayout, items: int) -> Bu
     if array.dtype.kind == "c":
         array = np.ascontiguousarray(array).view(array.real.dtype)
     little = as_bits(array).astype(f"<u{array.itemsize}", order="C", copy=False)
-    return Buffer(role, little.reshape(-1).view(np.uint8), shape, array.itemsize, holds_lanes)
+    return GivenBytes(role, little.reshape(-1).view(np.uint8), shape, array.itemsize, holds_lanes)
 
 
-def _shuffled(raw: Array, kernel: Kernel) -> Array:
+def _shuffled(raw: Array, kernel: ImaginedKernel) -> Array:
     """Undo the faults that move bytes and nibbles, each of which is its own inverse."""
     if kernel.reverses:
         unit, group = kernel.reverses
@@ -113,7 +107,7 @@ def _shuffled(raw: Array, kernel: Kernel) -> Array:
 
 
 def _written(
-    raw: Array, rows: int, width: int, kernel: Kernel, role: str
+    raw: Array, rows: int, width: int, kernel: ImaginedKernel, role: str
 ) -> tuple[Array | None, str]:
     """The bits of a buffer that come before its unwritten tail, and a sentence on the tail."""
     rows = rows if kernel.tail == "rows" else 1
@@ -150,7 +144,7 @@ class Output:
         packed: bool | None,
     ) -> None:
         self.layout, self.is_block, self.packed = layout, block is not None, packed
-        self.scales: Buffer | None = None
+        self.scales: GivenBytes | None = None
         self.global_scale: float | None = None
         self.global_divides: bool | None = None
         if block:
@@ -163,7 +157,7 @@ class Output:
         items = (
             prod(shape[:-1]) * (self._word_row(shape[-1]) // 4) if layout.is_packed else prod(shape)
         )
-        self.data = as_buffer(observed, "data" if block else "output", layout, items)
+        self.data = as_given_bytes(observed, "data" if block else "output", layout, items)
 
     def _take_scales(self, observed: object, block: BlockFormat, shape: Shape) -> object:
         if isinstance(observed, BlockTensor):
@@ -177,7 +171,7 @@ class Output:
             )
         data, scales, global_scale = (*observed, None)[:3]
         items = prod(block.scales_shape(shape))
-        self.scales = as_buffer(scales, "scales", element_layout(block.scale), items)
+        self.scales = as_given_bytes(scales, "scales", element_layout(block.scale), items)
         if global_scale is not None:
             found = round_to(round_to(global_scale, DataType.Float), DataType.Double).reshape(-1)
             if found.size != 1 or not block.has_global_scale:
@@ -191,7 +185,7 @@ class Output:
         unit = max(self.layout.lanes * self.layout.lane_bits if self.layout.is_packed else 0, 32)
         return -(-count * self.layout.lane_bits // unit) * unit // 8
 
-    def forms(self, shape: Shape) -> list[Form]:
+    def forms(self, shape: Shape) -> list[RowStorage]:
         """The ways to store codes of this shape that fit the data's size, likeliest first."""
         data, layout, count = self.data, self.layout, shape[-1]
         size = container(layout.format.bits).itemsize
@@ -203,7 +197,7 @@ class Output:
             forms = streams if self.packed and not data.holds_lanes else plain
         else:
             forms = streams + plain if layout.is_packed or self.is_block else plain + streams
-        fitting = [Form(*form) for form in forms if form[1] * prod(shape[:-1]) == data.raw.size]
+        fitting = [RowStorage(*form) for form in forms if form[1] * prod(shape[:-1]) == data.raw.size]
         if not fitting:
             sizes = dict.fromkeys(str(row * prod(shape[:-1])) for _, row in forms or streams)
             raise InvalidValueError(
@@ -215,7 +209,7 @@ class Output:
             return [min(fitting)]
         return fitting
 
-    def read_codes(self, kernel: Kernel, shape: Shape) -> Reading:
+    def read_codes(self, kernel: ImaginedKernel, shape: Shape) -> Reading:
         """The data as this kernel would have laid out codes of this shape."""
         data, (width, row), rows = self.data, self.forms(shape)[0], prod(shape[:-1])
         if len(data.shape) > 1 and data.shape[:-1] != shape[:-1] and not kernel.transpose:
@@ -248,7 +242,7 @@ class Output:
         mask = None if written is None else as_codes(written)
         return Reading(as_codes(raw), mask, remark, _dirt(dirt))
 
-    def read_scales(self, kernel: Kernel, shape: Shape) -> Reading | None:
+    def read_scales(self, kernel: ImaginedKernel, shape: Shape) -> Reading | None:
         """The scales of a tensor of this shape, flat and in the blocks' order."""
         if not (kernel.block and self.scales):
             return None

@@ -5,7 +5,7 @@ Neighbours are found on integer bits, so the results are the same on every platf
 
 import numpy as np
 
-from conversions._blocks.format import BlockFormat
+from conversions._blocks.format import BlockFormat, find_block_format
 from conversions._codec import encode, round_to
 from conversions._plans import Array
 from dtypes import (
@@ -29,12 +29,7 @@ _INPUT_TYPES = (DataType.Half, DataType.BFloat16, DataType.Float, DataType.Doubl
 
 def block_or_layout(dtype: Spec) -> BlockFormat | ElementLayout:
     """A block format, if that is what was named, or else the layout of a type."""
-    if isinstance(dtype, BlockFormat):
-        return dtype
-    name = dtype.strip().lower().replace("-", "_") if isinstance(dtype, str) else ""
-    if name in (*BlockFormat.names(), "mxfp8", "mxfp6"):  # `get` says how to choose for those two
-        return BlockFormat.get(name)
-    return element_layout(dtype)
+    return find_block_format(dtype) or element_layout(dtype)
 
 
 def precision(fmt: NumberFormat) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from conversions._plans import Array
 from conversions.testing._causes import Cause
-from conversions.testing._kernel import Kernel
+from conversions.testing._kernel import ImaginedKernel
 from conversions.testing._output import Output
 from conversions.testing._trial import Inputs, Trial
 from dtypes import InvalidValueError
@@ -33,7 +33,7 @@ class Search:
     """One output, and the sample of its positions that have told kernels apart so far."""
 
     def __init__(
-        self, values: Array, bits: Array | None, output: Output, expected: Kernel, exact_nan: bool
+        self, values: Array, bits: Array | None, output: Output, expected: ImaginedKernel, exact_nan: bool
     ) -> None:
         self.values, self.bits, self.output = values, bits, output
         self.expected, self.exact_nan = expected, exact_nan
@@ -43,17 +43,17 @@ class Search:
         spread = np.arange(_SAMPLE) * 0.6180339887498949 % 1 * values.size
         self.sample = np.arange(values.size) if values.size <= _SAMPLE else spread.astype(np.intp)
 
-    def inputs(self, kernel: Kernel) -> Inputs:
+    def inputs(self, kernel: ImaginedKernel) -> Inputs:
         key = (
             kernel.transpose,
             kernel.axis,
-            kernel.block and (kernel.block.block_size, kernel.block.has_global_scale),
+            kernel.block and (kernel.block.block_size, kernel.block.scheme),
         )
         if key not in self._arranged:
             self._arranged[key] = Inputs(self.values, self.bits, kernel)
         return self._arranged[key]
 
-    def trial(self, kernel: Kernel) -> Trial:
+    def trial(self, kernel: ImaginedKernel) -> Trial:
         return Trial(self.inputs(kernel), self.output, kernel, self.exact_nan)
 
     def add_witnesses(self, positions: Array) -> None:
@@ -63,7 +63,7 @@ class Search:
             )
 
     @np.errstate(all="ignore")
-    def reproduces(self, trial: Trial, kernel: Kernel) -> bool:
+    def reproduces(self, trial: Trial, kernel: ImaginedKernel) -> bool:
         """Whether the kernel would write exactly the observed bits."""
         if trial.data.dirt or not trial.has_global_scale_of(kernel, self.expected):
             return False
@@ -100,7 +100,7 @@ class Search:
                     found[names] = rank, Fit(group, remarks)
         return [fit for _, fit in sorted(found.values(), key=lambda item: item[0])]
 
-    def _holds(self, trial: Trial, kernel: Kernel) -> bool:
+    def _holds(self, trial: Trial, kernel: ImaginedKernel) -> bool:
         try:
             return self.reproduces(trial, kernel)
         except InvalidValueError:  # the kernel has no code for one of the values

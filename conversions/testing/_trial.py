@@ -1,6 +1,7 @@
 """Runs an imagined kernel on the user's inputs, and compares its bits with the observed ones."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from math import prod
 
@@ -8,14 +9,13 @@ import numpy as np
 
 from conversions._blocks import numpy_engine
 from conversions._blocks.floats import single
-from conversions._blocks.scaling import Scaling, global_scale_for
 from conversions._inputs import as_bits
 from conversions._options import engines
 from conversions._plans import Array
-from conversions.testing._kernel import Kernel
+from conversions.testing._kernel import ImaginedKernel
 from conversions.testing._output import Output, Reading
 from conversions.testing._ulps import is_nan
-from dtypes import NumberFormat, number_format
+from dtypes import NumberFormat
 
 
 def _swapped(array: Array) -> Array:
@@ -33,7 +33,7 @@ _TRANSPOSES: dict[str | None, Callable[[Array], Array]] = {
 class Inputs:
     """The values in one arrangement, flat, with the block that each belongs to."""
 
-    def __init__(self, values: Array, bits: Array | None, kernel: Kernel) -> None:
+    def __init__(self, values: Array, bits: Array | None, kernel: ImaginedKernel) -> None:
         self.arrange = _TRANSPOSES.get(kernel.transpose, np.asarray)
         self.tensor, self._bits = self.arrange(values), bits
         self.shape, self.block, self.axis = self.tensor.shape, kernel.block, kernel.axis
@@ -60,19 +60,22 @@ class Inputs:
         return owners.reshape(-1)
 
     @cached_property
-    def maxima(self) -> Array:
-        """Each block's largest magnitude. Faults on inputs keep their order, so can act on this."""
+    def statistics(self) -> list[Array]:
+        """What each block's parts are chosen from, such as its largest magnitude.
+
+        A fault on inputs keeps their order, so it can act on these, which are not yet rounded.
+        """
         assert self.block
-        exact = Scaling(self.block, "floor")  # a scale rule reads values without rounding them
+        exact = replace(self.block.scheme, reads_single=False)
         tensor = self.values.reshape(self.shape)
-        return numpy_engine.maxima(tensor, self._sizes, exact, engines()[0]).reshape(-1)
+        found = numpy_engine.statistics(tensor, self._sizes, exact, engines()[0])
+        return [each.reshape(-1) for each in found]
 
     @cached_property
     def largest(self) -> float:
         """The largest magnitude, where a global scale depends on it."""
-        return (
-            float(self.maxima.max(initial=0)) if self.block and self.block.has_global_scale else 0
-        )
+        matters = self.block and self.block.has_global_scale
+        return float(np.max(self.statistics, initial=0)) if matters else 0
 
 
 def differing(codes: Array, seen: Reading, picks: Array | slice, nan: NumberFormat | None) -> Array:
@@ -90,7 +93,7 @@ def differing(codes: Array, seen: Reading, picks: Array | slice, nan: NumberForm
 class Trial:
     """The output as kernels with one placement would have written it."""
 
-    def __init__(self, inputs: Inputs, output: Output, kernel: Kernel, exact_nan: bool) -> None:
+    def __init__(self, inputs: Inputs, output: Output, kernel: ImaginedKernel, exact_nan: bool) -> None:
         self.inputs, self.output, self.exact_nan = inputs, output, exact_nan
         self.scales = output.read_scales(kernel, inputs.shape)
         self.data = output.read_codes(kernel, inputs.shape)
@@ -98,53 +101,47 @@ class Trial:
     def nan_format(self, fmt: NumberFormat) -> NumberFormat | None:
         return None if self.exact_nan else fmt
 
-    def wrong(self, kernel: Kernel, picks: Array | slice) -> Array:
+    def wrong(self, kernel: ImaginedKernel, picks: Array | slice) -> Array:
         """Which of some values have another code or scale than the kernel would give them."""
-        inputs, scaling = self.inputs, kernel.scaling(self.inputs.largest)
+        inputs = self.inputs
         values = kernel.load(inputs.values[picks])
         bits = None if inputs.bits is None else inputs.bits[picks]
         nan = self.nan_format(kernel.format)
-        if not (scaling and self.scales):
+        if not self.scales:
             return differing(kernel.codes(values, bits), self.data, picks, nan)
 
-        blocks = inputs.owners[picks]
+        scaling, blocks = kernel.scaling(inputs.largest), inputs.owners[picks]
         first, last = int(blocks.min()), int(blocks.max())
         spread: Array | slice = slice(None)
         if last - first < blocks.size:  # values share blocks, so scale each block once
             blocks, spread = np.arange(first, last + 1), blocks - first
-        scales = scaling.scales(kernel.load(inputs.maxima[blocks]))
-        factors = scaling.factors(scales)[spread]
-        codes = kernel.codes(scaling.apply(values, factors), bits)
-        scale_nan = self.nan_format(number_format(scaling.format.scale))
-        wrong = differing(codes, self.data, picks, nan) & (self.exact_nan | ~np.isnan(factors))
-        return np.asarray(
-            wrong | differing(as_bits(scales), self.scales, blocks, scale_nan)[spread]
-        )
+        parts = scaling.choose([kernel.load(each[blocks]) for each in inputs.statistics])
+        codes = kernel.codes(scaling.apply(values, lambda items: items[spread], parts), bits)
+        counts = self.exact_nan | ~scaling.is_spoilt(parts)[spread]
+        scale_nan = self.nan_format(scaling.scale)
+        wrong_scales = differing(as_bits(parts[0]), self.scales, blocks, scale_nan)[spread]
+        return np.asarray(differing(codes, self.data, picks, nan) & counts | wrong_scales)
 
-    def reciprocals(self, kernel: Kernel) -> set[float]:
+    def reciprocals(self, kernel: ImaginedKernel) -> set[float]:
         """The ways to compute the inverse of a kernel's global scale in float32."""
-        found = {1 / kernel.own_global_scale(self.inputs.largest)}
-        if kernel.block and kernel.global_scale is None and self.inputs.largest:
+        own = kernel.own_scaling(self.inputs.largest)
+        found = {1 / own.global_scale}
+        if kernel.global_scale is None and self.inputs.largest:
             largest = float(single(self.inputs.largest)[0])
-            span = kernel.format.max * number_format(kernel.block.scale).max
-            if kernel.method == "compressed_tensors":
-                found.add(largest / span)
-            else:
-                found |= {
-                    span / largest,
-                    global_scale_for(largest, kernel.block, "compressed_tensors"),
-                }
+            opposite = own._replace(recipe=own.scheme.reader(not own.recipe.global_divides))
+            found |= {opposite.ideal_global_scale(largest), opposite.global_scale_for(largest)}
         return set(single(np.array(list(found))).tolist())
 
-    def has_global_scale_of(self, kernel: Kernel, expected: Kernel) -> bool:
+    def has_global_scale_of(self, kernel: ImaginedKernel, expected: ImaginedKernel) -> bool:
         """Whether the kernel would store the observed global scale, if there is one."""
         stored, divides = self.output.global_scale, self.output.global_divides
         if stored is None or not (kernel.block and kernel.block.has_global_scale):
             return kernel.inverts != "stored"
-        is_own = stored == kernel.own_global_scale(self.inputs.largest)
+        own = kernel.own_scaling(self.inputs.largest)
+        is_own = stored == own.global_scale
         # A BlockTensor says which way its scale acts, though one made from parts may not know.
-        should_divide = kernel.method == "compressed_tensors"
-        is_flipped = kernel.method == expected.method and divides not in (None, should_divide)
+        should_divide = own.recipe.global_divides
+        is_flipped = kernel.recipe is expected.recipe and divides not in (None, should_divide)
         if kernel.inverts is None:
             return is_own and not is_flipped
         return stored in self.reciprocals(kernel) or (

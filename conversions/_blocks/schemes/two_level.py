@@ -1,0 +1,90 @@
+"""A narrow float for each block under one float32 for the tensor, as in NVFP4.
+
+Each recipe's least global scale is the one at which its later steps neither overflow nor give zero.
+"""
+
+import numpy as np
+
+from conversions._blocks.floats import SMALLEST, is_modest, positive_finite, rounded, single
+from conversions._blocks.scaling import GLOBAL_SCALE, SCALES, Recipe, Scaling, Scheme, Spread
+from conversions._codec import decode, encode
+from conversions._plans import Array
+from dtypes import DataType, ElementLayout, FloatFormat
+
+
+def _takes_scale(layout: ElementLayout) -> bool:
+    fmt = layout.format
+    is_float = isinstance(fmt, FloatFormat) and fmt.has_zero and fmt.has_nan
+    return is_float and is_modest(fmt) and not layout.is_packed
+
+
+def _units(scaling: Scaling, scales: Array) -> Array:
+    values, g = decode(scales, scaling.scale, to=DataType.Double), scaling.global_scale
+    return single(values / g if scaling.recipe.global_divides else values * g)
+
+
+def _stored(scaling: Scaling, wanted: Array) -> tuple[Array]:
+    codes = encode(wanted, scaling.scale, saturate=True)
+    codes[codes == 0] = encode(scaling.scale.eps, scaling.scale, saturate=True)
+    return (codes,)
+
+
+def _divide(scaling: Scaling, values: Array, spread: Spread, scales: Array) -> Array:
+    """The libraries that divide take the sign from a comparison, so -0 loses it."""
+    return single(values / spread(positive_finite(scaling.units(scales)))) + 0.0
+
+
+def _multiply(scaling: Scaling, values: Array, spread: Spread, scales: Array) -> Array:
+    factors = single(1 / scaling.global_scale) / decode(scales, scaling.scale, to=DataType.Double)
+    return single(values * spread(positive_finite(single(factors))))
+
+
+def _in_one_division(scaling: Scaling, largest: Array) -> tuple[Array]:
+    wanted = single(largest / positive_finite(single(scaling.element.max * scaling.global_scale)))
+    wanted = np.where(wanted == 0, 1, wanted)
+    return _stored(scaling, np.maximum(wanted, scaling.scale.smallest_subnormal))
+
+
+def _in_two_divisions(scaling: Scaling, largest: Array) -> tuple[Array]:
+    wanted = single(single(largest / scaling.element.max) / scaling.global_scale)
+    return _stored(scaling, np.maximum(wanted, scaling.scale.smallest_normal))
+
+
+def _times_global(scaling: Scaling, largest: Array) -> tuple[Array]:
+    return _stored(scaling, single(scaling.global_scale * single(largest / scaling.element.max)))
+
+
+_RECIPES = (
+    Recipe(
+        "modelopt",
+        "finds a block's scale in one division, and divides the values by it",
+        _in_one_division,
+        _divide,
+        method=5,
+        global_scale=lambda largest, span: max(rounded(largest / rounded(span)), 2.0**-140),
+    ),
+    Recipe(
+        "torchao",
+        "keeps the scales normal, and multiplies the values by their reciprocals",
+        _in_two_divisions,
+        _multiply,
+        method=6,
+        global_scale=lambda largest, span: max(rounded(largest / rounded(span)), 2.0**-121),
+    ),
+    Recipe(
+        "compressed_tensors",
+        "divides the blocks' scales by the global scale",
+        _times_global,
+        _divide,
+        method=7,
+        # The library writes span / largest, which torch computes by way of the reciprocal.
+        global_scale=lambda largest, span: max(
+            rounded(rounded(1 / largest) * rounded(span)), SMALLEST
+        ),
+        global_divides=True,
+    ),
+)
+
+TWO_LEVEL = Scheme(
+    "two_level", _takes_scale, _units, _RECIPES, option="recipe", parts=(SCALES, GLOBAL_SCALE)
+)
