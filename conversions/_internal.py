@@ -1,6 +1,22 @@
 """What the later packages need from this one, and users do not. No part of the public promise."""
 
-from conversions._blocks.scaling import METHODS
+from conversions._blocks.floats import scalar_value
+from conversions._blocks.format import (
+    block_parts,
+    check_part_names,
+    chosen_recipe,
+    find_block_format,
+    scaling_for,
+    shares_a_scale,
+    stored_parts,
+)
+from conversions._blocks.quantizer import (
+    refuse_complex_blocks,
+    stored_global_scale,
+    with_global_scale,
+)
+from conversions._blocks.scaling import Scaling
+from conversions._blocks.tensor import checked_facts, item_type, stored_scaling
 from conversions._chunks import Box, boxes
 from conversions._files.atomic import check_writable, replacing
 from conversions._files.kinds import refuse_foreign
@@ -14,32 +30,46 @@ from conversions._plans import NAN_POLICIES, ROUNDINGS, Step
 from conversions._rows import Rows, code_form, packed_shape
 
 __all__ = [
-    "METHODS",
     "NAN_POLICIES",
     "NPY_MAGIC",
     "ROUNDINGS",
     "TAKEN_NAMES",
     "Box",
     "Rows",
+    "Scaling",
     "Shape",
     "Step",
     "as_array",
     "as_codes",
     "as_integers",
     "as_shape",
+    "block_parts",
     "boxes",
     "c_fields",
+    "check_part_names",
     "check_writable",
+    "checked_facts",
+    "chosen_recipe",
     "code_form",
+    "find_block_format",
+    "item_type",
     "located",
     "packed_shape",
     "randomness",
     "read_npy",
     "refuse_complex",
+    "refuse_complex_blocks",
     "refuse_foreign",
     "replacing",
     "rounding_step",
+    "scalar_value",
+    "scaling_for",
     "seeded",
+    "shares_a_scale",
     "spread_bits",
+    "stored_global_scale",
+    "stored_parts",
+    "stored_scaling",
     "value_layout",
+    "with_global_scale",
 ]

@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import dtypes
-from conversions import BlockFormat, shares_a_scale, BlockTensor, decode, pack, quantize
+from conversions import BlockFormat, BlockTensor, decode, pack, quantize
+from conversions._blocks.format import shares_a_scale
 from conversions._plans import Array, container
 from conversions.testing import _points
 from dtypes import DataType, FloatFormat, IntFormat, NumberFormat, Spec, element_layout

@@ -1,5 +1,6 @@
 """The record that describes a block format, and the built-in ones."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -19,6 +20,7 @@ from dtypes import (
 from dtypes._internal import check_choice, check_identifier, check_integer, quote
 
 BlockSize: TypeAlias = int | tuple[int, int] | str
+PartTypes: TypeAlias = dict[str, tuple[DataType | NumberFormat, tuple[int, ...]]]
 
 _MAX_BLOCK = 1 << 40
 
@@ -42,12 +44,16 @@ def _checked_element(layout: ElementLayout) -> DataType | NumberFormat:
     return layout.lane_dtype
 
 
+def inferred_scheme(scale: Spec) -> Scheme | None:
+    """The scheme of a format that names none. Nothing else goes by the scale's type."""
+    layout = element_layout(scale)
+    return next((scheme for scheme in SCHEMES.values() if scheme.takes_scale(layout)), None)
+
+
 def _checked_scheme(name: object, scale: ElementLayout) -> Scheme:
-    """The scheme that is named, or else the one that goes with the scale's type."""
     if name is None:
-        for scheme in SCHEMES.values():
-            if scheme.takes_scale(scale):
-                return scheme
+        if inferred := inferred_scheme(scale.dtype):
+            return inferred
         raise InvalidValueError(
             f"{scale.name} cannot be a block's scale; use E8M0, Float, or a float of at most 16 "
             "bits with a NaN and a modest range, such as UE4M3 or Half"
@@ -191,15 +197,24 @@ def shares_a_scale(fmt: BlockFormat) -> bool:
     return fmt.has_global_scale or fmt.block_size == "tensor"
 
 
-def stored_parts(
-    fmt: BlockFormat, shape: tuple[int, ...], axis: int = -1
-) -> dict[str, tuple[DataType | NumberFormat, tuple[int, ...]]]:
+def stored_parts(fmt: BlockFormat, shape: tuple[int, ...], axis: int) -> PartTypes:
     """The name, type and shape of each array that a tensor keeps beside its elements."""
     blocks = fmt.scales_shape(shape, axis)
     return {
-        part.name: (fmt.scale if part.dtype is None else part.dtype, blocks * part.per_block)
-        for part in fmt.scheme.parts
+        name: (fmt.scale if dtype is None else dtype, blocks if per_block else ())
+        for name, dtype, per_block in fmt.scheme.parts
     }
+
+
+def block_parts(fmt: BlockFormat, shape: tuple[int, ...], axis: int) -> PartTypes:
+    """Those of `stored_parts` that have an item for each block."""
+    return {name: part for name, part in stored_parts(fmt, shape, axis).items() if part[1]}
+
+
+def check_part_names(fmt: BlockFormat, given: Collection[str], needed: PartTypes) -> None:
+    """Refuse a tensor that lacks one of its scheme's parts, or has another."""
+    if needed.keys() != set(given):
+        raise InvalidTypeError(f"{fmt} has the parts {list(needed)}, not {sorted(given)}")
 
 
 def chosen_recipe(fmt: BlockFormat, scale_rule: object = None, recipe: object = None) -> Recipe:

@@ -8,10 +8,10 @@ import numpy as np
 
 from conversions._blocks.floats import narrow, widen
 from conversions._blocks.format import BlockFormat
-from conversions._blocks.shapes import as_unpaired, packed_shape
-from conversions._codec import pack, round_to
+from conversions._codec import as_unpaired, pack, round_to
 from conversions._inputs import at
 from conversions._plans import Array
+from conversions._rows import packed_shape
 from dtypes import DataType, InvalidTypeError, InvalidValueError, number_format, numpy_dtype
 from dtypes._internal import check_choice, check_flag, check_integer, quote
 

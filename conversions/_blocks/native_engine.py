@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conversions import _native
-from conversions._blocks.floats import INF_BITS, scalar, scalar_value
+from conversions._blocks.floats import INF_BITS, scalar_value
 from conversions._blocks.scaling import Scaling
 from conversions._inputs import value_form
 from conversions._native.source import c_fields
@@ -53,7 +53,7 @@ def _job(values: np.dtype[Any] | None, scaling: Scaling) -> tuple[bytes, tuple[o
         c_fields(element),
         c_fields(scale),
         scaling.recipe.method,
-        int(scalar(scaling.global_scale).view(np.uint32)),
+        scaling.global_bits,
     )
     return _native.prepare(Plan(ends[0], (), ends[1])), constants
 

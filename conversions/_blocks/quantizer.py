@@ -1,7 +1,8 @@
 """`quantize`: checks the arguments, then feeds whole blocks to an engine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import isfinite, lcm, prod
 from typing import NoReturn
 
@@ -9,10 +10,15 @@ import numpy as np
 
 from conversions._blocks import native_engine, numpy_engine
 from conversions._blocks.floats import as_doubles, fits_single, narrow, scalar, scalar_value
-from conversions._blocks.format import BlockFormat, chosen_recipe, scaling_for, shares_a_scale, stored_parts
+from conversions._blocks.format import (
+    BlockFormat,
+    block_parts,
+    chosen_recipe,
+    scaling_for,
+    shares_a_scale,
+)
 from conversions._blocks.numpy_engine import Sizes, blocks_of, bytes_of
 from conversions._blocks.scaling import Scaling
-from conversions._blocks.shapes import check_width, checked_shape, packed_shape
 from conversions._blocks.tensor import (
     BlockTensor,
     checked_global_scale,
@@ -20,10 +26,11 @@ from conversions._blocks.tensor import (
     unchecked_tensor,
 )
 from conversions._chunks import CHUNK, Box, allocate, boxes, first_index, gathered
-from conversions._inputs import as_array, as_bits, as_fractions, at, is_exotic, value_form
+from conversions._inputs import as_array, as_bits, as_fractions, as_shape, at, is_exotic, value_form
 from conversions._numpy.random import draw
 from conversions._options import randomness, spread_bits, top_bits, wants_native
 from conversions._plans import ROUNDINGS, Array, Randomness
+from conversions._rows import check_width, packed_shape
 from dtypes import InvalidTypeError, InvalidValueError
 from dtypes._internal import check_choice
 
@@ -63,6 +70,11 @@ class _Quantizer:
         whole = tuple(max(extent, 1) for extent in values.shape)
         found = numpy_engine.statistics(values, whole, self.scaling.scheme, self.engine)
         return float(np.max(found, initial=0))
+
+    def finite_largest(self, fmt: BlockFormat) -> float:
+        if not isfinite(largest := self.largest()):
+            self.refuse(fmt)
+        return largest
 
     def refuse(self, fmt: BlockFormat) -> NoReturn:
         shape = self.values.shape
@@ -104,7 +116,9 @@ class _Quantizer:
             values = narrow(as_doubles(values, self.engine))
         dense = [np.empty(each.shape, each.dtype) for each in (data, *parts)]
         values, random = gathered(values, values.dtype), Randomness(bits=self._bits(region))
-        finite = native_engine.quantize(values, dense[0], dense[1], grid, scaling, self.rounding, random)
+        finite = native_engine.quantize(
+            values, dense[0], dense[1], grid, scaling, self.rounding, random
+        )
         data[...], parts[0][...] = dense
         return finite
 
@@ -124,12 +138,33 @@ class _Quantizer:
         return finite
 
 
-def _real_values(values: object) -> Array:
-    array = as_array(values, "values")
-    if array.dtype.kind == "c":
+def refuse_complex_blocks(is_complex: bool) -> None:
+    """Refuse complex values, on the host or on a device."""
+    if is_complex:
         raise InvalidTypeError(
             "complex values have no block format; pass .real and .imag separately"
         )
+
+
+def with_global_scale(
+    fmt: BlockFormat, scaling: Scaling, given: object, largest: Callable[[], float]
+) -> Scaling:
+    """Add the caller's global scale, or the one that goes with the tensor's largest magnitude."""
+    if given is not None:
+        return scaling._replace(global_scale=scalar_value(checked_global_scale(fmt, given)))
+    if fmt.has_global_scale:
+        return scaling._replace(global_scale=scaling.global_scale_for(largest()))
+    return scaling
+
+
+def stored_global_scale(fmt: BlockFormat, scaling: Scaling) -> np.float32 | None:
+    """The global scale as a tensor keeps it."""
+    return scalar(scaling.global_scale) if fmt.has_global_scale else None
+
+
+def _real_values(values: object) -> Array:
+    array = as_array(values, "values")
+    refuse_complex_blocks(array.dtype.kind == "c")
     source = value_form(array.dtype).format
     if is_exotic(array.dtype):  # refused here, where a non-number's index is still known
         rows = np.atleast_1d(array)
@@ -176,28 +211,23 @@ def quantize(
         spread_bits(randomness(rounding, seed, offset, random_bits), array.shape),
         wants_native(engine),
     )
-    stored = None if global_scale is None else checked_global_scale(fmt, global_scale)
-    if stored is None and fmt.has_global_scale:
-        if not isfinite(largest := job.largest()):
-            job.refuse(fmt)
-        stored = scalar(job.scaling.global_scale_for(largest))
-    if stored is not None:
-        job.scaling = job.scaling._replace(global_scale=scalar_value(stored))
+    job.scaling = with_global_scale(
+        fmt, job.scaling, global_scale, partial(job.finite_largest, fmt)
+    )
 
     data = allocate(packed_shape(array.shape, fmt.element), np.dtype(np.uint8))
     parts = {
         name: np.empty(shape, item_type(dtype))
-        for name, (dtype, shape) in stored_parts(fmt, array.shape, axis).items()
-        if shape
+        for name, (dtype, shape) in block_parts(fmt, array.shape, axis).items()
     }
     if not job.fill(data, [*parts.values()]) and shares_a_scale(fmt):
         job.refuse(fmt)
     return unchecked_tensor(
         format=fmt,
-        shape=checked_shape(array.shape),
+        shape=as_shape(array.shape),
         axis=int(axis) % job.values.ndim,
         data=data,
         **parts,
-        global_scale=stored,
+        global_scale=stored_global_scale(fmt, job.scaling),
         global_divides=job.scaling.recipe.global_divides,
     )

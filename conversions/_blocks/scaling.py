@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from conversions._blocks.floats import scalar
 from conversions._inputs import as_bits
 from conversions._plans import Array
 from dtypes import DataType, ElementLayout, NumberFormat
@@ -101,6 +102,11 @@ class Scaling(NamedTuple):
     def span(self) -> float:
         """The largest magnitude that an element and its scale can stand for."""
         return self.element.max * self.scale.max
+
+    @property
+    def global_bits(self) -> int:
+        """The global scale as C takes it."""
+        return int(scalar(self.global_scale).view(np.uint32))
 
     def ideal_global_scale(self, largest: float) -> float:
         """What `global_scale_for` comes close to: the quotient that puts `largest` on the span."""

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._blocks.shapes import checked_shape
-from conversions._inputs import as_array
+from conversions._inputs import as_array, as_shape
 from conversions._plans import Array
 from dtypes import InvalidTypeError, InvalidValueError
 from dtypes._internal import check_choice
@@ -69,7 +68,7 @@ def swizzle(scales: object, layout: str) -> Array:
 
 def unswizzle(data: object, layout: str, shape: tuple[int, ...]) -> Array:
     """Undo `swizzle`: the uint8 scales of this shape. The padding may hold anything."""
-    tiles, shape = SWIZZLES[check_choice(layout, "swizzle layout", SWIZZLES)], checked_shape(shape)
+    tiles, shape = SWIZZLES[check_choice(layout, "swizzle layout", SWIZZLES)], as_shape(shape)
     if isinstance(data, bytes | bytearray):
         data = np.frombuffer(data, np.uint8)
     codes = _as_bytes(data, "data")

@@ -8,20 +8,19 @@ import numpy as np
 
 from conversions._blocks import native_engine, numpy_engine
 from conversions._blocks.floats import INF_BITS, scalar_value
-from conversions._blocks.format import BlockFormat, scaling_for, stored_parts
+from conversions._blocks.format import BlockFormat, block_parts, check_part_names, scaling_for
 from conversions._blocks.layouts import TensorParts, Translator
 from conversions._blocks.scaling import Scaling
-from conversions._blocks.shapes import check_width, checked_shape, packed_shape
 from conversions._chunks import allocate
 from conversions._codec import pack, round_to, unpack
 from conversions._foreign import from_foreign, holds_pairs
-from conversions._inputs import as_array
+from conversions._inputs import as_array, as_shape
 from conversions._options import wants_native
 from conversions._plans import Array, container
+from conversions._rows import check_width, packed_shape
 from dtypes import (
     DataType,
     DTypesError,
-    InvalidTypeError,
     InvalidValueError,
     NumberFormat,
     Spec,
@@ -146,11 +145,9 @@ class BlockTensor:
         global_divides: bool = False,
         **parts: object,
     ) -> None:
-        fmt, shape = BlockFormat.get(block_format), checked_shape(shape)
-        needed = {name: part for name, part in stored_parts(fmt, shape, axis).items() if part[1]}
-        parts["scales"] = scales
-        if parts.keys() != needed.keys():
-            raise InvalidTypeError(f"{fmt} has the parts {list(needed)}, not {sorted(parts)}")
+        fmt, shape = BlockFormat.get(block_format), as_shape(shape)
+        parts["scales"], needed = scales, block_parts(fmt, shape, axis)
+        check_part_names(fmt, parts, needed)
         vars(self).update(
             {name: _checked_part(name, parts[name], *needed[name]) for name in needed},
             **checked_facts(fmt, shape, axis, global_scale, global_divides),

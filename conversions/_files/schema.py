@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from conversions._blocks.format import BlockFormat
-from conversions._blocks.shapes import checked_shape
+from conversions._blocks.format import BlockFormat, inferred_scheme
+from conversions._inputs import as_shape
 from dtypes import (
     DataType,
     DTypesError,
@@ -41,13 +41,12 @@ class ArrayEntry:
 
 @dataclass(frozen=True)
 class BlockEntry:
-    """A BlockTensor. Its scales and global scale are stored under the names given here."""
+    """A BlockTensor. `parts` has the name in the file of each of its scheme's parts."""
 
     dtype: BlockFormat
     shape: tuple[int, ...]
     axis: int
-    scales: str
-    global_scale: str | None
+    parts: dict[str, str]
     global_divides: bool
 
 
@@ -78,14 +77,26 @@ def _dump_type(dtype: DataType | NumberFormat) -> object:
 def _dump_block_format(fmt: BlockFormat) -> object:
     if fmt.name in BlockFormat.names() and BlockFormat.get(fmt.name) == fmt:
         return fmt.name
-    return vars(fmt) | {"element": _dump_type(fmt.element), "scale": _dump_type(fmt.scale)}
+    types = {"element": _dump_type(fmt.element), "scale": _dump_type(fmt.scale)}
+    record = vars(fmt) | types | {"scheme": fmt.scheme.name}
+    if fmt.scheme is inferred_scheme(fmt.scale):
+        del record["scheme"]
+    return record
 
 
 def _dump_entry(entry: Entry) -> dict[str, object]:
     if isinstance(entry, ArrayEntry):
         kind = "encoded" if entry.encoded else "array"
         return {"kind": kind, "dtype": _dump_type(entry.dtype), "shape": entry.shape}
-    return {"kind": "block", **vars(entry), "dtype": _dump_block_format(entry.dtype)}
+    return {
+        "kind": "block",
+        "dtype": _dump_block_format(entry.dtype),
+        "shape": entry.shape,
+        "axis": entry.axis,
+        **entry.parts,
+        "global_scale": entry.parts.get("global_scale"),  # version 1 has this field in any case
+        "global_divides": entry.global_divides,
+    }
 
 
 def dump(entries: Mapping[str, Entry]) -> str:
@@ -98,7 +109,7 @@ def _fields(record: object, *names: str) -> list[Any]:
     """The values of a JSON object that has exactly these fields."""
     if not isinstance(record, dict) or record.keys() != set(names):
         raise InvalidValueError(
-            f"the metadata has {quote(record)} in place of the fields {', '.join(names)}"
+            f"the metadata has {quote(record)} in place of the fields {', '.join(dict.fromkeys(names))}"
         )
     return [record[name] for name in names]
 
@@ -116,25 +127,31 @@ def _parse_type(record: object) -> DataType | NumberFormat:
 def _parse_block_format(record: object) -> BlockFormat:
     if isinstance(record, str):
         return BlockFormat.get(record)
-    name, element, size, scale = _fields(record, "name", "element", "block_size", "scale")
-    return BlockFormat(name, _parse_type(element), size, _parse_type(scale))
+    named = ["scheme"] if isinstance(record, dict) and "scheme" in record else []
+    name, element, size, scale, *scheme = _fields(
+        record, "name", "element", "block_size", "scale", *named
+    )
+    return BlockFormat(name, _parse_type(element), size, _parse_type(scale), *scheme)
 
 
-def _parse_block(record: object) -> BlockEntry:
-    fields = _fields(record, "kind", *BlockEntry.__annotations__)
-    _, dtype, shape, axis, scales, global_scale, divides = fields
-    fmt, shape = _parse_block_format(dtype), checked_shape(shape)
+def _parse_block(record: dict[str, Any]) -> BlockEntry:
+    fmt = _parse_block_format(record.get("dtype"))
+    names = [part.name for part in fmt.scheme.parts]
+    *_, shape, axis, global_scale, divides = _fields(
+        record, "kind", "dtype", *names, "shape", "axis", "global_scale", "global_divides"
+    )
+    parts, shape = {name: record[name] for name in names}, as_shape(shape)
     if fmt.has_global_scale:
-        is_sound = isinstance(global_scale, str) and isinstance(divides, bool)
+        is_sound = isinstance(divides, bool)
     else:
         is_sound = global_scale is None and divides is False
-    if not (is_sound and isinstance(scales, str)):
+    if not (is_sound and all(isinstance(name, str) for name in parts.values())):
+        found = parts | {"global_scale": global_scale, "global_divides": divides}
         raise InvalidValueError(
-            f"the metadata's scales, global_scale and global_divides, {quote(fields[-3:])}, "
-            f"do not fit {fmt}"
+            f"the metadata's {', '.join(found)}, {quote([*found.values()])}, do not fit {fmt}"
         )
     axis = check_integer(axis, "axis", 0, max(len(shape) - 1, 0))
-    return BlockEntry(fmt, shape, axis, scales, global_scale, divides)
+    return BlockEntry(fmt, shape, axis, parts, divides)
 
 
 def _parse_entry(record: object) -> Entry:
@@ -142,7 +159,7 @@ def _parse_entry(record: object) -> Entry:
         return _parse_block(record)
     kind, dtype, shape = _fields(record, "kind", "dtype", "shape")
     encoded = check_choice(kind, "kind", ("array", "encoded", "block")) == "encoded"
-    entry = ArrayEntry(_parse_type(dtype), checked_shape(shape), encoded)
+    entry = ArrayEntry(_parse_type(dtype), as_shape(shape), encoded)
     if not encoded:
         numpy_dtype(entry.dtype)  # refuses a type that no array has
     elif element_layout(entry.dtype).is_packed and not entry.shape:

@@ -4,7 +4,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from conversions._blocks.tensor import BlockTensor, scale_type
+from conversions._blocks.format import stored_parts
+from conversions._blocks.tensor import BlockTensor, item_type
 from conversions._codec import pack, unpack
 from conversions._files.encoded import EncodedArray
 from conversions._files.schema import ArrayEntry, BlockEntry, Entry
@@ -47,11 +48,9 @@ def parts_of(name: str, entry: Entry) -> list[tuple[str, Part]]:
     if isinstance(entry, ArrayEntry):
         return [(name, Part(entry.dtype, entry.shape))]
     fmt = entry.dtype
-    scales = Part(fmt.scale, fmt.scales_shape(entry.shape, entry.axis))
-    parts = [(name, Part(fmt.element, entry.shape)), (entry.scales, scales)]
-    if entry.global_scale is not None:
-        parts.append((entry.global_scale, Part(DataType.Float, ())))
-    return parts
+    stored = stored_parts(fmt, entry.shape, entry.axis)
+    beside = [(entry.parts[part], Part(*stored[part])) for part in stored]
+    return [(name, Part(fmt.element, entry.shape)), *beside]
 
 
 def _fills_its_items(dtype: DataType | NumberFormat) -> bool:
@@ -86,25 +85,27 @@ def _to_codes(data: Array, part: Part, is_tagged: bool = False) -> Array:
 def take_apart(tensor: Tensor, entry: Entry) -> list[Array]:
     """The bytes of each of `parts_of`, sharing the tensor's memory where they can."""
     if isinstance(tensor, BlockTensor):
-        parts = [tensor.data, _to_bytes(tensor.scales, tensor.format.scale)]
-        if tensor.global_scale is not None:
-            parts.append(_to_bytes(np.array(tensor.global_scale), DataType.Float))
-        return parts
+        stored = stored_parts(tensor.format, tensor.shape, tensor.axis).items()
+        beside = [_to_bytes(getattr(tensor, name), dtype) for name, (dtype, _) in stored]
+        return [tensor.data, *beside]
     assert isinstance(entry, ArrayEntry)
     return [_to_bytes(tensor.codes if isinstance(tensor, EncodedArray) else tensor, entry.dtype)]
 
 
-def _assemble_block(entry: BlockEntry, data: Array, scales: Array, *rest: Array) -> BlockTensor:
+def _assemble_block(entry: BlockEntry, data: Array, *beside: Array) -> BlockTensor:
     fmt = entry.dtype
-    codes = _to_codes(scales, Part(fmt.scale, fmt.scales_shape(entry.shape, entry.axis)))
+    stored = stored_parts(fmt, entry.shape, entry.axis).items()
+    parts = {
+        name: _to_codes(raw, Part(dtype, shape)).view(item_type(dtype))
+        for raw, (name, (dtype, shape)) in zip(beside, stored, strict=True)
+    }
     return BlockTensor(
         data.reshape(packed_shape(entry.shape, fmt.element)),
-        codes.view(scale_type(fmt)),
-        fmt,
-        entry.shape,
+        block_format=fmt,
+        shape=entry.shape,
         axis=entry.axis,
-        global_scale=rest[0].view(np.float32) if rest else None,
         global_divides=entry.global_divides,
+        **parts,
     )
 
 

@@ -52,9 +52,9 @@ def _describe(name: str, tensor: Tensor, taken: Collection[str]) -> Entry:
     if isinstance(tensor, EncodedArray):
         return ArrayEntry(tensor.dtype, shape, encoded=True)
     if isinstance(tensor, BlockTensor):
-        fmt, scales = tensor.format, _free_name(f"{name}.scales", taken)
-        global_scale = _free_name(f"{name}.global_scale", taken) if fmt.has_global_scale else None
-        return BlockEntry(fmt, shape, tensor.axis, scales, global_scale, tensor.global_divides)
+        fmt = tensor.format
+        parts = {part.name: _free_name(f"{name}.{part.name}", taken) for part in fmt.scheme.parts}
+        return BlockEntry(fmt, shape, tensor.axis, parts, tensor.global_divides)
     try:
         return ArrayEntry(lookup(tensor.dtype), shape)
     except InvalidValueError:

@@ -89,7 +89,9 @@ def _expected_kernel(
     )
 
 
-def _compare(truth: Array | BlockTensor, codes: Array, trial: Trial, kernel: ImaginedKernel) -> list[ComparedPart]:
+def _compare(
+    truth: Array | BlockTensor, codes: Array, trial: Trial, kernel: ImaginedKernel
+) -> list[ComparedPart]:
     """Each part of the output beside the true one."""
     inputs, everywhere = trial.inputs, slice(None)
     wrong = differing(codes, trial.data, everywhere, trial.nan_format(kernel.format))

@@ -197,7 +197,9 @@ class Output:
             forms = streams if self.packed and not data.holds_lanes else plain
         else:
             forms = streams + plain if layout.is_packed or self.is_block else plain + streams
-        fitting = [RowStorage(*form) for form in forms if form[1] * prod(shape[:-1]) == data.raw.size]
+        fitting = [
+            RowStorage(*form) for form in forms if form[1] * prod(shape[:-1]) == data.raw.size
+        ]
         if not fitting:
             sizes = dict.fromkeys(str(row * prod(shape[:-1])) for _, row in forms or streams)
             raise InvalidValueError(

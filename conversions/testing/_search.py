@@ -33,7 +33,12 @@ class Search:
     """One output, and the sample of its positions that have told kernels apart so far."""
 
     def __init__(
-        self, values: Array, bits: Array | None, output: Output, expected: ImaginedKernel, exact_nan: bool
+        self,
+        values: Array,
+        bits: Array | None,
+        output: Output,
+        expected: ImaginedKernel,
+        exact_nan: bool,
     ) -> None:
         self.values, self.bits, self.output = values, bits, output
         self.expected, self.exact_nan = expected, exact_nan

@@ -93,7 +93,9 @@ def differing(codes: Array, seen: Reading, picks: Array | slice, nan: NumberForm
 class Trial:
     """The output as kernels with one placement would have written it."""
 
-    def __init__(self, inputs: Inputs, output: Output, kernel: ImaginedKernel, exact_nan: bool) -> None:
+    def __init__(
+        self, inputs: Inputs, output: Output, kernel: ImaginedKernel, exact_nan: bool
+    ) -> None:
         self.inputs, self.output, self.exact_nan = inputs, output, exact_nan
         self.scales = output.read_scales(kernel, inputs.shape)
         self.data = output.read_codes(kernel, inputs.shape)

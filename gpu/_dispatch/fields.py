@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import dtypes
 from conversions import BlockFormat
+from conversions._internal import find_block_format
 from dtypes import DataType, InvalidTypeError, InvalidValueError, NumberFormat
 from dtypes._internal import check_choice, check_flag, check_identifier, check_integer, quote
 
@@ -61,9 +62,8 @@ def operand_type(target: str | None) -> Check:
     known = target if any(target == each.name for each in dtypes.targets()) else None
 
     def check(value: Any, name: str) -> OperandType:
-        is_name = isinstance(value, str)
-        if isinstance(value, BlockFormat) or (is_name and value.lower() in BlockFormat.names()):
-            return BlockFormat.get(value)
+        if block_format := find_block_format(value):
+            return block_format
         dtype = dtypes.element_layout(value).dtype
         return dtypes.lookup(value, target=known) if isinstance(dtype, DataType) else dtype
 

@@ -8,11 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from conversions import BlockFormat, BlockTensor
-from conversions._internal import METHODS, code_form
-from dtypes import DataType, InvalidTypeError, InvalidValueError, byte_count, element_layout
+from conversions._internal import (
+    Scaling,
+    Shape,
+    as_shape,
+    block_parts,
+    check_part_names,
+    checked_facts,
+    code_form,
+    item_type,
+    packed_shape,
+    stored_scaling,
+)
+from dtypes import DataType, InvalidTypeError, InvalidValueError, element_layout
 from gpu._kernels.jobs import Job, Launcher, Varying, format_fields
 from gpu._kernels.runs import Lanes, Walk, check_beside, checked_buffer, result_buffer
-from gpu._runtime import Buffer, Device, Shape, as_shape, ceil_div
+from gpu._runtime import Buffer, Device, ceil_div
 
 _WHOLE = 1 << 62  # the side of a block that spans its axis, whatever the length
 
@@ -23,8 +34,7 @@ class Blocking(NamedTuple):
     format: BlockFormat
     shape: Shape
     axis: int
-    method: str
-    global_scale: np.float32 | None = None
+    scaling: Scaling
 
     @property
     def sides(self) -> tuple[int, int, int]:
@@ -42,6 +52,11 @@ class Blocking(NamedTuple):
         return Walk.over(self.shape, *forms, lanes=lanes, may_join=may_join)
 
     def fields(self) -> Job:
+        recipe = self.scaling.recipe
+        if recipe.method is None:
+            raise InvalidValueError(
+                f"no kernel scales {self.format} as {recipe.name} does; work on the host"
+            )
         *lead, columns = self.shape or (1,)
         block_height, block_width, axis = self.sides
         if self.format.block_size == "tensor" or block_height == 1:
@@ -50,8 +65,8 @@ class Blocking(NamedTuple):
         return {
             "element": format_fields(element_layout(self.format.element)),
             "scale": format_fields(scale),
-            "method": METHODS.index(self.method),
-            "global_scale": Varying(_bits_of(self.global_scale)),
+            "method": recipe.method,
+            "global_scale": Varying(self.scaling.global_bits),
             "scale_width": code_form(scale).width,
             "height": Varying(lead[axis]),
             "between": 1 if between == 1 else Varying(between),
@@ -60,16 +75,6 @@ class Blocking(NamedTuple):
             "blocks_down": Varying(ceil_div(lead[axis], block_height)),
             "blocks_across": Varying(ceil_div(columns, block_width)),
         }
-
-
-def _bits_of(global_scale: np.float32 | None) -> int:
-    return int((np.float32(1) if global_scale is None else global_scale).view(np.uint32))
-
-
-def data_shape(block_format: BlockFormat, shape: Shape) -> Shape:
-    """The shape of the bytes that hold a tensor's elements."""
-    *lead, columns = shape or (1,)
-    return (*lead, byte_count(columns, block_format.element))
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -98,30 +103,21 @@ class BlockBuffer:
         axis: int = -1,
         global_scale: object = None,
         global_divides: bool = False,
+        **parts: Buffer,
     ) -> None:
         fmt, shape = BlockFormat.get(block_format), as_shape(shape)
-        for role, part, dtype, needed in (
-            ("data", data, DataType.UInt8, data_shape(fmt, shape)),
-            ("scales", scales, fmt.scale, fmt.scales_shape(shape, axis)),
-        ):
+        parts["scales"], wanted = scales, block_parts(fmt, shape, axis)
+        check_part_names(fmt, parts, wanted)
+        parts["data"], wanted["data"] = data, (DataType.UInt8, packed_shape(shape, fmt.element))
+        checked_buffer(data, "data")
+        for role, (dtype, needed) in wanted.items():
+            part = parts[role]
             check_beside(checked_buffer(part, role), role, data)
             if (part.dtype, part.shape) != (dtype, needed):
                 raise InvalidValueError(
                     f"{role} is {part!r}; this format and shape need {dtype.name} of shape {needed}"
                 )
-        no_data, no_scales = np.empty(0, np.uint8), _as_stored(np.empty(0, np.uint32), fmt)
-        empty = BlockTensor(
-            no_data, no_scales, fmt, (0,), global_scale=global_scale, global_divides=global_divides
-        )
-        vars(self).update(
-            format=fmt,
-            shape=shape,
-            axis=int(axis) % max(len(shape), 1),
-            data=data,
-            scales=scales,
-            global_scale=empty.global_scale,
-            global_divides=empty.global_divides,
-        )
+        vars(self).update(parts, **checked_facts(fmt, shape, axis, global_scale, global_divides))
 
     @classmethod
     def upload(cls, tensor: BlockTensor, device: Device) -> "BlockBuffer":
@@ -131,14 +127,11 @@ class BlockBuffer:
                 f"upload takes a conversions.BlockTensor and a gpu.Device, not "
                 f"{type(tensor).__name__} and {type(device).__name__}"
             )
-        codes = tensor.scales.view(f"u{tensor.scales.itemsize}")
-        return cls(
-            device.upload_codes(tensor.data, DataType.UInt8),
-            device.upload_codes(codes, tensor.format.scale),
-            tensor.format,
-            tensor.shape,
-            **_placement(tensor),
-        )
+        parts = {
+            name: device.upload_codes(getattr(tensor, name), dtype)
+            for name, (dtype, _) in block_parts(tensor.format, tensor.shape, tensor.axis).items()
+        }
+        return cls(device.upload_codes(tensor.data, DataType.UInt8), **parts, **_facts(tensor))
 
     @property
     def device(self) -> Device:
@@ -147,8 +140,11 @@ class BlockBuffer:
 
     def read(self) -> BlockTensor:
         """Copy the tensor to the host."""
-        scales = _as_stored(self.scales.read(), self.format)
-        return BlockTensor(self.data.read(), scales, self.format, self.shape, **_placement(self))
+        parts = {
+            name: getattr(self, name).read().view(item_type(dtype))
+            for name, (dtype, _) in block_parts(self.format, self.shape, self.axis).items()
+        }
+        return BlockTensor(self.data.read(), **parts, **_facts(self))
 
     def values(self) -> NDArray[Any]:
         """Copy the tensor to the host and dequantize it there."""
@@ -158,15 +154,10 @@ class BlockBuffer:
         return f"<BlockBuffer {self.format} {self.shape}, axis {self.axis}, on {self.device.name}>"
 
 
-def _placement(tensor: BlockTensor | BlockBuffer) -> dict[str, Any]:
-    return {name: getattr(tensor, name) for name in ("axis", "global_scale", "global_divides")}
-
-
-def _as_stored(codes: NDArray[Any], block_format: BlockFormat) -> NDArray[Any]:
-    """Scale codes as a BlockTensor keeps them."""
-    if block_format.scale is DataType.Float:
-        return codes.view(np.float32)
-    return codes.astype(code_form(element_layout(block_format.scale)).item, copy=False)
+def _facts(tensor: BlockTensor | BlockBuffer) -> dict[str, Any]:
+    """The arguments that make such a tensor, besides its arrays."""
+    names = ("shape", "axis", "global_scale", "global_divides")
+    return {"block_format": tensor.format} | {name: getattr(tensor, name) for name in names}
 
 
 def element_form(data: Buffer, block_format: BlockFormat) -> Lanes:
@@ -175,17 +166,10 @@ def element_form(data: Buffer, block_format: BlockFormat) -> Lanes:
     return Lanes(element, element.format.bits, data.nbytes)
 
 
-def default_method(block_format: BlockFormat) -> str:
-    """The scale rule or recipe that applies when none is named."""
-    if block_format.has_global_scale:
-        return "modelopt"
-    return "floor" if block_format.scale is DataType.E8M0 else "plain"
-
-
 def stored_blocking(tensor: BlockBuffer) -> Blocking:
-    """A blocking that reads the stored scales as the method that chose them did."""
-    method = "compressed_tensors" if tensor.global_divides else default_method(tensor.format)
-    return Blocking(tensor.format, tensor.shape, tensor.axis, method, tensor.global_scale)
+    """A blocking that reads the stored scales as the recipe that chose them did."""
+    scaling = stored_scaling(tensor.format, tensor.global_scale, tensor.global_divides)
+    return Blocking(tensor.format, tensor.shape, tensor.axis, scaling)
 
 
 def dequantize(tensor: BlockBuffer, out: Buffer | None) -> Buffer:

@@ -5,12 +5,21 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 import conversions
 from conversions import BlockFormat
+from conversions._internal import (
+    chosen_recipe,
+    packed_shape,
+    refuse_complex_blocks,
+    scalar_value,
+    scaling_for,
+    shares_a_scale,
+    stored_global_scale,
+    with_global_scale,
+)
 from dtypes import DataType, can_cast
-from gpu._kernels.blocks import BlockBuffer, Blocking, data_shape, default_method, element_form
+from gpu._kernels.blocks import BlockBuffer, Blocking, element_form
 from gpu._kernels.jobs import GROUP_SIZE, Launcher, Varying, raise_as_on_host
 from gpu._kernels.rounding import Rounding
 from gpu._kernels.runs import Lanes, Walk, checked_buffer
@@ -44,32 +53,23 @@ def quantize(
     checked_buffer(buffer, "the input")
     fmt, shape, device = BlockFormat.get(block_format), buffer.shape, buffer.device
     scales_shape = fmt.scales_shape(shape, axis)
-    on_host = partial(
-        conversions.quantize,
-        block_format=fmt,
-        scale_rule=scale_rule,
-        recipe=recipe,
-        global_scale=global_scale,
-    )
-    on_host(np.empty(0, np.complex64 if Lanes.of(buffer).layout.is_complex else np.float32))
+    refuse_complex_blocks(Lanes.of(buffer).layout.is_complex)
+    scaling = scaling_for(fmt, chosen_recipe(fmt, scale_rule, recipe))
     chosen = Rounding.checked(buffer, rounding, seed, offset, random_bits)
 
     def explain() -> None:
-        on_host(buffer.values(), axis=axis)
+        conversions.quantize(buffer.values(), fmt, axis=axis, global_scale=global_scale)
 
-    blocking = Blocking(fmt, shape, axis, scale_rule or recipe or default_method(fmt))
-    if fmt.has_global_scale:
-        derives = global_scale is None and 0 not in shape
-        largest = _largest(buffer, explain) if derives else np.empty(0, np.float32)
-        blocking = blocking._replace(global_scale=on_host(largest).global_scale)
+    scaling = with_global_scale(fmt, scaling, global_scale, partial(_largest, buffer, explain))
+    blocking = Blocking(fmt, shape, axis, scaling)
     result = BlockBuffer(
-        device.empty(data_shape(fmt, shape), DataType.UInt8),
+        device.empty(packed_shape(shape, fmt.element), DataType.UInt8),
         device.empty(scales_shape, fmt.scale),
         fmt,
         shape,
         axis=axis,
-        global_scale=blocking.global_scale,
-        global_divides=recipe == "compressed_tensors",
+        global_scale=stored_global_scale(fmt, scaling),
+        global_divides=scaling.recipe.global_divides,
     )
     if 0 not in shape:
         _fill(result, buffer, blocking, chosen).check(explain)
@@ -108,18 +108,20 @@ def _fits_float(source: Lanes) -> bool:
     return can_cast(source.layout.format, DataType.Float)
 
 
-def _largest(buffer: Buffer, explain: Callable[[], None]) -> NDArray[np.float32]:
+def _largest(buffer: Buffer, explain: Callable[[], None]) -> float:
     """The largest magnitude in a buffer, rounded to float32, which must be finite."""
+    if 0 in buffer.shape:
+        return 0
     source = Lanes.of(buffer)
     whole = BlockFormat("whole", DataType.FP8, "tensor", DataType.Float)
-    blocking = Blocking(whole, buffer.shape, -1, "plain")
+    blocking = Blocking(whole, buffer.shape, -1, scaling_for(whole, chosen_recipe(whole)))
     walk = blocking.walk(source, lanes=_LANES)
     launcher = _launcher(buffer, walk, source, blocking, Rounding(), in_one_pass=False)
     rank = buffer.device.empty(1, DataType.Float)
     _find_largest(launcher, buffer, rank, walk)
     if not np.isfinite(largest := rank.values()).all():
         raise_as_on_host(explain)
-    return largest
+    return scalar_value(largest[0])
 
 
 def _find_largest(launcher: Launcher, buffer: Buffer, ranks: Buffer, walk: Walk) -> None:
@@ -146,8 +148,8 @@ def _launcher(
         "blocks": Varying(math.prod(fmt.scales_shape(blocking.shape, blocking.axis))),
         "team": walk.team,
         "repeats": Varying(_repeats(walk)),
-        "is_wide": fmt.scale is DataType.E8M0 and not _fits_float(source),
-        "is_shared": fmt.has_global_scale or fmt.block_size == "tensor",
+        "is_wide": not (fmt.scheme.reads_single or _fits_float(source)),
+        "is_shared": shares_a_scale(fmt),
     }
     macros = {"ONE_PASS": in_one_pass, "GROUP_SIZE": GROUP_SIZE}
     return Launcher(buffer.device, "quantize", job, walk.size, **macros)
