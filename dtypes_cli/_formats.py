@@ -30,20 +30,16 @@ def _remembered(key: str) -> Any:
     return click.get_current_context().meta.get(f"{__name__}.{key}")
 
 
-def _defined_blocks() -> dict[str, BlockFormat]:
-    meta: dict[str, dict[str, BlockFormat]] = click.get_current_context().meta
-    return meta.setdefault(f"{__name__}.blocks", {})
-
-
-def _folded(name: str) -> str:
-    return name.strip().lower().replace("-", "_")
+def _defined_blocks() -> list[BlockFormat]:
+    meta: dict[str, list[BlockFormat]] = click.get_current_context().meta
+    return meta.setdefault(f"{__name__}.blocks", [])
 
 
 def block_formats() -> list[BlockFormat]:
     """The built-in block formats, then those from --define."""
     from conversions import BlockFormat
 
-    return [*map(BlockFormat.get, BlockFormat.names()), *_defined_blocks().values()]
+    return [*map(BlockFormat.get, BlockFormat.names()), *_defined_blocks()]
 
 
 def read_type(name: str) -> DataType:
@@ -59,13 +55,10 @@ def read_format(name: str) -> Format:
     try:
         return dtypes.element_layout(read_type(name))
     except DTypesError:
-        from conversions import BlockFormat  # only now, since it brings in NumPy
+        from conversions._internal import find_block_format  # only now: it brings in NumPy
 
-        key = _folded(name)
-        if key in _defined_blocks():
-            return _defined_blocks()[key]
-        if key in BlockFormat.names() or key.startswith(("mx", "nvfp")):
-            return BlockFormat.get(name)
+        if found := find_block_format(name, _defined_blocks()):
+            return found
         raise
 
 
@@ -123,7 +116,7 @@ def _define(definition: str) -> None:
     if is_block:
         from conversions import BlockFormat
 
-        _defined_blocks()[_folded(name)] = BlockFormat(name, base, **settings)
+        _defined_blocks().append(BlockFormat(name, base, **settings))
     elif (found := _FLOAT.fullmatch(base.lower())) and settings.keys() - {"bias"} == {"specials"}:
         widths = int(found[2]), int(found[3])
         dtypes.register_format(FloatFormat(name, *widths, signed=not found[1], **settings))

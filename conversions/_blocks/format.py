@@ -1,6 +1,6 @@
 """The record that describes a block format, and the built-in ones."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -9,6 +9,7 @@ from conversions._blocks.scaling import GLOBAL_SCALE, Recipe, Scaling, Scheme
 from conversions._blocks.schemes import SCHEMES
 from dtypes import (
     DataType,
+    DTypesError,
     ElementLayout,
     InvalidTypeError,
     InvalidValueError,
@@ -69,6 +70,13 @@ def _checked_scheme(name: object, scale: ElementLayout) -> Scheme:
 
 def _folded(name: str) -> str:
     return name.strip().lower().replace("-", "_")
+
+
+def _is_type(name: str) -> bool:
+    try:
+        return bool(element_layout(name))
+    except DTypesError:
+        return False
 
 
 def _meanings(name: str) -> list[str]:
@@ -182,13 +190,15 @@ _BUILT_IN = {
 }
 
 
-def find_block_format(spec: object) -> BlockFormat | None:
+def find_block_format(spec: object, own: Iterable[BlockFormat] = ()) -> BlockFormat | None:
     """The block format that a record or a name stands for, or None where a type may be meant."""
     if not isinstance(spec, str):
         return spec if isinstance(spec, BlockFormat) else None
     name = _folded(spec)
-    # `get` says how to choose within an MX family, but "fp8" is a type.
-    is_block = name in _BUILT_IN or (name.startswith("mx") and _meanings(name))
+    if found := next((fmt for fmt in own if _folded(fmt.name) == name), None):
+        return found
+    # `get` has advice on a name such as mxfp8 or nvfp8, unless it was registered as a type.
+    is_block = name in _BUILT_IN or (name.startswith(("mx", "nvfp")) and not _is_type(spec))
     return BlockFormat.get(spec) if is_block else None
 
 

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 from numpy.lib import format as npy_format
 
-from conversions._blocks.shapes import checked_shape
+from conversions._inputs import as_shape
 from conversions._plans import Array
 from dtypes import InvalidValueError, lookup
 
@@ -43,7 +43,7 @@ def read_npy(content: mmap.mmap | bytes) -> Array:
         raise InvalidValueError(
             f"its items are {dtype.str}, none of our types. {_ADVICE}"
         ) from None
-    shape, start = checked_shape(shape), header.tell()
+    shape, start = as_shape(shape), header.tell()
     needed, held = prod(shape) * dtype.itemsize, len(content) - start
     if held != needed:
         fault = "is truncated" if held < needed else "holds more than one array"

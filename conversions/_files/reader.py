@@ -13,11 +13,11 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from conversions._blocks.format import BlockFormat
-from conversions._blocks.shapes import checked_shape
 from conversions._files import npy, schema
 from conversions._files.kinds import OPENING_BYTES, refuse_foreign
 from conversions._files.schema import ArrayEntry, Entry, located, tensor_label
 from conversions._files.storage import Part, Tensor, assemble, parts_of
+from conversions._inputs import as_shape
 from conversions._plans import Array
 from dtypes import (
     DataType,
@@ -64,7 +64,7 @@ def _read_header(path: Path, opening: bytes) -> tuple[dict[str, _Stored], dict[s
     stored, start = {}, _LENGTH_BYTES + int.from_bytes(opening[:_LENGTH_BYTES], "little")
     for name, tag, shape in found:
         with located(tensor_label(name)):
-            dtype, shape = lookup(tag, dialect="safetensors"), checked_shape(shape)
+            dtype, shape = lookup(tag, dialect="safetensors"), as_shape(shape)
         size = byte_count(prod(shape), DataType.UInt8 if dtype is DataType.Bool else dtype)
         stored[name] = _Stored(Part(dtype, shape), start, size)
         start += size

@@ -108,9 +108,8 @@ def dump(entries: Mapping[str, Entry]) -> str:
 def _fields(record: object, *names: str) -> list[Any]:
     """The values of a JSON object that has exactly these fields."""
     if not isinstance(record, dict) or record.keys() != set(names):
-        raise InvalidValueError(
-            f"the metadata has {quote(record)} in place of the fields {', '.join(dict.fromkeys(names))}"
-        )
+        listed = ", ".join(dict.fromkeys(names))
+        raise InvalidValueError(f"the metadata has {quote(record)} in place of the fields {listed}")
     return [record[name] for name in names]
 
 

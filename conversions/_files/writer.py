@@ -7,14 +7,15 @@ from pathlib import Path
 
 from safetensors import SafetensorError, TensorSpec, serialize_file
 
-from conversions._blocks.shapes import as_unpaired, checked_shape
 from conversions._blocks.tensor import BlockTensor
+from conversions._codec import as_unpaired
 from conversions._files import schema
 from conversions._files.atomic import replacing
 from conversions._files.encoded import EncodedArray
 from conversions._files.reader import as_path
 from conversions._files.schema import ArrayEntry, BlockEntry, Entry, located, tensor_label
 from conversions._files.storage import Part, Tensor, parts_of, take_apart
+from conversions._inputs import as_shape
 from conversions._plans import Array
 from dtypes import DataType, InvalidTypeError, InvalidValueError, lookup, spell
 from dtypes._internal import quote
@@ -48,7 +49,7 @@ def _free_name(name: str, taken: Collection[str]) -> str:
 
 
 def _describe(name: str, tensor: Tensor, taken: Collection[str]) -> Entry:
-    shape = checked_shape(tensor.shape)
+    shape = as_shape(tensor.shape)
     if isinstance(tensor, EncodedArray):
         return ArrayEntry(tensor.dtype, shape, encoded=True)
     if isinstance(tensor, BlockTensor):

@@ -89,22 +89,22 @@ STAGE size_t general(lanes in, size_t n, dt_format f, const step *s, const dt_u3
                      void *restrict out) {
     static const dt_u32 no_bits[TILE];
     dt_rule r = s->rule;
-    tile codes, results, refused;
-    if (in.width == 64) memcpy(&codes, in.data, 8 * n);
-    else BY_WIDTH(in.width, EACH(codes.wide[i] = get(in.data, in.width, i)))
+    workspace *restrict w = &own;
+    if (in.width == 64) memcpy(&w->codes, in.data, 8 * n);
+    else BY_WIDTH(in.width, EACH(w->codes.wide[i] = get(in.data, in.width, i)))
     if (!random) random = no_bits;
 #define BY_SOURCE_FAMILY(loop) if (dt_is_integer(f)) { f.family = DT_INT; loop } else { loop }
     if (s->decodes) {
-#define DECODE(to) BY_SOURCE_FAMILY(EACH(results.wide[i] = dt_decode_to(codes.wide[i], f, to)))
+#define DECODE(to) BY_SOURCE_FAMILY(EACH(w->rounded.wide[i] = dt_decode_to(w->codes.wide[i], f, to)))
         if (r.format.bits > 32) { DECODE(dt_ieee(64, 52)) } else { DECODE(dt_ieee(32, 23)) }
     } else {
         BY_SOURCE_FAMILY(BY_FAMILY(EACH(
-            dt_result result = dt_round(dt_unpack(codes.wide[i], f), r, random[i]);
-            results.wide[i] = result.code; refused.words[i] = (dt_u32)result.refused)))
+            dt_result result = dt_round(dt_unpack(w->codes.wide[i], f), r, random[i]);
+            w->rounded.wide[i] = result.code; w->refused.words[i] = (dt_u32)result.refused)))
     }
-    if (r.format.bits > 32) memcpy(out, &results, 8 * n);
-    else EACH(((dt_u32 *)out)[i] = (dt_u32)results.wide[i])
-    return s->decodes ? n : find_wider((lanes){&refused, 32}, n, 0);
+    if (r.format.bits > 32) memcpy(out, &w->rounded, 8 * n);
+    else EACH(((dt_u32 *)out)[i] = (dt_u32)w->rounded.wide[i])
+    return s->decodes ? n : find_wider((lanes){&w->refused, 32}, n, 0);
 }
 
 /* ---- The hot loops: float32 or bfloat16 to codes of 8 or 16 bits, with no stop in between ---- */

@@ -96,6 +96,17 @@ DT_FN dt_u32 dt_block_scale(dt_u32 largest, dt_blocks b) {
     return dt_if(largest >= DT_INF, (dt_u32)b.scale.format.nan_code, code);
 }
 
+/* The same under a power-of-two rule, for a value with more range or precision than float32. */
+DT_FN dt_u32 dt_block_wide_scale(dt_number x, dt_blocks b) {
+    if (x.is_nan || x.is_inf) return (dt_u32)b.scale.format.nan_code;
+    int field = x.exponent + 127 - b.max_exponent;
+    dt_u64 threshold = (dt_u64)dt_significand(b.threshold) << 40;
+    if (b.method == DT_RCEIL) threshold += threshold >> (field == 0 ? 23 : 24);
+    else if (b.method != DT_CEIL) threshold |= dt_mask(40);
+    field += x.significand > threshold;
+    return dt_min(field < 0 ? 0 : (dt_u32)field, 254);
+}
+
 /* What an element of 1 is worth under this scale. */
 DT_FN dt_u32 dt_block_unit(dt_u32 scale, dt_blocks b) {
     if (b.method == DT_PLAIN) return scale;
@@ -136,6 +147,15 @@ DT_FN dt_u32 dt_block_apply(dt_u32 bits, dt_u32 factor, dt_blocks b) {
 DT_FN dt_u32 dt_block_encode(dt_u32 bits, dt_u32 factor, dt_blocks b, dt_u32 random) {
     return (dt_u32)dt_encode(dt_block_apply(bits, factor, b), b.element, random).code;
 }
+
+/* The same for such a wide value, which a power of two scales exactly. */
+DT_FN dt_u64 dt_block_wide_encode(dt_number x, dt_u32 factor, dt_blocks b, dt_u32 random) {
+    x.exponent += dt_unpack(factor, dt_ieee(32, 23)).exponent;
+    return factor == 0 ? 0 : dt_round(x, b.element, random).code;
+}
+
+/* May a block of zeros skip dt_block_apply? The other recipes may change a zero's sign. */
+DT_FN int dt_block_keeps_zeros(dt_blocks b) { return b.method <= DT_RCEIL; }
 
 /* May a whole block skip dt_block_apply for a plain float multiply by its factor, on a device that
  * flushes subnormals? It may when all that a flush can touch rounds to zero anyway. */

@@ -28,6 +28,16 @@ typedef union {
     uint8_t bytes[TILE];
 } __attribute__((aligned(64))) tile;
 
+/* A thread's tiles. They would overflow the stack of a thread that the caller made small. */
+typedef struct {
+    tile loaded, widened, floats, drawn, packing, results[2];
+    union {
+        struct { tile codes, rounded, refused; };          /* of `general` */
+        struct { tile maxima, scales, factors, spread; }; /* of block jobs */
+    };
+} workspace;
+extern _Thread_local workspace own; /* in portable.c */
+
 /* Codes in integers of 8, 16, 32 or 64 bits, in a tile or where they lie in a stream. */
 typedef struct {
     const void *data;

@@ -17,7 +17,6 @@ static TARGET size_t run_step(lanes *codes, size_t n, dt_format from, const step
     const dt_rule *r = &s->rule;
     dt_format to = r->format;
     lanes in = *codes;
-    tile floats;
     if (s->decodes && to.bits == 32 && can_widen(from)) {
         const dt_u32 *decoded = widen(in.data, in.width, n, from, RESULT(32));
         codes->data = decoded;
@@ -29,14 +28,14 @@ static TARGET size_t run_step(lanes *codes, size_t n, dt_format from, const step
         return n;
     }
     if ((is_double(to) || (dt_is_cut_float(to) && to.bits == 32)) && r->limit_inf == to.inf_code) {
-        const void *exact = can_widen(from) ? widen(in.data, in.width, n, from, floats.words)
+        const void *exact = can_widen(from) ? widen(in.data, in.width, n, from, own.floats.words)
                           : is_double(from) && r->rounding == DT_NEAREST_EVEN ? in.data : NULL;
         if (exact && cast(exact, is_double(from) ? 64 : 32, n, to.bits, RESULT(to.bits))) return n;
     }
     if (dt_can_narrow(to) && can_widen(from)) {
         int shortcut = dt_shortcut_for(*r), bits = to.bits <= 8 ? 8 : 16;
         if (!is_float_or_bfloat(from))
-            in = (lanes){widen(in.data, in.width, n, from, floats.words), 32};
+            in = (lanes){widen(in.data, in.width, n, from, own.floats.words), 32};
         if (shortcut && encode_quickly(in.data, in.width, n, r, shortcut, RESULT(bits))) return n;
         narrow(in.data, in.width, n, r, random, RESULT(32));
     } else if (dt_can_narrow(to) && is_double(from)) {
@@ -51,24 +50,24 @@ static TARGET size_t run_step(lanes *codes, size_t n, dt_format from, const step
 static TARGET size_t convert(const job *j, size_t first, size_t last) {
     const plan *p = &j->plan;
     size_t per_row = pieces(j->columns, TILE), row = first / per_row, column = first % per_row * TILE;
-    tile loaded, results[2], drawn, packing;
+    workspace *w = &own;
     for (size_t task = first; task < last; task++) {
         size_t n = least(TILE, j->columns - column), index = row * j->columns + column, fault = n;
         uint8_t *out = address(j->target, row, column);
         dt_format format = p->source;
-        lanes codes = load(address(j->source, row, column), n, j->source.width, &loaded);
+        lanes codes = load(address(j->source, row, column), n, j->source.width, &w->loaded);
         if (format.bits < j->source.width) fault = find_wider(codes, n, format.bits);
         for (int k = 0; k < p->step_count && fault >= n; k++) {
             const step *s = &p->steps[k];
-            const dt_u32 *random = random_bits(j, &s->rule, index, n, &drawn);
+            const dt_u32 *random = random_bits(j, &s->rule, index, n, &w->drawn);
             /* The last step writes straight to the target, or to the bytes that are packed into it. */
             int packs = j->target.width < 8, width = packs ? 8 : j->target.width;
-            fault = run_step(&codes, padded(n), format, s, random, packs ? packing.bytes : out,
-                             k + 1 == p->step_count && n % GROUP == 0 ? width : 0, &results[k]);
+            fault = run_step(&codes, padded(n), format, s, random, packs ? w->packing.bytes : out,
+                             k + 1 == p->step_count && n % GROUP == 0 ? width : 0, &w->results[k]);
             format = s->rule.format;
         }
         if (fault < n) return index + fault;
-        store(codes, n, j->target.width, out, &packing);
+        store(codes, n, j->target.width, out, &w->packing);
         column += n;
         if (column == j->columns) {
             size_t used = pieces(column * (size_t)j->target.width, 8);
@@ -82,10 +81,10 @@ static TARGET size_t convert(const job *j, size_t first, size_t last) {
 }
 
 /* A tile of a block job's source, as float32 or bfloat16. */
-static TARGET lanes load_floats(const job *j, size_t row, size_t column, size_t n, tile space[2]) {
-    lanes in = load(address(j->source, row, column), n, j->source.width, &space[0]);
+static TARGET lanes load_floats(const job *j, size_t row, size_t column, size_t n, workspace *w) {
+    lanes in = load(address(j->source, row, column), n, j->source.width, &w->loaded);
     if (is_float_or_bfloat(j->plan.source)) return in;
-    return (lanes){widen(in.data, in.width, padded(n), j->plan.source, space[1].words), 32};
+    return (lanes){widen(in.data, in.width, padded(n), j->plan.source, w->widened.words), 32};
 }
 
 /* Float32 bits from lanes of float32 or bfloat16. */
@@ -95,11 +94,11 @@ static TARGET const dt_u32 *as_floats(lanes in, size_t n, tile *space) {
 
 /* A task is one tile of the only row. */
 static TARGET size_t largest(const job *j, size_t first, size_t last) {
-    tile space[2];
+    workspace *w = &own;
     dt_u32 seen[GROUP] = {0};
     for (size_t column = first * TILE; column < least(last * TILE, j->columns); column += TILE) {
         size_t n = least(TILE, j->columns - column);
-        lanes in = load_floats(j, 0, column, n, space);
+        lanes in = load_floats(j, 0, column, n, w);
         watch(in.data, in.width, padded(n), seen);
     }
     return ~(size_t)largest_of(seen, GROUP, 0);
@@ -132,39 +131,40 @@ static TARGET size_t quantize(const job *j, size_t first, size_t last) {
     const dt_blocks *b = &j->blocks;
     size_t size = j->block_columns, result = NO_FAULT;
     int shortcut = b->element.format.bits <= 8 ? dt_shortcut_for(b->element) : DT_NO_SHORTCUT;
-    tile space[2], floats, maxima, scales, factors, spread_factors, scaled, codes, drawn, packing;
+    workspace *w = &own;
+    tile *scaled = &w->results[0], *codes = &w->results[1];
     for (size_t task = first; task < last; task++) {
         region r = locate(j, task);
         lanes in = {NULL, 0};
-        memset(maxima.words, 0, 4 * r.blocks);
+        memset(w->maxima.words, 0, 4 * r.blocks);
         EACH_TILE(r) EACH_ROW(r) {
-            in = load_floats(j, row, r.column + at, n, space);
-            if (j->block_rows > 1 || !measure_quickly(in, n, size, maxima.words))
-                measure(as_floats(in, n, &floats), n, at, size, maxima.words);
+            in = load_floats(j, row, r.column + at, n, w);
+            if (j->block_rows > 1 || !measure_quickly(in, n, size, w->maxima.words))
+                measure(as_floats(in, n, &w->floats), n, at, size, w->maxima.words);
         }
-        int finite = largest_of(maxima.words, r.blocks, 0) < DT_INF;
+        int finite = largest_of(w->maxima.words, r.blocks, 0) < DT_INF;
         if (!finite) result = 0;
-        choose_scales(maxima.words, r.blocks, b, scales.words, factors.words);
-        store((lanes){&scales, 32}, r.blocks, j->scales.width, r.scales, &packing);
+        choose_scales(w->maxima.words, r.blocks, b, w->scales.words, w->factors.words);
+        store((lanes){&w->scales, 32}, r.blocks, j->scales.width, r.scales, &w->packing);
         EACH_TILE(r) {
-            spread(factors.words, n, at, size, spread_factors.words);
-            fill(spread_factors.words + n, padded(n) - n, DT_ONE);
+            spread(w->factors.words, n, at, size, w->spread.words);
+            fill(w->spread.words + n, padded(n) - n, DT_ONE);
             EACH_ROW(r) {
                 size_t column = r.column + at, index = row * j->columns + column;
                 uint8_t *out = address(j->target, row, column);
-                lanes made = {j->target.width == 8 && n % GROUP == 0 ? out : packing.bytes, 8};
-                if (j->block_rows > 1 || n < r.columns) in = load_floats(j, row, column, n, space);
+                lanes made = {j->target.width == 8 && n % GROUP == 0 ? out : w->packing.bytes, 8};
+                if (j->block_rows > 1 || n < r.columns) in = load_floats(j, row, column, n, w);
                 if (shortcut && finite) {
-                    quantize_quickly(in.data, in.width, spread_factors.words, padded(n), b, shortcut,
+                    quantize_quickly(in.data, in.width, w->spread.words, padded(n), b, shortcut,
                                      (uint8_t *)made.data);
                 } else {
-                    const dt_u32 *random = random_bits(j, &b->element, index, n, &drawn);
-                    apply(as_floats(in, padded(n), &floats), spread_factors.words, padded(n), b,
-                          scaled.words);
-                    narrow(&scaled, 32, padded(n), &b->element, random, codes.words);
-                    made = (lanes){&codes, 32};
+                    const dt_u32 *random = random_bits(j, &b->element, index, n, &w->drawn);
+                    apply(as_floats(in, padded(n), &w->floats), w->spread.words, padded(n), b,
+                          scaled->words);
+                    narrow(scaled, 32, padded(n), &b->element, random, codes->words);
+                    made = (lanes){codes, 32};
                 }
-                store(made, n, j->target.width, out, &packing);
+                store(made, n, j->target.width, out, &w->packing);
             }
         }
     }
@@ -172,14 +172,14 @@ static TARGET size_t quantize(const job *j, size_t first, size_t last) {
 }
 
 static TARGET size_t dequantize(const job *j, size_t first, size_t last) {
-    tile space[2], block_units, spread_units;
+    workspace *w = &own;
     for (size_t task = first; task < last; task++) {
         region r = locate(j, task);
-        units(r.scales, j->scales.width, r.blocks, &j->blocks, block_units.words);
+        units(r.scales, j->scales.width, r.blocks, &j->blocks, w->factors.words);
         EACH_TILE(r) {
-            spread(block_units.words, n, at, j->block_columns, spread_units.words);
+            spread(w->factors.words, n, at, j->block_columns, w->spread.words);
             EACH_ROW(r)
-                restore(load_floats(j, row, r.column + at, n, space).data, spread_units.words, n,
+                restore(load_floats(j, row, r.column + at, n, w).data, w->spread.words, n,
                         (dt_u32 *)address(j->target, row, r.column + at));
         }
     }

@@ -1,4 +1,4 @@
-"""The table of causes. Each is a function that yields its variants, as changes to a `ImaginedKernel`.
+"""The table of causes. Each is a function that yields its variants, as changes to a kernel.
 
 To add one, give `ImaginedKernel` a field for it, act on that field, and add a function to `TABLE`.
 """

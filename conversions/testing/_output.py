@@ -252,12 +252,16 @@ class Output:
         item = container(element_layout(kernel.block.scale).format.bits).newbyteorder("<")
 
         def in_order(raw: Array) -> Array:
-            if kernel.scale_layout not in (None, "transposed"):
-                rows = prod(grid[:-1])
+            rows = prod(grid[:-1])
+            if kernel.scale_layout not in (None, "transposed") and item.itemsize == 1:
                 tall = (rows + -rows % _PADDED_ROWS, grid[-1])
                 if raw.size == tall[0] * (tall[1] + -tall[1] % 8) and kernel.scale_layout == "amd":
                     return unswizzle(raw, "amd", tall)[:rows].reshape(-1)
                 return unswizzle(raw, kernel.scale_layout, grid).reshape(-1)
+            per_word = given.item // item.itemsize  # DeepGEMM packs four scales to an int32
+            words = (*grid[:-1], -(-grid[-1] // max(per_word, 1)))
+            if per_word > 1 and given.shape == words and not kernel.scale_layout:
+                return raw.view(item).reshape(rows, words[-1] * per_word)[:, : grid[-1]].ravel()
             any_shape = len(given.shape) <= 1 or kernel.scale_layout or kernel.transpose
             if raw.size != prod(grid) * item.itemsize or not (any_shape or given.shape == grid):
                 raise InvalidValueError(
@@ -265,7 +269,7 @@ class Output:
                     f"{kernel.block} gives shape {grid} and {prod(grid) * item.itemsize} bytes"
                 )
             codes = raw.view(item)
-            if kernel.scale_layout:
+            if kernel.scale_layout == "transposed":
                 codes = codes.reshape(-1, grid[-1], grid[-2]).swapaxes(1, 2)
             return codes.reshape(-1)
 

@@ -36,6 +36,10 @@ class Blocking(NamedTuple):
     axis: int
     scaling: Scaling
 
+    @classmethod
+    def by_default(cls, fmt: BlockFormat, shape: Shape) -> "Blocking":
+        return cls(fmt, shape, -1, stored_scaling(fmt, None, False))
+
     @property
     def sides(self) -> tuple[int, int, int]:
         """A block's height and width, and the axis that its height runs along."""
@@ -127,7 +131,7 @@ class BlockBuffer:
                 f"upload takes a conversions.BlockTensor and a gpu.Device, not "
                 f"{type(tensor).__name__} and {type(device).__name__}"
             )
-        parts = {
+        parts: dict[str, Any] = {
             name: device.upload_codes(getattr(tensor, name), dtype)
             for name, (dtype, _) in block_parts(tensor.format, tensor.shape, tensor.axis).items()
         }

@@ -22,7 +22,7 @@ _PRODUCTS_PER_VALUE = 256  # that take as long as converting one value does
 _FLOAT = np.finfo(np.float32)
 
 # Fills the fields that a kernel reads only for a block-scaled operand.
-_UNSCALED = Blocking(BlockFormat.get("mxfp4"), (1,), -1, "floor")
+_UNSCALED = Blocking.by_default(BlockFormat.get("mxfp4"), (1,))
 
 
 class Tiling(NamedTuple):

@@ -114,7 +114,7 @@ def _largest(buffer: Buffer, explain: Callable[[], None]) -> float:
         return 0
     source = Lanes.of(buffer)
     whole = BlockFormat("whole", DataType.FP8, "tensor", DataType.Float)
-    blocking = Blocking(whole, buffer.shape, -1, scaling_for(whole, chosen_recipe(whole)))
+    blocking = Blocking.by_default(whole, buffer.shape)
     walk = blocking.walk(source, lanes=_LANES)
     launcher = _launcher(buffer, walk, source, blocking, Rounding(), in_one_pass=False)
     rank = buffer.device.empty(1, DataType.Float)

@@ -14,21 +14,10 @@ typedef struct {
     int is_shared;   // all blocks share a scale, which a NaN or Inf would spoil
 } Job;
 
-// dt_block_scale for a value with more range or precision than float32.
-DT_FN uint wide_scale(dt_number x, dt_blocks b) {
-    if (x.is_nan || x.is_inf) return (uint)b.scale.format.nan_code;
-    int field = x.exponent + 127 - b.max_exponent;
-    ulong threshold = (ulong)(b.threshold | 1u << 23) << 40;
-    if (b.method == DT_RCEIL) threshold += threshold >> (field == 0 ? 23 : 24);
-    else if (b.method != DT_CEIL) threshold |= dt_mask(40);
-    field += x.significand > threshold;
-    return dt_min(field < 0 ? 0 : (uint)field, 254);
-}
-
 // The greatest rank in a block decides its scale. It is a magnitude, or for wide values, which no
 // 32-bit atomic could compare, the scale itself.
 DT_FN uint rank_of(ulong code, Job job, dt_blocks b) {
-    if (job.is_wide) return wide_scale(dt_unpack(code, job.source.format), b);
+    if (job.is_wide) return dt_block_wide_scale(dt_unpack(code, job.source.format), b);
     return dt_decode(code, job.source.format) & ~DT_SIGN;
 }
 
@@ -80,7 +69,7 @@ GPU_KERNEL void quantize_runs(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar 
     if (dt_block_is_ordinary(factor, b)) {
         UNROLL for (uint lane = 0; lane < walk.lanes; lane++)
             values[lane] = dt_bits(dt_float(values[lane]) * dt_float(factor));
-    } else if (largest != 0 || b.method > DT_RCEIL) {
+    } else if (largest != 0 || !dt_block_keeps_zeros(b)) {
         UNROLL for (uint lane = 0; lane < walk.lanes; lane++)
             values[lane] = dt_block_apply(values[lane], factor, b);
     }
@@ -141,11 +130,8 @@ GPU_KERNEL void choose_scales(GPU_GLOBAL ulong *numbers, GPU_GLOBAL uint *ranks,
 }
 
 DT_FN ulong element_of(ulong code, uint factor, Job job, dt_blocks b, uint random) {
-    if (job.is_wide) {
-        dt_number x = dt_unpack(code, job.source.format);
-        x.exponent += dt_unpack(factor, dt_ieee(32, 23)).exponent;
-        return factor == 0 ? 0 : dt_round(x, b.element, random).code;
-    }
+    if (job.is_wide)
+        return dt_block_wide_encode(dt_unpack(code, job.source.format), factor, b, random);
     const uint value = dt_decode(code, job.source.format);
     if (!dt_block_is_ordinary(factor, b)) return dt_block_encode(value, factor, b, random);
     return encode_scaled(dt_bits(dt_float(value) * dt_float(factor)), b, random);

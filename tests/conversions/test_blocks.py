@@ -329,3 +329,57 @@ def test_a_block_formats_name_never_means_a_type(name):
         encode([1.0], name)
     with pytest.raises(dtypes.InvalidValueError, match="already means a block format"):
         dtypes.register_format(dtypes.IntFormat(name, 3))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.int8([-2, 3]).view(ml_dtypes.int4),
+        np.uint8([0x17, 1]).view(ml_dtypes.float4_e2m1fn),
+        np.uint8([0x41, 1]).view(ml_dtypes.float6_e2m3fn),
+        np.uint8([2, 1]).view(bool),
+    ],
+    ids=lambda values: values.dtype.name,
+)
+def test_stray_bits_in_narrow_values_are_refused(values, engine):
+    with pytest.raises(dtypes.InvalidValueError, match="at index 0 does not fit"):
+        quantize(values, "mxfp4", engine=engine)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "scales"),
+    [
+        ("mxfp8_e4m3", "float8_e4m3fn", "float8_e8m0fnu"),
+        ("mxfp8_e5m2", "int8", "int8"),
+        ("nvfp4", "int8", "float8_e4m3fn"),
+    ],
+)
+def test_parts_may_come_in_their_own_type_or_signed(name, data, scales):
+    tensor = quantize(np.linspace(-900, 900, 128).reshape(2, 64), name)
+    parts = tensor.data.view(data), tensor.scales.view(scales)
+    assert BlockTensor(*parts, name, (2, 64), global_scale=tensor.global_scale) == tensor
+
+
+def test_narrow_elements_may_come_one_an_item():
+    tensor = quantize(np.linspace(-6, 6, 33), "mxfp4")
+    elements = tensor.codes().view(ml_dtypes.float4_e2m1fn)
+    assert BlockTensor(elements, tensor.scales, "mxfp4", (33,)) == tensor
+    with pytest.raises(dtypes.InvalidValueError, match="data is float6_e2m3fn"):
+        BlockTensor(tensor.data.view(ml_dtypes.float6_e2m3fn), tensor.scales, "mxfp4", (33,))
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize(
+    ("name", "data", "scales"),
+    [
+        ("mxfp8_e4m3", "float8_e4m3fn", "float8_e8m0fnu"),
+        ("nvfp4", "float4_e2m1fn_x2", "float8_e4m3fn"),
+    ],
+)
+def test_parts_may_be_torch_tensors_of_their_own_type(name, data, scales):
+    import torch
+
+    tensor = quantize(np.linspace(-900, 900, 128).reshape(2, 64), name)
+    pairs = (tensor.data, data), (tensor.scales, scales)
+    parts = [torch.from_numpy(array).view(getattr(torch, dtype)) for array, dtype in pairs]
+    assert BlockTensor(*parts, name, (2, 64), global_scale=tensor.global_scale) == tensor

@@ -155,3 +155,15 @@ def test_the_c_source_refuses_two_formats_of_one_name():
     assert conversions.codec_source("FP8", "FP8x4").count("dt_format_fp8(void)") == 1
     with pytest.raises(dtypes.InvalidValueError, match="named fp8"):
         conversions.codec_source(impostor, "FP8")
+
+
+def test_a_thread_with_a_small_stack_can_convert():
+    result = run_python("""
+import threading, conversions as c
+def work():
+    values = [5.0] * 4096
+    print(c.encode(values, "int64")[0], c.quantize(values, "mxfp4").dequantize()[0])
+threading.stack_size(128 << 10)
+threading.Thread(target=work).start()
+""")
+    assert result.stdout == "5 4.0\n", result.stderr

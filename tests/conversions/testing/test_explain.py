@@ -258,3 +258,20 @@ def test_a_right_size_in_the_wrong_shape_does_not_match():
 def test_bad_arguments(observed, dtype, options, error, message):
     with pytest.raises(error, match=message):
         assert_matches(VALUES, observed, dtype, **options)
+
+
+@pytest.mark.parametrize("blocks", [4, 6])
+def test_scales_packed_four_to_an_int32_are_read(blocks):
+    fmt = conversions.BlockFormat("fp8_e8m0", "FP8", 128, "E8M0")
+    values = spread(64, 128 * blocks, low=-2, high=12)
+    tensor = conversions.quantize(values, fmt, scale_rule="rceil")
+    words = np.pad(tensor.scales, [(0, 0), (0, -blocks % 4)]).view(np.int32)
+    assert explain(values, (tensor.data, words), fmt, scale_rule="rceil").matches
+    assert explain(values, (tensor.data, words), fmt).diagnoses[0].causes == ("scale_rule:rceil",)
+
+
+def test_scales_of_the_wrong_shape_never_crash_the_search():
+    fmt = conversions.BlockFormat("fp8_e8m0", "FP8", 128, "E8M0")
+    values = spread(64, 512, low=-2, high=12)
+    tensor = conversions.quantize(values, fmt)
+    assert not explain(values, (tensor.data, tensor.scales.reshape(128, 2)), fmt).matches

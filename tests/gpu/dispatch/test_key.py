@@ -132,3 +132,7 @@ def test_a_problem_is_checked_when_it_is_made():
             Problem(*sizes, "fp16", "fp16")
     with pytest.raises(TypeError, match="a type is"):
         Problem(1, 1, 1, None, "fp16")
+
+
+def test_a_problem_reads_block_names_as_quantize_does():
+    assert Problem(1, 1, 32, "MXFP8-E4M3", "FP8").dtype_a == BlockFormat.get("mxfp8_e4m3")
