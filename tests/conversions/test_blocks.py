@@ -93,6 +93,10 @@ def model(values, fmt, axis=-1, method=None, rounding="nearest_even", bits=None)
     return codes, scales, g, exact
 
 
+def types_of(tensor):
+    return {name: type(value) for name, value in vars(tensor).items()}
+
+
 def check(every_engine, values, fmt, axis=-1, method=None, rounding="nearest_even"):
     fmt, bits = BlockFormat.get(fmt), None
     if rounding == "stochastic":
@@ -110,7 +114,7 @@ def check(every_engine, values, fmt, axis=-1, method=None, rounding="nearest_eve
         shared = {"global_scale": g, "global_divides": method == "compressed_tensors"}
         rebuilt = BlockTensor(tensor.data, tensor.scales, fmt, values.shape, axis=axis, **shared)
         assert tensor == rebuilt
-        assert [*map(type, vars(tensor).values())] == [*map(type, vars(rebuilt).values())]
+        assert types_of(tensor) == types_of(rebuilt)
         assert_same(tensor.dequantize(engine=engine), singles)
         assert_same(tensor.dequantize(to="float64", engine=engine), exact)
 
