@@ -20,11 +20,13 @@ from dtypes_cli._input.arrays import (
     Given,
     Parser,
     file_among,
+    hex_option,
+    place_of,
     read_arguments,
     read_file,
     text_options,
 )
-from dtypes_cli._input.numbers import Number, read_code, read_number
+from dtypes_cli._input.numbers import Number, exact, read_code, read_literal, values_for
 from dtypes_cli._input.text import TextOptions
 from dtypes_cli._options import (
     Command,
@@ -45,8 +47,10 @@ _INFINITESIMAL = Fraction(1, 2**1100)  # less than the step of any format
 
 def _exact(value: Any) -> Number:
     """An item of any array of real numbers, with nothing lost."""
-    if isinstance(value, Fraction | int | np.integer):
-        return Fraction(value if isinstance(value, Fraction) else int(value))
+    if isinstance(value, Fraction | str):
+        return exact(value)
+    if isinstance(value, int | np.integer):
+        return Fraction(int(value))
     value = value if isinstance(value, np.longdouble) else float(value)
     return Fraction(*value.as_integer_ratio()) if np.isfinite(value) else float(value)
 
@@ -113,19 +117,12 @@ def _read(
     """The input, and a context that names its file in errors."""
     if output and json:
         raise click.UsageError("Pass -o or --json, not both.")
-    path = file_among(words, parse)
+    path = file_among(words, parse, text)
     if output:
         check_output(output, *([path] if path else []), replace=force, suffixes=(".npy",))
     if path is None:
         return read_arguments(words, parse, text), nullcontext()
-    given = read_file(path, parse, text)
-    place = "standard input" if str(path) == "-" else str(path)
-    if not output and given.array.size > _MOST_LINES:
-        raise InvalidValueError(
-            f"{place} has {given.array.size:,} numbers, and at most {_MOST_LINES:,} are printed; "
-            "pass -o FILE.npy to write the result instead"
-        )
-    return given, located(place)
+    return read_file(path, parse, text, None if output else _MOST_LINES), located(place_of(path))
 
 
 def _lane_codes(codes: Array, layout: ElementLayout, count: int | None) -> Array:
@@ -183,9 +180,12 @@ def encode(
     side of the input, and Error is the result less the input.
     """
     layout, (options,) = element_only(not_complex(fmt)), options_for([fmt], given_options)
-    given, naming = _read(words, read_number, text, output, force, json)
+    given, naming = _read(words, read_literal, text, output, force, json)
+    values = given.array
+    if given.typed:
+        values = values_for(values, layout.format, options.get("rounding"))
     with naming:
-        codes = conversions.encode(given.array, layout.dtype, **options)
+        codes = conversions.encode(values, layout.dtype, **options)
     if output:
         return write_npy(codes, output)
 
@@ -215,6 +215,7 @@ def encode(
 @click.argument("words", nargs=-1, metavar="[CODE... | FILE]")
 @format_option()
 @click.option("--count", type=int, help="How many values to keep of each row of packed words.")
+@hex_option
 @text_options
 @output_option("Write the values to this .npy file instead of printing.")
 @force_option
@@ -232,7 +233,7 @@ def decode(
     """Show the bits and the value of codes, and the values on each side.
 
     The codes are arguments, a text, CSV or .npy file, or standard input. They can be written as
-    56, 0x38 or 0b00111000. A packed type such as FP4x8 takes 32-bit words.
+    56, 0x38 or 0b00111000, or with --hex as 38. A packed type such as FP4x8 takes 32-bit words.
     """
     layout = element_only(not_complex(fmt))
     given, naming = _read(words, read_code, text, output, force, json)

@@ -2,7 +2,6 @@
 
 import math
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +17,13 @@ from dtypes_cli._formats import Format, naming_options, spec_of
 from dtypes_cli._input.arrays import (
     Array,
     Parser,
+    hex_option,
     is_tensor_file,
     only_tensor,
     read_file,
     text_options,
 )
-from dtypes_cli._input.numbers import read_code, read_number
+from dtypes_cli._input.numbers import exact, read_code, read_literal, values_for
 from dtypes_cli._input.text import TextOptions
 from dtypes_cli._options import (
     PATH,
@@ -70,7 +70,7 @@ def _unwrapped(output: Any) -> Any:
 
 def _for_file(text: TextOptions, position: int) -> TextOptions:
     """Several --column options are for the files in turn, which may then be one and the same."""
-    return replace(text, columns=text.columns[position:][:1]) if text.columns[1:] else text
+    return text._replace(columns=text.columns[position:][:1]) if text.columns[1:] else text
 
 
 def _read(path: Path, parse: Parser, text: TextOptions, name: str | None) -> Any:
@@ -92,7 +92,9 @@ def _read(path: Path, parse: Parser, text: TextOptions, name: str | None) -> Any
     return data
 
 
-def _values(given: Any, input_type: DataType | None, shape: tuple[int, ...] | None) -> Array:
+def _values(
+    given: Any, input_type: DataType | None = None, shape: tuple[int, ...] | None = None
+) -> Array:
     """The inputs as the kernel had them."""
     dtype = dtypes.numpy_dtype(input_type or DataType.Float)
     if isinstance(given, BlockTensor | EncodedArray):
@@ -103,9 +105,12 @@ def _values(given: Any, input_type: DataType | None, shape: tuple[int, ...] | No
                 f"its {len(given):,} bytes are not a whole number of {dtype}; give --input-type"
             )
         values = np.frombuffer(given, dtype)
-    elif not (isinstance(given, list) or input_type):
+    elif isinstance(given, list):
+        values = values_for(np.array(given, object), dtypes.number_format(dtype))
+        values = conversions.encode(values, dtype).view(dtype)
+    elif not input_type:
         values = given
-    elif isinstance(given, np.ndarray) and given.dtype.kind in "iu":
+    elif given.dtype.kind in "iu":
         if given.itemsize != dtype.itemsize:
             raise InvalidValueError(f"its {given.dtype} items are not the bits of {dtype}")
         values = given.astype(f"u{given.itemsize}").view(dtype)  # .npy has no bfloat16
@@ -136,7 +141,7 @@ def _observed(fmt: Format, data: Any, scales: Any, global_scale: str | None) -> 
         return data
     if scales is None:
         raise click.UsageError(f"{fmt} needs the kernel's scales too: --scales FILE.")
-    return data, scales, None if global_scale is None else read_number(global_scale)
+    return data, scales, None if global_scale is None else exact(read_literal(global_scale))
 
 
 @click.command(cls=Command)
@@ -163,6 +168,7 @@ def _observed(fmt: Format, data: Any, scales: Any, global_scale: str | None) -> 
 @click.option("--exact-nan", is_flag=True, help="Compare the signs and payloads of NaNs too.")
 @conversion_options
 @axis_option
+@hex_option
 @text_options
 @json_option
 @naming_options
@@ -186,22 +192,25 @@ def explain(
     """Compare what a kernel wrote with the right bits, and name the faults that reproduce it.
 
     VALUES holds the kernel's inputs and OBSERVED its output. Each is a .npy or .safetensors file,
-    text (.txt, .csv, .tsv), or a raw little-endian dump. The exit status is 1 if the bits are
-    wrong. The options say what the kernel is meant to do.
+    text (.txt, .csv, .tsv), or a raw little-endian dump. The exit status is 1 if the bits
+    are wrong. The options say what the kernel is meant to do.
     """
     (options,) = options_for([fmt], given_options)
     if text.columns and not any(map(_is_text, (values_path, observed_path, scales))):
         raise click.UsageError("--column applies only to text files.")
-    given = _read(values_path, read_number, _for_file(text, 0), include)
+    if text.is_hex and not any(map(_is_text, (observed_path, scales))):
+        raise click.UsageError("--hex applies only to codes in text: .txt, .csv or .tsv.")
+    given = _read(values_path, read_literal, _for_file(text, 0)._replace(is_hex=False), include)
     with located(str(values_path)):
         values = _values(given, input_type, shape)
     data = _unwrapped(_read(observed_path, read_code, _for_file(text, 1), include))
     if isinstance(given, bytes) and shape is None:
         values = _in_rows_of(data, values)
-    scale_parser = read_number if getattr(fmt, "scale", None) is DataType.Float else read_code
+    are_floats = getattr(fmt, "scale", None) is DataType.Float
+    scale_parser = read_literal if are_floats else read_code
     scale_data = scales and _unwrapped(_read(scales, scale_parser, _for_file(text, 2), None))
-    if scale_parser is read_number and isinstance(scale_data, list):
-        scale_data = conversions.round_to(scale_data, DataType.Float)
+    if are_floats and isinstance(scale_data, list):  # with --hex, they are the floats' bits
+        scale_data = conversions.decode(scale_data, "f32") if text.is_hex else _values(scale_data)
     options |= {"packed": packed, "scale_layout": scale_layout, "exact_nan": exact_nan}
     options["order"] = order.replace("-", "_")
     observed = _observed(fmt, data, scale_data, global_scale)

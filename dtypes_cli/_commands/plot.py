@@ -10,10 +10,10 @@ import click
 import numpy as np
 
 import conversions
-from dtypes import InvalidValueError
+from dtypes import InvalidValueError, number_format
 from dtypes_cli._formats import Format, element_only, naming_options
 from dtypes_cli._input.arrays import Array, is_tensor_file, read_file, text_options
-from dtypes_cli._input.numbers import read_number
+from dtypes_cli._input.numbers import read_literal, values_for
 from dtypes_cli._input.text import TextOptions
 from dtypes_cli._options import PATH, Command, formats_option, output_option
 from dtypes_cli._output import counted, printable, say
@@ -27,7 +27,9 @@ _TAIL = 1e-4  # the share of tiny values left out, lest a few of them stretch th
 
 def _arrays(path: Path, names: NameFilter, text: TextOptions) -> Iterator[Array]:
     if text.columns or not is_tensor_file(path):  # read_file refuses --column on tensors
-        yield conversions.round_to(read_file(path, read_number, text).array, "float64")
+        array, typed = read_file(path, read_literal, text)
+        double = number_format("float64")
+        yield values_for(array, double) if typed else conversions.round_to(array, double)
         return
     file = conversions.TensorFile(path)
     for name in names.select(file):

@@ -1,10 +1,13 @@
 """Numbers and codes from arguments, standard input and files."""
 
 import functools
+import math
 import os
 import re
 import sys
+from bisect import bisect
 from collections.abc import Callable, Sequence
+from itertools import accumulate, chain, repeat
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,7 +18,9 @@ from numpy.typing import NDArray
 import conversions
 from conversions._internal import NPY_MAGIC, located, read_npy, refuse_foreign
 from dtypes import DTypesError, InvalidValueError
-from dtypes_cli._input.text import DELIMITERS, Row, TextOptions, read_rows
+from dtypes_cli._input.numbers import read_code
+from dtypes_cli._input.tables import read_table
+from dtypes_cli._input.text import DELIMITERS, TextOptions, decoded
 from dtypes_cli._options import stacked
 from dtypes_cli._output import joined, note
 from dtypes_cli._paths import TENSOR_SUFFIXES
@@ -25,6 +30,7 @@ Array: TypeAlias = NDArray[Any]
 Parser: TypeAlias = Callable[[str, str | None], object]
 
 _MOST_BYTES = 1 << 24  # of text or of a pipe; each number in text becomes a Python object
+_ARRAY = re.compile(r"([\w.]+\(|[\[{]\s*[\[{]).*[])}]", re.DOTALL)
 
 _TEXT_OPTIONS = stacked(
     click.option(
@@ -47,6 +53,9 @@ _TEXT_OPTIONS = stacked(
         help="Whether . or , starts the decimals. The other may then group thousands.",
     ),
 )
+hex_option = click.option(
+    "--hex", "is_hex", is_flag=True, help="Read codes in text as hexadecimal, with or without 0x."
+)
 
 
 def text_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -54,13 +63,14 @@ def text_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(columns: tuple[str, ...], delimiter: Any, decimal_mark: Any, **others: Any) -> None:
-        command(text=TextOptions(columns, delimiter, decimal_mark), **others)
+        is_hex = others.pop("is_hex", False)
+        command(text=TextOptions(columns, delimiter, decimal_mark, is_hex), **others)
 
     return _TEXT_OPTIONS(run)
 
 
 class Given(NamedTuple):
-    """An array, and each item as it was typed if it came from text."""
+    """An array. If it came from text, it holds codes or literals, and `typed` their spellings."""
 
     array: Array
     typed: list[str] | None = None
@@ -72,32 +82,36 @@ def _as_array(items: list[Any]) -> Array:
     return np.array(items, np.uint64 if max(items) >> 32 else np.uint32)  # words are uint32
 
 
-def _parsed(rows: Sequence[Row], parse: Parser, options: TextOptions) -> Given:
-    items = []
-    for row in rows:
-        with located(f"line {row.line}"):
-            items += [parse(cell, options.decimal_mark) for cell in row.cells]
-    array = _as_array(items)
-    widths = {len(row.cells) for row in rows}
-    is_matrix = len(rows) > 1 and len(widths) == 1 and widths != {1}
-    typed = [cell for row in rows for cell in row.cells]
-    return Given(array.reshape(len(rows), -1) if is_matrix else array, typed)
+def _parser(parse: Parser, options: TextOptions) -> Parser:
+    return functools.partial(read_code, is_hex=True) if options.is_hex else parse
 
 
-def from_bytes(data: bytes, place: object, parse: Parser, options: TextOptions) -> Given:
-    """The array in the bytes of a text or .npy file."""
-    with located(str(place)):
-        if len(data) > _MOST_BYTES:
-            raise InvalidValueError(f"it has over {_MOST_BYTES >> 20} MiB; name a .npy file")
-        if data.startswith(NPY_MAGIC):
-            return Given(read_npy(data))
-        refuse_foreign(data)
-        rows, headings = read_rows(data, options)
-        given = _parsed(rows, parse, options)
-    if headings:
-        span = joined(headings) if len(headings) < 4 else f"{headings[0]} to {headings[-1]}"
-        note(f"{place}: skipped as a heading: line {span}")
-    return given
+def _check_count(count: int, most: int | None) -> None:
+    if most is not None and count > most:
+        raise InvalidValueError(
+            f"it has {count:,} numbers, and at most {most:,} are printed; "
+            "pass -o FILE.npy to write the result instead"
+        )
+
+
+def _from_text(
+    text: str, place: str, parse: Parser, options: TextOptions, most: int | None
+) -> Given:
+    table = read_table(text, options)
+    typed = list(chain.from_iterable(table.rows))
+    _check_count(len(typed), most)
+    items: list[object] = []
+    try:
+        items.extend(map(_parser(parse, options), typed, repeat(options.decimal_mark)))
+    except DTypesError as error:
+        line = table.lines[bisect(list(accumulate(map(len, table.rows))), len(items))]
+        raise InvalidValueError(f"line {line}: {error}") from None
+    if -1 not in table.shape and math.prod(table.shape) != len(items):
+        raise InvalidValueError("its brackets do not fit its numbers; put one list in the file")
+    if skipped := table.skipped:
+        span = joined(skipped if len(skipped) < 6 else [*skipped[:3], "...", skipped[-1]])
+        note(f"{place}: skipped as a heading or an empty row: line {span}")
+    return Given(_as_array(items).reshape(table.shape), typed)
 
 
 def is_tensor_file(path: Path) -> bool:
@@ -119,29 +133,47 @@ def only_tensor(path: Path, name: str | None, remedy: str) -> Any:
     return file[names[0]]
 
 
-def read_file(path: Path, parse: Parser, options: TextOptions) -> Given:
-    """The array in a text, CSV or .npy file. `-` is standard input."""
+def place_of(path: Path) -> str:
+    """What messages call an input."""
+    return "standard input" if str(path) == "-" else str(path)
+
+
+def _start_of(path: Path) -> bytes:
     if str(path) == "-":
-        data = sys.stdin.buffer.read(_MOST_BYTES + 1) if sys.stdin else b""
-        return from_bytes(data, "standard input", parse, options)
-    if not is_tensor_file(path):
-        with path.open("rb") as file:
-            return from_bytes(file.read(_MOST_BYTES + 1), path, parse, options)
-    if options.columns:
-        raise InvalidValueError(f"{path} is not text, so --column does not apply to it")
-    if not isinstance(tensor := only_tensor(path, None, "save it as .npy"), np.ndarray):
-        raise InvalidValueError(f"{path} is quantized; `dtypes dequantize` gives its values")
+        return sys.stdin.buffer.read(_MOST_BYTES + 1) if sys.stdin else b""
+    with path.open("rb") as file:
+        return file.read(_MOST_BYTES + 1)
+
+
+def read_file(path: Path, parse: Parser, options: TextOptions, most: int | None = None) -> Given:
+    """The array in a text, CSV or .npy file, of at most `most` items. `-` is standard input."""
+    is_tensors = str(path) != "-" and is_tensor_file(path)
+    tensor = only_tensor(path, None, "save it as .npy") if is_tensors else None
+    with located(place_of(path)):
+        if not is_tensors:
+            refuse_foreign(data := _start_of(path))
+            if len(data) > _MOST_BYTES:
+                raise InvalidValueError(f"it has over {_MOST_BYTES >> 20} MiB; name a .npy file")
+            if not data.startswith(NPY_MAGIC):
+                return _from_text(decoded(data), place_of(path), parse, options, most)
+            tensor = read_npy(data)
+        if options.columns or options.is_hex:
+            flag = "--column" if options.columns else "--hex"
+            raise InvalidValueError(f"it is not text, so {flag} does not apply to it")
+        if not isinstance(tensor, np.ndarray):
+            raise InvalidValueError("it is quantized; `dtypes dequantize` gives its values")
+        _check_count(tensor.size, most)
     return Given(tensor)
 
 
-def file_among(words: Sequence[str], parse: Parser) -> Path | None:
+def file_among(words: Sequence[str], parse: Parser, options: TextOptions) -> Path | None:
     """The file that a command's operands name, `-` if there are none, or None for numbers."""
     if not words and sys.stdin and sys.stdin.isatty():
         raise click.UsageError("Give numbers as arguments, in a file or on standard input.")
     if len(words) != 1 or words[0] == "-":
         return Path("-") if len(words) < 2 else None
     try:
-        parse(words[0], None)
+        _parser(parse, options)(words[0], None)
     except DTypesError:
         if os.path.lexists(words[0]) or re.search(r"\.[a-z]{2,}$", words[0], re.IGNORECASE):
             return Path(words[0])
@@ -152,15 +184,22 @@ def read_arguments(words: Sequence[str], parse: Parser, options: TextOptions) ->
     """The numbers typed as operands. One may be a list, such as `1.5,2.5` or `[1, 2]`."""
     if options.columns:
         raise click.UsageError("--column applies to a text file, not to numbers in the arguments.")
-    typed = [cell for word in words for cell in _listed(word.strip("[]{},; "), options)]
+    shape: tuple[int, ...] = (-1,)
+    with located("in the arguments"):
+        if _ARRAY.fullmatch(whole := " ".join(words).strip()):  # which the shell may have split
+            table = read_table(whole, options)
+            typed = [whole] if table.skipped else list(chain.from_iterable(table.rows))
+            shape = table.shape if math.prod(table.shape) == len(typed) else shape
+        else:
+            typed = [cell for word in words for cell in _listed(word.strip("[]{},; "), options)]
     if not typed:
         raise InvalidValueError("the arguments hold no numbers")
-    return Given(_as_array([parse(cell, options.decimal_mark) for cell in typed]), typed)
+    items = list(map(_parser(parse, options), typed, repeat(options.decimal_mark)))
+    return Given(_as_array(items).reshape(shape), typed)
 
 
 def _listed(word: str, options: TextOptions) -> list[str]:
-    if not any(mark in word for mark in ",; \t\n"):
+    if not re.search(r"[,;\s]", word):
         return [word] if word else []
-    with located("in the arguments"):
-        rows, headings = read_rows(os.fsencode(word), options)
-    return [word] if headings else [cell for row in rows for cell in row.cells]
+    table = read_table(word, options)
+    return [word] if table.skipped else list(chain.from_iterable(table.rows))

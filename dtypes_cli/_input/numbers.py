@@ -1,14 +1,21 @@
 """One number or code as people type it, read exactly."""
 
 import re
+from decimal import Decimal
 from fractions import Fraction
-from typing import TypeAlias
+from functools import lru_cache
+from typing import Any, TypeAlias
 
-from dtypes import InvalidValueError
+import numpy as np
+from numpy.typing import NDArray
+
+from dtypes import InvalidValueError, NumberFormat, number_format
 from dtypes._internal import quote
 
 # A fraction has no -0, Inf or NaN, so zeros and those are floats.
 Number: TypeAlias = Fraction | float
+# Most numbers stay text that `float` and `Decimal` both read, which is far quicker than a fraction.
+Literal: TypeAlias = str | Fraction
 
 _LONGEST = 2000  # the exact decimal of a float64 has up to 1,077 characters
 _LARGEST_EXPONENT = 9999
@@ -21,33 +28,40 @@ _GROUPING = re.compile(
     "(?<=[0-9])['\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{THIN SPACE}"
     "\N{NARROW NO-BREAK SPACE}](?=[0-9]{3}(?![0-9]))"
 )
+_SIMPLE = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,4})?|[+-]?inf")
 _EXPONENT = r"(?P<exponent>[+-]?[0-9]+)"
-# A radix, the base of the exponent, and the pattern. C's `f` may follow a float.
+# A radix and its pattern. C's `f` may follow a float.
 _NOTATIONS = (
-    (10, 10, rf"(?P<whole>[0-9]*)(\.(?P<part>[0-9]*))?(e{_EXPONENT}f?|(?(part)f?))"),
-    (16, 2, rf"0x(?P<whole>[0-9a-f]*)(\.(?P<part>[0-9a-f]*))?(p{_EXPONENT}f?)?"),
-    (2, 2, rf"0b(?P<whole>[01]*)(\.(?P<part>[01]*))?(p{_EXPONENT})?"),
+    (10, re.compile(rf"(?P<whole>[0-9]*)(\.(?P<part>[0-9]*))?(e{_EXPONENT}f?|(?(part)f?))")),
+    (16, re.compile(rf"0x(?P<whole>[0-9a-f]*)(\.(?P<part>[0-9a-f]*))?(p{_EXPONENT}f?)?")),
+    (2, re.compile(rf"0b(?P<whole>[01]*)(\.(?P<part>[01]*))?(p{_EXPONENT})?")),
 )
 _WITH_COMMAS = r"[1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}(\.[0-9]*)?"  # pairs of digits in India
 _GROUPED = {
     ".": re.compile(rf"[+-]?({_WITH_COMMAS}|[1-9][0-9]{{0,2}}( [0-9]{{3}})+(\.[0-9]*)?)"),
     ",": re.compile(r"[+-]?[1-9][0-9]{0,2}([. ][0-9]{3})+(,[0-9]*)?"),
 }
+_CODE = re.compile(r"(0x[0-9a-f]+|0b[01]+)|(0|[1-9][0-9]*)(?:\.0*)?")
+_HEX = re.compile("(0x)?[0-9a-f]+")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+(e[+-]?[0-9]+)?")
 # What starts like a number, is hexadecimal bytes or marks a missing value is never a heading.
 _MEANT_AS_NUMBER = re.compile(
-    r"[-+(=$€£]*([.,]?\d.*|inf(inity)?|nan)|(?!bf16)([0-9a-f]{2})+"
-    r"|#?n/?a|#[a-z/0]+[!?]|null|none|[-+?.]+"
+    r"[-+(=<>~≈$€£]*([.,]?\d.*|inf(inity)?|nan)|(?!bf16)([0-9a-f]{2})+"
+    r"|[#<]?n[/.]?a[t>.]?|#[a-z/0]+[!?]|null|none|nil|missing|undefined|true|false|[-+?.…—]+"
 )
 
 
 def _plain(text: str) -> str:
-    return _GROUPING.sub("", text.strip().lower().translate(_PLAIN))
+    text = text.strip().lower()
+    if text.isascii() and "_" not in text and "'" not in text:
+        return text
+    return _GROUPING.sub("", text.translate(_PLAIN))
 
 
-def is_meant_as_number(text: str) -> bool:
+def is_meant_as_number(text: str, is_hex: bool = False) -> bool:
     """Whether text is a number or a failed attempt at one, rather than a name."""
-    return bool(_MEANT_AS_NUMBER.fullmatch(_plain(text[:_LONGEST])))
+    text = _plain(text[:_LONGEST])
+    return bool(_MEANT_AS_NUMBER.fullmatch(text) or (is_hex and _HEX.fullmatch(text)))
 
 
 def is_local_number(text: str) -> bool:
@@ -61,7 +75,7 @@ def _with_decimal_point(text: str, decimal_mark: str | None) -> str:
         raise InvalidValueError(f"has {len(text):,} characters; the limit is {_LONGEST:,}")
     text = _plain(text)
     if decimal_mark is None:
-        if is_local_number(text) and ("," in text or " " in text):
+        if ("," in text or " " in text) and is_local_number(text):
             raise InvalidValueError(
                 "may have a decimal comma or a thousands separator; say which mark starts the "
                 "decimals with --decimal-mark , or --decimal-mark ."
@@ -75,47 +89,113 @@ def _with_decimal_point(text: str, decimal_mark: str | None) -> str:
     return text.replace(",", ".")
 
 
-def _power(base: int, exponent: str | None) -> Fraction:
-    if abs(int(exponent or 0)) > _LARGEST_EXPONENT:
-        raise InvalidValueError(f"has an exponent beyond {_LARGEST_EXPONENT}; write inf or 0")
-    return Fraction(base) ** int(exponent or 0)
-
-
-def _magnitude(text: str) -> Number:
+def _magnitude(text: str) -> Literal:
     if text in ("inf", "infinity", "nan"):
-        return float(text)
-    for radix, base, pattern in _NOTATIONS:
-        if (found := re.fullmatch(pattern, text)) and (found["whole"] or found["part"]):
+        return text
+    if text.startswith(("2^", "2**")):
+        text = re.sub(r"^2(\^|\*\*)", "0b1p", text)
+    for radix, pattern in _NOTATIONS:
+        if (found := pattern.fullmatch(text)) and (found["whole"] or found["part"]):
+            if abs(exponent := int(found["exponent"] or 0)) > _LARGEST_EXPONENT:
+                raise InvalidValueError(
+                    f"has an exponent beyond {_LARGEST_EXPONENT}; write inf or 0"
+                )
+            if radix == 10:
+                return text.removesuffix("f")
             part = found["part"] or ""
-            digits = Fraction(int(found["whole"] + part, radix), radix ** len(part))
-            return digits * _power(base, found["exponent"])
-    if found := re.fullmatch(rf"2(\^|\*\*){_EXPONENT}", text):
-        return _power(2, found["exponent"])
+            digits = int(found["whole"] + part, radix)
+            return Fraction(digits << max(exponent, 0), radix ** len(part) << max(-exponent, 0))
     if found := re.fullmatch(r"([0-9]+)/(0*[1-9][0-9]*)", text):
         return Fraction(int(found[1]), int(found[2]))
     raise InvalidValueError("is not a number such as -1.5, 3e-2, 0x1.8p1, 1/3, 2^-7, inf or nan")
 
 
-def read_number(text: str, decimal_mark: str | None = None) -> Number:
-    """The exact value of a typed number."""
+def read_literal(text: str, decimal_mark: str | None = None) -> Literal:
+    """A typed number, checked and with nothing lost."""
+    if decimal_mark != "," and len(text) <= _LONGEST and _SIMPLE.fullmatch(text):
+        return text
     try:
         plain = _with_decimal_point(text, decimal_mark)
-        magnitude = _magnitude(plain[1:] if plain.startswith(("+", "-")) else plain) or 0.0
+        magnitude = _magnitude(plain[1:] if plain.startswith(("+", "-")) else plain) or "0"
     except InvalidValueError as error:
         raise InvalidValueError(f"{quote(text)} {error}") from None
-    return -magnitude if plain.startswith("-") else magnitude
+    if not plain.startswith("-"):
+        return magnitude
+    return f"-{magnitude}" if isinstance(magnitude, str) else -magnitude
 
 
-def read_code(text: str, decimal_mark: str | None = None) -> int:
-    """A typed code, in decimal or after `0x` or `0b`."""
+def exact(literal: Literal) -> Number:
+    """The value of a literal."""
+    if not isinstance(literal, str):
+        return literal
+    return Fraction(value) if (value := Decimal(literal)).is_finite() and value else float(literal)
+
+
+def _nearest(literal: Literal) -> float:
+    try:
+        return float(literal)
+    except OverflowError:  # of a fraction
+        return np.inf if exact(literal) > 0 else -np.inf
+
+
+def _side(literal: Literal, nearest: float) -> int:
+    value = Decimal(literal) if isinstance(literal, str) else literal
+    return 0 if value == nearest else 1 if value > nearest else -1
+
+
+def values_for(
+    literals: NDArray[Any], fmt: NumberFormat, rounding: str | None = None
+) -> NDArray[Any]:
+    """Values that round to a format just as the literals do: float64s, wherever those will do."""
+    flat, rounding = literals.ravel(), rounding or "nearest_even"
+    values = np.fromiter(map(_nearest, flat), np.float64, flat.size)
+    if fmt == number_format("float64") and rounding == "nearest_even":
+        return values.reshape(literals.shape)
+    # A narrow format's values and ties are float64s that end in four zero bits. Only a literal that
+    # lands on one of those can round wrongly, and one step back towards it sets that right.
+    bits_read = fmt.bits + 32 * (rounding == "stochastic")
+    is_narrow = bits_read <= 48 and fmt.smallest_subnormal > 2.0**-1000
+    doubtful = (values.view(np.uint64) % (16 if is_narrow else 1) == 0) & ~np.isnan(values)
+    sides = np.fromiter(map(_side, flat[doubtful], values[doubtful].tolist()), np.int8)
+    if not is_narrow and sides.any():
+        return np.fromiter(map(exact, flat), object).reshape(literals.shape)
+    with np.errstate(all="ignore"):
+        towards = np.choose(sides + 1, [-np.inf, values[doubtful], np.inf])
+        values[doubtful] = np.nextafter(values[doubtful], towards)
+    return values.reshape(literals.shape)
+
+
+@lru_cache(maxsize=1 << 16)  # narrow codes repeat
+def read_code(text: str, decimal_mark: str | None = None, is_hex: bool = False) -> int:
+    """A typed code, in decimal or after `0x` or `0b`; or in hexadecimal, if that is said."""
     try:
         plain = _with_decimal_point(text, decimal_mark).removeprefix("+").rstrip("ul")
-        if re.match(r"0[0-9]+($|\.)", plain):
-            raise InvalidValueError("could be binary, hexadecimal or decimal; start with 0b or 0x")
-        if not re.fullmatch(r"0x[0-9a-f]+|0b[01]+|[0-9]+(\.0*)?", plain):
-            raise InvalidValueError("is not a code such as 56, 0x38 or 0b00111000")
-        if (code := int(plain.partition(".")[0], 0)) >> 64:
+        if (code := _hex_code(plain) if is_hex else _code(plain)) >> 64:
             raise InvalidValueError("is wider than 64 bits")
     except InvalidValueError as error:
         raise InvalidValueError(f"{quote(text)} {error}") from None
     return code
+
+
+def _hex_code(text: str) -> int:
+    if not _HEX.fullmatch(text):
+        raise InvalidValueError("is not a hexadecimal code such as 3c")
+    return int(text, 16)
+
+
+def _code(text: str) -> int:
+    if found := _CODE.fullmatch(text):
+        return int(found[1] or found[2], 0)
+    # np.savetxt writes codes as floats, which is exact while no digit is left out.
+    if found := re.fullmatch(r"([0-9])\.([0-9]+)e\+([0-9]{2})", text):
+        whole, rest = found[2][: int(found[3])], found[2][int(found[3]) :]
+        if len(whole) < int(found[3]) or (code := int(found[1] + whole)) >> 53:
+            raise InvalidValueError("may have lost digits as a float; save codes with fmt='%d'")
+        if not rest.strip("0"):
+            return code
+    if re.match(r"0[0-9]+($|\.)", text):
+        raise InvalidValueError(
+            "could be binary, hexadecimal or decimal; start with 0b or 0x, or pass --hex"
+        )
+    remedy = "; pass --hex if it is hexadecimal" if _HEX.fullmatch(text) else ""
+    raise InvalidValueError(f"is not a code such as 56, 0x38 or 0b00111000{remedy}")

@@ -1,0 +1,215 @@
+"""Which cells of a text are its numbers: below any headings, and in the chosen columns."""
+
+import re
+from itertools import chain, islice
+from operator import itemgetter
+from typing import NamedTuple
+
+from dtypes import InvalidValueError
+from dtypes._internal import quote
+from dtypes_cli._input.numbers import is_meant_as_number
+from dtypes_cli._input.text import (
+    PUNCTUATION,
+    SAMPLE,
+    Lines,
+    Row,
+    TextOptions,
+    delimiter_of,
+    lines_of,
+    nested_shape,
+    split,
+    unbracketed,
+)
+
+_HOLDS_NUMBER = re.compile(r"\d\.\d|(^|[\s,;=:])[-+]?\d+$")
+_TOTALS = ("total", "total:", "sum", "sum:")
+
+
+class Table(NamedTuple):
+    """The cells that should be numbers, the line of each row, and the lines passed over."""
+
+    rows: list[Row]
+    lines: list[int]
+    shape: tuple[int, ...]
+    skipped: list[int]
+
+
+def _counting(start: int, count: int) -> Row:
+    return tuple(map(str, range(start, start + count)))
+
+
+def _headings(lines: Lines, delimiter: str, is_hex: bool) -> dict[int, Row]:
+    """The rows above the numbers."""
+    headings: dict[int, Row] = {}
+    for number, line in lines.items():
+        (row,) = split([line], delimiter)
+        deciding = row[:1] if delimiter == " " else row
+        if row == ("",) or any(is_meant_as_number(cell, is_hex) for cell in deciding):
+            break
+        headings[number] = row
+    else:
+        raise InvalidValueError("it has no line of numbers, outside comments")
+    # pandas numbers the columns that have no names.
+    below = split(islice(lines.values(), len(headings) + 1, len(headings) + 2), delimiter)
+    if line[0] == " " and row == _counting(0, len(row)) and [*map(len, below)] == [len(row) + 1]:
+        return headings | {number: row}
+    # Below a header as wide as the numbers, a row without any is faulty data and no heading.
+    for count, cells in enumerate(headings.values(), 1):
+        if delimiter != " " and len(cells) == len(row) > 1 and all(cells):
+            return dict(islice(headings.items(), count))
+    return headings
+
+
+def _names(lines: Lines, headings: dict[int, Row], comment: str, width: int) -> Row:
+    """The names of the columns, or else the title."""
+    for number, row in headings.items():
+        if lines[number][0] == " " and len(row) == width - 1:  # printed, beside an unnamed index
+            return ("", *row)
+    if titles := [row for number, row in headings.items() if lines[number].strip(PUNCTUATION)]:
+        return titles[-1]
+    # np.savetxt writes its header as a comment.
+    names = re.split("[,;|\t]" if re.search("[,;|\t]", comment) else " +", comment.lstrip("# "))
+    fits = comment[:1] == "#" and len(names) == width and not any(map(is_meant_as_number, names))
+    return tuple(map(str.strip, names)) if fits and all(names) else ()
+
+
+def _starts_with_index(rows: list[Row]) -> bool:
+    firsts = tuple(row[0] for row in rows[:SAMPLE])
+    if len(rows) < 2 or len(rows[0]) < 2 or not re.fullmatch("[0-9]{1,18}", firsts[0]):
+        return False
+    if len(firsts[0]) > max(len(rows[0][1]), 5) and not int(firsts[0]):  # a hex dump's offsets
+        return True
+    start, has_fractions = int(firsts[0]), all("." in row[-1] for row in rows[:SAMPLE])
+    is_plain_count = start < 2 and len(rows) > 2
+    return firsts == _counting(start, len(firsts)) and (is_plain_count or has_fractions)
+
+
+def _column_index(column: str, names: Row, width: int) -> int:
+    wanted = unbracketed(column).strip().lower()
+    matches = [index for index, name in enumerate(names) if name.lower() == wanted]
+    if len(matches) == 1:
+        return matches[0]
+    if not matches and re.fullmatch(r"[1-9][0-9]{0,8}", column) and int(column) <= width:
+        return int(column) - 1
+    problem = "more than one column" if matches else "no column"
+    choices = f"one of {quote(list(names))}, or " if names else ""
+    raise InvalidValueError(
+        f"it has {problem} {quote(column)}; use {choices}a number from 1 to {width}"
+    )
+
+
+def _chosen_columns(rows: dict[int, Row], names: Row, options: TextOptions) -> list[int]:
+    widths = set(map(len, rows.values()))
+    chosen = [_column_index(column, names, max(widths)) for column in options.columns]
+    if not chosen:
+        cells = chain.from_iterable(map(enumerate, islice(rows.values(), SAMPLE)))
+        chosen = [*{i for i, cell in cells if is_meant_as_number(cell, options.is_hex)}] or [0]
+        if len(chosen) > 1:
+            which = quote(list(names)) if len(names) > 1 else "and the first looks like an index"
+            raise InvalidValueError(
+                f"it has several columns of numbers, {which}; choose one by name or number with "
+                "--column, or read them row by row with --column all"
+            )
+    # A single heading is a title, unless a column was chosen by that name.
+    is_title = len(names) < 2 and all(map(str.isdigit, options.columns))
+    width = min(widths) if is_title else len(names)
+    if max(widths) > width and (long := [n for n, row in rows.items() if any(row[width:])]):
+        raise InvalidValueError(
+            f"line {long[0]} has more than {width} cells, so its columns are unclear; put quotes "
+            "round a number that has a comma or a space"
+        )
+    return chosen
+
+
+def _picked(rows: dict[int, Row], columns: list[int], may_end_early: range) -> list[Row]:
+    picked = []
+    for position, (number, row) in enumerate(rows.items()):
+        # A row is padded by one cell at most, or a long line would make every short one costly.
+        cells = [row[i] if i < len(row) else "" for i in columns[: len(row) + 1]]
+        while position in may_end_early and len(cells) > 1 and not cells[-1]:
+            cells.pop()
+        if "" in cells or (len(cells) < len(columns) and position not in may_end_early):
+            raise InvalidValueError(
+                f"line {number} has nothing in column {columns[[*cells, ''].index('')] + 1}; fill "
+                "it in, remove the line, or choose another column with --column"
+            )
+        picked.append(tuple(cells))
+    return picked
+
+
+def _all_cells(rows: dict[int, Row], is_list: bool, is_ragged: bool) -> list[Row]:
+    """A table's rows are full. A wrapped list has a short last line, or a delimiter after each."""
+    whole = list(rows.values())
+    if all(map(all, whole)) and (len(set(map(len, whole))) == 1 or (is_list and is_ragged)):
+        return whole
+    filled = sorted({index for row in whole for index, cell in enumerate(row) if cell}) or [0]
+    is_ragged = is_ragged or not any(map(itemgetter(-1), whole[:-1]))
+    return _picked(rows, filled, range(0 if is_ragged else len(rows) - 1, len(rows) * is_list))
+
+
+def _refuse(lines: Lines, fault: str) -> None:
+    for number, line in lines.items():
+        raise InvalidValueError(f"line {number}, {quote(line)}, {fault}")
+
+
+def read_table(text: str, options: TextOptions) -> Table:
+    """The numbers of a text, still as they were typed."""
+    written, comments = lines_of(text)
+    delimiter = delimiter_of(written, options)
+    lines, is_bracketed = written, any(bracket in text for bracket in "[]{}")
+    if is_bracketed:  # a line such as `],` is no row
+        bare = ((number, line, unbracketed(line)) for number, line in written.items())
+        lines = {n: rest for n, line, rest in bare if rest == line or rest.strip(PUNCTUATION)}
+    if delimiter != "\t" and "\t" in text:
+        lines = {number: line for number, line in lines.items() if not line.isspace()}
+    headings = _headings(lines, delimiter, options.is_hex)
+    numbers, skipped = list(lines)[len(headings) :], list(headings)
+    while not lines[numbers[-1]].strip(PUNCTUATION):  # a spreadsheet's unused rows
+        skipped.append(numbers.pop())
+    cells = split(map(lines.__getitem__, numbers), delimiter)
+    if len(cells) < len(numbers):
+        unclosed = {n: lines[n] for n in numbers if lines[n].count('"') % 2}
+        _refuse(unclosed or {numbers[0]: lines[numbers[0]]}, "or a later one has an unclosed quote")
+    rows, top = dict(zip(numbers, cells, strict=True)), max(headings, default=0)
+
+    if "..." in text or "\N{HORIZONTAL ELLIPSIS}" in text:
+        cut = {n: lines[n] for n in rows if {"...", "\N{HORIZONTAL ELLIPSIS}"} & set(rows[n])}
+        _refuse(cut, "is incomplete: `...` stands for values left out; print .tolist() instead")
+    if any(cell.lower() in _TOTALS for cell in cells[-1]):
+        raise InvalidValueError(f"line {numbers[-1]} is a total; remove it, or start it with `# `")
+    shape, has_counter = None, False
+    if is_bracketed and re.search(
+        r"[][{}]", body := "\n".join(written[n] for n in written if n > top)
+    ):
+        shape = nested_shape(body, delimiter)
+        has_counter = shape is None and bool(re.match(r"\s*\[\d+,?\]", body))  # as R prints
+    comment = "" if shape else comments.get(numbers[0] - 1, "")
+    names = _names(lines, headings, comment, 0 if shape else len(cells[0]))
+    # The line just above the numbers could be a faulty first one, such as `about 0.1`.
+    is_title = names == headings.get(top) and not set(options.columns) & set(names)
+    if is_title and any(map(_HOLDS_NUMBER.search, names)):
+        _refuse({top: lines[top]}, "could be a heading or data; start a heading with `# `")
+
+    has_columns = sum(map(bool, names)) > 1 or (len(names) > 1 and not names[0]) or has_counter
+    if options.columns or has_columns or (not shape and _starts_with_index(cells)):
+        hashed = {n: s for n, s in comments.items() if n > top and re.match(r"#[^\s#]", s)}
+        _refuse(
+            {
+                n: s
+                for n, s in hashed.items()
+                if any(map(is_meant_as_number, split([s], delimiter)[0]))
+            },
+            "could be a comment or a row; start a comment with `# `, or put the cell in quotes",
+        )
+        if options.columns == ("all",):
+            cells = _all_cells(rows, bool(shape), bool(shape))
+        elif shape and shape[:-1] not in ((len(rows),), ()):
+            raise InvalidValueError("its lines are not its rows, so it has no columns to choose")
+        else:
+            cells, shape = _picked(rows, _chosen_columns(rows, names, options), range(0)), None
+    else:
+        cells = _all_cells(rows, True, delimiter == " " or bool(shape))
+    is_matrix = len(cells) > 1 and len(cells[0]) > 1 and len(set(map(len, cells))) == 1
+    return Table(
+        cells, numbers, shape or ((len(cells), -1) if is_matrix else (-1,)), sorted(skipped)
+    )
