@@ -190,6 +190,14 @@ class TensorFile(Mapping[str, Tensor]):
             return assemble(entry, parts, is_tagged=self._stored[name].part.dtype == entry.dtype)
 
 
+def stored_entry(file: TensorFile, name: str) -> tuple[Entry, int]:
+    """How a file describes a tensor, and the bytes that it takes there with its scales."""
+    entry = file._entries[name]
+    if file._npy is not None:
+        return entry, file._npy.nbytes
+    return entry, sum(file._stored[key].size for key, _ in parts_of(name, entry))
+
+
 def load(path: str | os.PathLike[str]) -> dict[str, Tensor]:
     """Read every tensor of a safetensors or .npy file into memory. Nothing is unpickled.
 
