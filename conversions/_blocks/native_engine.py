@@ -11,7 +11,7 @@ from conversions._blocks.floats import INF_BITS, scalar_value
 from conversions._blocks.scaling import Scaling
 from conversions._inputs import value_form
 from conversions._native.source import c_fields
-from conversions._plans import FLOAT32, ROUNDINGS, Array, Form, Plan, Randomness, container
+from conversions._plans import ROUNDINGS, Array, Randomness, container
 
 
 class Geometry(NamedTuple):
@@ -43,24 +43,26 @@ def geometry(shape: tuple[int, ...], sizes: tuple[int, ...], scaling: Scaling) -
 
 
 @lru_cache(maxsize=256)
-def _job(values: np.dtype[Any] | None, scaling: Scaling) -> tuple[bytes, tuple[object, ...]]:
-    """The prepared job that quantizes values of a type, or else dequantizes, and its constants."""
-    element, scale = scaling.element, scaling.scale
-    packed = Form(element, np.dtype(np.uint8), element.bits, 8)
-    ends = (packed, Form.plain(FLOAT32)) if values is None else (value_form(values), packed)
-    constants = (
-        8 * container(scale.bits).itemsize,
-        c_fields(element),
-        c_fields(scale),
+def _job(values: np.dtype[Any], scaling: Scaling, rounding: str) -> bytes:
+    form, element, scale = value_form(values), scaling.element, scaling.scale
+    assert scaling.recipe.method is not None
+    return _native._loops.prepare_blocks(
+        (c_fields(form.format), form.width),
+        (c_fields(element), element.bits),
+        (c_fields(scale), 8 * container(scale.bits).itemsize),
         scaling.recipe.method,
+        ROUNDINGS.index(rounding),
         scaling.global_bits,
     )
-    return _native.prepare(Plan(ends[0], (), ends[1])), constants
+
+
+def _call(values: Array, scaling: Scaling, rounding: str = ROUNDINGS[0]) -> tuple[bytes, int, int]:
+    return _native.call(_job(values.dtype, scaling, rounding), values.size)
 
 
 def largest(values: Array, scaling: Scaling) -> float:
-    """The largest magnitude, with NaN taken for Inf."""
-    bits = _native.largest(_job(values.dtype, scaling)[0], values)
+    """The largest magnitude in a contiguous array, with NaN taken for Inf."""
+    bits = ~_native._loops.largest(_call(values, scaling), values, values.size)
     return scalar_value(np.uint32(min(bits, INF_BITS)).view(np.float32))
 
 
@@ -74,13 +76,10 @@ def quantize(
     randomness: Randomness,
 ) -> bool:
     """Fill `data` and `scales`. Gives whether all the values were finite."""
-    job, constants = _job(values.dtype, scaling)
-    blocks = (True, scales, *constants, ROUNDINGS.index(rounding), *grid[2:])
-    return _native.scale(job, values, data, grid.rows, grid.columns, randomness, blocks)
+    call = _call(values, scaling, rounding)
+    return _native._loops.quantize(call, grid, values, data, scales, randomness) < 0
 
 
 def dequantize(data: Array, scales: Array, out: Array, grid: Geometry, scaling: Scaling) -> None:
     """Fill `out`, which is float32."""
-    job, constants = _job(None, scaling)
-    blocks = (False, scales, *constants, 0, *grid[2:])
-    _native.scale(job, data, out, grid.rows, grid.columns, Randomness(), blocks)
+    _native._loops.dequantize(_call(out, scaling), grid, out, data, scales)

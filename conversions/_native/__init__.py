@@ -44,8 +44,10 @@ def threads() -> int:
     return os.cpu_count() or 1
 
 
-def _threads_for(size: int) -> int:
-    return 1 if size < 2 * _VALUES_A_THREAD else min(threads(), size // _VALUES_A_THREAD)
+def call(job: bytes, size: int) -> tuple[bytes, int, int]:
+    """The first argument of an operation on so many values."""
+    team = 1 if size < 2 * _VALUES_A_THREAD else min(threads(), size // _VALUES_A_THREAD)
+    return job, instruction_set, team
 
 
 def prepare(plan: Plan) -> bytes:
@@ -64,31 +66,7 @@ def prepare(plan: Plan) -> bytes:
 
 
 def convert(
-    job: bytes, source: Array, target: Array | None, rows: int, count: int, randomness: Randomness
+    job: bytes, source: Array, target: Array, rows: int, count: int, randomness: Randomness
 ) -> int:
     """Convert `count` codes in each row of contiguous arrays. Gives the first refused, or -1."""
-    seed, offset, bits = randomness
-    team = _threads_for(rows * count)
-    return _loops.convert(
-        job, instruction_set, team, source, target, rows, count, seed, offset, bits
-    )
-
-
-def largest(job: bytes, source: Array) -> int:
-    """The float32 bits of the largest magnitude in a contiguous array; NaN is above Inf."""
-    return ~convert(job, source, None, 1, source.size, Randomness())
-
-
-def scale(
-    job: bytes,
-    source: Array,
-    target: Array,
-    rows: int,
-    count: int,
-    randomness: Randomness,
-    blocks: tuple[object, ...],
-) -> bool:
-    """Quantize or dequantize contiguous arrays. Gives whether all the values were finite."""
-    team = _threads_for(rows * count)
-    arguments = (job, instruction_set, team, source, target, rows, count, *randomness, blocks)
-    return _loops.scale(*arguments) < 0
+    return _loops.convert(call(job, rows * count), source, target, rows, count, randomness)

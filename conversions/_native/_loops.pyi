@@ -1,33 +1,26 @@
+from typing import TypeAlias
+
+_Call: TypeAlias = tuple[bytes, int, int]  # a prepared job, an instruction set and a thread count
+_Grid: TypeAlias = tuple[int, int, int, int, int]  # a native_engine.Geometry
+_Lane: TypeAlias = tuple[tuple[int, ...], int]  # a format, and the bits from one code to the next
+_Random: TypeAlias = tuple[int, int, object]  # a _plans.Randomness
+
 def instruction_sets() -> tuple[str, ...]: ...
 def prepare(
     source: tuple[int, ...], source_width: int, target_width: int, steps: tuple[object, ...], /
 ) -> bytes: ...
+def prepare_blocks(
+    values: _Lane, element: _Lane, scale: _Lane, method: int, rounding: int, global_scale: int, /
+) -> bytes: ...
 def convert(
-    job: bytes,
-    instruction_set: int,
-    threads: int,
-    source: object,
-    target: object | None,
-    rows: int,
-    columns: int,
-    seed: int,
-    first_index: int,
-    random: object | None,
-    /,
+    call: _Call, source: object, target: object, rows: int, columns: int, random: _Random, /
 ) -> int: ...
-def scale(
-    job: bytes,
-    instruction_set: int,
-    threads: int,
-    source: object,
-    target: object,
-    rows: int,
-    columns: int,
-    seed: int,
-    first_index: int,
-    random: object | None,
-    blocks: tuple[object, ...],
-    /,
+def largest(call: _Call, values: object, count: int, /) -> int: ...
+def quantize(
+    call: _Call, grid: _Grid, values: object, data: object, scales: object, random: _Random, /
+) -> int: ...
+def dequantize(
+    call: _Call, grid: _Grid, values: object, data: object, scales: object, /
 ) -> int: ...
 def multiply(
     instruction_set: str,

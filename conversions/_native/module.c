@@ -72,6 +72,19 @@ static PyObject *prepare(PyObject *module, PyObject *args) {
     return PyBytes_FromStringAndSize((char *)&j, sizeof j);
 }
 
+static PyObject *prepare_blocks(PyObject *module, PyObject *args) {
+    job j = {0};
+    dt_format element, scale;
+    int method, rounding;
+    unsigned global_scale;
+    if (!PyArg_ParseTuple(args, "(O&i)(O&i)(O&i)iiI", parse_format, &j.plan.source, &j.source.width,
+                          parse_format, &element, &j.target.width, parse_format, &scale,
+                          &j.scales.width, &method, &rounding, &global_scale))
+        return NULL;
+    dt_fill_blocks(&j.blocks, element, scale, method, rounding, global_scale);
+    return PyBytes_FromStringAndSize((char *)&j, sizeof j);
+}
+
 /* ---- Running ---- */
 
 typedef struct {
@@ -101,29 +114,51 @@ static int borrow(call *c, PyObject *array, int flags, stream *s, size_t rows, s
     return 1;
 }
 
-/* The arguments that all jobs start with: job, set, threads, source, target, rows, columns, seed,
- * first index and random bits. */
-#define COMMON_ARGUMENTS 10
-static int begin(call *c, PyObject *const *args) {
-    job *j = &c->job;
+/* Every operation starts with a prepared job, an instruction set and a number of threads. */
+static int parse_call(PyObject *fields, void *out) {
+    call *c = out;
+    PyObject *prepared;
+    size_t set;
+    if (!PyArg_ParseTuple(fields, "Snn", &prepared, &set, &c->threads)) return 0;
+    if (PyBytes_Size(prepared) != sizeof c->job) return fail("not a prepared job");
+    memcpy(&c->job, PyBytes_AsString(prepared), sizeof c->job);
+    c->workers = available[least(set, available_count - 1)].workers;
     c->view_count = 0;
-    if (PyBytes_Size(args[0]) != sizeof *j) return fail("not a prepared job");
-    memcpy(j, PyBytes_AsString(args[0]), sizeof *j);
-    c->workers = available[least(PyLong_AsSize_t(args[1]), available_count - 1)].workers;
-    c->threads = PyLong_AsSize_t(args[2]);
-    j->rows = PyLong_AsSize_t(args[5]);
-    j->columns = PyLong_AsSize_t(args[6]);
-    j->key = dt_key(PyLong_AsUnsignedLongLongMask(args[7]));
-    j->first_index = PyLong_AsUnsignedLongLongMask(args[8]);
-    if (PyErr_Occurred() || !borrow(c, args[3], PyBUF_SIMPLE, &j->source, j->rows, j->columns))
+    return 1;
+}
+
+static int parse_geometry(PyObject *fields, void *out) {
+    job *j = out;
+    if (!PyArg_ParseTuple(fields, "nnnnn", &j->rows, &j->columns, &j->batch_rows, &j->block_rows,
+                          &j->block_columns))
         return 0;
-    if (args[4] != Py_None && !borrow(c, args[4], PyBUF_WRITABLE, &j->target, j->rows, j->columns))
-        return 0;
-    if (args[9] != Py_None) {
-        stream random = {NULL, 0, 32};
-        if (!borrow(c, args[9], PyBUF_SIMPLE, &random, j->rows, j->columns)) return 0;
-        j->random = (const dt_u32 *)random.data;
-    }
+    for (j->span = j->block_columns; j->span % 8;) j->span *= 2;
+    if (j->span < TILE) j->span *= TILE / j->span;
+    return 1;
+}
+
+static size_t bands(const job *j) {
+    return j->rows / j->batch_rows * pieces(j->batch_rows, j->block_rows);
+}
+
+static int borrow_lanes(call *c, PyObject *array, int flags, stream *s) {
+    return borrow(c, array, flags, s, c->job.rows, c->job.columns);
+}
+
+static int borrow_blocks(call *c, PyObject *array, int flags, stream *s) {
+    return borrow(c, array, flags, s, bands(&c->job), pieces(c->job.columns, c->job.block_columns));
+}
+
+/* A seed, the index of the first value, and the caller's own bits if there are any. */
+static int borrow_randomness(call *c, PyObject *fields) {
+    unsigned long long seed, first_index;
+    PyObject *bits;
+    stream random = {NULL, 0, 32};
+    if (!PyArg_ParseTuple(fields, "KKO", &seed, &first_index, &bits)) return 0;
+    if (bits != Py_None && !borrow_lanes(c, bits, PyBUF_SIMPLE, &random)) return 0;
+    c->job.key = dt_key(seed);
+    c->job.first_index = first_index;
+    c->job.random = (const dt_u32 *)random.data;
     return 1;
 }
 
@@ -141,40 +176,56 @@ static PyObject *finish(call *c, worker work, size_t tasks) {
     return work ? PyLong_FromSsize_t((Py_ssize_t)result) : NULL;
 }
 
-static PyObject *convert(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    call c;
-    if (count != COMMON_ARGUMENTS) return fail("wrong number of arguments"), NULL;
-    if (!begin(&c, args)) return finish(&c, NULL, 0);
-    worker work = args[4] == Py_None ? c.workers->largest : c.workers->convert;
-    return finish(&c, work, c.job.rows * pieces(c.job.columns, TILE));
-}
-
-static PyObject *scale(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+static PyObject *convert(PyObject *module, PyObject *args) {
     call c;
     job *j = &c.job;
-    dt_format element, scale_format;
-    int quantizes, method, rounding;
-    unsigned global_scale;
-    Py_ssize_t batch_rows, block_rows, block_columns;
-    PyObject *scales;
-    if (count != COMMON_ARGUMENTS + 1) return fail("wrong number of arguments"), NULL;
-    if (!begin(&c, args) ||
-        !PyArg_ParseTuple(args[COMMON_ARGUMENTS], "pOiO&O&iIinnn", &quantizes, &scales,
-                          &j->scales.width, parse_format, &element, parse_format, &scale_format,
-                          &method, &global_scale, &rounding, &batch_rows, &block_rows, &block_columns))
-        return finish(&c, NULL, 0);
-    dt_fill_blocks(&j->blocks, element, scale_format, method, rounding, global_scale);
-    if (!quantizes) j->plan.source = j->blocks.element.format;
-    j->batch_rows = (size_t)batch_rows, j->block_rows = (size_t)block_rows;
-    j->span = j->block_columns = (size_t)block_columns;
-    while (j->span % 8) j->span *= 2;
-    if (j->span < TILE) j->span *= TILE / j->span;
-    size_t bands = j->rows / j->batch_rows * pieces(j->batch_rows, j->block_rows);
-    if (!borrow(&c, scales, quantizes ? PyBUF_WRITABLE : PyBUF_SIMPLE, &j->scales, bands,
-                pieces(j->columns, j->block_columns)))
-        return finish(&c, NULL, 0);
-    return finish(&c, quantizes ? c.workers->quantize : c.workers->dequantize,
-                  bands * pieces(j->columns, j->span));
+    PyObject *source, *target, *randomness;
+    if (!PyArg_ParseTuple(args, "O&OOnnO", parse_call, &c, &source, &target, &j->rows, &j->columns,
+                          &randomness))
+        return NULL;
+    int ready = borrow_lanes(&c, source, PyBUF_SIMPLE, &j->source) &&
+                borrow_lanes(&c, target, PyBUF_WRITABLE, &j->target) &&
+                borrow_randomness(&c, randomness);
+    return finish(&c, ready ? c.workers->convert : NULL, j->rows * pieces(j->columns, TILE));
+}
+
+static PyObject *largest(PyObject *module, PyObject *args) {
+    call c;
+    job *j = &c.job;
+    PyObject *values;
+    if (!PyArg_ParseTuple(args, "O&On", parse_call, &c, &values, &j->columns)) return NULL;
+    j->rows = 1;
+    int ready = borrow_lanes(&c, values, PyBUF_SIMPLE, &j->source);
+    return finish(&c, ready ? c.workers->largest : NULL, pieces(j->columns, TILE));
+}
+
+static PyObject *quantize(PyObject *module, PyObject *args) {
+    call c;
+    job *j = &c.job;
+    PyObject *values, *data, *scales, *randomness;
+    if (!PyArg_ParseTuple(args, "O&O&OOOO", parse_call, &c, parse_geometry, j, &values, &data,
+                          &scales, &randomness))
+        return NULL;
+    int ready = borrow_lanes(&c, values, PyBUF_SIMPLE, &j->source) &&
+                borrow_lanes(&c, data, PyBUF_WRITABLE, &j->target) &&
+                borrow_blocks(&c, scales, PyBUF_WRITABLE, &j->scales) &&
+                borrow_randomness(&c, randomness);
+    return finish(&c, ready ? c.workers->quantize : NULL, bands(j) * pieces(j->columns, j->span));
+}
+
+static PyObject *dequantize(PyObject *module, PyObject *args) {
+    call c;
+    job *j = &c.job;
+    PyObject *values, *data, *scales;
+    if (!PyArg_ParseTuple(args, "O&O&OOO", parse_call, &c, parse_geometry, j, &values, &data, &scales))
+        return NULL;
+    /* The job was prepared in the direction of `quantize`. */
+    stream elements = j->target;
+    j->target = j->source, j->source = elements, j->plan.source = j->blocks.element.format;
+    int ready = borrow_lanes(&c, values, PyBUF_WRITABLE, &j->target) &&
+                borrow_lanes(&c, data, PyBUF_SIMPLE, &j->source) &&
+                borrow_blocks(&c, scales, PyBUF_SIMPLE, &j->scales);
+    return finish(&c, ready ? c.workers->dequantize : NULL, bands(j) * pieces(j->columns, j->span));
 }
 
 PyObject *multiply(PyObject *module, PyObject *args); /* in product.c */
@@ -182,8 +233,11 @@ PyObject *multiply(PyObject *module, PyObject *args); /* in product.c */
 static PyMethodDef methods[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"prepare", prepare, METH_VARARGS, NULL},
-    {"convert", (PyCFunction)(void (*)(void))convert, METH_FASTCALL, NULL},
-    {"scale", (PyCFunction)(void (*)(void))scale, METH_FASTCALL, NULL},
+    {"prepare_blocks", prepare_blocks, METH_VARARGS, NULL},
+    {"convert", convert, METH_VARARGS, NULL},
+    {"largest", largest, METH_VARARGS, NULL},
+    {"quantize", quantize, METH_VARARGS, NULL},
+    {"dequantize", dequantize, METH_VARARGS, NULL},
     {"multiply", multiply, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
