@@ -22,9 +22,9 @@ def _unknown(*forms: InstructionForm) -> tuple[_Row, ...]:
     return tuple((form, None, "unknown") for form in forms)
 
 
-def _described(*rows: _Row) -> tuple[_Row, ...]:
-    """The rows of another chip of the same architecture, of which nobody has recorded this one."""
-    return tuple((form, unit, "described" if unit else "unknown") for form, unit, _ in rows)
+def _with_evidence(evidence: str, *rows: _Row) -> tuple[_Row, ...]:
+    """Rows shared with other chips, on a chip that is known better or worse than those."""
+    return tuple((form, unit, evidence if unit else "unknown") for form, unit, _ in rows)
 
 
 _QUADS = "8x8x4x4"
@@ -32,7 +32,8 @@ _HALF_SHAPES, _TF32_SHAPES = "16x8x16 16x8x8", "16x8x8 16x8x4"
 _MMA_INT8 = mma("16x8x32 16x8x16 8x8x16", f.ANY_INT8), "integer", "described"
 _MMA_INT4 = mma("16x8x64 16x8x32 8x8x32", f.ANY_INT4), "integer", "described"
 _MMA_DOUBLE = mma("16x8x16 16x8x8 16x8x4 8x8x4", f.DOUBLE), "fma", "described"
-_OLD_MMA = _unknown(mma(_QUADS, f.HALF_EITHER))
+# From Ampere on, the assembler turns Volta's instruction into ordinary Float arithmetic.
+_OLD_MMA = ((mma(_QUADS, f.HALF_EITHER), "ampere_m8n8k4", "described"),)
 
 _TURING = (
     (mma("16x8x8", f.HALF), "turing", "published"),
@@ -52,7 +53,7 @@ _A100 = (
     (mma("8x8x4", f.DOUBLE), "fma", "described"),
     *_AMPERE,
     (mma(_QUADS, f.HALF), "ampere_m8n8k4", "published"),
-    *_unknown(mma(_QUADS, f.HALF_TO_HALF)),
+    (mma(_QUADS, f.HALF_TO_HALF), "ampere_m8n8k4", "described"),
 )
 _ADA = (
     *_AMPERE,
@@ -70,18 +71,16 @@ _MMA = (
 )
 _WIDENED = (
     (mma("16x8x32", f.FP8_EITHER), "widened_fp8", "published"),
-    *_unknown(mma("16x8x16", f.FP8_EITHER)),
+    (mma("16x8x16", f.FP8_EITHER), "widened_fp8", "described"),
 )
+# benchmarks/check_hopper_instructions.py runs every one of these.
 _HOPPER = (
-    (wgmma(8, f.TF32), "hopper_tf32", "published"),
-    (wgmma(16, f.HALF_EITHER), "hopper", "published"),
-    (wgmma(16, f.BFLOAT), "hopper", "published"),
-    (wgmma(32, f.FP8_EITHER), "hopper_fp8", "published"),
-    (wgmma(32, f.ANY_INT8), "integer", "described"),
-    _MMA_DOUBLE,
-    *_MMA,
-    *_WIDENED,
-    *_OLD_MMA,
+    (wgmma(8, f.TF32), "hopper_tf32", "measured"),
+    (wgmma(16, f.HALF_EITHER), "hopper", "measured"),
+    (wgmma(16, f.BFLOAT), "hopper", "measured"),
+    (wgmma(32, f.FP8_EITHER), "hopper_fp8", "measured"),
+    (wgmma(32, f.ANY_INT8), "integer", "measured"),
+    *_with_evidence("measured", _MMA_DOUBLE, *_MMA, *_WIDENED, *_OLD_MMA),
 )
 
 # The kinds of instruction that take FP4 alone, each with its scales.
@@ -172,6 +171,7 @@ _GFX1250 = _unknown(
     wmma("16x16x128", f.NARROW, "f8f6f4"),
     *(wmma("32x16x128", f.FP4, "f4", scales) for scales in (f.MX, f.NV, f.MX16)),
     *(wmma("16x16x128", f.NARROW, "f8f6f4", scales) for scales in (f.MX, f.MX16)),
+    wmma("16x16x128", f.FP4, "f8f6f4", f.NV),
 )
 
 _CHIPS: dict[str, tuple[_Row, ...]] = {
@@ -189,14 +189,14 @@ _CHIPS: dict[str, tuple[_Row, ...]] = {
     "sm_75": _TURING,
     "sm_80": _A100,
     "sm_86": (*_AMPERE, *_OLD_MMA),
-    "sm_87": _described(*_AMPERE, *_OLD_MMA),
+    "sm_87": _with_evidence("described", *_AMPERE, *_OLD_MMA),
     "sm_89": _ADA,
     "sm_90": _HOPPER,
     "sm_100": (*_TCGEN05, _TCGEN05_INT8, _MMA_DOUBLE, *_MMA, *_WIDENED, *_OLD_MMA),
-    "sm_103": _described(*_TCGEN05, *_TCGEN05_K96, *_MMA, *_WIDENED, *_OLD_MMA),
-    "sm_110": _described(*_TCGEN05, _TCGEN05_INT8, *_MMA, *_WIDENED, *_OLD_MMA),
+    "sm_103": _with_evidence("described", *_TCGEN05, *_TCGEN05_K96, *_MMA, *_WIDENED, *_OLD_MMA),
+    "sm_110": _with_evidence("described", *_TCGEN05, _TCGEN05_INT8, *_MMA, *_WIDENED, *_OLD_MMA),
     "sm_120": _RTX_BLACKWELL,
-    "sm_121": _described(*_RTX_BLACKWELL),
+    "sm_121": _with_evidence("described", *_RTX_BLACKWELL),
 }
 
 
@@ -208,7 +208,7 @@ def _expand(
     for d, (m, n, k, products), a, b in choices:
         unit = UNITS[unit_name, d] if unit_name else None
         if unit and unit.terms > k:  # A short instruction rounds before the unit is full.
-            unit = unit._replace(terms=k, group=min(unit.group, k))
+            unit = unit._replace(terms=k, group=max(unit.group * k // unit.terms, 1))
         types = {"a": MNEMONICS[a][vendor], "b": MNEMONICS[b][vendor], "d": MNEMONICS[d][vendor]}
         stacked = f"_{products}b" if products > 1 else ""
         yield MatrixInstruction(

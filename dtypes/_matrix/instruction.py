@@ -99,7 +99,10 @@ class MatrixInstruction(Record):
     def elements(
         self, operand: str, lane: int, *, product: int = 0
     ) -> dict[tuple[int, int], tuple[int, int]]:
-        """What a lane holds of an operand: {(register, bit): (row, column)}, lowest bit first."""
+        """What a lane holds of an operand: {(register, bit): (row, column)}, lowest bit first.
+
+        Where an instruction makes several products, a lane may have no part in the one asked for.
+        """
         lanes = {"mfma": 64, "wgmma": 128}.get(self.family, 32)
         lane = check_integer(lane, "lane", 0, lanes - 1)
         held = {}
