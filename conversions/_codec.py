@@ -25,6 +25,8 @@ def encode(
     rounding: str = "nearest_even",
     saturate: bool = False,
     nan: str = "raise",
+    flush_subnormals: bool | str = False,
+    wrap: bool = False,
     seed: int | None = None,
     offset: int = 0,
     random_bits: object = None,
@@ -39,6 +41,8 @@ def encode(
         rounding: nearest_even, nearest_away, toward_zero, up, down, to_odd or stochastic.
         saturate: Take overflow and Inf to the largest finite value.
         nan: What NaN gives in a format without NaN: "raise", "zero" or "max".
+        flush_subnormals: Which subnormals become zeros: "inputs", "results", or "both" (True).
+        wrap: An integer out of range keeps its low bits.
         seed: Fixes stochastic rounding. Without one, each call rounds differently.
         offset: The index of the first value, when this call is a part of a larger array.
         random_bits: Unsigned integers to use instead of the seed's, one for each value.
@@ -46,7 +50,9 @@ def encode(
         engine: "native" or "numpy". Both give the same bits.
     """
     array = as_array(values, "values")
-    runner = prepared(_forms.encoder, array.dtype, dtype, rounding, saturate, nan, engine)
+    runner = prepared(
+        _forms.encoder, array.dtype, dtype, engine, rounding, saturate, nan, flush_subnormals, wrap
+    )
     return runner.run(array, None, out, _random(rounding, seed, offset, random_bits))
 
 
@@ -82,6 +88,8 @@ def round_to(
     rounding: str = "nearest_even",
     saturate: bool = False,
     nan: str = "raise",
+    flush_subnormals: bool | str = False,
+    wrap: bool = False,
     seed: int | None = None,
     offset: int = 0,
     random_bits: object = None,
@@ -90,7 +98,18 @@ def round_to(
 ) -> Array:
     """`encode` then `decode` in one pass, with their options. The result has the values' shape."""
     array = as_array(values, "values")
-    runner = prepared(_forms.rounder, array.dtype, dtype, to, rounding, saturate, nan, engine)
+    runner = prepared(
+        _forms.rounder,
+        array.dtype,
+        dtype,
+        to,
+        engine,
+        rounding,
+        saturate,
+        nan,
+        flush_subnormals,
+        wrap,
+    )
     return runner.run(array, None, out, _random(rounding, seed, offset, random_bits))
 
 
@@ -103,6 +122,8 @@ def transcode(
     rounding: str = "nearest_even",
     saturate: bool = False,
     nan: str = "raise",
+    flush_subnormals: bool | str = False,
+    wrap: bool = False,
     seed: int | None = None,
     offset: int = 0,
     random_bits: object = None,
@@ -112,7 +133,16 @@ def transcode(
     """`decode` from one type then `encode` to another in one pass, with their options."""
     array = as_codes(codes)
     runner = prepared(
-        _forms.transcoder, array.dtype, source, target, rounding, saturate, nan, engine
+        _forms.transcoder,
+        array.dtype,
+        source,
+        target,
+        engine,
+        rounding,
+        saturate,
+        nan,
+        flush_subnormals,
+        wrap,
     )
     return runner.run(array, count, out, _random(rounding, seed, offset, random_bits))
 

@@ -79,6 +79,7 @@ class Conversion:
         source, target = plan.source, plan.target
         self.exotic = source.item.kind == "O"
         native = native and not (self.exotic or source.high_first or target.high_first)
+        native = native and all(step.is_native for step in plan.steps)
         self.job = _native.prepare(plan) if native else b""
         self.direct = native and given.isnative and (holds_bits or given == source.item)
         self.packed = bool(source.unit or target.unit)

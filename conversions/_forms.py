@@ -1,8 +1,11 @@
-"""Builds the conversion between two types, once for each set of arguments."""
+"""Builds the conversion between two types, once for each set of arguments.
+
+A builder's `options` are those of `rounding_step`.
+"""
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -27,6 +30,7 @@ from dtypes._internal import check_choice
 
 DType: TypeAlias = np.dtype[Any]
 Runner: TypeAlias = Conversion | ByParts
+_Built = TypeVar("_Built")
 
 
 def _part(dtype: DType) -> DType:
@@ -88,30 +92,20 @@ def _from_codes(
     return ByParts(conversion, coded, gives_codes) if target.is_complex else conversion
 
 
-def encoder(
-    given: DType, dtype: Spec, rounding: object, saturate: object, nan: object, engine: object
-) -> Runner:
+def encoder(given: DType, dtype: Spec, engine: object, *options: object) -> Runner:
     layout = element_layout(dtype)
     refuse_complex(given.kind == "c", layout)
-    step, form = rounding_step(layout, rounding, saturate, nan), _lane_form(layout)
+    step, form = rounding_step(layout, *options), _lane_form(layout)
     plan = Plan(value_form(_part(given)), (step,), form)
     conversion = Conversion(plan, given, form.item, wants_native(engine))
     return ByParts(conversion, None, True) if layout.is_complex else conversion
 
 
-def rounder(
-    given: DType,
-    dtype: Spec,
-    to: Spec,
-    rounding: object,
-    saturate: object,
-    nan: object,
-    engine: object,
-) -> Runner:
+def rounder(given: DType, dtype: Spec, to: Spec, engine: object, *options: object) -> Runner:
     layout = element_layout(dtype)
     refuse_complex(given.kind == "c", layout)
     target = value_layout(layout, to)
-    steps = (rounding_step(layout, rounding, saturate, nan), *_decoding(layout, target))
+    steps = (rounding_step(layout, *options), *_decoding(layout, target))
     plan = Plan(value_form(_part(given)), steps, Form.plain(target.format))
     conversion = Conversion(plan, given, _part(numpy_dtype(target.dtype)), wants_native(engine))
     return ByParts(conversion, None, False) if target.is_complex else conversion
@@ -124,17 +118,11 @@ def decoder(given: DType, dtype: Spec, to: Spec, engine: object) -> Runner:
 
 
 def transcoder(
-    given: DType,
-    source: Spec,
-    target: Spec,
-    rounding: object,
-    saturate: object,
-    nan: object,
-    engine: object,
+    given: DType, source: Spec, target: Spec, engine: object, *options: object
 ) -> Runner:
     before, after = element_layout(source), element_layout(target)
     refuse_complex(before.is_complex, after)
-    step = rounding_step(after, rounding, saturate, nan)
+    step = rounding_step(after, *options)
     return _from_codes(given, before, (step,), after, True, engine)
 
 
@@ -165,14 +153,14 @@ def unpacker(given: DType, dtype: Spec, order: object, engine: object) -> Runner
 
 
 @lru_cache(maxsize=1024, typed=True)
-def _cached(build: Callable[..., Runner], *arguments: object) -> Runner:
+def _cached(build: Callable[..., Any], *arguments: object) -> Any:
     return build(*arguments)
 
 
-def prepared(build: Callable[..., Runner], *arguments: object) -> Runner:
-    """What a builder above gives for these arguments."""
+def prepared(build: Callable[..., _Built], *arguments: object) -> _Built:
+    """What a builder, such as those above, gives for these arguments."""
     try:
-        return _cached(build, *arguments)
+        return _cached(build, *arguments)  # type: ignore[no-any-return]
     except TypeError:  # perhaps an unhashable argument, which the builder names
         pass
     return build(*arguments)

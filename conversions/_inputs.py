@@ -150,7 +150,7 @@ def _is_narrow(dtype: np.dtype[Any]) -> bool:
     return dtype.isbuiltin == 2
 
 
-def _exact(value: Any) -> Fraction | float | None:
+def as_exact(value: Any) -> Fraction | float | None:
     """A real number as a fraction, or as a float if it is zero, Inf or NaN."""
     if isinstance(value, Decimal):
         if value.is_nan():
@@ -177,7 +177,7 @@ def as_fractions(chunk: Array, first_index: int, shape: tuple[int, ...]) -> Arra
     """Python numbers or long doubles as the NumPy engine takes them."""
     fractions = np.empty(chunk.size, object)
     for position, value in enumerate(chunk.flat):
-        fractions[position] = _exact(value)
+        fractions[position] = as_exact(value)
         if fractions[position] is None:
             where = at(first_index + position, shape)
             raise InvalidTypeError(f"{quote(value)} {where} is not a real number")

@@ -7,10 +7,12 @@ import numpy as np
 from conversions import _native
 from conversions._inputs import as_array
 from conversions._plans import NAN_POLICIES, ROUNDINGS, Array, Randomness, Step
-from dtypes import ElementLayout, InvalidTypeError, InvalidValueError
+from dtypes import ElementLayout, IntFormat, InvalidTypeError, InvalidValueError
 from dtypes._internal import check_choice, check_flag, check_integer
 
 NO_RANDOMNESS = Randomness()
+
+_FLUSHES = {"inputs": (True, False), "results": (False, True), "both": (True, True)}
 
 
 def engines() -> tuple[str, ...]:
@@ -36,13 +38,38 @@ def wants_native(engine: object) -> bool:
     return engine == "native"
 
 
-def rounding_step(layout: ElementLayout, rounding: object, saturate: object, nan: object) -> Step:
+def flushes(option: object) -> tuple[bool, bool]:
+    """Whether `flush_subnormals` takes in the inputs, and whether the results."""
+    if isinstance(option, bool | np.bool_):
+        return bool(option), bool(option)
+    return _FLUSHES[check_choice(option, "flush_subnormals, unless it is a bool,", tuple(_FLUSHES))]
+
+
+def rounding_step(
+    layout: ElementLayout,
+    rounding: object,
+    saturate: object,
+    nan: object,
+    flush_subnormals: object = False,
+    wrap: object = False,
+) -> Step:
     """The step that encodes to a type."""
-    mode, policy = (
+    flush_inputs, flush_results = flushes(flush_subnormals)
+    step = Step(
+        layout.format,
         check_choice(rounding, "rounding", ROUNDINGS),
+        check_flag(saturate, "saturate"),
         check_choice(nan, "nan", NAN_POLICIES),
+        layout.is_bool,
+        flush_inputs=flush_inputs,
+        flush_results=flush_results,
+        wraps=check_flag(wrap, "wrap"),
     )
-    return Step(layout.format, mode, check_flag(saturate, "saturate"), policy, layout.is_bool)
+    if step.wraps and (step.is_bool or not isinstance(step.format, IntFormat)):
+        raise InvalidValueError(f"wrap is for integer types, and {layout.name} is not one")
+    if step.wraps and step.saturate:
+        raise InvalidValueError("give wrap or saturate, not both")
+    return step
 
 
 def seeded(rounding: str, seed: object, offset: object, has_bits: bool = False) -> Randomness:

@@ -71,6 +71,14 @@ class Step(NamedTuple):
     nan: str = "raise"
     is_bool: bool = False  # anything but zero gives 1
     decodes: bool = False  # the format is float32 or float64 and holds every value of the source
+    flush_inputs: bool = False  # a subnormal of the source's format counts as zero
+    flush_results: bool = False  # what rounds to a subnormal gives zero
+    wraps: bool = False  # an integer out of range keeps its low bits
+
+    @property
+    def is_native(self) -> bool:
+        """Whether the C header has this step."""
+        return not (self.flush_inputs or self.flush_results or self.wraps)
 
 
 class Plan(NamedTuple):

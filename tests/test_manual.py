@@ -11,6 +11,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+SESSION_BLOCK = re.compile(r"^```pycon\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def run(folder, *arguments):
@@ -29,6 +30,14 @@ def run(folder, *arguments):
 def test_a_pages_code_runs(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(PYTHON_BLOCK.findall(page.read_text())))
     run(tmp_path, "page.py")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```pycon" in page.read_text()], ids=lambda page: page.name
+)
+def test_a_pages_sessions_print_what_they_show(page, tmp_path):
+    (tmp_path / "page.txt").write_text("\n".join(SESSION_BLOCK.findall(page.read_text())))
+    run(tmp_path, "-m", "doctest", "-o", "ELLIPSIS", "-o", "NORMALIZE_WHITESPACE", "page.txt")
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)

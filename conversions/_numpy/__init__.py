@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from conversions._numpy.numbers import from_fractions, recode, to_codes
+from conversions._numpy.numbers import recode, recode_fractions
 from conversions._numpy.random import draw
 from conversions._numpy.streams import read_stream, write_stream
 from conversions._numpy.tables import Table
@@ -19,7 +19,7 @@ def _compute(plan: Plan, codes: Array, randomness: Randomness) -> tuple[Array, A
         else:
             random = randomness.bits.reshape(-1)
     if codes.dtype == object:
-        codes, refused = to_codes(from_fractions(codes.tolist()), first, random)
+        codes, refused = recode_fractions(codes.tolist(), first, random)
     else:
         codes, refused = recode(codes, plan.source.format, first, random)
     for step in plan.steps[1:]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._plans import Array, Step, keeps_payload
+from conversions._plans import FLOAT64, Array, Step, keeps_payload
 from dtypes import FloatFormat, IntFormat, NumberFormat
 
 _HALF = 1 << 63
@@ -79,10 +79,19 @@ def _split(value: Fraction | float) -> tuple[bool, int, int, bool, bool, int]:
     return value < 0, bits >> 64, exponent, False, False, bits % (1 << 64) | (remainder != 0)
 
 
-def from_fractions(values: Sequence[Fraction | float]) -> Numbers:
-    """Fractions of any size, with floats for zero, Inf and NaN."""
+def _from_fractions(values: Sequence[Fraction | float]) -> Numbers:
     rows = np.array([_split(value) for value in values], "?,u8,i8,?,?,u8")
     return Numbers(*(rows[f"f{field}"] for field in range(6)))
+
+
+def _flushed(numbers: Numbers, fmt: NumberFormat) -> Numbers:
+    """The numbers, with zeros of the same sign for those that are subnormal in a format."""
+    tiny = numbers.exponent < fmt.min_exponent
+    return numbers._replace(
+        significand=numbers.significand * ~tiny,
+        exponent=np.where(tiny, _ZERO_EXPONENT, numbers.exponent),
+        tail=None if numbers.tail is None else numbers.tail * ~tiny,
+    )
 
 
 def _cut(numbers: Numbers, quantum: Array | int) -> tuple[Array, Array]:
@@ -136,8 +145,9 @@ def _to_integer(
     below, rest = _cut(numbers, 0)
     magnitude = _round(below, rest, numbers.negative, step.rounding, random)
     limit = np.where(numbers.negative, _sign_bit(fmt), np.uint64(fmt.max_code))
-    wrapped = (numbers.exponent > 63) | (magnitude < below)
-    overflows = numbers.is_inf | wrapped | (magnitude > limit)
+    overflows = numbers.is_inf
+    if not step.wraps:
+        overflows = overflows | (numbers.exponent > 63) | (magnitude < below) | (magnitude > limit)
     magnitude = np.where(overflows, limit, magnitude)
     codes = np.where(numbers.negative, -magnitude, magnitude) & ((1 << fmt.bits) - 1)
     return codes, overflows & (not step.saturate)
@@ -161,6 +171,8 @@ def _to_float(numbers: Numbers, fmt: FloatFormat, step: Step, random: Array | No
     limits = np.array([fmt.max_code if stop else overflow for stop in stops], np.uint64)
     magnitude = np.minimum(magnitude, limits[negative.view(np.uint8)])
     magnitude[numbers.is_inf] = overflow
+    if step.flush_results and fmt.has_zero:
+        magnitude[(magnitude >> fmt.mantissa_bits == 0) & (magnitude <= fmt.max_code)] = 0
 
     if fmt.signed:
         has_sign = negative & ((magnitude != 0) | fmt.has_negative_zero)
@@ -195,6 +207,7 @@ def recode(
 ) -> tuple[Array, Array]:
     """`to_codes` of `from_codes`, which carries NaN payloads over when it decodes."""
     numbers = from_codes(codes, source)
+    numbers = _flushed(numbers, source) if step.flush_inputs else numbers
     results, refused = to_codes(numbers, step, random)
     if step.decodes and keeps_payload(source):
         assert isinstance(source, FloatFormat)
@@ -203,3 +216,13 @@ def recode(
         payload = (codes[numbers.is_nan].astype(np.uint64) % (1 << have)) << (want - have)
         results[numbers.is_nan] = results[numbers.is_nan] >> want << want | payload
     return results, refused
+
+
+def recode_fractions(
+    values: Sequence[Fraction | float], step: Step, random: Array | None
+) -> tuple[Array, Array]:
+    """`recode` for fractions of any size, with floats for zero, Inf and NaN."""
+    if step.wraps:  # `Numbers` keeps only the top 128 bits, so take whole turns off first
+        values = [x if isinstance(x, float) else x - int(x / 2**64) * 2**64 or 0.0 for x in values]
+    numbers = _from_fractions(values)
+    return to_codes(_flushed(numbers, FLOAT64) if step.flush_inputs else numbers, step, random)

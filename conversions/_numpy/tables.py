@@ -43,6 +43,8 @@ def _droppable_bits(plan: Plan) -> int:
     source, target = plan.source.format, plan.steps[0].format
     if not isinstance(source, FloatFormat) or source.bits <= 16 or plan.steps[0].decodes:
         return 0
+    if plan.steps[0].wraps:  # the low bits of a large value are the result
+        return 0
     if isinstance(target, FloatFormat):
         precision, lowest = target.mantissa_bits, target.min_exponent
     else:

@@ -1,5 +1,6 @@
-"""Exactly specified results: matrix products."""
+"""Exactly specified results: elementwise operations and matrix products."""
 
+from conversions.arithmetic._elementwise import add, divide, fma, multiply, sqrt, subtract
 from conversions.arithmetic._matmul import matmul
 
-__all__ = ["matmul"]
+__all__ = ["add", "divide", "fma", "matmul", "multiply", "sqrt", "subtract"]

@@ -1,0 +1,33 @@
+"""Elementwise arithmetic against ml_dtypes' operators, and the time of a scalar fold."""
+
+import operator
+from functools import partial
+from timeit import repeat
+
+import ml_dtypes
+import numpy as np
+
+from conversions import arithmetic
+
+OPERATORS = {"add": operator.add, "multiply": operator.mul}
+
+
+def seconds(call, number=1):
+    return min(repeat(call, number=number, repeat=15)) / number
+
+
+def main():
+    values = np.random.default_rng(0).standard_normal((2, 1 << 22))
+    for kind, goal in (ml_dtypes.float8_e4m3fn, "3"), (ml_dtypes.bfloat16, "none"):
+        a, b = values.astype(kind)
+        for name, theirs in OPERATORS.items():
+            ours = seconds(partial(getattr(arithmetic, name), a, b, kind))
+            ratio = seconds(partial(theirs, a, b)) / ours
+            print(f"{name} of 2^22 {a.dtype}: {ratio:.2f} times ml_dtypes' speed (target {goal})")
+    for name, count in {"add": 2, "multiply": 2, "divide": 2, "sqrt": 1, "fma": 3}.items():
+        fold = partial(getattr(arithmetic, name), *[0.3, 1.7, -2.9][:count], "bf16", rounding="up")
+        print(f"{name} of scalars: {seconds(fold, 100) * 1e6:.1f} µs (target 20)")
+
+
+if __name__ == "__main__":
+    main()
