@@ -24,10 +24,15 @@ from conversions._files.npy import NPY_MAGIC, read_npy
 from conversions._files.schema import located
 from conversions._forms import refuse_complex, value_layout
 from conversions._inputs import Shape, as_array, as_codes, as_integers, as_shape
-from conversions._native.source import TAKEN_NAMES, c_fields
+from conversions._native.source import TAKEN_NAMES, c_fields, matrix_source
 from conversions._options import randomness, rounding_step, seeded, spread_bits
 from conversions._plans import NAN_POLICIES, ROUNDINGS, Step
 from conversions._rows import Rows, code_form, packed_shape
+from conversions.arithmetic._c_forms import schedule_fields, unit_fields
+from conversions.arithmetic._operands import Outline
+from conversions.arithmetic._plan import ProductPlan, plan_product
+from conversions.arithmetic._problem import Factor
+from conversions.arithmetic._request import nan_code
 
 __all__ = [
     "NAN_POLICIES",
@@ -35,6 +40,9 @@ __all__ = [
     "ROUNDINGS",
     "TAKEN_NAMES",
     "Box",
+    "Factor",
+    "Outline",
+    "ProductPlan",
     "Rows",
     "Scaling",
     "Shape",
@@ -54,7 +62,10 @@ __all__ = [
     "find_block_format",
     "item_type",
     "located",
+    "matrix_source",
+    "nan_code",
     "packed_shape",
+    "plan_product",
     "randomness",
     "read_npy",
     "refuse_complex",
@@ -64,12 +75,14 @@ __all__ = [
     "rounding_step",
     "scalar_value",
     "scaling_for",
+    "schedule_fields",
     "seeded",
     "shares_a_scale",
     "spread_bits",
     "stored_global_scale",
     "stored_parts",
     "stored_scaling",
+    "unit_fields",
     "value_layout",
     "with_global_scale",
 ]

@@ -19,7 +19,7 @@ DT_FN dt_u32 dt_plain_operand(dt_unit u, dt_u32 x, int lowest) {
     return dt_if(u.flushes & (dt_field(dt_split(x, lowest).value) < 127), 0, x);
 }
 
-DT_FN dt_u32 dt_flushed_sum(dt_unit u, dt_u32 x, dt_u32 y) { return dt_flushed(u, dt_add(x, y), -126, DT_SIGN); }
+DT_FN dt_u32 dt_flushed_sum(dt_unit u, dt_u32 x, dt_u32 y) { return dt_flushed(u, dt_plus(x, y), -126, DT_SIGN); }
 
 /* Takes float32 results to the accumulator's format. */
 DT_STAGE void dt_settle(dt_unit u, DT_PRIVATE dt_u32 *c) {
@@ -38,7 +38,7 @@ DT_STAGE void dt_rounded_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL 
     for (int first = 0; first < u.terms; first += u.group) {
         DT_EACH_LANE group[j] = DT_SIGN;
         for (int k = first; k < first + u.group; k++) DT_EACH_LANE {
-            dt_u32 product = dt_flushed(u, dt_multiply(a[k].value, b[k].value[j]), -126, DT_SIGN);
+            dt_u32 product = dt_flushed(u, dt_times(a[k].value, b[k].value[j]), -126, DT_SIGN);
             group[j] = dt_flushed_sum(u, group[j], product);
         }
         DT_EACH_LANE sum[j] = dt_flushed_sum(u, sum[j], group[j]);
@@ -102,7 +102,7 @@ DT_STAGE void dt_widened_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL 
     dt_u32 chain[DT_LANES];
     DT_EACH_LANE chain[j] = 0;
     dt_aligned_chain(u, a, b, u.terms, u.group, chain);
-    DT_EACH_LANE c[j] = dt_add(chain[j], c[j]);
+    DT_EACH_LANE c[j] = dt_plus(chain[j], c[j]);
     dt_settle(u, c);
 }
 
@@ -162,7 +162,7 @@ DT_STAGE void dt_promote(dt_unit u, DT_PRIVATE dt_u32 *part, DT_PRIVATE const dt
 DT_FN void dt_close_chain(dt_unit u, dt_schedule s, dt_u64 end, dt_u32 a_scale,
                           DT_PRIVATE const dt_u32 *b_scales, DT_PRIVATE dt_sums *sums) {
     dt_u32 scale[DT_LANES];
-    DT_EACH_LANE scale[j] = dt_multiply(a_scale, b_scales[j]);
+    DT_EACH_LANE scale[j] = dt_times(a_scale, b_scales[j]);
     if (dt_is_one_chain(s)) {
         for (int j = 0; j < 2 * DT_LANES; j++) sums->total[j] = sums->chain[j];
     } else if (s.promote_every == 0 || s.k_slice == 0) {

@@ -1,5 +1,11 @@
 /* Exact sums of a few terms, and IEEE arithmetic built on them. Follows dt_codec.h.
  *
+ * Whoever includes these headers first defines how they are laid out on its processor:
+ *   DT_LANES      the results that are computed together
+ *   DT_EACH_LANE  a loop of j over them, and DT_HOT_LANES for one that is worth unrolling
+ *   DT_STAGE      the qualifiers of a function that is large enough to be compiled only once
+ *   DT_LOCAL      the address space of the operands
+ *
  * Signed 64-bit integers are kept as two's complement in a dt_u64, which every prelude has.
  */
 #ifndef DT_SUMS_H
@@ -119,7 +125,7 @@ DT_FN dt_number dt_exact_fma(dt_number a, dt_number b, dt_number c) {
 
 /* ---- IEEE operations on bits, rounded to nearest. Any NaN may come out. ---- */
 
-DT_FN dt_u64 dt_integer_fma(dt_u64 a, dt_u64 b, dt_u64 c, dt_format f) {
+DT_STAGE dt_u64 dt_integer_fma(dt_u64 a, dt_u64 b, dt_u64 c, dt_format f) {
     dt_number x = dt_exact_fma(dt_unpack(a, f), dt_unpack(b, f), dt_unpack(c, f));
     return dt_round(x, dt_make_rule(f, DT_NEAREST_EVEN, 0, DT_NAN_RAISE), 0).code;
 }
@@ -139,11 +145,11 @@ DT_FN dt_u32 dt_fma(dt_u32 a, dt_u32 b, dt_u32 c) {
 #endif
 }
 
-DT_FN dt_u32 dt_add(dt_u32 a, dt_u32 b) {
+DT_FN dt_u32 dt_plus(dt_u32 a, dt_u32 b) {
     return DT_FLOAT_UNIT == 2 ? dt_bits(dt_float(a) + dt_float(b)) : dt_fma(a, DT_ONE, b);
 }
 
-DT_FN dt_u32 dt_multiply(dt_u32 a, dt_u32 b) {
+DT_FN dt_u32 dt_times(dt_u32 a, dt_u32 b) {
     return DT_FLOAT_UNIT == 2 ? dt_bits(dt_float(a) * dt_float(b)) : dt_fma(a, b, DT_SIGN);
 }
 

@@ -7,17 +7,6 @@
 #ifndef DT_UNITS_H
 #define DT_UNITS_H
 
-#ifndef DT_LOCAL
-#define DT_LOCAL /* the address space that a group of threads shares, where a language has one */
-#endif
-
-/* The host compiles each stage once, and unrolls only the hottest loops, to keep its build short. */
-#ifndef DT_STAGE
-#define DT_STAGE DT_FN
-#define DT_EACH_LANE for (int j = 0; j < DT_LANES; j++)
-#define DT_HOT_LANES DT_EACH_LANE
-#endif
-
 /* The kinds of MatrixUnit, and then the exact units of one term, by their accumulator. */
 enum { DT_ALIGNED, DT_WIDENED, DT_STAGED, DT_EXACT, DT_ROUNDED, DT_FLOAT_FMA, DT_DOUBLE_FMA, DT_INTEGER };
 enum { DT_ADDS_C_LAST, DT_STARTS_AT_ZERO, DT_STARTS_AT_C };

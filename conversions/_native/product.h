@@ -5,17 +5,18 @@
 
 #include <math.h>
 #include "dt_codec.h"
-#include "dt_sums.h"
 
-/* Enough to fill four vector registers. A file may choose another number before this one. */
-#ifndef DT_LANES
-#define DT_LANES 32
+#ifndef TARGET
+#define TARGET /* the instruction set's attributes */
 #endif
-#ifdef TARGET
-#define DT_STAGE TARGET static __attribute__((noinline))
+#ifndef DT_LANES
+#define DT_LANES 32 /* enough to fill four vector registers */
+#endif
 #define DT_HOT_LANES _Pragma("GCC ivdep") for (int j = 0; j < DT_LANES; j++)
 #define DT_EACH_LANE _Pragma("GCC unroll 1") DT_HOT_LANES
-#endif
+#define DT_STAGE TARGET static __attribute__((noinline, unused))
+#define DT_LOCAL
+#include "dt_sums.h"
 #include "dt_units.h"
 #include "dt_matrix.h"
 

@@ -1,3 +1,2 @@
-#define TARGET
 #define PRODUCT portable_product
 #include "product_tiles.h"

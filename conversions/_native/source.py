@@ -43,6 +43,15 @@ def _literal(value: int) -> str:
     return f"(dt_u64){high:#x}u << 32 | {low:#x}u" if high else f"{low:#x}u"
 
 
+def _read(header: str) -> str:
+    return (files(__package__) / header).read_text("ascii")
+
+
+def matrix_source() -> str:
+    """The C text of the matrix units. dt_sums.h says what must come before it."""
+    return "\n".join(map(_read, ("dt_sums.h", "dt_units.h", "dt_matrix.h")))
+
+
 def codec_source(*dtypes: Spec, blocks: bool = False) -> str:
     """The C text that the native engine is built from, for code generators.
 
@@ -51,7 +60,7 @@ def codec_source(*dtypes: Spec, blocks: bool = False) -> str:
     release; for your own kernels use `gpu.codec_header`.
     """
     headers = ["dt_codec.h", "dt_blocks.h"] if blocks else ["dt_codec.h"]
-    parts = [(files(__package__) / header).read_text("ascii") for header in headers]
+    parts = [_read(header) for header in headers]
     defined: dict[str, CFormat] = {}
     for layout in (element_layout(element_layout(dtype).lane_dtype) for dtype in dtypes):
         name, fields = layout.name.lower(), c_fields(layout.format, layout.is_bool)

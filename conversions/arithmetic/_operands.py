@@ -22,6 +22,7 @@ from dtypes import (
     element_layout,
     lookup,
     number_format,
+    numpy_dtype,
 )
 from dtypes._internal import check_flag
 
@@ -148,8 +149,22 @@ class Operand:
         return BlockScales(values, block, number_format(format.scale)), outer
 
 
+class Outline(Operand):
+    """An operand whose elements a device will read for itself. In a plan, they are all zero."""
+
+    @staticmethod
+    def of(name: str, given: object, axis: int) -> "Outline":
+        """An outline with the type, the shape and the scales of an array or tensor."""
+        return Outline(name, *_stored(name, given), axis)
+
+    def elements(self, to: DataType) -> Array:
+        return np.zeros(1, numpy_dtype(to))
+
+
 def read_operands(a: object, b: object, transpose_b: object) -> tuple[Operand, Operand]:
     """Both operands, whose shapes are known to fit."""
+    if isinstance(a, Outline) and isinstance(b, Outline):
+        return a, b
     transpose_b = check_flag(transpose_b, "transpose_b")
     (a_stored, a_type), (b_stored, b_type) = _stored("a", a), _stored("b", b)
     shapes = f"a has shape {a_stored.shape} and b has shape {b_stored.shape}"

@@ -38,6 +38,7 @@ class ProductPlan:
         addend: The c that is added after that, if the engine does not start from it.
         is_padded: Whether the last instruction runs past K.
         dtype: The result's type.
+        tf32_rounding: How Float operands became TF32, if they did.
     """
 
     request: Request
@@ -46,6 +47,12 @@ class ProductPlan:
     addend: Array | None
     is_padded: bool
     dtype: DataType | NumberFormat
+    tf32_rounding: str
+
+    @property
+    def nan(self) -> str:
+        """Which NaN the result has, as `nan_code` takes it."""
+        return "negative" if self.problem.unit.negative_nan else "ones"
 
     def _finished(self, sums: Array, box: tuple[slice, ...]) -> Array:
         format = total_format(self.problem.accumulator)
@@ -70,9 +77,7 @@ class ProductPlan:
             for box in boxes(sums.shape, (1,) * sums.ndim):
                 values[box] = round_to(self._finished(sums, box), values.dtype)
             sums = values
-        return self.request.result(
-            sums, self.dtype, "negative" if problem.unit.negative_nan else "ones"
-        )
+        return self.request.result(sums, self.dtype, self.nan)
 
 
 def _factor(
@@ -189,6 +194,5 @@ def plan_product(
     )
     is_padded = not is_integer and left.shape[-1] % choice.depth != 0
     default = DataType.Float if is_integer and scales else choice.accumulator
-    return ProductPlan(
-        request, problem, scales, addend, is_padded, result_type(dtype, default, chip)
-    )
+    result = result_type(dtype, default, chip)
+    return ProductPlan(request, problem, scales, addend, is_padded, result, preset.tf32_rounding)

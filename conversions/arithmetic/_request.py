@@ -34,6 +34,14 @@ def result_type(
     return lookup(dtype, target=target) if is_named else layout.dtype
 
 
+def nan_code(dtype: DataType | NumberFormat, nan: str) -> int:
+    """The code of a result's NaN, which is "usual", "negative" or all "ones"; or 0 for none."""
+    format = number_format(dtype)
+    if nan == "ones" and isinstance(format, FloatFormat) and format.specials == "ieee":
+        return (1 << format.exponent_bits + format.mantissa_bits) - 1
+    return int(encode(-np.nan if nan == "negative" else np.nan, dtype, nan="zero"))
+
+
 def _fits(shape: tuple[int, ...], whole: tuple[int, ...]) -> bool:
     sides = zip(reversed(shape), reversed(whole), strict=False)
     return len(shape) <= len(whole) and all(side in (1, extent) for side, extent in sides)
@@ -95,14 +103,11 @@ class Request:
         return Request(left, right, addend, rows, columns, (*batch, m, n), result_shape)
 
     def result(self, values: Array, dtype: DataType | NumberFormat, nan: str = "usual") -> Array:
-        """Values rounded to the result's type. Its NaNs are "usual", "negative" or all "ones"."""
-        values, format = values.reshape(self.result_shape), number_format(dtype)
+        """Values rounded to the result's type. `nan` is as for `nan_code`."""
+        values = values.reshape(self.result_shape)
         codes = encode(values, dtype)
-        if isinstance(format, FloatFormat) and format.has_nan and values.dtype.kind == "f":
-            code = encode(-np.nan if nan == "negative" else np.nan, dtype)
-            if nan == "ones" and format.specials == "ieee":
-                code = np.array((1 << format.exponent_bits + format.mantissa_bits) - 1, codes.dtype)
-            np.copyto(codes, code, where=np.isnan(values))
+        if values.dtype.kind == "f":
+            np.copyto(codes, codes.dtype.type(nan_code(dtype, nan)), where=np.isnan(values))
         try:
             return codes.view(numpy_dtype(dtype))
         except InvalidValueError:  # NumPy has no such type, so a wider one holds the values

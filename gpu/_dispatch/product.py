@@ -2,7 +2,15 @@
 
 from typing import Any
 
-from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
+from dtypes import (
+    DataType,
+    InvalidTypeError,
+    InvalidValueError,
+    MatrixInstruction,
+    MatrixUnit,
+    Spec,
+    Target,
+)
 from gpu._dispatch import fields
 from gpu._dispatch.dispatcher import Dispatcher, NoKernelError
 from gpu._dispatch.instance import KernelInstance, checked_problem, plain_operands
@@ -10,6 +18,7 @@ from gpu._dispatch.key import KernelKey
 from gpu._dispatch.problem import Problem
 from gpu._kernels.addition import as_result, check_result_options
 from gpu._kernels.product import TILINGS, Operand, elements_of, multiply, product_shape, tiling_for
+from gpu._kernels.units import unit_product
 from gpu._runtime import Buffer
 
 
@@ -73,6 +82,16 @@ def matmul(
     transpose_a: bool = False,
     transpose_b: bool = False,
     dispatcher: Dispatcher | None = None,
+    target: str | Target | None = None,
+    instruction: str | MatrixInstruction | MatrixUnit | None = None,
+    library: str | None = None,
+    c: object = None,
+    accumulator: Spec = None,
+    scale_a: object = None,
+    scale_b: object = None,
+    promote_every: int | None = None,
+    k_slice: int | None = None,
+    scale_order: str | None = None,
     **options: Any,
 ) -> Buffer:
     """Multiply two matrices of any real types, plain, packed or block-scaled, on their device.
@@ -80,16 +99,43 @@ def matmul(
     Operands are decoded as they are read, and summed in float32. The product is encoded as `dtype`,
     with the options of `encode`. `transpose_b` takes b as N x K, the way weights are stored, and
     `transpose_a` takes a as K x M. A `dispatcher` selects the kernel in place of the library's.
+
+    With a `target` or an `instruction`, the result has that GPU's bits, on any device. These and
+    the keywords after them are those of `conversions.arithmetic.matmul`; `c` and the scales may
+    also be buffers.
     """
     if not isinstance(dispatcher, Dispatcher | None):
         raise InvalidTypeError(f"expected a gpu.Dispatcher, not {type(dispatcher).__name__}")
+    choices = {
+        "target": target,
+        "instruction": instruction,
+        "library": library,
+        "c": c,
+        "accumulator": accumulator,
+        "scale_a": scale_a,
+        "scale_b": scale_b,
+        "promote_every": promote_every,
+        "k_slice": k_slice,
+        "scale_order": scale_order,
+    }
+    if given := [name for name, value in choices.items() if value is not None]:
+        if target is None and instruction is None:
+            raise InvalidValueError(
+                f"{given[0]} needs a target, such as 'sm_90'; without one the sums are plain float32"
+            )
+        if dispatcher is not None:
+            raise InvalidValueError(
+                f"a dispatcher's kernels do not give the bits of another GPU; leave out either "
+                f"dispatcher or {given[0]}"
+            )
+        return unit_product(a, b, (transpose_a, transpose_b), choices | {"dtype": dtype}, options)
     m, n, k = product_shape(a, b, transpose_a, transpose_b)
     check_result_options(elements_of(a), dtype, options)
-    c = a.device.empty((m, n), DataType.Float)
+    sums = a.device.empty((m, n), DataType.Float)
     if m and n and k:
         if dispatcher is None:
-            multiply(a, b, c, transpose_a, transpose_b, tiling_for(m, n))
+            multiply(a, b, sums, transpose_a, transpose_b, tiling_for(m, n))
         else:
             problem = Problem.of(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
-            dispatcher.run(problem, a, b, c)
-    return as_result(c, dtype, options)
+            dispatcher.run(problem, a, b, sums)
+    return as_result(sums, dtype, options)

@@ -35,11 +35,21 @@ def format_fields(layout: ElementLayout) -> Job:
     return c_fields(layout.format, layout.is_bool)._asdict()
 
 
-class Launcher:
-    """The kernels of one library source, made ready for a job of `work` values."""
+def is_large(work: int) -> bool:
+    """Whether a job of so many values gets a build of its own."""
+    return work >= LARGE_JOB
 
-    def __init__(self, device: Device, source: str, job: Job, work: int, **defines: int) -> None:
-        specialized = work >= LARGE_JOB
+
+class Launcher:
+    """The kernels of one library source, made ready for a job of `work` values.
+
+    `header` is text that the source needs besides the codec.
+    """
+
+    def __init__(
+        self, device: Device, source: str, job: Job, work: int, header: str = "", **defines: int
+    ) -> None:
+        specialized = is_large(work)
         numbers, statements = [0], []  # the first number is the kernels' flag of refusal
         for path, value in _flattened(job, "job"):
             if specialized and not isinstance(value, Varying):
@@ -49,7 +59,7 @@ class Launcher:
                 numbers.append(value % (1 << 64))
         macros: dict[str, str | int] = {"READ_JOB": "; ".join(statements), **defines}
         macros["SPECIALIZED"] = specialized
-        self._program = device.compile(_program_source(device.language, source), macros)
+        self._program = device.compile(_program_source(device.language, source, header), macros)
         self._numbers = device.upload_codes(np.array(numbers, np.uint64), DataType.UInt64)
 
     def run(
@@ -85,6 +95,6 @@ def _flattened(job: Job, prefix: str) -> Iterator[tuple[str, int]]:
 
 
 @functools.cache
-def _program_source(language: str, name: str) -> str:
-    codec = prelude(language) + codec_source(blocks=True)
+def _program_source(language: str, name: str, header: str) -> str:
+    codec = prelude(language) + codec_source(blocks=True) + header
     return combine_sources(language, codec, library_source(name))
