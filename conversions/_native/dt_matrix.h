@@ -123,9 +123,12 @@ DT_FN void dt_run_steps(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const 
 
 /* ---- Schedules ---- */
 
+enum { DT_SCALES_TOGETHER, DT_A_FIRST, DT_B_FIRST };
+
 /* Lengths along K, each a whole number of steps. Those that were not asked for are 0. */
 typedef struct {
     dt_u64 depth, promote_every, k_slice;
+    int scale_order;
 } dt_schedule;
 
 /* Of DT_LANES results: the chains under way, the sums of this slice's chains, and the totals. */
@@ -147,12 +150,11 @@ DT_FN void dt_open_sums(dt_schedule s, DT_PRIVATE dt_sums *sums) {
     for (int j = 0; j < 2 * DT_LANES; j++) sums->chain[j] = dt_is_one_chain(s) ? sums->total[j] : 0, sums->slice[j] = 0;
 }
 
-/* Adds part * scale to `sum`, and empties `part`. */
+/* Adds part * scale to `sum`, and empties `part`. A Double's scale is always 1. */
 DT_STAGE void dt_promote(dt_unit u, DT_PRIVATE dt_u32 *part, DT_PRIVATE const dt_u32 *scale,
                          DT_PRIVATE dt_u32 *sum) {
     if (u.kind == DT_DOUBLE_FMA) DT_EACH_LANE {
-        dt_u64 wide_scale = dt_decode_to(scale[j], dt_ieee(32, 23), dt_ieee(64, 52));
-        dt_set64(sum, j, dt_fma64(dt_get64(part, j), wide_scale, dt_get64(sum, j)));
+        dt_set64(sum, j, dt_fma64(dt_get64(part, j), dt_join(0, 0x3ff00000), dt_get64(sum, j)));
         dt_set64(part, j, 0);
     }
     else DT_EACH_LANE sum[j] = dt_fma(part[j], scale[j], sum[j]), part[j] = 0;
@@ -162,7 +164,12 @@ DT_STAGE void dt_promote(dt_unit u, DT_PRIVATE dt_u32 *part, DT_PRIVATE const dt
 DT_FN void dt_close_chain(dt_unit u, dt_schedule s, dt_u64 end, dt_u32 a_scale,
                           DT_PRIVATE const dt_u32 *b_scales, DT_PRIVATE dt_sums *sums) {
     dt_u32 scale[DT_LANES];
-    DT_EACH_LANE scale[j] = dt_times(a_scale, b_scales[j]);
+    if (s.scale_order == DT_SCALES_TOGETHER) DT_EACH_LANE scale[j] = dt_times(a_scale, b_scales[j]);
+    else DT_EACH_LANE {
+        const int is_a_first = s.scale_order == DT_A_FIRST;
+        sums->chain[j] = dt_times(sums->chain[j], dt_if(is_a_first, a_scale, b_scales[j]));
+        scale[j] = dt_if(is_a_first, b_scales[j], a_scale);
+    }
     if (dt_is_one_chain(s)) {
         for (int j = 0; j < 2 * DT_LANES; j++) sums->total[j] = sums->chain[j];
     } else if (s.promote_every == 0 || s.k_slice == 0) {

@@ -73,10 +73,11 @@ PyObject *multiply(PyObject *module, PyObject *args) {
     size_t threads, result = NO_FAULT;
     PyObject *a, *b, *sums, *stop;
     Py_buffer *flag = NULL;
-    if (PyArg_ParseTuple(args, "sn(iiiiiiiiiiii)(KKK)nOOO(nn)O", &instruction_set, &threads, &u->kind,
+    if (PyArg_ParseTuple(args, "sn(iiiiiiiiiiii)(KKKi)nOOO(nn)O", &instruction_set, &threads, &u->kind,
                          &u->terms, &u->group, &u->bits, &u->floor, &u->rounding, &u->result_bits, &u->start,
                          &u->flushes, &u->exponent_bits, &u->mantissa_bits, &u->is_quick, &s->depth,
-                         &s->promote_every, &s->k_slice, &j.k, &a, &b, &sums, &j.tile_m, &j.tile_n, &stop) &&
+                         &s->promote_every, &s->k_slice, &s->scale_order, &j.k, &a, &b, &sums,
+                         &j.tile_m, &j.tile_n, &stop) &&
         parse_sums(&l, &j, sums) && parse_factor(&l, &j, a, j.m, &j.a) && parse_factor(&l, &j, b, j.n, &j.b))
         flag = borrow(&l, stop, PyBUF_SIMPLE);
     if (flag) {

@@ -11,6 +11,7 @@ from dtypes import FloatFormat
 _KINDS = ("aligned", "widened", "staged", "exact", "rounded", "float_fma", "double_fma", "integer")
 _STARTS = (None, "zero", "c")
 _FMA_KINDS = {32: "float_fma", 64: "double_fma"}  # by the accumulator's width
+_SCALE_ORDERS = ("together", "a_first", "b_first")
 _NO_FLOOR = -1024
 _MOST_QUICK_BITS = 28
 _HALVES = np.dtype([("low", "<u4"), ("high", "<u4")])
@@ -39,6 +40,7 @@ class ScheduleFields(NamedTuple):
     depth: int
     promote_every: int
     k_slice: int
+    scale_order: int
 
 
 class Words(NamedTuple):
@@ -99,8 +101,9 @@ def _precision(factor: Factor) -> int:
 def schedule_fields(problem: UnitProblem) -> ScheduleFields:
     k = problem.a.values.shape[-1]
     depth = k + -k % problem.unit.terms
-    lengths = (min(length or 0, depth) for length in (problem.promote_every, problem.k_slice))
-    return ScheduleFields(depth, *lengths)
+    promote_every, k_slice = (min(x or 0, depth) for x in (problem.promote_every, problem.k_slice))
+    order = problem.scale_order if problem.a.scales and not problem.scales_in_unit else "together"
+    return ScheduleFields(depth, promote_every, k_slice, _SCALE_ORDERS.index(order))
 
 
 def factor_fields(factor: Factor, scales_in_unit: bool) -> FactorFields:

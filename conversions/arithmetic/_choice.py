@@ -20,6 +20,7 @@ from dtypes import (
 from dtypes._internal import quote
 
 _FLOAT_ACCUMULATORS = (DataType.Float, DataType.Half, DataType.BFloat16)
+_GROUP_SCALES = (number_format(DataType.E8M0), number_format(DataType.UE4M3))
 
 
 class Choice(NamedTuple):
@@ -121,16 +122,17 @@ def _flaw(unit: MatrixUnit, operand: Operand, accumulator: DataType) -> str | No
         if not isinstance(format, IntFormat) or format.bits > 8:
             return "integers of at most 8 bits"
     elif accumulator is DataType.Double:
-        if not isinstance(format, FloatFormat):
-            return "floats"
+        if not isinstance(format, FloatFormat) or scales:
+            return "floats with no scales along K"
     else:
         holder = DataType.Half if unit.kind == "widened" else DataType.Float
         if not (isinstance(format, FloatFormat) and can_cast(format, holder)):
             return f"floats that {holder.name} holds"
     if unit.kind == "aligned" and unit.group > 1:
-        is_narrow = scales and format.bits <= 4 and format.max < 8 and scales.format.bits <= 8
+        # With these, the sum of a group is exact in a float32.
+        is_narrow = operand.dtype is DataType.FP4 and scales and scales.format in _GROUP_SCALES
         if not (scales and is_narrow and scales.block % unit.group == 0):
-            return f"4-bit elements with an 8-bit scale for each multiple of {unit.group}"
+            return f"FP4 with an E8M0 or UE4M3 scale for each multiple of {unit.group}"
     elif scales and goes_into_unit(scales):
         if unit.kind != "aligned":
             return "no block scales but Float ones"

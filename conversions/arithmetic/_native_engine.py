@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,16 +16,19 @@ _LANES = 64  # the most columns that are computed at once, whether they are ther
 _TILES = ((128, 256), (128, 128), (64, 128), (64, 64), (32, 64))  # the larger, the less copying
 _TILES_A_THREAD = 4  # so that none is left working alone for long
 _PRODUCTS_A_THREAD = 1 << 20  # fewer take less time than starting the thread
+_SWAPPED = {"a_first": "b_first", "b_first": "a_first"}
 _BRIEF = 1 << 20  # products that even the slowest unit finishes before Ctrl-C is missed
 
 
 def run(problem: UnitProblem) -> Array:
     """The native engine."""
     result = np.array(problem.c, order="C")
-    a, b = (factor_fields(x, problem.scales_in_unit) for x in (problem.a, problem.b))
     sums = result
     if _lanes_used(result.swapaxes(-1, -2)) < _lanes_used(result) / 2:
-        a, b, sums = b, a, result.swapaxes(-1, -2)  # every unit treats a and b alike
+        order = _SWAPPED.get(problem.scale_order, problem.scale_order)
+        problem = replace(problem, a=problem.b, b=problem.a, scale_order=order)
+        sums = result.swapaxes(-1, -2)  # every unit treats a and b alike
+    a, b = (factor_fields(x, problem.scales_in_unit) for x in (problem.a, problem.b))
 
     k = problem.a.values.shape[-1]
     work = _lanes_used(sums) * k

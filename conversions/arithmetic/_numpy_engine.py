@@ -54,7 +54,13 @@ def _float_tile(problem: UnitProblem, tile: Patch, accumulator: FloatFormat) -> 
             if left and right and not problem.scales_in_unit:
                 rows = as_float64(tile.of_a(left.values[..., part.start // left.block, None]))
                 columns = as_float64(tile.of_b(right.values[..., part.start // right.block, None]))
-                total = fused(partial, rounded(rows * columns.swapaxes(1, 2), wide), total, wide)
+                columns = columns.swapaxes(1, 2)
+                x, y, last = {
+                    "together": (rows, columns, partial),
+                    "a_first": (partial, rows, columns),
+                    "b_first": (partial, columns, rows),
+                }[problem.scale_order]
+                total = fused(rounded(x * y, wide), last, total, wide)
             else:
                 total = rounded(total + partial, wide)
         return total

@@ -110,6 +110,12 @@ class Operand:
             return self._oriented(values)
         return self._oriented(round_to(values, to))
 
+    @property
+    def has_row_blocks(self) -> bool:
+        """Whether it has blocks of a fixed length, each within one row."""
+        tensor = self.stored
+        return isinstance(tensor, BlockTensor) and isinstance(tensor.format.block_size, int)
+
     def _scales(self, tensor: BlockTensor) -> tuple[Array, int]:
         """The scales of each row, and how many elements of K share one."""
         format = tensor.format

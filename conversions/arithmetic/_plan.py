@@ -182,6 +182,7 @@ def plan_product(
         addend = np.broadcast_to(_held(request.c, wide, dtypes.lookup(wide)), shape)
     elif request.c is not None:
         start = _held(request.c, format, storage)
+    has_row_blocks = left.has_row_blocks and right.has_row_blocks
     problem = UnitProblem(
         a=_factor(left, right, choice, preset, shape[:-2]),
         b=_factor(right, left, choice, preset, shape[:-2]),
@@ -191,6 +192,7 @@ def plan_product(
         promote_every=promote_every,
         k_slice=k_slice,
         scales_in_unit=goes_into_unit(left.scales[0]),
+        scale_order=scale_order or (preset.row_block_order if has_row_blocks else "together"),
     )
     is_padded = not is_integer and left.shape[-1] % choice.depth != 0
     default = DataType.Float if is_integer and scales else choice.accumulator

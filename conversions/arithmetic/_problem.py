@@ -67,7 +67,9 @@ class UnitProblem:
         scales_in_unit: Whether the factors' scales go into the unit, which is then aligned. Its
             scales are powers of two unless it has groups, and no group straddles two blocks. If
             not, a promoted chain p lies within one block of each factor, and is added as
-            fma(p, scale a * scale b, total), all in float32.
+            `scale_order` says, all in float32.
+        scale_order: "together" is fma(p, scale a * scale b, total), "a_first" is
+            fma(p * scale a, scale b, total), and "b_first" is fma(p * scale b, scale a, total).
     """
 
     a: Factor
@@ -78,6 +80,7 @@ class UnitProblem:
     promote_every: int | None = None
     k_slice: int | None = None
     scales_in_unit: bool = False
+    scale_order: str = "together"
 
 
 # Gives a new array of c's shape and type: float32, float64 or int32. A NaN may have any bits.

@@ -16,11 +16,14 @@ class Library(NamedTuple):
     fp8_promotion: int | None = None
     tf32_rounding: str = "toward_zero"  # as the unit itself reads a Float
     adds_c_last: bool = False
+    row_block_order: str = "together"  # of Float scales along K, if no block spans two rows
 
 
 LIBRARIES = {
-    "torch": Library(("sm_90",), 128, "nearest_even", adds_c_last=True),
-    "torch_fast": Library(("sm_90",), None, "nearest_even", adds_c_last=True),
+    "torch": Library(("sm_90",), 128, "nearest_even", adds_c_last=True, row_block_order="a_first"),
+    "torch_fast": Library(
+        ("sm_90",), None, "nearest_even", adds_c_last=True, row_block_order="a_first"
+    ),
     "triton": Library(("sm_90",)),
 }
 

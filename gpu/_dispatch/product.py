@@ -121,7 +121,7 @@ def matmul(
     if given := [name for name, value in choices.items() if value is not None]:
         if target is None and instruction is None:
             raise InvalidValueError(
-                f"{given[0]} needs a target, such as 'sm_90'; without one the sums are plain float32"
+                f"{given[0]} needs a target, such as 'sm_90'; without one the sums are float32"
             )
         if dispatcher is not None:
             raise InvalidValueError(

@@ -11,7 +11,7 @@ from typing import NoReturn, TypeAlias
 import numpy as np
 
 from conversions import codec_source
-from conversions._internal import c_fields
+from conversions._internal import c_fields, matrix_source
 from dtypes import DataType, ElementLayout, InvalidValueError
 from gpu._kernels.header import prelude
 from gpu._library import combine_sources, library_source
@@ -41,14 +41,9 @@ def is_large(work: int) -> bool:
 
 
 class Launcher:
-    """The kernels of one library source, made ready for a job of `work` values.
+    """The kernels of one library source, made ready for a job of `work` values."""
 
-    `header` is text that the source needs besides the codec.
-    """
-
-    def __init__(
-        self, device: Device, source: str, job: Job, work: int, header: str = "", **defines: int
-    ) -> None:
+    def __init__(self, device: Device, source: str, job: Job, work: int, **defines: int) -> None:
         specialized = is_large(work)
         numbers, statements = [0], []  # the first number is the kernels' flag of refusal
         for path, value in _flattened(job, "job"):
@@ -59,7 +54,7 @@ class Launcher:
                 numbers.append(value % (1 << 64))
         macros: dict[str, str | int] = {"READ_JOB": "; ".join(statements), **defines}
         macros["SPECIALIZED"] = specialized
-        self._program = device.compile(_program_source(device.language, source, header), macros)
+        self._program = device.compile(_program_source(device.language, source), macros)
         self._numbers = device.upload_codes(np.array(numbers, np.uint64), DataType.UInt64)
 
     def run(
@@ -95,6 +90,7 @@ def _flattened(job: Job, prefix: str) -> Iterator[tuple[str, int]]:
 
 
 @functools.cache
-def _program_source(language: str, name: str, header: str) -> str:
-    codec = prelude(language) + codec_source(blocks=True) + header
-    return combine_sources(language, codec, library_source(name))
+def _program_source(language: str, name: str) -> str:
+    codec = prelude(language) + codec_source(blocks=True)
+    body = library_source(name).replace('#include "dt_matrix.h"', matrix_source())
+    return combine_sources(language, codec, body)

@@ -1,6 +1,5 @@
 """A product with a matrix unit's bits. The host plans it, and unit_matmul.inc carries that out."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from conversions._internal import (
     Factor,
     Outline,
     ProductPlan,
-    matrix_source,
     nan_code,
     plan_product,
     schedule_fields,
@@ -25,7 +23,6 @@ from gpu._kernels.codec import encode
 from gpu._kernels.jobs import Job, Launcher, Varying, format_fields, is_large
 from gpu._kernels.product import Operand, elements_of, product_shape
 from gpu._kernels.runs import Lanes
-from gpu._library import library_source
 from gpu._runtime import Buffer, Device, ceil_div
 
 _PRODUCTS_PER_VALUE = 16  # that take as long as converting one value does
@@ -34,11 +31,6 @@ _PRODUCTS_PER_VALUE = 16  # that take as long as converting one value does
 _GROUPS = {32: (64, 4), 64: (32, 2), 128: (16, 1)}
 # The build that reads its unit at run time has one lane, which keeps it quick to compile.
 _ANY_UNIT = {"SLAB": 128, "ROWS": 8, "PANELS": 8, "DT_LANES": 1}
-
-
-@functools.cache
-def _header() -> str:
-    return library_source("unit_lanes") + matrix_source()
 
 
 def _tiling(terms: int, work: int) -> dict[str, int]:
@@ -137,7 +129,7 @@ def unit_product(
         schedule = schedule_fields(problem)._asdict()
         job: Job = {
             "unit": unit_fields(problem)._asdict(),
-            "schedule": {name: length and Varying(length) for name, length in schedule.items()},
+            "schedule": {name: size and Varying(size) for name, size in schedule.items()},
             "a": a_fields,
             "b": b_fields,
             "k": Varying(k),
@@ -155,7 +147,7 @@ def unit_product(
             "result_width": Lanes.of(result).width,
             "nan_code": nan_code(dtype, plan.nan),
         }
-        launcher = Launcher(device, "unit_matmul", job, work, _header(), **tiling)
+        launcher = Launcher(device, "unit_matmul", job, work, **tiling)
         sums, threads = device.empty((m, n), sum_type), tiling["ROWS"] * tiling["PANELS"]
         items = ceil_div(m, tiling["ROWS"]) * across * threads
         launcher.run("unit_sums", *a_buffers, *b_buffers, c, sums, items=items, group=threads)

@@ -56,11 +56,13 @@ def test_every_schedule(dtype, unit, accumulator, steps, assert_engines_agree):
 
 
 @pytest.mark.parametrize("options", [{}, {"promote_every": 32, "k_slice": 96}], ids=str)
-def test_float_scales_along_k(options, assert_engines_agree):
+@pytest.mark.parametrize("order", ["together", "a_first", "b_first"])
+@pytest.mark.parametrize("m", [3, 40])  # with 40, the engine swaps the operands
+def test_float_scales_along_k(m, order, options, assert_engines_agree):
     rng = np.random.default_rng(2)
-    a = operand(BlockFormat("rows", "FP8", 64, "Float"), (1, 3, 300), LEFT, rng)
+    a = operand(BlockFormat("rows", "FP8", 64, "Float"), (1, m, 300), LEFT, rng)
     b = operand(BlockFormat("tiles", "FP8", (4, 128), "Float"), (1, 9, 300), RIGHT, rng)
-    assert_engines_agree(a, b, transpose_b=True, target="sm_90", **options)
+    assert_engines_agree(a, b, transpose_b=True, target="sm_90", scale_order=order, **options)
 
 
 @pytest.mark.parametrize(("m", "n"), [(131, 259), (200, 1), (1, 200)])

@@ -71,6 +71,8 @@ ROWS, COLUMNS = np.random.default_rng(1).standard_normal((2, 16, 1)) * [[[1e-30]
         ("Double", {"scale_a": ROWS, "c": COLUMNS.T, "dtype": "Double"}),
         ("Int8", {"scale_b": COLUMNS.T, "c": 3}),
         (BlockFormat("rows", "FP8", "row", "Float"), {"library": "torch"}),
+        (BlockFormat("runs", "FP8", 128, "Float"), {"library": "torch"}),
+        (BlockFormat("runs", "FP8", 64, "Float"), {"scale_order": "b_first", "k_slice": 128}),
         (BlockFormat("tiles", "FP8", (2, 128), "Float"), {"library": "torch"}),
     ],
 )
