@@ -18,7 +18,6 @@ from dtypes_cli._formats import Format, element_only, naming_options, not_comple
 from dtypes_cli._input.arrays import (
     Array,
     Given,
-    Parser,
     file_among,
     hex_option,
     place_of,
@@ -26,7 +25,7 @@ from dtypes_cli._input.arrays import (
     read_file,
     text_options,
 )
-from dtypes_cli._input.numbers import Number, exact, read_code, read_literal, values_for
+from dtypes_cli._input.numbers import Number, Parser, exact, read_code, read_literal, values_for
 from dtypes_cli._input.text import TextOptions
 from dtypes_cli._options import (
     Command,

@@ -16,14 +16,13 @@ from dtypes import DataType, ElementLayout, InvalidValueError
 from dtypes_cli._formats import Format, naming_options, spec_of
 from dtypes_cli._input.arrays import (
     Array,
-    Parser,
     hex_option,
     is_tensor_file,
     only_tensor,
     read_file,
     text_options,
 )
-from dtypes_cli._input.numbers import exact, read_code, read_literal, values_for
+from dtypes_cli._input.numbers import Parser, exact, read_code, read_literal, values_for
 from dtypes_cli._input.text import TextOptions
 from dtypes_cli._options import (
     PATH,

@@ -7,7 +7,7 @@ import re
 import sys
 from bisect import bisect
 from collections.abc import Callable, Sequence
-from itertools import accumulate, chain, repeat
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 import conversions
 from conversions._internal import NPY_MAGIC, located, read_npy, refuse_foreign
 from dtypes import DTypesError, InvalidValueError
-from dtypes_cli._input.numbers import read_code
+from dtypes_cli._input.numbers import Parser, read_all
 from dtypes_cli._input.tables import read_table
 from dtypes_cli._input.text import DELIMITERS, TextOptions, decoded
 from dtypes_cli._options import stacked
@@ -27,7 +27,6 @@ from dtypes_cli._paths import TENSOR_SUFFIXES
 from dtypes_cli._tensors import NameFilter
 
 Array: TypeAlias = NDArray[Any]
-Parser: TypeAlias = Callable[[str, str | None], object]
 
 _MOST_BYTES = 1 << 24  # of text or of a pipe; each number in text becomes a Python object
 _ARRAY = re.compile(r"([\w.]+\(|[\[{]\s*[\[{]).*[])}]", re.DOTALL)
@@ -78,12 +77,8 @@ class Given(NamedTuple):
 
 def _as_array(items: list[Any]) -> Array:
     if not isinstance(items[0], int):
-        return np.array(items, object)
+        return np.fromiter(items, object, len(items))
     return np.array(items, np.uint64 if max(items) >> 32 else np.uint32)  # words are uint32
-
-
-def _parser(parse: Parser, options: TextOptions) -> Parser:
-    return functools.partial(read_code, is_hex=True) if options.is_hex else parse
 
 
 def _check_count(count: int, most: int | None) -> None:
@@ -102,7 +97,7 @@ def _from_text(
     _check_count(len(typed), most)
     items: list[object] = []
     try:
-        items.extend(map(_parser(parse, options), typed, repeat(options.decimal_mark)))
+        items.extend(read_all(typed, parse, options.decimal_mark, options.is_hex))
     except DTypesError as error:
         line = table.lines[bisect(list(accumulate(map(len, table.rows))), len(items))]
         raise InvalidValueError(f"line {line}: {error}") from None
@@ -173,7 +168,7 @@ def file_among(words: Sequence[str], parse: Parser, options: TextOptions) -> Pat
     if len(words) != 1 or words[0] == "-":
         return Path("-") if len(words) < 2 else None
     try:
-        _parser(parse, options)(words[0], None)
+        list(read_all([words[0]], parse, None, options.is_hex))
     except DTypesError:
         if os.path.lexists(words[0]) or re.search(r"\.[a-z]{2,}$", words[0], re.IGNORECASE):
             return Path(words[0])
@@ -194,7 +189,7 @@ def read_arguments(words: Sequence[str], parse: Parser, options: TextOptions) ->
             typed = [cell for word in words for cell in _listed(word.strip("[]{},; "), options)]
     if not typed:
         raise InvalidValueError("the arguments hold no numbers")
-    items = list(map(_parser(parse, options), typed, repeat(options.decimal_mark)))
+    items = list(read_all(typed, parse, options.decimal_mark, options.is_hex))
     return Given(_as_array(items).reshape(shape), typed)
 
 

@@ -1,9 +1,11 @@
 """One number or code as people type it, read exactly."""
 
 import re
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +18,7 @@ from dtypes._internal import quote
 Number: TypeAlias = Fraction | float
 # Most numbers stay text that `float` and `Decimal` both read, which is far quicker than a fraction.
 Literal: TypeAlias = str | Fraction
+Parser: TypeAlias = Callable[[str, str | None], Literal | int]
 
 _LONGEST = 2000  # the exact decimal of a float64 has up to 1,077 characters
 _LARGEST_EXPONENT = 9999
@@ -28,7 +31,10 @@ _GROUPING = re.compile(
     "(?<=[0-9])['\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{THIN SPACE}"
     "\N{NARROW NO-BREAK SPACE}](?=[0-9]{3}(?![0-9]))"
 )
-_SIMPLE = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,4})?|[+-]?inf")
+_SIMPLE = re.compile(
+    r"[+-]?+(?:(?:[0-9]{1,900}+\.?+[0-9]{0,900}+|\.[0-9]{1,900}+)(?:[eE][+-]?[0-9]{1,4}+)?+|inf|nan)"
+)
+_SIMPLE_CODE = r"0x[0-9a-fA-F]{1,16}+|[1-9][0-9]{0,18}+|0"
 _EXPONENT = r"(?P<exponent>[+-]?[0-9]+)"
 # A radix and its pattern. C's `f` may follow a float.
 _NOTATIONS = (
@@ -112,8 +118,12 @@ def _magnitude(text: str) -> Literal:
 
 def read_literal(text: str, decimal_mark: str | None = None) -> Literal:
     """A typed number, checked and with nothing lost."""
-    if decimal_mark != "," and len(text) <= _LONGEST and _SIMPLE.fullmatch(text):
-        return text
+    if decimal_mark != ",":
+        bare = text.removesuffix("f") if "." in text else text
+    else:
+        bare = "" if "." in text else text.replace(",", ".")
+    if _SIMPLE.fullmatch(bare):
+        return bare
     try:
         plain = _with_decimal_point(text, decimal_mark)
         magnitude = _magnitude(plain[1:] if plain.startswith(("+", "-")) else plain) or "0"
@@ -138,9 +148,12 @@ def _nearest(literal: Literal) -> float:
         return np.inf if exact(literal) > 0 else -np.inf
 
 
-def _side(literal: Literal, nearest: float) -> int:
-    value = Decimal(literal) if isinstance(literal, str) else literal
-    return 0 if value == nearest else 1 if value > nearest else -1
+@lru_cache(maxsize=1 << 16)  # values that were narrow before they were printed repeat
+def _side(literal: Literal) -> int:
+    """Whether a literal is above (1), below (-1) or at the nearest float64."""
+    if isinstance(literal, str):
+        return int(Decimal(literal).compare(Decimal(float(literal))))
+    return (literal > _nearest(literal)) - (literal < _nearest(literal))
 
 
 def values_for(
@@ -148,7 +161,8 @@ def values_for(
 ) -> NDArray[Any]:
     """Values that round to a format just as the literals do: float64s, wherever those will do."""
     flat, rounding = literals.ravel(), rounding or "nearest_even"
-    values = np.fromiter(map(_nearest, flat), np.float64, flat.size)
+    convert = _nearest if Fraction in set(map(type, flat)) else float
+    values = np.fromiter(map(convert, flat), np.float64, flat.size)
     if fmt == number_format("float64") and rounding == "nearest_even":
         return values.reshape(literals.shape)
     # A narrow format's values and ties are float64s that end in four zero bits. Only a literal that
@@ -156,7 +170,7 @@ def values_for(
     bits_read = fmt.bits + 32 * (rounding == "stochastic")
     is_narrow = bits_read <= 48 and fmt.smallest_subnormal > 2.0**-1000
     doubtful = (values.view(np.uint64) % (16 if is_narrow else 1) == 0) & ~np.isnan(values)
-    sides = np.fromiter(map(_side, flat[doubtful], values[doubtful].tolist()), np.int8)
+    sides = np.fromiter(map(_side, flat[doubtful]), np.int8)
     if not is_narrow and sides.any():
         return np.fromiter(map(exact, flat), object).reshape(literals.shape)
     with np.errstate(all="ignore"):
@@ -199,3 +213,18 @@ def _code(text: str) -> int:
         )
     remedy = "; pass --hex if it is hexadecimal" if _HEX.fullmatch(text) else ""
     raise InvalidValueError(f"is not a code such as 56, 0x38 or 0b00111000{remedy}")
+
+
+def read_all(texts: list[str], parse: Parser, mark: str | None, is_hex: bool) -> Iterable[object]:
+    """Each text as `parse` reads it. Where all are written simply, one search checks them."""
+
+    def all_match(pattern: str) -> bool:
+        return bool(re.fullmatch(rf"(?:(?:{pattern})\n)*+", "\n".join(texts) + "\n"))
+
+    if is_hex:
+        return map(read_code, texts, repeat(mark), repeat(True))
+    if parse is read_code and all_match(_SIMPLE_CODE):
+        return map(int, texts, repeat(0))
+    if parse is read_literal and mark != "," and all_match(_SIMPLE.pattern):
+        return texts
+    return map(parse, texts, repeat(mark))

@@ -1,6 +1,7 @@
 """Which cells of a text are its numbers: below any headings, and in the chosen columns."""
 
 import re
+from collections.abc import Container
 from itertools import chain, islice
 from operator import itemgetter
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from dtypes_cli._input.text import (
 )
 
 _HOLDS_NUMBER = re.compile(r"\d\.\d|(^|[\s,;=:])[-+]?\d+$")
+_ELLIPSIS = re.compile(r"(?<![^\s,;])(\.\.\.|…)")
 _TOTALS = ("total", "total:", "sum", "sum:")
 
 
@@ -50,8 +52,8 @@ def _headings(lines: Lines, delimiter: str, is_hex: bool) -> dict[int, Row]:
     else:
         raise InvalidValueError("it has no line of numbers, outside comments")
     # pandas numbers the columns that have no names.
-    below = split(islice(lines.values(), len(headings) + 1, len(headings) + 2), delimiter)
-    if line[0] == " " and row == _counting(0, len(row)) and [*map(len, below)] == [len(row) + 1]:
+    (below,) = split(islice(lines.values(), len(headings) + 1, len(headings) + 2), delimiter)
+    if _indent(line) and row == _counting(0, len(row)) and len(below) == len(row) + 1:
         return headings | {number: row}
     # Below a header as wide as the numbers, a row without any is faulty data and no heading.
     for count, cells in enumerate(headings.values(), 1):
@@ -60,10 +62,14 @@ def _headings(lines: Lines, delimiter: str, is_hex: bool) -> dict[int, Row]:
     return headings
 
 
-def _names(lines: Lines, headings: dict[int, Row], comment: str, width: int) -> Row:
-    """The names of the columns, or else the title."""
-    for number, row in headings.items():
-        if lines[number][0] == " " and len(row) == width - 1:  # printed, beside an unnamed index
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip(" "))
+
+
+def _names(lines: Lines, headings: dict[int, Row], comment: str, first: int, width: int) -> Row:
+    """The names of the columns, or else the title. The numbers start on line `first`."""
+    for number, row in headings.items():  # a printed table's are set in, beside an unnamed index
+        if len(row) == width - 1 and _indent(lines[number]) > _indent(lines[first]) + 1:
             return ("", *row)
     if titles := [row for number, row in headings.items() if lines[number].strip(PUNCTUATION)]:
         return titles[-1]
@@ -98,11 +104,13 @@ def _column_index(column: str, names: Row, width: int) -> int:
     )
 
 
-def _chosen_columns(rows: dict[int, Row], names: Row, options: TextOptions) -> list[int]:
-    widths = set(map(len, rows.values()))
+def _chosen_columns(
+    rows: list[Row], lines: list[int], names: Row, options: TextOptions
+) -> list[int]:
+    widths = set(map(len, rows))
     chosen = [_column_index(column, names, max(widths)) for column in options.columns]
     if not chosen:
-        cells = chain.from_iterable(map(enumerate, islice(rows.values(), SAMPLE)))
+        cells = chain.from_iterable(map(enumerate, rows[:SAMPLE]))
         chosen = [*{i for i, cell in cells if is_meant_as_number(cell, options.is_hex)}] or [0]
         if len(chosen) > 1:
             which = quote(list(names)) if len(names) > 1 else "and the first looks like an index"
@@ -113,17 +121,23 @@ def _chosen_columns(rows: dict[int, Row], names: Row, options: TextOptions) -> l
     # A single heading is a title, unless a column was chosen by that name.
     is_title = len(names) < 2 and all(map(str.isdigit, options.columns))
     width = min(widths) if is_title else len(names)
-    if max(widths) > width and (long := [n for n, row in rows.items() if any(row[width:])]):
+    if max(widths) > width and (long := [i for i, row in enumerate(rows) if any(row[width:])]):
         raise InvalidValueError(
-            f"line {long[0]} has more than {width} cells, so its columns are unclear; put quotes "
-            "round a number that has a comma or a space"
+            f"line {lines[long[0]]} has more than {width} cells, so its columns are unclear; put "
+            "quotes round a number that has a comma or a space"
         )
     return chosen
 
 
-def _picked(rows: dict[int, Row], columns: list[int], may_end_early: range) -> list[Row]:
+def _picked(
+    rows: list[Row], lines: list[int], columns: list[int], may_end_early: Container[int] = ()
+) -> list[Row]:
+    if max(columns) < min(map(len, rows)):
+        picked = list(zip(*(map(itemgetter(index), rows) for index in columns), strict=True))
+        if all(map(all, picked)):
+            return picked
     picked = []
-    for position, (number, row) in enumerate(rows.items()):
+    for position, (number, row) in enumerate(zip(lines, rows, strict=True)):
         # A row is padded by one cell at most, or a long line would make every short one costly.
         cells = [row[i] if i < len(row) else "" for i in columns[: len(row) + 1]]
         while position in may_end_early and len(cells) > 1 and not cells[-1]:
@@ -137,79 +151,95 @@ def _picked(rows: dict[int, Row], columns: list[int], may_end_early: range) -> l
     return picked
 
 
-def _all_cells(rows: dict[int, Row], is_list: bool, is_ragged: bool) -> list[Row]:
+def _all_cells(rows: list[Row], lines: list[int], is_list: bool, is_ragged: bool) -> list[Row]:
     """A table's rows are full. A wrapped list has a short last line, or a delimiter after each."""
-    whole = list(rows.values())
-    if all(map(all, whole)) and (len(set(map(len, whole))) == 1 or (is_list and is_ragged)):
-        return whole
-    filled = sorted({index for row in whole for index, cell in enumerate(row) if cell}) or [0]
-    is_ragged = is_ragged or not any(map(itemgetter(-1), whole[:-1]))
-    return _picked(rows, filled, range(0 if is_ragged else len(rows) - 1, len(rows) * is_list))
+    if all(map(all, rows)) and (len(set(map(len, rows))) == 1 or (is_list and is_ragged)):
+        return rows
+    filled = sorted({index for row in rows for index, cell in enumerate(row) if cell}) or [0]
+    is_ragged = is_ragged or not any(map(itemgetter(-1), rows[:-1]))
+    return _picked(
+        rows, lines, filled, range(0 if is_ragged else len(rows) - 1, len(rows) * is_list)
+    )
 
 
-def _refuse(lines: Lines, fault: str) -> None:
-    for number, line in lines.items():
-        raise InvalidValueError(f"line {number}, {quote(line)}, {fault}")
+def _row_lines(written: Lines, delimiter: str, text: str) -> Lines:
+    """The lines without brackets, and without those that are then no rows, such as `],`."""
+    if delimiter != "\t" and "\t" in text:
+        written = {number: line for number, line in written.items() if not line.isspace()}
+    if not _has_brackets(text):
+        return written
+    bare = ((number, line, unbracketed(line)) for number, line in written.items())
+    return {n: rest for n, line, rest in bare if rest == line or rest.strip().strip(PUNCTUATION)}
+
+
+def _has_brackets(text: str) -> bool:
+    return any(bracket in text for bracket in "[]{}")
+
+
+def _data_rows(lines: Lines, numbers: list[int], delimiter: str) -> list[Row]:
+    """The cells of these lines, unless they show that they are not all data or not all of it."""
+    texts = list(map(lines.__getitem__, numbers))
+    rows, body = split(texts, delimiter), "\n".join(texts)
+    if ("..." in body or "…" in body) and (cut := _ELLIPSIS.search(body)):
+        line = numbers[body.count("\n", 0, cut.start())]
+        raise InvalidValueError(
+            f"line {line} is incomplete: `...` stands for values left out; print .tolist() instead"
+        )
+    if len(rows) < len(texts):  # a cell ran on into the next line
+        line = next((n for n in numbers if lines[n].count('"') % 2), numbers[0])
+        raise InvalidValueError(f"line {line} or a later one has an unclosed quote")
+    if any(cell.lower() in _TOTALS for cell in rows[-1]):
+        raise InvalidValueError(f"line {numbers[-1]} is a total; remove it, or start it with `# `")
+    return rows
+
+
+def _check_comments(comments: Lines, top: int, delimiter: str) -> None:
+    """In a table, `#1,1.5` may be a row with a label."""
+    for number, line in comments.items():
+        cells = split([line], delimiter)[0] if re.match(r"#[^\s#]", line) else ()
+        if number > top and any(map(is_meant_as_number, cells[1:])):
+            raise InvalidValueError(
+                f"line {number}, {quote(line)}, could be a comment or a row; start a comment with "
+                "`# `, or put the cell in quotes"
+            )
 
 
 def read_table(text: str, options: TextOptions) -> Table:
     """The numbers of a text, still as they were typed."""
     written, comments = lines_of(text)
     delimiter = delimiter_of(written, options)
-    lines, is_bracketed = written, any(bracket in text for bracket in "[]{}")
-    if is_bracketed:  # a line such as `],` is no row
-        bare = ((number, line, unbracketed(line)) for number, line in written.items())
-        lines = {n: rest for n, line, rest in bare if rest == line or rest.strip(PUNCTUATION)}
-    if delimiter != "\t" and "\t" in text:
-        lines = {number: line for number, line in lines.items() if not line.isspace()}
+    lines = _row_lines(written, delimiter, text)
     headings = _headings(lines, delimiter, options.is_hex)
-    numbers, skipped = list(lines)[len(headings) :], list(headings)
-    while not lines[numbers[-1]].strip(PUNCTUATION):  # a spreadsheet's unused rows
+    numbers, skipped, top = list(lines)[len(headings) :], list(headings), max(headings, default=0)
+    while numbers[1:2] and not lines[numbers[-1]].strip(PUNCTUATION):  # a spreadsheet's unused rows
         skipped.append(numbers.pop())
-    cells = split(map(lines.__getitem__, numbers), delimiter)
-    if len(cells) < len(numbers):
-        unclosed = {n: lines[n] for n in numbers if lines[n].count('"') % 2}
-        _refuse(unclosed or {numbers[0]: lines[numbers[0]]}, "or a later one has an unclosed quote")
-    rows, top = dict(zip(numbers, cells, strict=True)), max(headings, default=0)
+    rows = _data_rows(lines, numbers, delimiter)
 
-    if "..." in text or "\N{HORIZONTAL ELLIPSIS}" in text:
-        cut = {n: lines[n] for n in rows if {"...", "\N{HORIZONTAL ELLIPSIS}"} & set(rows[n])}
-        _refuse(cut, "is incomplete: `...` stands for values left out; print .tolist() instead")
-    if any(cell.lower() in _TOTALS for cell in cells[-1]):
-        raise InvalidValueError(f"line {numbers[-1]} is a total; remove it, or start it with `# `")
-    shape, has_counter = None, False
-    if is_bracketed and re.search(
-        r"[][{}]", body := "\n".join(written[n] for n in written if n > top)
-    ):
-        shape = nested_shape(body, delimiter)
-        has_counter = shape is None and bool(re.match(r"\s*\[\d+,?\]", body))  # as R prints
-    comment = "" if shape else comments.get(numbers[0] - 1, "")
-    names = _names(lines, headings, comment, 0 if shape else len(cells[0]))
+    body = "\n".join(written[n] for n in written if n > top) if _has_brackets(text) else ""
+    body = body.strip(PUNCTUATION + "\n")
+    is_array = body.startswith(("[", "{")) or body.endswith(("]", "}"))  # others are in labels
+    shape = nested_shape(body, delimiter) if is_array else None
+    width = 0 if shape else len(rows[0])  # an array's columns need no names
+    names = _names(lines, headings, comments.get(numbers[0] - 1, ""), numbers[0], width)
     # The line just above the numbers could be a faulty first one, such as `about 0.1`.
     is_title = names == headings.get(top) and not set(options.columns) & set(names)
     if is_title and any(map(_HOLDS_NUMBER.search, names)):
-        _refuse({top: lines[top]}, "could be a heading or data; start a heading with `# `")
-
-    has_columns = sum(map(bool, names)) > 1 or (len(names) > 1 and not names[0]) or has_counter
-    if options.columns or has_columns or (not shape and _starts_with_index(cells)):
-        hashed = {n: s for n, s in comments.items() if n > top and re.match(r"#[^\s#]", s)}
-        _refuse(
-            {
-                n: s
-                for n, s in hashed.items()
-                if any(map(is_meant_as_number, split([s], delimiter)[0]))
-            },
-            "could be a comment or a row; start a comment with `# `, or put the cell in quotes",
+        raise InvalidValueError(
+            f"line {top}, {quote(' '.join(names))}, could be a heading or data; start it with `# ` "
+            "if it is a heading, or else leave only the number"
         )
-        if options.columns == ("all",):
-            cells = _all_cells(rows, bool(shape), bool(shape))
-        elif shape and shape[:-1] not in ((len(rows),), ()):
-            raise InvalidValueError("its lines are not its rows, so it has no columns to choose")
-        else:
-            cells, shape = _picked(rows, _chosen_columns(rows, names, options), range(0)), None
+
+    has_index = not shape and (_starts_with_index(rows) or re.match(r"\[\d+,?\]", body))
+    has_names = sum(map(bool, names)) > 1 or (len(names) > 1 and not names[0])
+    if is_table := bool(options.columns or has_names or has_index):
+        _check_comments(comments, top, delimiter)
+    if not is_table or options.columns == ("all",):
+        rows = _all_cells(
+            rows, numbers, bool(shape) or not is_table, bool(shape) or delimiter == " "
+        )
+    elif shape and shape[:-1] not in ((len(rows),), ()):
+        raise InvalidValueError("its lines are not its rows, so it has no columns to choose")
     else:
-        cells = _all_cells(rows, True, delimiter == " " or bool(shape))
-    is_matrix = len(cells) > 1 and len(cells[0]) > 1 and len(set(map(len, cells))) == 1
-    return Table(
-        cells, numbers, shape or ((len(cells), -1) if is_matrix else (-1,)), sorted(skipped)
-    )
+        rows, shape = _picked(rows, numbers, _chosen_columns(rows, numbers, names, options)), None
+    is_matrix = len(rows) > 1 and len(rows[0]) > 1 and len(set(map(len, rows))) == 1
+    return Table(rows, numbers, shape or ((len(rows), -1) if is_matrix else (-1,)), sorted(skipped))

@@ -4,7 +4,7 @@ import csv
 import logging
 import re
 from collections.abc import Iterable
-from itertools import chain, islice
+from itertools import compress, islice
 from typing import NamedTuple, TypeAlias
 
 from dtypes import InvalidValueError
@@ -18,6 +18,7 @@ DELIMITERS = {";": ";", "tab": "\t", "|": "|", ",": ",", "space": " "}
 PUNCTUATION = " \t,;|"
 SAMPLE = 1000  # lines are enough to tell how a file is laid out
 
+_SAMPLED_CHARACTERS = 4096  # of each
 _MOST_AXES = 64
 _CONTROLS = [*map(chr, range(9)), *map(chr, range(14, 26))]
 # Python's tensor(DATA, device=...), array(DATA, dtype=...) and np.float32(DATA).
@@ -26,8 +27,9 @@ _CALL = re.compile(
 )
 # A spreadsheet's #N/A and #DIV/0! are cells, not comments.
 _COMMENT = re.compile(r"^\s*+(#(?!N/A|[A-Z/0]+[!?]).*|//.*|```.*|sep=.$)|\s(#\s|//).*")
-_TOUCHING_BRACKET = re.compile(r"(?<=\d)[\[{](?=[\d.])|[]}](?=[\[{\d.])")  # [1][2] is not 12
-_BRACKETS = re.compile(r"([][{}])")
+# [1][2] is not 12. The pattern starts with the bracket, which makes the search quick.
+_TOUCHING_BRACKET = re.compile(r"[][{}](?:(?<=\d[\[{])(?=[\d.])|(?<=[]}])(?=[\[{\d.]))")
+_NO_BRACKETS = str.maketrans("", "", "[]{}")
 
 
 class TextOptions(NamedTuple):
@@ -59,23 +61,23 @@ def lines_of(text: str) -> tuple[Lines, Lines]:
     """The lines that hold something, without their comments; and the lines that are comments."""
     for stray in "\ufeff\u200b\x1a":  # what editors leave behind
         text = text.replace(stray, "")
-    text = re.sub(r"\r(\r?\n)?", "\n", text.replace("\r\r\n", "\n").replace("\r\n", "\n"))
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     if "(" in text:
         text = _CALL.sub(lambda call: call[1] + "\n" * (call[2] or "").count("\n"), text)
-    lines, comments = {}, {}
-    for number, line in enumerate(text.split("\n"), 1):
-        if "#" in line or "//" in line or "`" in line or "=" in line:
-            whole, line = line, _COMMENT.sub("", line)
-            if not line:
-                comments[number] = whole.strip()
-        if line.strip() or "\t" in line:  # tabs alone may be an empty row
-            lines[number] = line
-    return lines, comments
+    lines, comments = text.split("\n"), {}
+    last_comment = text.count("\n", 0, max(map(text.rfind, "#/`=")) + 1)
+    for index, line in enumerate(lines[: last_comment + 1]):
+        if "#" in line or "/" in line or "`" in line or "=" in line:
+            lines[index] = _COMMENT.sub("", line)
+            if not lines[index]:
+                comments[index + 1] = line.strip()
+    # Tabs alone may be an empty row.
+    return {n: line for n, line in enumerate(lines, 1) if line.strip() or "\t" in line}, comments
 
 
 def unbracketed(line: str) -> str:
     """A line without the brackets of a list pasted from Python or C."""
-    return _BRACKETS.sub("", _TOUCHING_BRACKET.sub(" ", line))
+    return _TOUCHING_BRACKET.sub(" ", line).translate(_NO_BRACKETS)
 
 
 def _ambiguous(line: int, text: str, name: str) -> InvalidValueError:
@@ -110,19 +112,25 @@ def _spaces_separate(lines: Lines, options: TextOptions) -> bool:
     return options.decimal_mark is None
 
 
+def _first_word(line: str) -> str:
+    return re.split(r'[]}\s,;|"]', line.lstrip(' \t,;|"[{'), maxsplit=1)[0].strip("'")
+
+
 def delimiter_of(lines: Lines, options: TextOptions) -> str:
     """The delimiter of the lines that hold numbers. A title may have any punctuation."""
     if options.delimiter:
         return DELIMITERS[options.delimiter]
-    marked = (n for n, s in lines.items() if " " in s or "," in s or ";" in s or "\t" in s)
-    sample = {n: lines[n] for n in chain(islice(lines, SAMPLE), islice(marked, SAMPLE))}
-    firsts = {
-        n: re.split(r'[]}\s,;|"]', s.lstrip(' \t,;|"[{'), maxsplit=1) for n, s in sample.items()
-    }
-    numeric = [n for n in sample if is_meant_as_number(firsts[n][0], options.is_hex)]
+    # The first lines, and the first with a delimiter, which in a single column would be a fault.
+    numbers, rest = [*islice(lines, SAMPLE)], "".join(islice(lines.values(), SAMPLE, None))
+    if any(mark in rest for mark in PUNCTUATION):
+        numbers += islice(
+            compress(lines, map(re.compile("[ \t,;|]").search, lines.values())), SAMPLE
+        )
+    sample = {number: lines[number].strip()[:_SAMPLED_CHARACTERS] for number in numbers}
+    numeric = [n for n in sample if is_meant_as_number(_first_word(sample[n]), options.is_hex)]
     bare = {n: re.sub(r'"[^"]*"', '""', sample[n]) for n in numeric or sample}
     bare = {n: line for n, line in bare.items() if line.strip(PUNCTUATION + "[]{}")}
-    spread = {mark: sum(mark in line.strip() for line in bare.values()) for mark in ";\t|,"}
+    spread = {mark: sum(mark in line for line in bare.values()) for mark in ";\t|,"}
     for mark in ";\t|":  # one that is rarer than the comma is a part of some label
         if spread[mark] >= max(spread[","] * (options.decimal_mark != ","), 1):
             return mark
@@ -133,12 +141,16 @@ def delimiter_of(lines: Lines, options: TextOptions) -> str:
 
 def split(lines: Iterable[str], delimiter: str) -> list[Row]:
     """The cells of each line."""
-    if delimiter == " ":
-        lines = (re.sub(r"(?<=\d),(?=\s|$)", "", line) if "," in line else line for line in lines)
-        lines = (line.replace("\t", " ").strip() for line in lines)
+    text = "\n".join(lines)
+    if delimiter == " ":  # with a decimal comma, others may remain: `1,5, 2,5`
+        text = re.sub(r",(?<=\d,)(?=\s|$)", "", text).replace("\t", " ")
+    is_padded = not text.isascii() or any(mark in text for mark in " \t'")
+    lines = map(str.strip, text.split("\n")) if delimiter == " " else text.split("\n")
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
-        cells = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        return [tuple([cell.strip().strip("'") for cell in row]) for row in cells]
+        if is_padded:
+            return [tuple([cell.strip().strip("'") for cell in row]) for row in rows]
+        return list(map(tuple, rows))
     except csv.Error:
         raise InvalidValueError("it has a cell far too long for a number") from None
 
@@ -147,7 +159,7 @@ def nested_shape(text: str, delimiter: str) -> tuple[int, ...] | None:
     """The shape that brackets give, wherever the lines break. None if numbers stand outside."""
     cell = re.compile(rf'"[^"]*"|[^\s{delimiter}][^\n\t{delimiter}]*')
     levels: list[list[tuple[int, ...]]] = [[]]  # the shapes of the items of each open list
-    for piece in _BRACKETS.split(text):
+    for piece in re.split(r"([][{}])", text):
         if piece in ("[", "{"):
             levels.append([])
         elif piece in ("]", "}"):

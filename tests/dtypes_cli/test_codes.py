@@ -61,7 +61,7 @@ def test_hex_floats_are_read_exactly(value):
     assert exact(read_literal(value.hex())) == value
 
 
-@given(st.text("0123456789abefxp.,;+-_/^ \t\n\"'#", max_size=30))
+@given(st.text("0123456789abefxp.,;+-_/^ \t\n\"'#[]()|\xa0", max_size=30))
 def test_any_text_is_read_or_refused(text):
     for read in (read_literal, read_code, lambda text: read_table(text, TextOptions())):
         try:
