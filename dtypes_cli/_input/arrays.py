@@ -1,7 +1,6 @@
 """Numbers and codes from arguments, standard input and files."""
 
 import functools
-import math
 import os
 import re
 import sys
@@ -101,8 +100,6 @@ def _from_text(
     except DTypesError as error:
         line = table.lines[bisect(list(accumulate(map(len, table.rows))), len(items))]
         raise InvalidValueError(f"line {line}: {error}") from None
-    if -1 not in table.shape and math.prod(table.shape) != len(items):
-        raise InvalidValueError("its brackets do not fit its numbers; put one list in the file")
     if skipped := table.skipped:
         span = joined(skipped if len(skipped) < 6 else [*skipped[:3], "...", skipped[-1]])
         note(f"{place}: skipped as a heading or an empty row: line {span}")
@@ -179,22 +176,13 @@ def read_arguments(words: Sequence[str], parse: Parser, options: TextOptions) ->
     """The numbers typed as operands. One may be a list, such as `1.5,2.5` or `[1, 2]`."""
     if options.columns:
         raise click.UsageError("--column applies to a text file, not to numbers in the arguments.")
-    shape: tuple[int, ...] = (-1,)
-    with located("in the arguments"):
-        if _ARRAY.fullmatch(whole := " ".join(words).strip()):  # which the shell may have split
-            table = read_table(whole, options)
-            typed = [whole] if table.skipped else list(chain.from_iterable(table.rows))
-            shape = table.shape if math.prod(table.shape) == len(typed) else shape
-        else:
-            typed = [cell for word in words for cell in _listed(word.strip("[]{},; "), options)]
+    is_array = _ARRAY.fullmatch(whole := " ".join(words).strip())  # which the shell may have split
+    typed: list[str] = []
+    for word in [whole] if is_array else filter(None, (word.strip("[]{},; ") for word in words)):
+        with located("in the arguments"):
+            table = read_table(word, options) if is_array or re.search(r"[,;\s]", word) else None
+        typed += chain.from_iterable(table.rows) if table and not table.skipped else [word]
     if not typed:
         raise InvalidValueError("the arguments hold no numbers")
-    items = list(read_all(typed, parse, options.decimal_mark, options.is_hex))
-    return Given(_as_array(items).reshape(shape), typed)
-
-
-def _listed(word: str, options: TextOptions) -> list[str]:
-    if not re.search(r"[,;\s]", word):
-        return [word] if word else []
-    table = read_table(word, options)
-    return [word] if table.skipped else list(chain.from_iterable(table.rows))
+    array = _as_array(list(read_all(typed, parse, options.decimal_mark, options.is_hex)))
+    return Given(array.reshape(table.shape) if is_array and table else array, typed)

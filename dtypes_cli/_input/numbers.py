@@ -47,13 +47,12 @@ _GROUPED = {
     ".": re.compile(rf"[+-]?({_WITH_COMMAS}|[1-9][0-9]{{0,2}}( [0-9]{{3}})+(\.[0-9]*)?)"),
     ",": re.compile(r"[+-]?[1-9][0-9]{0,2}([. ][0-9]{3})+(,[0-9]*)?"),
 }
-_CODE = re.compile(r"(0x[0-9a-f]+|0b[01]+)|(0|[1-9][0-9]*)(?:\.0*)?")
 _HEX = re.compile("(0x)?[0-9a-f]+")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+(e[+-]?[0-9]+)?")
 # What starts like a number, is hexadecimal bytes or marks a missing value is never a heading.
 _MEANT_AS_NUMBER = re.compile(
     r"[-+(=<>~≈$€£]*([.,]?\d.*|inf(inity)?|nan)|(?!bf16)([0-9a-f]{2})+"
-    r"|[#<]?n[/.]?a[t>.]?|#[a-z/0]+[!?]|null|none|nil|missing|undefined|true|false|[-+?.…—]+"
+    r"|[#<]?n[/.]?a[t>.]?|#[a-z/0]+[!?]|null|none|[-+?.…—]+"
 )
 
 
@@ -98,8 +97,7 @@ def _with_decimal_point(text: str, decimal_mark: str | None) -> str:
 def _magnitude(text: str) -> Literal:
     if text in ("inf", "infinity", "nan"):
         return text
-    if text.startswith(("2^", "2**")):
-        text = re.sub(r"^2(\^|\*\*)", "0b1p", text)
+    text = re.sub(r"^2(\^|\*\*)", "0b1p", text)
     for radix, pattern in _NOTATIONS:
         if (found := pattern.fullmatch(text)) and (found["whole"] or found["part"]):
             if abs(exponent := int(found["exponent"] or 0)) > _LARGEST_EXPONENT:
@@ -161,8 +159,7 @@ def values_for(
 ) -> NDArray[Any]:
     """Values that round to a format just as the literals do: float64s, wherever those will do."""
     flat, rounding = literals.ravel(), rounding or "nearest_even"
-    convert = _nearest if Fraction in set(map(type, flat)) else float
-    values = np.fromiter(map(convert, flat), np.float64, flat.size)
+    values = np.fromiter(map(_nearest, flat), np.float64, flat.size)
     if fmt == number_format("float64") and rounding == "nearest_even":
         return values.reshape(literals.shape)
     # A narrow format's values and ties are float64s that end in four zero bits. Only a literal that
@@ -184,35 +181,24 @@ def read_code(text: str, decimal_mark: str | None = None, is_hex: bool = False) 
     """A typed code, in decimal or after `0x` or `0b`; or in hexadecimal, if that is said."""
     try:
         plain = _with_decimal_point(text, decimal_mark).removeprefix("+").rstrip("ul")
-        if (code := _hex_code(plain) if is_hex else _code(plain)) >> 64:
+        if (code := _code(f"0x{plain.removeprefix('0x')}" if is_hex else plain)) >> 64:
             raise InvalidValueError("is wider than 64 bits")
     except InvalidValueError as error:
         raise InvalidValueError(f"{quote(text)} {error}") from None
     return code
 
 
-def _hex_code(text: str) -> int:
-    if not _HEX.fullmatch(text):
-        raise InvalidValueError("is not a hexadecimal code such as 3c")
-    return int(text, 16)
-
-
 def _code(text: str) -> int:
-    if found := _CODE.fullmatch(text):
-        return int(found[1] or found[2], 0)
-    # np.savetxt writes codes as floats, which is exact while no digit is left out.
-    if found := re.fullmatch(r"([0-9])\.([0-9]+)e\+([0-9]{2})", text):
-        whole, rest = found[2][: int(found[3])], found[2][int(found[3]) :]
-        if len(whole) < int(found[3]) or (code := int(found[1] + whole)) >> 53:
+    if re.fullmatch(r"0x[0-9a-f]+|0b[01]+|(0|[1-9][0-9]*)(\.0*)?", text):
+        return int(text.partition(".")[0], 0)
+    if re.fullmatch(r"[0-9]\.[0-9]+e\+[0-9]{2}", text):  # as np.savetxt writes any number
+        if (value := Decimal(text)) >= 2**53 or int(value.as_tuple().exponent) > 0:
             raise InvalidValueError("may have lost digits as a float; save codes with fmt='%d'")
-        if not rest.strip("0"):
-            return code
-    if re.match(r"0[0-9]+($|\.)", text):
-        raise InvalidValueError(
-            "could be binary, hexadecimal or decimal; start with 0b or 0x, or pass --hex"
-        )
-    remedy = "; pass --hex if it is hexadecimal" if _HEX.fullmatch(text) else ""
-    raise InvalidValueError(f"is not a code such as 56, 0x38 or 0b00111000{remedy}")
+        if value == int(value):
+            return int(value)
+    if _HEX.fullmatch(text):
+        raise InvalidValueError("may be binary or hexadecimal; start with 0b or 0x, or pass --hex")
+    raise InvalidValueError("is not a code such as 56, 0x38 or 0b00111000")
 
 
 def read_all(texts: list[str], parse: Parser, mark: str | None, is_hex: bool) -> Iterable[object]:

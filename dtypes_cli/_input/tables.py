@@ -3,27 +3,19 @@
 import re
 from collections.abc import Container
 from itertools import chain, islice
+from math import prod
 from operator import itemgetter
 from typing import NamedTuple
 
 from dtypes import InvalidValueError
 from dtypes._internal import quote
+from dtypes_cli._input import text as texts
 from dtypes_cli._input.numbers import is_meant_as_number
-from dtypes_cli._input.text import (
-    PUNCTUATION,
-    SAMPLE,
-    Lines,
-    Row,
-    TextOptions,
-    delimiter_of,
-    lines_of,
-    nested_shape,
-    split,
-    unbracketed,
-)
+from dtypes_cli._input.text import PUNCTUATION, SAMPLE, Lines, Row, TextOptions, split
 
 _HOLDS_NUMBER = re.compile(r"\d\.\d|(^|[\s,;=:])[-+]?\d+$")
 _ELLIPSIS = re.compile(r"(?<![^\s,;])(\.\.\.|…)")
+_GAPS = ("", "missing", "nil", "undefined", "true", "false")  # alone on a line, these are no title
 _TOTALS = ("total", "total:", "sum", "sum:")
 
 
@@ -44,15 +36,16 @@ def _headings(lines: Lines, delimiter: str, is_hex: bool) -> dict[int, Row]:
     """The rows above the numbers."""
     headings: dict[int, Row] = {}
     for number, line in lines.items():
-        (row,) = split([line], delimiter)
+        (row,) = split(line, delimiter)
         deciding = row[:1] if delimiter == " " else row
-        if row == ("",) or any(is_meant_as_number(cell, is_hex) for cell in deciding):
+        is_gap = len(row) == 1 and row[0].lower() in _GAPS
+        if is_gap or any(is_meant_as_number(cell, is_hex) for cell in deciding):
             break
         headings[number] = row
     else:
         raise InvalidValueError("it has no line of numbers, outside comments")
     # pandas numbers the columns that have no names.
-    (below,) = split(islice(lines.values(), len(headings) + 1, len(headings) + 2), delimiter)
+    (below,) = split(next(islice(lines.values(), len(headings) + 1, None), ""), delimiter)
     if _indent(line) and row == _counting(0, len(row)) and len(below) == len(row) + 1:
         return headings | {number: row}
     # Below a header as wide as the numbers, a row without any is faulty data and no heading.
@@ -91,7 +84,7 @@ def _starts_with_index(rows: list[Row]) -> bool:
 
 
 def _column_index(column: str, names: Row, width: int) -> int:
-    wanted = unbracketed(column).strip().lower()
+    wanted = texts.unbracketed(column).strip().lower()
     matches = [index for index, name in enumerate(names) if name.lower() == wanted]
     if len(matches) == 1:
         return matches[0]
@@ -168,7 +161,7 @@ def _row_lines(written: Lines, delimiter: str, text: str) -> Lines:
         written = {number: line for number, line in written.items() if not line.isspace()}
     if not _has_brackets(text):
         return written
-    bare = ((number, line, unbracketed(line)) for number, line in written.items())
+    bare = ((number, line, texts.unbracketed(line)) for number, line in written.items())
     return {n: rest for n, line, rest in bare if rest == line or rest.strip().strip(PUNCTUATION)}
 
 
@@ -178,14 +171,14 @@ def _has_brackets(text: str) -> bool:
 
 def _data_rows(lines: Lines, numbers: list[int], delimiter: str) -> list[Row]:
     """The cells of these lines, unless they show that they are not all data or not all of it."""
-    texts = list(map(lines.__getitem__, numbers))
-    rows, body = split(texts, delimiter), "\n".join(texts)
+    body = "\n".join(map(lines.__getitem__, numbers))
+    rows = split(body, delimiter)
     if ("..." in body or "…" in body) and (cut := _ELLIPSIS.search(body)):
         line = numbers[body.count("\n", 0, cut.start())]
         raise InvalidValueError(
             f"line {line} is incomplete: `...` stands for values left out; print .tolist() instead"
         )
-    if len(rows) < len(texts):  # a cell ran on into the next line
+    if len(rows) < len(numbers):  # a cell ran on into the next line
         line = next((n for n in numbers if lines[n].count('"') % 2), numbers[0])
         raise InvalidValueError(f"line {line} or a later one has an unclosed quote")
     if any(cell.lower() in _TOTALS for cell in rows[-1]):
@@ -196,7 +189,7 @@ def _data_rows(lines: Lines, numbers: list[int], delimiter: str) -> list[Row]:
 def _check_comments(comments: Lines, top: int, delimiter: str) -> None:
     """In a table, `#1,1.5` may be a row with a label."""
     for number, line in comments.items():
-        cells = split([line], delimiter)[0] if re.match(r"#[^\s#]", line) else ()
+        cells = split(line, delimiter)[0] if re.match(r"#[^\s#]", line) else ()
         if number > top and any(map(is_meant_as_number, cells[1:])):
             raise InvalidValueError(
                 f"line {number}, {quote(line)}, could be a comment or a row; start a comment with "
@@ -206,8 +199,8 @@ def _check_comments(comments: Lines, top: int, delimiter: str) -> None:
 
 def read_table(text: str, options: TextOptions) -> Table:
     """The numbers of a text, still as they were typed."""
-    written, comments = lines_of(text)
-    delimiter = delimiter_of(written, options)
+    written, comments = texts.lines_of(text)
+    delimiter = texts.delimiter_of(written, options)
     lines = _row_lines(written, delimiter, text)
     headings = _headings(lines, delimiter, options.is_hex)
     numbers, skipped, top = list(lines)[len(headings) :], list(headings), max(headings, default=0)
@@ -218,7 +211,7 @@ def read_table(text: str, options: TextOptions) -> Table:
     body = "\n".join(written[n] for n in written if n > top) if _has_brackets(text) else ""
     body = body.strip(PUNCTUATION + "\n")
     is_array = body.startswith(("[", "{")) or body.endswith(("]", "}"))  # others are in labels
-    shape = nested_shape(body, delimiter) if is_array else None
+    shape = texts.nested_shape(body, delimiter) if is_array else None
     width = 0 if shape else len(rows[0])  # an array's columns need no names
     names = _names(lines, headings, comments.get(numbers[0] - 1, ""), numbers[0], width)
     # The line just above the numbers could be a faulty first one, such as `about 0.1`.
@@ -241,5 +234,7 @@ def read_table(text: str, options: TextOptions) -> Table:
         raise InvalidValueError("its lines are not its rows, so it has no columns to choose")
     else:
         rows, shape = _picked(rows, numbers, _chosen_columns(rows, numbers, names, options)), None
+    if shape and -1 not in shape and prod(shape) != sum(map(len, rows)):
+        raise InvalidValueError("its brackets do not fit its numbers; put one list in the file")
     is_matrix = len(rows) > 1 and len(rows[0]) > 1 and len(set(map(len, rows))) == 1
     return Table(rows, numbers, shape or ((len(rows), -1) if is_matrix else (-1,)), sorted(skipped))

@@ -3,7 +3,6 @@
 import csv
 import logging
 import re
-from collections.abc import Iterable
 from itertools import compress, islice
 from typing import NamedTuple, TypeAlias
 
@@ -139,9 +138,8 @@ def delimiter_of(lines: Lines, options: TextOptions) -> str:
     return " " if _spaces_separate(bare, options) else ";"
 
 
-def split(lines: Iterable[str], delimiter: str) -> list[Row]:
+def split(text: str, delimiter: str) -> list[Row]:
     """The cells of each line."""
-    text = "\n".join(lines)
     if delimiter == " ":  # with a decimal comma, others may remain: `1,5, 2,5`
         text = re.sub(r",(?<=\d,)(?=\s|$)", "", text).replace("\t", " ")
     is_padded = not text.isascii() or any(mark in text for mark in " \t'")

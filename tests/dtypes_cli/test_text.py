@@ -91,6 +91,7 @@ def test_nothing_vanishes_or_is_guessed(cli, content, options, message):
         (saved(MATRIX, header="weights"), "", MATRIX),
         ('id,x\n"#1",1.5\n# 2,7\nb,2.5\n', "--column x", [1.5, 2.5]),
         ("name,x\n\x1b[31mred\x1b[0m,1.5\nw[0],2.5\n", "", [1.5, 2.5]),
+        ("true,loss\nFalse,1.5\nTrue,2.5\n", "", [1.5, 2.5]),
         ("[[1, 2, 3], [4, 6, 1]]", "", MATRIX),
         ("[[1,2,3], [4,6,1]]", "", MATRIX),
         ("[[1,2], [3,4]]", "", [[1, 2], [3, 4]]),
