@@ -1,9 +1,9 @@
 """How long `dtypes encode` takes on a million numbers in text, against np.loadtxt and a cast."""
 
+import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +15,12 @@ np.save(sys.argv[2], np.loadtxt(sys.argv[1], delimiter=",").astype(ml_dtypes.flo
 
 
 def seconds(*arguments: object) -> float:
-    """The best time of a new interpreter, start-up included."""
+    """The least processor time of a new interpreter, start-up included."""
     times = []
     for _ in range(3):
-        start = time.perf_counter()
+        start = sum(os.times()[2:4])
         subprocess.run([sys.executable, *map(str, arguments)], check=True)
-        times.append(time.perf_counter() - start)
+        times.append(sum(os.times()[2:4]) - start)
     return min(times)
 
 

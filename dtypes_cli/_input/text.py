@@ -144,6 +144,8 @@ def split(text: str, delimiter: str) -> list[Row]:
         text = re.sub(r",(?<=\d,)(?=\s|$)", "", text).replace("\t", " ")
     is_padded = not text.isascii() or any(mark in text for mark in " \t'")
     lines = map(str.strip, text.split("\n")) if delimiter == " " else text.split("\n")
+    if delimiter not in text and '"' not in text and not is_padded:  # one column, the usual case
+        return list(zip(lines))
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         if is_padded:
