@@ -22,13 +22,16 @@ if TYPE_CHECKING:
         from_onnx_code,
         numpy_dtype,
         onnx_code,
-        spell,
         torch_dtype,
     )
     from dtypes._matrix.instruction import MatrixInstruction
     from dtypes._matrix.units import MatrixUnit
     from dtypes._packing import byte_count, packed_type, register_count, segment_type
+    from dtypes._printed._parsed import ParsedType
+    from dtypes._printed._parser import parse_type
+    from dtypes._printed._spelling import spell
     from dtypes._promotion import can_cast, common_type, promote
+    from dtypes._revisions import from_rocroller_code, rocroller_code
     from dtypes._structs._fields import Array, Pointer, Vector
     from dtypes._structs._struct import Struct, StructLayout
     from dtypes._targets import Target, target, targets
@@ -43,6 +46,8 @@ else:
         "_matrix.units",
         "_structs._fields",
         "_structs._struct",
+        "_printed._parser",
+        "_revisions",
     )
 
     def __getattr__(name: str) -> object:
@@ -77,6 +82,7 @@ __all__ = [
     "MemoryType",
     "NaryArgument",
     "NumberFormat",
+    "ParsedType",
     "Pointer",
     "PointerType",
     "RegisterType",
@@ -94,16 +100,19 @@ __all__ = [
     "element_layout",
     "from_dlpack_code",
     "from_onnx_code",
+    "from_rocroller_code",
     "integer_type",
     "lookup",
     "number_format",
     "numpy_dtype",
     "onnx_code",
     "packed_type",
+    "parse_type",
     "promote",
     "register_count",
     "register_format",
     "registered_formats",
+    "rocroller_code",
     "segment_type",
     "spell",
     "target",

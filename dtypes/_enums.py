@@ -1,4 +1,8 @@
-"""rocRoller's enumerations, with its values and spellings. DataType is in `_model.py`."""
+"""rocRoller's enumerations, with its spellings. DataType is in `_model.py`.
+
+Values up to NONE are those of its revision d7917613. What it has gained since comes after NONE,
+because our numbers never change; `_revisions.py` has upstream's.
+"""
 
 from __future__ import annotations
 
@@ -41,6 +45,7 @@ class PointerType(Enumeration):
     PointerGlobal = 2
     Buffer = 3
     NONE = 4
+    TDM = 5
 
     def __str__(self) -> str:
         return "Invalid" if self.name == "NONE" else self.name
@@ -60,6 +65,9 @@ class MemoryType(Enumeration):
     WAVE_SWIZZLE = 8
     Literal = 9
     NONE = 10
+    WAVE_FROM_GLOBAL = 11
+    WAVE_LDS_FROM_GLOBAL = 12
+    WAVE_TDMToLDS = 13
 
 
 class LayoutType(Enumeration):
@@ -70,6 +78,13 @@ class LayoutType(Enumeration):
     MATRIX_B = 2
     MATRIX_ACCUMULATOR = 3
     NONE = 4
+    ROW_MAJOR = 5
+    COLUMN_MAJOR = 6
+
+    @property
+    def abbrev(self) -> str:
+        """The short name, such as `ACC`."""
+        return ("SCR", "A", "B", "ACC", "N/A", "ROW", "COL")[self]
 
 
 class NaryArgument(Enumeration):

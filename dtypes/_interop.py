@@ -7,9 +7,8 @@ from dtypes._errors import InvalidValueError, quote
 from dtypes._formats import IntFormat
 from dtypes._model import DataType as T
 from dtypes._model import Spec, lookup
-from dtypes._names._dialects import DIALECTS
 from dtypes._names._frameworks import ONNX_CODES
-from dtypes._names._reading import check_dialect
+from dtypes._printed._spelling import no_such_type, spell
 from dtypes._support import memoize
 from dtypes._table import FORMATS, PACKED
 
@@ -45,24 +44,11 @@ _DLPACK: dict[T, tuple[int, int, int]] = {
     T.BF6: (16, 6, 1),
     T.FP4: (17, 4, 1),
 }
-_DLPACK |= {T[packed]: (*_DLPACK[T[lane]][:2], lanes) for packed, (lane, lanes) in PACKED.items()}
-
-
-def _no_such_type(owner: str, dtype: T) -> InvalidValueError:
-    if dtype is T.NONE:
-        return InvalidValueError(f"{owner} has no type for None, which is not a real type")
-    bits = max(dtype.info.element_bits, 8)
-    carrier = "UInt32 words" if dtype.info.packing > 1 or bits > 32 else f"UInt{bits}"
-    return InvalidValueError(f"{owner} has no type for {dtype}; its bits can travel as {carrier}")
-
-
-@memoize
-def spell(spec: Spec, dialect: str) -> str:
-    """What a dialect calls a type, without a prefix: `float8_e4m3fn` for FP8 in torch."""
-    dtype, dialect = lookup(spec), check_dialect(dialect)
-    if dtype.name not in DIALECTS[dialect]:
-        raise _no_such_type(dialect, dtype)
-    return DIALECTS[dialect][dtype.name].partition(",")[0]
+_DLPACK |= {
+    T[packed]: (*_DLPACK[T[lane]][:2], lanes)
+    for packed, (lane, lanes) in PACKED.items()
+    if T[lane] in _DLPACK
+}
 
 
 @memoize
@@ -91,7 +77,7 @@ def onnx_code(spec: Spec) -> int:
     """A type's number in ONNX's `TensorProto.DataType`."""
     dtype = lookup(spec)
     if dtype.name not in ONNX_CODES:
-        raise _no_such_type("onnx", dtype)
+        raise no_such_type("onnx", dtype)
     return ONNX_CODES[dtype.name][1]
 
 
@@ -109,7 +95,7 @@ def dlpack_code(spec: Spec) -> tuple[int, int, int]:
     """A type as the (code, bits, lanes) of DLPack's `DLDataType`."""
     dtype = lookup(spec)
     if dtype not in _DLPACK:
-        raise _no_such_type("DLPack", dtype)
+        raise no_such_type("DLPack", dtype)
     return _DLPACK[dtype]
 
 

@@ -19,7 +19,7 @@ from dtypes._support import Record, memoize
 from dtypes._table import ABBREVIATIONS, BY_ENCODING, COMPLEX, FORMATS, MASKS, PACKED, lanes
 
 # A DataType, a name, a format record, a VariableType that is a value, or a NumPy, ml_dtypes,
-# torch or JAX dtype. No narrower annotation admits dtypes of libraries that may be absent.
+# torch, JAX or Triton dtype. No narrower annotation admits those of libraries that may be absent.
 Spec = object
 
 # Abbreviation, bytes, alignment.
@@ -27,15 +27,16 @@ _POINTERS = {
     PointerType.PointerLocal: ("PL", 4, 4),
     PointerType.PointerGlobal: ("PG", 8, 8),
     PointerType.Buffer: ("PB", 16, 4),
+    PointerType.TDM: ("TDM", 48, 4),
 }
 _POINTERS_BY_NAME = {kind.name: kind for kind in _POINTERS}
 _PACKED_FORMS = {segment: packed for packed, (segment, _) in PACKED.items()}
 # rocRoller declares these as four separate bytes, and the other packed types as words.
-_BYTE_ALIGNED = ("Int8x4", "UInt8x4", "E8M0x4")
+_BYTE_ALIGNED = ("Int8x4", "UInt8x4", "E8M0x4", "UE4M3x4", "UE5M3x4")
 
 
 class DataType(Enumeration):
-    """An element type. Values up to 34 are rocRoller's; ours start at 64."""
+    """An element type. Values up to 34 are those of rocRoller d7917613; the rest start at 64."""
 
     Float = 0
     Double = 1
@@ -91,6 +92,9 @@ class DataType(Enumeration):
     UInt2 = 79
     Int1 = 80
     UInt1 = 81
+    UE4M3x4 = 82
+    UE5M3x4 = 83
+    E4M3B15 = 84
 
     @functools.cached_property
     def info(self) -> DataTypeInfo:
@@ -133,8 +137,8 @@ def resolve(
         else f"{type(spec).__name__} {quote(spec)}"
     )
     raise InvalidTypeError(
-        "a type is a DataType, a name such as 'fp8', a format record or a NumPy, torch or JAX "
-        f"dtype, not {given}"
+        "a type is a DataType, a name such as 'fp8', a format record or a NumPy, torch, JAX or "
+        f"Triton dtype, not {given}"
     )
 
 
@@ -212,7 +216,7 @@ class VariableType(Record):
     @property
     def arithmetic_type(self) -> DataType:
         """The type in which to compute with this: for an address, an unsigned integer."""
-        if self.pointer_type is PointerType.Buffer:
+        if self.pointer_type in (PointerType.Buffer, PointerType.TDM):
             raise InvalidValueError(
                 f"'{self}' is a descriptor, not a number, so it has no arithmetic type; "
                 "compute with an offset into the buffer"

@@ -1,45 +1,79 @@
-"""Which type two operands meet in: by rocRoller's rules, or without losing a value."""
+"""Which type two operands meet in: by a stack's rules, or without losing a value."""
 
 from __future__ import annotations
 
-from dtypes._checks import check_flag
+from dtypes._checks import check_choice, check_flag
 from dtypes._elements import ElementLayout, lanes_of
-from dtypes._errors import InvalidTypeError, InvalidValueError
+from dtypes._errors import InvalidTypeError, InvalidValueError, quote
 from dtypes._formats import FloatFormat, IntFormat, NumberFormat
 from dtypes._model import DataType, Spec, VariableType
+from dtypes._stacks import SCALARS, STACKS, Operand, Refusal, meet
 from dtypes._support import memoize
 from dtypes._table import COMPLEX, FORMATS, MASKS
 
+# For each revision's rules, the scale types that it counts as integers besides E8M0.
+_ROCROLLER = {"rocroller": (), "rocroller_0da02382": (DataType.UE4M3, DataType.UE5M3)}
+
 
 @memoize
-def promote(lhs: Spec, rhs: Spec, *, strict: bool = True) -> VariableType:
+def promote(lhs: Spec, rhs: Spec, *, strict: bool = True, rules: str = "rocroller") -> VariableType:
     """The type of an arithmetic operation on two values, or on a pointer and an integer.
 
     `strict=False` follows rocRoller to the letter. The default gives the same answer, but refuses
     to mix categories or FP8 flavours, or to narrow a lane. Either may lose values, as C does:
     `common_type` never does.
+
+    With the `rules` of "numpy", "torch", "jax", "jax_x64" or "triton", the answer and the refusals
+    are that stack's, whatever `strict` is. An operand may then be a Python number, or its class.
     """
     check_flag(strict, "strict")
-    left, right = (
-        each if isinstance(each, VariableType) else VariableType(each) for each in (lhs, rhs)
-    )
+    rules = check_choice(rules, "rules", [*_ROCROLLER, *STACKS])
+    if rules in STACKS:
+        operands = _operand(lhs), _operand(rhs)
+        try:
+            return meet(STACKS[rules], *operands)
+        except Refusal as reason:
+            raise _refusal(_shown(operands[0]), _shown(operands[1]), str(reason)) from None
+
+    left, right = _variable(lhs), _variable(rhs)
     if left.is_pointer and right.is_pointer:
         raise _refusal(left, right, "both are pointers; one has to be an integer")
     if VariableType(DataType.NONE) in (left, right):
         return VariableType(DataType.NONE)
     if left.is_pointer or right.is_pointer:
         pointer, offset = (left, right) if left.is_pointer else (right, left)
-        if not offset.data_type.info.is_integral:
+        if not _is_integral(offset.data_type, rules):
             raise _refusal(left, right, "a pointer's offset has to be an integer")
         return pointer
-    return VariableType(_promote_values(left.data_type, right.data_type, strict))
+    return VariableType(_promote_values(left.data_type, right.data_type, strict, rules))
+
+
+def _variable(spec: Spec) -> VariableType:
+    return spec if isinstance(spec, VariableType) else VariableType(spec)
+
+
+def _operand(spec: Spec) -> Operand:
+    # By exact class, since a DataType is an int and NumPy's float64 a float.
+    if isinstance(spec, SCALARS) and type(spec) in SCALARS:
+        return spec
+    return next((kind(1) for kind in SCALARS if spec is kind), None) or _variable(spec)
+
+
+def _shown(operand: Operand) -> object:
+    if isinstance(operand, VariableType):
+        return operand if operand.is_pointer else operand.data_type
+    return quote(operand)
+
+
+def _is_integral(dtype: DataType, rules: str) -> bool:
+    return dtype.info.is_integral or dtype in _ROCROLLER[rules]
 
 
 def _refusal(lhs: object, rhs: object, reason: str) -> InvalidValueError:
     return InvalidValueError(f"cannot promote '{lhs}' with '{rhs}': {reason}")
 
 
-def _promote_values(lhs: DataType, rhs: DataType, strict: bool) -> DataType:
+def _promote_values(lhs: DataType, rhs: DataType, strict: bool, rules: str) -> DataType:
     if lhs is rhs or rhs is DataType.Raw32:
         return lhs
     if lhs is DataType.Raw32:
@@ -47,11 +81,11 @@ def _promote_values(lhs: DataType, rhs: DataType, strict: bool) -> DataType:
     if DataType.Bool in (lhs, rhs) and (lhs.name in MASKS or rhs.name in MASKS):
         return lhs if lhs.name in MASKS else rhs
 
-    result = _preferred(lhs, rhs)
+    result = _preferred(lhs, rhs, rules)
     objection = (
         _strict_objection(lanes_of(lhs), lanes_of(rhs), lanes_of(result)) if strict else None
     )
-    if lhs.info.is_integral != rhs.info.is_integral:
+    if _is_integral(lhs, rules) != _is_integral(rhs, rules):
         objection = objection or "only one of them counts as integral"
     if lhs.info.is_complex != rhs.info.is_complex:
         objection = "only one of them is complex"
@@ -62,7 +96,7 @@ def _promote_values(lhs: DataType, rhs: DataType, strict: bool) -> DataType:
     return result
 
 
-def _preferred(lhs: DataType, rhs: DataType) -> DataType:
+def _preferred(lhs: DataType, rhs: DataType, rules: str) -> DataType:
     left, right = lhs.info, rhs.info
     if left.segment_variable_type == right.segment_variable_type:
         return lhs if left.packing < right.packing else rhs
@@ -70,9 +104,10 @@ def _preferred(lhs: DataType, rhs: DataType) -> DataType:
         return lhs if left.element_bits > right.element_bits else rhs
     if left.packing != right.packing:
         return lhs if left.packing < right.packing else rhs
-    # No pair of rocRoller's types is settled here: it makes padded TF32 give way to Float.
+    # This step is ours: it makes padded TF32 give way to Float, and UE4M3 to UE5M3.
     both_floats = isinstance(left.format, FloatFormat) and isinstance(right.format, FloatFormat)
-    if both_floats and left.format.bits != right.format.bits:
+    upstream_decides = any(lanes_of(each).lane_dtype in _ROCROLLER[rules] for each in (lhs, rhs))
+    if both_floats and not upstream_decides and left.format.bits != right.format.bits:
         return lhs if left.format.bits > right.format.bits else rhs
     return lhs if right.is_signed else rhs
 

@@ -15,6 +15,7 @@ _RECORDS: tuple[NumberFormat, ...] = (
     FloatFormat("BF8_FNUZ", 5, 2, specials="fnuz", bias=16),
     FloatFormat("E4M3_IEEE", 4, 3, specials="ieee"),
     FloatFormat("E4M3B11_FNUZ", 4, 3, specials="fnuz", bias=11),
+    FloatFormat("E4M3B15", 4, 3, specials="none", bias=15),
     FloatFormat("E3M4", 3, 4, specials="ieee"),
     FloatFormat("FP6", 2, 3, specials="none"),
     FloatFormat("BF6", 3, 2, specials="none"),
@@ -52,13 +53,15 @@ PACKED = {
     "Int4x8": ("Int4", 8),
     "UInt4x8": ("UInt4", 8),
     "E8M0x4": ("E8M0", 4),
+    "UE4M3x4": ("UE4M3", 4),
+    "UE5M3x4": ("UE5M3", 4),
 }
 # These have lanes too, but rocRoller counts each of them as a single segment.
 COMPLEX = {"ComplexFloat": ("Float", 2), "ComplexDouble": ("Double", 2)}
 MASKS = {"Bool32": ("Bool", 32), "Bool64": ("Bool", 64)}
 LANES = PACKED | COMPLEX | MASKS
 
-# The types that rocRoller itself has, in its order.
+# The types that rocRoller has at revision d7917613, in its order.
 ROCROLLER_TYPES = """Float Double ComplexFloat ComplexDouble Half Halfx2 BFloat16 BFloat16x2 FP8
     FP8x4 BF8 BF8x4 FP4 FP4x8 FP6 FP6x16 BF6 BF6x16 Int8x4 Int8 Int16 Int32 Int64 Raw32 UInt8x4
     UInt8 UInt16 UInt32 UInt64 Bool Bool32 Bool64 E8M0 E8M0x4 NONE"""

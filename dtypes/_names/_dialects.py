@@ -1,8 +1,9 @@
 """The dialects, and what a name means when no dialect is given."""
 
 from dtypes._names import _frameworks, _languages
+from dtypes._names._vocabularies import VOCABULARIES, joined
 
-DIALECTS = {
+_EVERYDAY = {
     "rocroller": _languages.ROCROLLER,
     "numpy": _frameworks.NUMPY,
     "torch": _frameworks.TORCH,
@@ -17,10 +18,18 @@ DIALECTS = {
     "opencl": _languages.OPENCL,
     "metal": _languages.METAL,
 }
+DIALECTS = {
+    dialect: joined(_EVERYDAY.get(dialect, {}), VOCABULARIES.get(dialect, {}))
+    for dialect in _EVERYDAY | VOCABULARIES
+}
 
-# A prefix says whose name follows, which settles `torch.long`.
-PREFIXES = {
-    "rocroller": ("datatype.", "dtypes.datatype.", "datatype::", "rocroller::datatype::"),
+# The dialects whose names another one reads too, but never writes.
+_RELATIVES = {"cuda": ("ptx", "cublas"), "hip": ("hipblas", "hipblaslt")}
+
+# A prefix says whose name follows, which settles `torch.long`. None stands for our own names.
+_PREFIXES = {
+    None: ("datatype.", "dtypes.datatype."),
+    "rocroller": ("datatype::", "rocroller::datatype::", "rocroller::"),
     "numpy": ("np.", "numpy.", "ml_dtypes."),
     "torch": ("torch.",),
     "jax": ("jnp.", "jax.numpy."),
@@ -28,7 +37,22 @@ PREFIXES = {
     "hip": ("ck::", "ck_tile::"),
     "cutlass": ("cutlass::", "cute::"),
     "onnx": ("onnx.tensorproto.", "tensorproto."),
+    "metal": ("metal::",),
+    "xla": ("xla::", "xla::primitivetype::", "primitivetype::", "primitivetype."),
+    "ptx": (".",),
+    "cublas": ("cudadatatype.", "cudadatatype_t::"),
+    "hipblas": ("hipdatatype.", "hipdatatype::"),
+    "aten": (
+        *("c10::", "at::", "torch::", "scalartype::"),
+        *("c10::scalartype::", "at::scalartype::", "torch::headeronly::scalartype::"),
+    ),
+    "transformer_engine": (
+        *("dtype.", "te.dtype.", "tex.dtype.", "transformer_engine_torch.dtype."),
+        *("dtype::", "transformer_engine::dtype::"),
+    ),
+    "cute_dsl": ("cutlass.", "cute."),
 }
+PREFIXES = {prefix: dialect for dialect, prefixes in _PREFIXES.items() for prefix in prefixes}
 
 # Everyday names. Like the members' own names, they win where the dialects disagree.
 _SHORT = {
@@ -78,6 +102,8 @@ BY_FLAVOR = {
     **dict.fromkeys(("fp8x4", "4xfp8"), ("FP8x4", "FP8_FNUZx4")),
     **dict.fromkeys(("bf8x4", "4xbf8"), ("BF8x4", "BF8_FNUZx4")),
 }
+# hipBLASLt's logs print one name for both flavours. Without a target it is OCP, as its parser says.
+_LOGGED_BY_FLAVOR = {"f8_r": ("FP8", "FP8_FNUZ"), "bf8_r": ("BF8", "BF8_FNUZ")}
 
 
 def fold(name: str) -> str:
@@ -90,19 +116,33 @@ def _index(table: dict[str, str]) -> dict[str, str]:
     return {fold(name): dtype for dtype, names in table.items() for name in names.split(",")}
 
 
-BY_DIALECT = {dialect: _index(table) for dialect, table in DIALECTS.items()}
-
-
-def _unambiguous_names() -> dict[str, str]:
+def _agreed(tables: list[dict[str, str]]) -> dict[str, str]:
     meanings: dict[str, str] = {}
     disputed = set(OTHER_MEANINGS)
-    for names in BY_DIALECT.values():
+    for names in tables:
         disputed.update(
             name for name, dtype in names.items() if meanings.setdefault(name, dtype) != dtype
         )
     # Single letters are left to rocRoller: NumPy's `h` and `H` are integers, and its `H` is Half.
-    agreed = {name: meanings[name] for name in meanings.keys() - disputed if len(name) > 1}
-    return agreed | _index(_SHORT) | _index(_languages.MEMBERS)
+    return {name: meanings[name] for name in meanings.keys() - disputed if len(name) > 1}
 
 
-WITHOUT_DIALECT = _unambiguous_names()
+_everyday = {dialect: _index(table) for dialect, table in _EVERYDAY.items()}
+BY_DIALECT = {
+    dialect: _everyday.get(dialect, {}) | _index(VOCABULARIES.get(dialect, {}))
+    for dialect in DIALECTS
+}
+for _dialect, _relatives in _RELATIVES.items():
+    for _relative in _relatives:
+        BY_DIALECT[_dialect] = BY_DIALECT[_relative] | BY_DIALECT[_dialect]
+
+OWN_NAMES = _index(_languages.MEMBERS)
+WITHOUT_DIALECT = _agreed([*_everyday.values()]) | _index(_SHORT) | OWN_NAMES
+
+# The names that no program can register: the everyday ones, ambiguous or not.
+RESERVED = set(WITHOUT_DIALECT).union(OTHER_MEANINGS, BY_FLAVOR, *_everyday.values())
+BY_FLAVOR |= _LOGGED_BY_FLAVOR
+OTHER_MEANINGS["float8e4m3"] = ["FP8 in TransformerEngine"]
+READ_LAST = {
+    name: dtype for name, dtype in _agreed([*BY_DIALECT.values()]).items() if name not in RESERVED
+}

@@ -13,17 +13,22 @@ from dtypes._names._dialects import (
     BY_DIALECT,
     BY_FLAVOR,
     OTHER_MEANINGS,
+    OWN_NAMES,
     PREFIXES,
+    READ_LAST,
+    RESERVED,
     WITHOUT_DIALECT,
     fold,
 )
 from dtypes._names._p3109 import p3109_format
+from dtypes._names._vocabularies import WITHOUT_DATATYPE
 from dtypes._table import FORMATS
 
 _LONGEST_NAME = 256
 
 # Names are only ever added, so an answer that has been cached stays right.
 _registered: dict[str, NumberFormat] = {}
+_read_as_built_in: set[str] = set()  # The names of READ_LAST that are no longer free.
 _registering = threading.Lock()
 
 
@@ -38,20 +43,20 @@ def check_dialect(dialect: object) -> str:
     return check_choice(name, "dialect", dialects())
 
 
-def split_prefix(name: str) -> tuple[str | None, str]:
-    """The dialect that a name's prefix points to, if it has one, and the rest of it, folded."""
+def split_prefix(name: str) -> tuple[str, str]:
+    """A name's prefix, which is empty unless it is a known one, and the rest. Both are folded."""
     name = name.strip()
-    for dialect, prefixes in PREFIXES.items():
-        for prefix in prefixes:
-            if fold(name).startswith(prefix):
-                return dialect, fold(name[len(prefix) :])
-    return None, fold(name)
+    end = max(name.rfind("."), name.rfind(":")) + 1
+    prefix = fold(name[:end])
+    return (prefix, fold(name[end:])) if prefix in PREFIXES else ("", fold(name))
 
 
 def foreign_name(spec: object) -> tuple[str, str] | None:
     """The dialect and name of another library's dtype. Whoever has one has imported its library."""
     if (torch := sys.modules.get("torch")) and isinstance(spec, getattr(torch, "dtype", ())):
         return "torch", str(spec).removeprefix("torch.")
+    if (tl := sys.modules.get("triton.language")) and isinstance(spec, getattr(tl, "dtype", ())):
+        return "triton", str(spec)
     if numpy := sys.modules.get("numpy"):
         if isinstance(spec, type):
             if issubclass(spec, numpy.generic):
@@ -68,22 +73,30 @@ def read_name(name: str, dialect: str | None, fnuz: bool | None) -> str | Number
         raise InvalidValueError(
             f"{quote(name)} has {len(name)} characters: too long for a type name"
         )
-    owner, key = split_prefix(name)
-    if key.startswith(("<", ">", "=", "|")):  # Only NumPy's codes have a byte order.
+    prefix, key = split_prefix(name)
+    # Only NumPy's codes have a byte order. LLVM's vectors begin alike, but are closed.
+    if key.startswith(("<", ">", "=", "|")) and not key.endswith(">"):
         dialect, key = "numpy", fold(name.strip()[1:])
+    if prefix:
+        owner = PREFIXES[prefix]
+        if found := (BY_DIALECT[owner] if owner else OWN_NAMES).get(key):
+            return found
     names = BY_DIALECT[dialect] if dialect else WITHOUT_DIALECT
-    if owner and key in BY_DIALECT[owner]:
-        return BY_DIALECT[owner][key]
+    if key not in names and key in _registered:
+        return _registered[key]
+    if not dialect and key in READ_LAST:
+        names = READ_LAST
+        _read_as_built_in.add(key)
     if fnuz is not None and key in BY_FLAVOR and (key in names or dialect in (None, "hip")):
         return BY_FLAVOR[key][fnuz]
-    if found := names.get(key) or _registered.get(key) or p3109_format(key):
-        return found
+    if meaning := names.get(key) or p3109_format(key):
+        return meaning
     raise InvalidValueError(_why_unreadable(name, key, dialect))
 
 
 def _meanings(key: str) -> list[str]:
     """Each thing that a folded name stands for, with who uses it that way."""
-    if key in BY_FLAVOR and key not in WITHOUT_DIALECT:
+    if key in BY_FLAVOR and key not in WITHOUT_DIALECT and key not in READ_LAST:
         return [f"{dtype} on some targets" for dtype in BY_FLAVOR[key]]
     users: dict[str, list[str]] = {}
     for dialect, names in BY_DIALECT.items():
@@ -95,10 +108,10 @@ def _meanings(key: str) -> list[str]:
 
 def _why_unreadable(name: str, key: str, dialect: str | None) -> str:
     meanings = "; ".join(_meanings(key))
-    if dialect and key in WITHOUT_DIALECT:
+    if dialect and (plain := WITHOUT_DIALECT.get(key) or READ_LAST.get(key)):
         return (
             f"the {dialect} dialect has no type called {quote(name)}; "
-            f"without a dialect it means {WITHOUT_DIALECT[key]}"
+            f"without a dialect it means {plain}"
         )
     if meanings:
         problem = f"is not a type of the {dialect} dialect" if dialect else "is ambiguous"
@@ -117,9 +130,17 @@ def _why_unreadable(name: str, key: str, dialect: str | None) -> str:
             "block formats go to conversions.quantize"
         )
 
-    import difflib  # Slow to import, and needed only here.
+    if key.startswith(WITHOUT_DATATYPE) or "complex<" in key:
+        return f"{quote(name)} has no DataType; `dtypes list` shows the types that there are"
 
-    known = [*BY_DIALECT[dialect]] if dialect else [*WITHOUT_DIALECT, *_registered]
+    # Slow to import, and needed only here.
+    import difflib
+
+    from dtypes._names._vectors import UNAMBIGUOUS_VECTORS
+
+    if key in UNAMBIGUOUS_VECTORS or key.endswith((">", "]", "}", "*")) or key.startswith("*"):
+        return f"{quote(name)} is not the name of a DataType; parse_type reads shapes and pointers"
+    known = [*BY_DIALECT[dialect]] if dialect else [*WITHOUT_DIALECT, *READ_LAST, *_registered]
     nearest = difflib.get_close_matches(key.lower(), [each for each in known if len(each) > 1])
     advice = f"did you mean {', '.join(nearest)}?" if nearest else "`dtypes list` shows them all"
     kind = f"{dialect} type" if dialect else "type"
@@ -155,7 +176,9 @@ def _rival_meaning(key: str, format: NumberFormat) -> str:
         return "" if FORMATS.get(dtype) == format else dtype
     if known := _registered.get(key) or p3109_format(key):
         return "" if known == format else repr(known)
-    return "a block format" if key in BLOCK_FORMATS else "; ".join(_meanings(key))
+    if key in BLOCK_FORMATS:
+        return "a block format"
+    return "; ".join(_meanings(key)) if key in RESERVED or key in _read_as_built_in else ""
 
 
 def registered_formats() -> tuple[NumberFormat, ...]:

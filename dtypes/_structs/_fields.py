@@ -6,8 +6,8 @@ from dtypes._checks import check_flag, check_integer
 from dtypes._elements import ElementLayout, element_layout
 from dtypes._errors import InvalidValueError
 from dtypes._formats import NumberFormat
-from dtypes._interop import spell
 from dtypes._model import DataType, Spec, VariableType, integer_type
+from dtypes._printed._spelling import spell
 from dtypes._support import Record
 
 POINTER_BYTES = 8

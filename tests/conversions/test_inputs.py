@@ -104,7 +104,7 @@ def test_a_list_that_mixes_any_two_types_keeps_both_values():
     for dtype in dtypes.DataType:
         if dtype is not dtypes.DataType.NONE and dtype.info.packing == 1:
             layout = dtypes.element_layout(dtype)
-            if not (layout.is_packed or dtype.name in ("Raw32", "TF32", "UE4M3")):
+            if not (layout.is_packed or dtype.name in ("Raw32", "TF32", "UE4M3", "E4M3B15")):
                 fmt, kind = layout.format, dtypes.numpy_dtype(dtype).type
                 extremes += [(kind(x), x) for x in (fmt.max, fmt.min)]
     extremes += [(x, x) for x in (77, 2**64 - 1, 0.1)]

@@ -1,6 +1,7 @@
 """What rocRoller's DataTypes.hpp does, recorded by running it.
 
 Source: ROCm/rocRoller d7917613 (MIT licence, AMD). The facts are upstream's, flaws included.
+TDM is from a later revision, which was only read.
 """
 
 # Name, abbreviation, bytes, bits, registers, packing, alignment, flags (complex, integral,
@@ -45,6 +46,7 @@ _POINTERS = """
 PointerLocal  PL       4  32 1  1 4 -i- PointerLocal  -
 PointerGlobal PG       8  64 2  1 8 -i- PointerGlobal -
 Buffer        PB      16 128 4  1 4 -i- Buffer        -
+TDM           TDM     48 384 12 1 4 -i- TDM           -
 """
 
 # Promote(row, column) gives the Left or Right operand, or fails (.). The last row is None.
@@ -89,6 +91,15 @@ None          LLLLLLLLLLLLLLLLLLLLLLLLLLLLLLLLLLL
 TYPES = [line.split() for line in _TYPES.strip().splitlines()]
 POINTERS = [line.split() for line in _POINTERS.strip().splitlines()]
 PROMOTIONS = dict(line.split() for line in _PROMOTIONS.strip().splitlines())
+
+# Read in ROCm/rocm-libraries 0da02382: the members of the enumerations that have changed since.
+LATER = {
+    "DataType": f"{' '.join(row[0] for row in TYPES)} E5M3 E5M3x4 E4M3 E4M3x4 None",
+    "PointerType": "Value PointerLocal PointerGlobal Buffer TDM Invalid",
+    "MemoryType": "Global LDS AGPR VGPR WAVE WAVE_LDS WAVE_SPLIT WAVE_Direct2LDS WAVE_SWIZZLE "
+    "WAVE_FROM_GLOBAL WAVE_LDS_FROM_GLOBAL WAVE_TDMToLDS Literal None",
+    "LayoutType": "SCRATCH MATRIX_A MATRIX_B MATRIX_ACCUMULATOR ROW_MAJOR COLUMN_MAJOR None",
+}
 
 # The types that may be added to a pointer.
 OFFSETS = {

@@ -74,7 +74,9 @@ def test_pointers_of_one_kind_share_a_record(row):
         "BF8_FNUZx4 4xBF8_FNUZ 4 32 1 4 4 --s BF8_FNUZ -",
         "Int4 Int4 1 4 1 1 1 -is Int4 Int4x8",
         "UInt4x8 8xUInt4 4 32 1 8 4 -i- UInt4 -",
-        "UE4M3 UE4M3 1 8 1 1 1 --- UE4M3 -",
+        "UE4M3 UE4M3 1 8 1 1 1 --- UE4M3 UE4M3x4",
+        "UE4M3x4 4xUE4M3 4 32 1 4 1 --- UE4M3 -",
+        "UE5M3x4 4xUE5M3 4 32 1 4 1 --- UE5M3 -",
         "TF32 TF32 4 32 1 1 4 --s TF32 -",
     ],
 )
@@ -113,13 +115,16 @@ def test_info_refuses_what_only_equals_a_number(key):
     ("enum", "spellings"),
     [
         (dtypes.DataDirection, "read_only write_only read_write"),
-        (dtypes.PointerType, "Value PointerLocal PointerGlobal Buffer Invalid"),
+        (dtypes.PointerType, "Value PointerLocal PointerGlobal Buffer Invalid TDM"),
         (
             dtypes.MemoryType,
             "Global LDS AGPR VGPR WAVE WAVE_LDS WAVE_SPLIT WAVE_Direct2LDS WAVE_SWIZZLE "
-            "Literal None",
+            "Literal None WAVE_FROM_GLOBAL WAVE_LDS_FROM_GLOBAL WAVE_TDMToLDS",
         ),
-        (dtypes.LayoutType, "SCRATCH MATRIX_A MATRIX_B MATRIX_ACCUMULATOR None"),
+        (
+            dtypes.LayoutType,
+            "SCRATCH MATRIX_A MATRIX_B MATRIX_ACCUMULATOR None ROW_MAJOR COLUMN_MAJOR",
+        ),
         (dtypes.NaryArgument, "DEST LHS RHS LHS_SCALE RHS_SCALE Invalid"),
         (
             dtypes.RegisterType,
@@ -136,6 +141,25 @@ def test_enums_print_and_parse_as_upstream(enum, spellings):
         enum("Count")
 
 
+@pytest.mark.parametrize(
+    "name", [*rocroller.LATER, "NaryArgument", "DataDirection", "RegisterType"]
+)
+def test_upstreams_numbers_at_both_revisions(name):
+    enum = getattr(dtypes, name)
+    read = (lambda text: dtypes.lookup(f"rocRoller::DataType::{text}")) if enum is T else enum
+    later = [read(text) for text in rocroller.LATER.get(name, "").split()] or list(enum)
+    first = [member for member in enum if member <= getattr(enum, "NONE", 99)]
+    for revision, members in {"d7917613": first, "0da02382": later}.items():
+        for code, member in enumerate(members):
+            assert dtypes.rocroller_code(member, revision=revision) == code
+            assert dtypes.from_rocroller_code(code, enum, revision=revision) is member
+
+
+def test_layouts_abbreviate_as_upstream():
+    layouts = map(dtypes.LayoutType, rocroller.LATER["LayoutType"].split())
+    assert " ".join(layout.abbrev for layout in layouts) == "SCR A B ACC ROW COL N/A"
+
+
 def test_members_format_as_text_unless_a_number_is_asked_for():
     assert f"{T.FP8:>4}|{T.FP8:02d}|{T.FP8!r}" == " FP8|08|DataType.FP8"
 
@@ -148,8 +172,8 @@ def test_variable_types():
     assert pointer == VariableType(T.Half, PointerType.PointerGlobal)
     assert pointer.dereferenced() == pointer.dereferenced().dereferenced() == VariableType(T.Half)
     kinds = [VariableType(T.Half, kind) for kind in PointerType]
-    assert [each.is_pointer for each in kinds] == [False, True, True, True, True]
-    assert [each.is_global_pointer for each in kinds] == [False, False, True, False, False]
+    assert [each.is_pointer for each in kinds] == [False, True, True, True, True, True]
+    assert [each.is_global_pointer for each in kinds] == [False, False, True, False, False, False]
     assert [each.arithmetic_type for each in kinds[:3]] == [T.Half, T.UInt32, T.UInt64]
 
 
@@ -158,6 +182,13 @@ def test_variable_types():
     [
         (lambda: VariableType().pointer().pointer(), "pointer already"),
         (lambda: VariableType(T.Half, PointerType.Buffer).arithmetic_type, "descriptor"),
+        (lambda: VariableType(T.Half, PointerType.TDM).arithmetic_type, "descriptor"),
+        (lambda: dtypes.rocroller_code("ue4m3", revision="d7917613"), "revision 0da02382 has"),
+        (lambda: dtypes.rocroller_code("tf32"), "nor has its other revision"),
+        (lambda: dtypes.rocroller_code("fp8", revision="develop"), "use d7917613, 0da02382"),
+        (lambda: dtypes.from_rocroller_code(35, revision="d7917613"), "from 0 to 34"),
+        (lambda: dtypes.from_rocroller_code(-1), "from 0 to 38"),
+        (lambda: dtypes.from_rocroller_code(1, "d7917613"), "a class such as DataType"),
         (lambda: VariableType(T.Half, PointerType.NONE).element_size, "no size"),
         (lambda: VariableType(T.Half, 2), "must be a PointerType"),
         (lambda: VariableType(VariableType().pointer()), "dereferenced"),
@@ -298,6 +329,7 @@ import sys
 before = set(sys.modules)
 from dtypes import *
 promote(lookup("fp8", target="gfx942"), "half"), number_format("binary8p4se"), spell("H", "hip")
+spell(parse_type("<4 x half>"), "mlir"), promote("half", 1.0, rules="jax")
 print(*set(sys.modules) - before)
 """
     result = subprocess.run(

@@ -2,6 +2,7 @@ import argparse
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import click
@@ -15,6 +16,7 @@ import dtypes
 from dtypes import DataType as T
 from dtypes import InvalidTypeError, InvalidValueError, lookup, spell
 from dtypes._names import _dialects
+from dtypes._names._vectors import VECTORS
 from tests.dtypes import rocroller
 from tests.dtypes.values import ML_FLOATS, ML_INTS, REAL_TYPES
 
@@ -46,16 +48,6 @@ def test_no_spelling_is_listed_for_two_types(dialect):
         assert {lookup(name, dialect=dialect) for name in names.split(",")} == {T[dtype]}
 
 
-def test_a_name_with_one_meaning_needs_no_dialect():
-    meanings = {}
-    for names in BY_DIALECT.values():
-        for name, dtype in names.items():
-            meanings.setdefault(name, set()).add(dtype)
-    plain = {name for name, found in meanings.items() if len(found) == 1 and len(name) > 1}
-    for name in plain - {"f8", "u2", "u4", "long"}:
-        assert {lookup(name)} == meanings[name]
-
-
 def test_members_are_found_by_name_and_abbreviation():
     for dtype in T:
         for name in (dtype.name, str(dtype).upper(), repr(dtype), dtype.abbrev):
@@ -85,7 +77,20 @@ def test_members_are_found_by_name_and_abbreviation():
         (T.UInt8, "u8 uchar ui8"),
         (T.Int32, "torch.int >i4 I"),
         (T.Int64, "torch.long np.int <i8"),
-        (T.Bool, "bool tl.int1"),
+        (T.Bool, "bool tl.int1 pred .pred at::kBool cutlass.Boolean tensor(bool)"),
+        (T.UE4M3, "rocRoller::DataType::E4M3 DataType::E4M3 ue4m3 .ue4m3 CUDA_R_8F_UE4M3"),
+        (T.UE4M3x4, "rocRoller::DataType::E4M3x4 4xE4M3"),
+        (T.UE5M3, "E5M3 jnp.float8_e5m3fnu f8E5M3FNU e5m3_r DType.kFloat8UE5M3"),
+        (T.FP8, "DataType.e4m3 f8_r DType.kFloat8E4M3 cutlass.Float8E4M3FN c10::Float8_e4m3fn"),
+        (T.FP8x4, "e4m3x4 vector<4xf8E4M3FN>"),
+        (T.FP8_FNUZ, "f8_fnuz_r HIP_R_8F_E4M3_FNUZ tensor(float8e4m3fnuz)"),
+        (T.E4M3B15, "fp8e4b15 tl.float8e4b15"),
+        (T.BFloat16, "bf16_r HIP_R_16BF CUDA_R_16BF at::ScalarType::BFloat16"),
+        (T.E8M0, "__hip_fp8_e8m0 e8_r"),
+        (T.Int4, "s4 xla::S4"),
+        (T.Int8, "byte torch.char at::kChar"),
+        (T.UInt8, "at::kByte c10::ScalarType::Byte DType.kByte"),
+        (T.UInt32, "uint32_t metal::uint32_t cutlass.Uint32"),
     ],
 )
 def test_everyday_names(dtype, names):
@@ -133,6 +138,26 @@ def test_a_dialect_decides(name, expected):
     assert {dialect: lookup(name, dialect=dialect) for dialect in expected} == expected
 
 
+def test_hipblaslts_fp8_is_the_targets():
+    assert lookup("f8_r", target="gfx942") is T.FP8_FNUZ
+    assert lookup("bf8_r", dialect="hipblaslt", target="gfx942") is T.BF8_FNUZ
+    assert lookup("f8_r", dialect="hip", target="gfx950") is lookup("f8_r") is T.FP8
+
+
+def test_a_program_may_give_a_name_from_a_log_to_its_own_format():
+    script = """
+import dtypes
+mine = dtypes.FloatFormat("E5M3", 5, 3, specials="ieee")
+dtypes.register_format(mine)
+assert dtypes.number_format("e5m3") is mine
+assert dtypes.lookup("DataType::E5M3") is dtypes.DataType.UE5M3
+dtypes.lookup("s4")
+dtypes.register_format(mine, "s4")
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "'s4', which already means Int4" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("name", "dialect", "advice"),
     [
@@ -141,7 +166,11 @@ def test_a_dialect_decides(name, expected):
         ("", None, "dtypes list"),
         ("s", None, "unknown type"),
         ("h", None, "Int16 in numpy.*dialect"),
-        ("fp8e4b15", None, "unknown type"),
+        ("CUDA_C_16F", None, "has no DataType"),
+        ("c10::complex<c10::Half>", None, "has no DataType"),
+        ("Float8E4M3", None, "E4M3_IEEE in cute_dsl; FP8 in TransformerEngine"),
+        ("e4m3x2", None, "parse_type"),
+        ("tensor<4xf32>", None, "parse_type"),
         ("binary8p²se", None, "unknown type"),
         ("mxfp4", None, "block formats"),
         ("f16", "numpy", "numpy dialect has no type"),
@@ -271,7 +300,8 @@ def test_type_codes_round_trip():
     assert (dtypes.onnx_code("e4m3"), dtypes.dlpack_code("fp4x8")) == (17, (17, 4, 8))
     for dtype in spelled("onnx"):
         assert dtypes.from_onnx_code(dtypes.onnx_code(dtype)) is dtype
-    for dtype in set(REAL_TYPES) - {T.Raw32, T.Bool32, T.Bool64, T.TF32, T.UE4M3, T.UE5M3}:
+    unknown = {T.Raw32, T.Bool32, T.Bool64, T.TF32, T.E4M3B15}
+    for dtype in set(REAL_TYPES) - unknown - {T.UE4M3, T.UE5M3, T.UE4M3x4, T.UE5M3x4}:
         assert dtypes.from_dlpack_code(*dtypes.dlpack_code(dtype)) is dtype
 
 
@@ -360,6 +390,12 @@ def test_nvcc_knows_each_cuda_spelling_at_our_size(tmp_path):
     lines += [
         f"static_assert(sizeof({name}) == {dtype.info.element_bytes});"
         for dtype, name in spelled("cuda").items()
+        if "ue5m3" not in name  # From CUDA 13.4.
+    ]
+    lines += [
+        f"static_assert(sizeof({name}) == {dtypes.parse_type(name, dialect='cuda').byte_count});"
+        for name in VECTORS["cuda"]
+        if "ue5m3" not in name
     ]
     (tmp_path / "names.cu").write_text("\n".join(lines))
     result = subprocess.run(

@@ -55,6 +55,19 @@ def test_all_1225_promotions_match_rocroller():
     assert (len(pairs), counts[T.NONE], counts[None]) == (1225, 69, 576)
 
 
+def test_todays_rocroller_promotes_its_new_scales_as_it_does_e8m0():
+    """Their records copy E8M0's, so its recorded row and column answer for them."""
+    twins = {T.UE4M3: T.E8M0, T.UE5M3: T.E8M0, T.UE4M3x4: T.E8M0x4, T.UE5M3x4: T.E8M0x4}
+    for pair in itertools.product([*UPSTREAM, *twins], repeat=2):
+        lhs, rhs = (twins.get(dtype, dtype) for dtype in pair)
+        answer = upstream_answer(lhs, rhs)
+        # Between two different types with one record, the right one wins by being unsigned.
+        expected = pair[1] if answer is rhs else answer and pair[0]
+        assert outcome(promote, *pair, strict=False, rules="rocroller_0da02382") is expected, pair
+    pointer = VariableType(T.Half, PointerType.TDM)
+    assert promote(pointer, T.UE4M3, rules="rocroller_0da02382") == pointer
+
+
 def category(dtype):
     marks = {"Bool": "boolean", "E8M0": "scale", "Int": "integer"}
     return next((name for mark, name in marks.items() if mark in dtype.name), "float")
@@ -110,6 +123,8 @@ def test_pointers(kind, strict):
         ("int4", "uint4", T.UInt4),
         ("int4x8", "int32", T.Int32),
         ("ue4m3", "ue5m3", T.UE5M3),
+        ("ue4m3x4", "ue4m3", T.UE4M3),
+        ("ue4m3x4", "ue5m3x4", T.UE5M3x4),
     ],
 )
 def test_promotion_of_added_types(lhs, rhs, expected):

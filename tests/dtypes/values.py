@@ -1,5 +1,6 @@
 """The set of values of a type, found without the limits that `dtypes` derives."""
 
+import contextlib
 import functools
 import math
 
@@ -7,7 +8,7 @@ import ml_dtypes
 import numpy as np
 from hypothesis import strategies as st
 
-from dtypes import DataType, FloatFormat, IntFormat, InvalidValueError
+from dtypes import DataType, FloatFormat, IntFormat, InvalidValueError, spell
 
 T = DataType
 REAL_TYPES = [dtype for dtype in T if dtype is not T.NONE]
@@ -33,7 +34,17 @@ ML_INTS = {
     for kind in ("Int", "UInt")
     for bits in (1, 2, 4, 8, 16)
 }
-SMALL_TYPES = [*ML_FLOATS, *ML_INTS, T.UE4M3, T.Bool]
+SMALL_TYPES = [*ML_FLOATS, *ML_INTS, T.UE4M3, T.E4M3B15, T.Bool]
+
+
+def types_of(dialect):
+    """The types that a dialect can spell."""
+    found = []
+    for dtype in REAL_TYPES:
+        with contextlib.suppress(InvalidValueError):
+            spell(dtype, dialect)
+            found.append(dtype)
+    return found
 
 
 @functools.cache
@@ -43,6 +54,9 @@ def builtin_values(dtype):
         return [0.0, 1.0]
     if dtype is T.UE4M3:
         return builtin_values(T.FP8)[:128]
+    if dtype is T.E4M3B15:  # Triton decodes it by moving its fields into a Half.
+        codes = np.arange(256, dtype=np.uint16)
+        return ((codes & 0x80) << 8 | (codes & 0x7F) << 7).view(np.float16).tolist()
     scalar = ML_FLOATS.get(dtype) or ML_INTS[dtype]
     bits = (ml_dtypes.finfo if dtype in ML_FLOATS else ml_dtypes.iinfo)(scalar).bits
     codes = np.arange(2**bits, dtype=f"u{np.dtype(scalar).itemsize}")

@@ -24,6 +24,13 @@ PIECES = [
     "\x1b[2J",
 ]
 PIECES += ["torch.", "np.", "tl.", "cutlass::", "binary", "p", "se", "uf", "fnuz", "gfx", "sm_"]
+PIECES += [*"[](),*?!#", "vector<", "tensor<", "!tt.ptr<", "vscale x ", " addrspace(", "<=", "->"]
+SHAPED = [
+    "tensor<?x128x!tt.ptr<f16, 1>, #ttg.blocked<{order = [1, 0]}>>",
+    'memref<4xvector<[2]xindex>, affine_map<(d0) -> (d0)>, "x">',
+    *("tensor<*xcomplex<f32>>", "!llvm.ptr<3>", "*kfp16:16", "<vscale x 4 x i24>", "e2m3x2"),
+    *("[2 x [3 x half addrspace(3)*]]", "bf16[<=8,128]{1,0:T(8,128)}", "pointer<fp16>"),
+]
 
 
 def known_names():
@@ -36,7 +43,7 @@ def known_names():
 
 
 def mutated(rng, names):
-    name = rng.choice(names)
+    name = rng.choice(rng.choice([names, SHAPED]))
     for _ in range(rng.randrange(5)):
         start = rng.randrange(len(name) + 1)
         piece = rng.choice([rng.choice(PIECES), rng.choice(names), chr(rng.randrange(0x3000)), ""])
@@ -53,6 +60,9 @@ def readers(rng, names):
         lambda name: dtypes.lookup(name, dialect=dialect, target=target),
         lambda name: dtypes.spell(name, dialect or name),
         lambda name: dtypes.promote(name, "half"),
+        lambda name: dtypes.parse_type(name, dialect=dialect, target=target),
+        lambda name: dtypes.spell(dtypes.parse_type(name), dialect or "mlir"),
+        lambda name: dtypes.promote(name, 1.5, rules=rng.choice(["numpy", "jax", name])),
         dtypes.number_format,
         dtypes.element_layout,
         dtypes.target,

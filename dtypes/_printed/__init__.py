@@ -1,0 +1,1 @@
+"""Types as compilers print them: the record, its parser, and printing it for any dialect."""

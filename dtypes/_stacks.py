@@ -1,0 +1,225 @@
+"""How NumPy, torch, JAX and Triton choose the type of `a + b`.
+
+A stack ranks its types, and the higher of two operands wins unless one of its exceptions says
+otherwise. Python's numbers have ranks too, under their own names: bool, int, float and complex.
+"""
+
+from __future__ import annotations
+
+import math
+
+from dtypes._errors import quote
+from dtypes._model import DataType, VariableType
+from dtypes._support import Record
+from dtypes._table import FORMATS
+
+SCALARS = (bool, int, float, complex)
+Operand = VariableType | bool | int | float | complex
+
+
+class Refusal(Exception):
+    """Why a stack has no answer. `promote` words the error around it."""
+
+
+class Stack(Record):
+    """One library's rules. A group of types is their names, with spaces between."""
+
+    name: str
+    ranks: str
+    """Its types and Python's, lowest first."""
+    exceptions: tuple[tuple[str, str, str], ...]
+    """Two groups, then the type in which they meet or why they do not. The first that fits wins."""
+    scalar_types: tuple[str, str, str]
+    """What an int, a float and a complex become if they win: the first of a group that fits."""
+    int_range: range
+    """The Python ints that it takes at all."""
+    ints_must_fit: bool
+    """Whether it refuses a Python int outside the integer type of the result."""
+    has_pointers: bool
+
+
+_TINY_SIGNED, _TINY_UNSIGNED = "Int1 Int2 Int4", "UInt1 UInt2 UInt4"
+_TINY = f"{_TINY_UNSIGNED} {_TINY_SIGNED}"
+_INTEGERS = "UInt8 Int8 UInt16 Int16 UInt32 Int32 UInt64 Int64"
+_FP8 = "FP8 BF8 FP8_FNUZ BF8_FNUZ"
+_ML_FP8 = f"{_FP8} E4M3_IEEE E4M3B11_FNUZ E3M4"
+_FLOATS = "Half BFloat16 Float Double"
+_COMPLEX = "complex ComplexFloat ComplexDouble"
+
+# What the three array libraries share: signed with unsigned takes a type that holds both.
+_ARRAYS = (
+    ("UInt8", f"{_TINY_SIGNED} Int8", "Int16"),
+    ("UInt16", f"{_TINY_SIGNED} Int8 Int16", "Int32"),
+    ("UInt32", f"{_TINY_SIGNED} Int8 Int16 Int32", "Int64"),
+    ("UInt64", f"{_TINY_SIGNED} Int8 Int16 Int32 Int64", "Double"),
+    ("Half", "BFloat16", "Float"),
+    ("Double", "complex ComplexFloat", "ComplexDouble"),
+)
+
+# The types below 16 bits are ml_dtypes', and so are their uneven rules.
+_NUMPY_NARROW = f"FP4 FP6 BF6 E8M0 UE5M3 {_ML_FP8}"
+_NUMPY = Stack(
+    name="NumPy",
+    ranks=f"bool Bool int {_TINY} {_INTEGERS} float {_NUMPY_NARROW} {_FLOATS} {_COMPLEX}",
+    exceptions=(
+        *_ARRAYS,
+        ("UInt16 Int16", f"{_NUMPY_NARROW} Half BFloat16", "Float"),
+        ("UInt32 Int32 UInt64 Int64", f"{_NUMPY_NARROW} Half BFloat16 Float", "Double"),
+        ("UInt32 Int32 UInt64 Int64", "ComplexFloat", "ComplexDouble"),
+        ("complex", f"{_TINY} {_NUMPY_NARROW} Half BFloat16 Float", "ComplexFloat"),
+        (_TINY, "float", "Half"),
+        (_TINY_UNSIGNED, _TINY_UNSIGNED, "UInt8"),
+        (_TINY, _TINY, "Int8"),
+        (_TINY, "E8M0", "Float"),
+        (_TINY_SIGNED, "UE5M3", "Float"),
+        ("UInt4", "FP4 FP6 BF6 BF8 BF8_FNUZ", "Float"),
+        ("Int4", "FP4 FP6", "Float"),
+        ("FP6", "BF6 BF8 BF8_FNUZ", "Float"),
+        ("BF6", "E3M4", "Float"),
+        (_ML_FP8, _ML_FP8, "Float"),
+        ("E8M0 UE5M3 Half", _NUMPY_NARROW, "Float"),
+    ),
+    scalar_types=("Int64", "Double", "ComplexDouble"),
+    int_range=range(1 - 2**1024 + 2**970, 2**1024 - 2**970),  # Those that round to a float64.
+    ints_must_fit=True,
+    has_pointers=False,
+)
+
+_TORCH_SHELLS = f"{_TINY_UNSIGNED} UInt16 UInt32 UInt64"
+_TORCH_TYPES = f"Bool {_TINY} {_INTEGERS} FP4 E8M0 {_FP8} {_FLOATS} ComplexFloat ComplexDouble"
+_TORCH = Stack(
+    name="torch",
+    ranks=f"bool Bool int {_TINY} {_INTEGERS} float FP4 E8M0 {_FP8} {_FLOATS} {_COMPLEX}",
+    exceptions=(
+        (f"E8M0 {_FP8}", f"{_TORCH_TYPES} complex", "does not promote 8-bit floats"),
+        (_TINY_SIGNED, f"{_TORCH_TYPES} float", "does not promote signed integers below 8 bits"),
+        (
+            _TORCH_SHELLS,
+            f"Bool {_TINY} {_INTEGERS} ComplexFloat ComplexDouble",
+            "promotes unsigned integers other than UInt8 only with floats",
+        ),
+        ("FP4", _TORCH_SHELLS, "FP4"),
+        ("FP4", f"{_TORCH_TYPES} complex", "does not promote 4-bit floats"),
+        ("Half", "complex", "gives complex32, which has no DataType"),
+        *_ARRAYS,
+    ),
+    scalar_types=("Int64 UInt64", "Float", "ComplexFloat"),
+    int_range=range(-(2**63), 2**64),
+    ints_must_fit=False,
+    has_pointers=False,
+)
+
+_JAX_NARROW = f"FP4 FP6 BF6 E8M0 {_ML_FP8}"
+_JAX_X64 = Stack(
+    name="JAX",
+    ranks=f"bool Bool int {_TINY} {_INTEGERS} float {_JAX_NARROW} {_FLOATS} {_COMPLEX}",
+    exceptions=(
+        (
+            _TINY,
+            f"{_TINY} {_INTEGERS} float {_JAX_NARROW} {_FLOATS} {_COMPLEX}",
+            "does not promote integers below 8 bits",
+        ),
+        (
+            _JAX_NARROW,
+            f"{_JAX_NARROW} {_FLOATS} {_COMPLEX}",
+            "does not promote floats below 16 bits to other floats",
+        ),
+        ("complex", "Half BFloat16 Float", "ComplexFloat"),
+        *_ARRAYS,
+    ),
+    scalar_types=("Int64", "Double", "ComplexDouble"),
+    int_range=range(-(2**63), 2**63),
+    ints_must_fit=False,
+    has_pointers=False,
+)
+_JAX = _JAX_X64._replace(
+    exceptions=(("UInt32", "Int8 Int16 Int32", "Int32"), *_JAX_X64.exceptions),
+    scalar_types=("Int32", "Float", "ComplexFloat"),
+    int_range=range(-(2**31), 2**31),
+)
+# JAX has arrays of these only while jax_enable_x64 is on, so one of them implies that it is.
+_NEED_X64 = {"UInt64", "Int64", "Double", "ComplexDouble"}
+
+# As in C, unsigned wins between integers of one width.
+_C_INTEGERS = "Int8 UInt8 Int16 UInt16 Int32 UInt32 Int64 UInt64"
+_TRITON_FP8 = f"{_FP8} E4M3B15"
+_TRITON = Stack(
+    name="Triton",
+    ranks=f"bool Bool int {_C_INTEGERS} float {_TRITON_FP8} BFloat16 Half Float Double",
+    exceptions=(
+        ("BFloat16", f"Bool {_C_INTEGERS} {_TRITON_FP8}", "Float"),
+        (_TRITON_FP8, _TRITON_FP8, "Half"),
+        (_TRITON_FP8, f"Bool {_C_INTEGERS}", "does not mix 8-bit floats with integers"),
+    ),
+    scalar_types=("Int32 UInt32 Int64 UInt64", "Float Double", ""),
+    int_range=range(-(2**63), 2**64),
+    ints_must_fit=True,
+    has_pointers=True,
+)
+
+STACKS = {"numpy": _NUMPY, "torch": _TORCH, "jax": _JAX, "jax_x64": _JAX_X64, "triton": _TRITON}
+
+
+def meet(stack: Stack, lhs: Operand, rhs: Operand) -> VariableType:
+    """The type of `lhs + rhs` in a stack."""
+    operands = (lhs, rhs)
+    variables = [each for each in operands if isinstance(each, VariableType)]
+    numbers = [each for each in operands if not isinstance(each, VariableType)]
+    if stack is _JAX and any(each.data_type.name in _NEED_X64 for each in variables):
+        stack = _JAX_X64
+    names = [_name(stack, each) for each in operands]
+    if pointers := [each for each in variables if each.is_pointer]:
+        if not stack.has_pointers:
+            raise Refusal(f"{stack.name} has no pointers")
+        offset = names[operands[0] is pointers[0]]
+        if len(pointers) > 1 or offset not in f"bool Bool int {_INTEGERS}".split():
+            raise Refusal("a pointer's offset has to be an integer")
+        return pointers[0]
+
+    own_types = {type(number).__name__: _own_type(stack, number) for number in numbers}
+    result = _winner(stack, *(names if variables else (_own_type(stack, n) for n in numbers)))
+    if result in own_types:  # The number outranks the other operand, so its own type takes part.
+        result = own_types[result]
+        result = _winner(stack, "Bool", result) if "Bool" in names else result
+    for number in numbers:
+        checked = stack.ints_must_fit and type(number) is int and result in _INTEGERS.split()
+        if checked and not _fits(number, result):
+            raise Refusal(f"{stack.name} takes the number as {result}, which cannot hold it")
+    return VariableType(DataType[result])
+
+
+def _name(stack: Stack, operand: Operand) -> str:
+    """What the stack's tables call an operand."""
+    is_variable = isinstance(operand, VariableType)
+    name = operand.data_type.name if isinstance(operand, VariableType) else type(operand).__name__
+    if name not in stack.ranks.split():
+        raise Refusal(f"{stack.name} has no {name} {'type' if is_variable else 'numbers'}")
+    if isinstance(operand, int) and operand not in stack.int_range:
+        raise Refusal(f"{quote(operand)} is beyond the Python ints that {stack.name} takes")
+    return name
+
+
+def _winner(stack: Stack, lhs: str, rhs: str) -> str:
+    if lhs == rhs:
+        return lhs
+    for first, second, outcome in stack.exceptions:
+        if any(a in first.split() and b in second.split() for a, b in ((lhs, rhs), (rhs, lhs))):
+            if outcome in DataType.__members__:
+                return outcome
+            raise Refusal(f"{stack.name} {outcome}; convert one first")
+    return max(lhs, rhs, key=stack.ranks.split().index)
+
+
+def _own_type(stack: Stack, number: complex) -> str:
+    *narrower, widest = ("Bool", *stack.scalar_types)[SCALARS.index(type(number))].split()
+    return next((name for name in narrower if _fits(number, name)), widest)
+
+
+def _fits(number: complex, name: str) -> bool:
+    """Whether a number is in a type's range, which for a float means its normal range."""
+    format, value = FORMATS[name], number.real
+    if isinstance(number, int):
+        return format.min <= value <= format.max
+    return (
+        not (value and math.isfinite(value)) or format.smallest_normal <= abs(value) <= format.max
+    )
