@@ -1,33 +1,80 @@
 """`dtypes promote`."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import click
 
 import dtypes
-from dtypes import DTypesError
+from dtypes import DataType, DTypesError
 from dtypes_cli._formats import element_only, naming_options, read_format
 from dtypes_cli._options import json_option
 from dtypes_cli._output import print_facts, print_json
 
+_Rule = Callable[[Any, Any], Any]
+
 # By JSON key: the rule's label, and the rule.
-_RULES: dict[str, tuple[str, Callable[[Any, Any], dtypes.DataType]]] = {
-    "strict": ("promote", lambda a, b: dtypes.promote(a, b).data_type),
-    "non_strict": (
-        "promote, not strict",
-        lambda a, b: dtypes.promote(a, b, strict=False).data_type,
-    ),
-    "common_type": ("common_type", lambda a, b: dtypes.common_type(a, b)),
+_STACKS: dict[str, tuple[str, _Rule]] = {
+    rules: (label, partial(dtypes.promote, rules=rules))
+    for rules, label in {
+        "numpy": "NumPy",
+        "torch": "torch",
+        "jax": "JAX",
+        "jax_x64": "JAX, x64",
+        "triton": "Triton",
+    }.items()
+}
+_RULES: dict[str, tuple[str, _Rule]] = {
+    "strict": ("promote", dtypes.promote),
+    "non_strict": ("promote, not strict", partial(dtypes.promote, strict=False)),
+    **_STACKS,
+    "common_type": ("common_type", dtypes.common_type),
 }
 
 
-def _outcome(rule: Callable[[Any, Any], dtypes.DataType], operands: list[Any]) -> dict[str, Any]:
+def _operand(text: str) -> Any:
+    """A number as Python would read it, since 1 and 1.0 promote differently, or else a type."""
+    if text in ("True", "False"):
+        return text == "True"
+    if any(map(str.isdigit, text)) or "inf" in text or text == "nan":
+        for kind in (int, float, complex):
+            with suppress(ValueError):
+                return kind(text)
+    return element_only(read_format(text)).dtype
+
+
+def _is_number(operand: Any) -> bool:
+    return isinstance(operand, int | float | complex) and not isinstance(operand, DataType)
+
+
+def _holds(result: DataType, operand: Any) -> bool:
+    if not _is_number(operand):
+        return dtypes.can_cast(operand, result)
+    format = dtypes.number_format(result)
+    if isinstance(format, dtypes.IntFormat):
+        return bool(format.min <= operand <= format.max)
+
+    import conversions  # only now, since it brings in NumPy
+
+    for part in (operand.real, operand.imag) if isinstance(operand, complex) else (operand,):
+        if math.isnan(part):
+            is_held = format.has_nan
+        else:
+            is_held = float(conversions.round_to(float(part), format)) == part
+        if not is_held:
+            return False
+    return True
+
+
+def _outcome(rule: _Rule, operands: list[Any]) -> dict[str, Any]:
     try:
-        result = rule(*operands)
+        result = dtypes.lookup(rule(*operands))
     except DTypesError as error:
         return {"type": None, "lossless": None, "reason": str(error)}
-    lossless = all(dtypes.can_cast(operand, result) for operand in operands)
+    lossless = all(_holds(result, operand) for operand in operands)
     return {"type": result.name, "lossless": lossless, "reason": None}
 
 
@@ -45,16 +92,18 @@ def _in_words(outcome: dict[str, Any]) -> str:
 @json_option
 @naming_options
 def promote(lhs: str, rhs: str, json: bool) -> None:
-    """Show the type in which A and B meet under each rule, or why the rule refuses.
+    """Show the type in which A and B meet under each stack's rules, or why it refuses.
 
     `promote` is rocRoller's rule, strict and to the letter. `common_type` is the narrowest type
-    that holds every value of both.
+    that holds every value of both. A or B may be a Python number, such as 1, 1.5, 2j or True,
+    which only NumPy, torch, JAX and Triton have rules for; write -- before a negative one.
     """
-    operands = [element_only(read_format(name)).dtype for name in (lhs, rhs)]
-    names = [operand.name for operand in operands]
-    outcomes = {key: _outcome(rule, operands) for key, (_, rule) in _RULES.items()}
+    operands = [_operand(text) for text in (lhs, rhs)]
+    names = [repr(each) if _is_number(each) else each.name for each in operands]
+    rules = _STACKS if any(map(_is_number, operands)) else _RULES
+    outcomes = {key: _outcome(rule, operands) for key, (_, rule) in rules.items()}
     if json:
         print_json({"operands": names, **outcomes})
     else:
-        lines = {_RULES[key][0]: _in_words(outcome) for key, outcome in outcomes.items()}
+        lines = {rules[key][0]: _in_words(outcome) for key, outcome in outcomes.items()}
         print_facts({"operands": " and ".join(names), **lines})

@@ -75,6 +75,18 @@ def test_promote(cli):
     assert "unknown type" in cli.error("promote fp8 nothing")
 
 
+def test_promote_shows_the_stacks_side_by_side(cli):
+    text = cli.prose("promote bf16 half")
+    assert "torch Float (holds every value)" in text
+    assert "Triton Half (can lose values)" in text
+    assert "does not promote 8-bit floats" in cli.json("promote fp8 half")["torch"]["reason"]
+    for number, lossless in {"1.5": True, "0.1": False, "2049": False, "nan": True}.items():
+        answer = cli.json(f"promote half {number}")["jax"]
+        assert (answer["type"], answer["lossless"]) == ("Half", lossless)
+    answers = cli.json("promote int8 300")
+    assert (answers["numpy"]["type"], answers["torch"]["lossless"]) == (None, False)
+
+
 def test_doctor(cli):
     report = cli.json("doctor")
     available = [name for name, engine in report["engines"].items() if engine["available"]]
