@@ -66,6 +66,7 @@ OWN = [
     Case(_MX, _MX, MatrixUnit(48, 14), "Float"),
     Case(_NV, _NV, MatrixUnit(24, 9, group=8, rounding="nearest_even"), "Half"),
     Case("Half", "BF8", MatrixUnit(18, 30, kind="widened", group=6, rounding="down"), "BFloat16"),
+    Case("BF8", "FP8", MatrixUnit(8, 25, kind="widened", group=4, start="c"), "Half"),
     Case("Float", "Half", MatrixUnit(12, 36, kind="staged", group=4), "Float"),
     Case("FP8", "BFloat16", MatrixUnit(6, 5, kind="staged"), "BFloat16"),
     Case("Float", "Float", MatrixUnit(6, kind="rounded", group=3, start="c"), "BFloat16"),

@@ -100,9 +100,10 @@ DT_FN void dt_aligned_chain(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL co
 DT_STAGE void dt_widened_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
                            DT_PRIVATE dt_u32 *c) {
     dt_u32 chain[DT_LANES];
-    DT_EACH_LANE chain[j] = 0;
+    const int from_c = u.start == DT_STARTS_AT_C;
+    DT_EACH_LANE chain[j] = dt_if(from_c, c[j], 0);
     dt_aligned_chain(u, a, b, u.terms, u.group, chain);
-    DT_EACH_LANE c[j] = dt_plus(chain[j], c[j]);
+    DT_EACH_LANE c[j] = dt_plus(chain[j], dt_if(from_c, 0, c[j]));
     dt_settle(u, c);
 }
 

@@ -39,6 +39,8 @@ class ProductPlan:
         is_padded: Whether the last instruction runs past K.
         dtype: The result's type.
         tf32_rounding: How Float operands became TF32, if they did.
+        rounds_before_c: Whether the sums are rounded to `dtype` before `addend` is added.
+        saturates: Whether a result beyond `dtype`'s range becomes its largest value.
     """
 
     request: Request
@@ -48,6 +50,8 @@ class ProductPlan:
     is_padded: bool
     dtype: DataType | NumberFormat
     tf32_rounding: str
+    rounds_before_c: bool
+    saturates: bool
 
     @property
     def nan(self) -> str:
@@ -63,6 +67,8 @@ class ProductPlan:
             values = rounded(values * scale, format)
         if self.addend is None:
             return rounded(values * last, format)
+        if self.rounds_before_c:
+            values = round_to(values, self.dtype, to=DataType.Double)
         return fused(values, last, round_to(self.addend[box], DataType.Double), format)
 
     @np.errstate(all="ignore")
@@ -77,7 +83,7 @@ class ProductPlan:
             for box in boxes(sums.shape, (1,) * sums.ndim):
                 values[box] = round_to(self._finished(sums, box), values.dtype)
             sums = values
-        return self.request.result(sums, self.dtype, self.nan)
+        return self.request.result(sums, self.dtype, self.nan, self.saturates)
 
 
 def _factor(
@@ -182,12 +188,15 @@ def plan_product(
         addend = np.broadcast_to(_held(request.c, wide, dtypes.lookup(wide)), shape)
     elif request.c is not None:
         start = _held(request.c, format, storage)
+    unit = choice.unit
+    if unit.kind == "widened" and preset.widened_start:
+        unit = unit._replace(start=preset.widened_start)
     has_row_blocks = left.has_row_blocks and right.has_row_blocks
     problem = UnitProblem(
         a=_factor(left, right, choice, preset, shape[:-2]),
         b=_factor(right, left, choice, preset, shape[:-2]),
         c=np.broadcast_to(start, shape),
-        unit=choice.unit,
+        unit=unit,
         accumulator=format,
         promote_every=promote_every,
         k_slice=k_slice,
@@ -197,4 +206,16 @@ def plan_product(
     is_padded = not is_integer and left.shape[-1] % choice.depth != 0
     default = DataType.Float if is_integer and scales else choice.accumulator
     result = result_type(dtype, default, chip)
-    return ProductPlan(request, problem, scales, addend, is_padded, result, preset.tf32_rounding)
+    is_bias = request.c is not None and request.c.shape[-1:] == (request.c.size,) == shape[-1:]
+    is_16_bit = result is choice.a and result in (DataType.Half, DataType.BFloat16)
+    return ProductPlan(
+        request,
+        problem,
+        scales,
+        addend,
+        is_padded,
+        result,
+        preset.tf32_rounding,
+        rounds_before_c=addend is not None and is_16_bit and not (is_bias or scales),
+        saturates=preset.saturates_fp8 and result in (DataType.FP8, DataType.BF8),
+    )

@@ -102,10 +102,16 @@ class Request:
         columns = _scale("scale_b", scale_b, (*batch, 1, n))
         return Request(left, right, addend, rows, columns, (*batch, m, n), result_shape)
 
-    def result(self, values: Array, dtype: DataType | NumberFormat, nan: str = "usual") -> Array:
+    def result(
+        self,
+        values: Array,
+        dtype: DataType | NumberFormat,
+        nan: str = "usual",
+        saturate: bool = False,
+    ) -> Array:
         """Values rounded to the result's type. `nan` is as for `nan_code`."""
         values = values.reshape(self.result_shape)
-        codes = encode(values, dtype)
+        codes = encode(values, dtype, saturate=saturate)
         if values.dtype.kind == "f":
             np.copyto(codes, codes.dtype.type(nan_code(dtype, nan)), where=np.isnan(values))
         try:

@@ -15,16 +15,23 @@ class Library(NamedTuple):
     targets: tuple[str, ...]
     fp8_promotion: int | None = None
     tf32_rounding: str = "toward_zero"  # as the unit itself reads a Float
-    adds_c_last: bool = False
+    adds_c_last: bool = False  # a bias before the sum is rounded to 16 bits, and a matrix after
+    saturates_fp8: bool = False  # in a result
+    widened_start: str | None = None  # "c" if it converts FP8 to Half itself for `mma.sync`
     row_block_order: str = "together"  # of Float scales along K, if no block spans two rows
 
 
+_CUBLAS = Library(
+    ("sm_90",),
+    tf32_rounding="nearest_even",
+    adds_c_last=True,
+    saturates_fp8=True,
+    row_block_order="a_first",
+)
 LIBRARIES = {
-    "torch": Library(("sm_90",), 128, "nearest_even", adds_c_last=True, row_block_order="a_first"),
-    "torch_fast": Library(
-        ("sm_90",), None, "nearest_even", adds_c_last=True, row_block_order="a_first"
-    ),
-    "triton": Library(("sm_90",)),
+    "torch": _CUBLAS._replace(fp8_promotion=128),
+    "torch_fast": _CUBLAS,
+    "triton": Library(("sm_90",), saturates_fp8=True, widened_start="c"),
 }
 
 

@@ -82,13 +82,13 @@ def _aligned(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat
 
 
 def _widened(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat) -> Array:
-    inner = unit._replace(kind="aligned", terms=unit.group, group=1)
+    inner = unit._replace(kind="aligned", terms=unit.group, group=1, start=None)
     passes = unit.terms // unit.group
-    total = np.zeros_like(c)
+    total = c if unit.start == "c" else np.zeros_like(c)
     for turn in range(passes):
         dealt = np.arange(unit.terms) // 2 % passes == turn
         total = _aligned(a.take(dealt), b.take(dealt), total, inner, format)
-    return rounded(total + c, format)
+    return total if unit.start == "c" else rounded(total + c, format)
 
 
 def _staged(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat) -> Array:

@@ -117,7 +117,7 @@ _EIGHT, _SIXTEEN, _THIRTY_TWO = "32x32x16 16x16x32", "32x32x32 16x16x64", "32x32
 _DOUBLES = "16x16x4 4x4x4x4"
 
 _CDNA1_AND_2 = (
-    (mfma(_ONE, f.FLOAT, "{a}"), "cdna_fma", "described"),
+    (mfma(_ONE, f.FLOAT, "{a}"), "fma", "described"),
     (mfma(_FOUR, f.INT8, "{a}"), "integer", "described"),
 )
 _CDNA1 = (
@@ -126,15 +126,15 @@ _CDNA1 = (
     (mfma(_TWO, f.BFLOAT, "{a}"), "cdna1_bf16", "described"),
 )
 _CDNA2 = (
-    (mfma(_DOUBLES, f.DOUBLE, "{a}"), "cdna_fma", "described"),
+    (mfma(_DOUBLES, f.DOUBLE, "{a}"), "fma", "described"),
     *_CDNA1_AND_2,
     (mfma(_FOUR, f.HALF, "{a}"), "cdna2", "published"),
     (mfma(_FOUR, f.BFLOAT, "{a}_1k"), "cdna2", "published"),
     (mfma(_TWO, f.BFLOAT, "{a}"), "cdna2_bf16", "published"),
 )
 _CDNA3_AND_4 = (
-    (mfma(_DOUBLES, f.DOUBLE), "cdna_fma", "described"),
-    (mfma(_ONE, f.FLOAT), "cdna_fma", "described"),
+    (mfma(_DOUBLES, f.DOUBLE), "fma", "described"),
+    (mfma(_ONE, f.FLOAT), "fma", "described"),
     (mfma(_FOUR, f.HALF), "cdna3", "published"),
     (mfma(_FOUR, f.BFLOAT), "cdna3", "published"),
     (mfma(f"{_EIGHT} {_FOUR_STACKED}", f.INT8), "integer", "described"),

@@ -10,7 +10,7 @@ from dtypes._support import Record
 # The options that mean something to each kind. The others must keep their defaults.
 _KINDS = {
     "aligned": ("bits", "group", "floor", "rounding", "result_bits"),
-    "widened": ("bits", "group", "floor", "rounding", "result_bits"),
+    "widened": ("bits", "group", "floor", "rounding", "result_bits", "start"),
     "staged": ("bits", "group"),
     "rounded": ("group", "start", "flush_subnormals"),
     "exact": (),
@@ -33,7 +33,7 @@ class MatrixUnit(Record):
       one term with the exponent of their scales.
     - "widened" (NVIDIA's FP8 on the Half unit). The operands are converted to Half. Pairs of
       products are dealt in turn to aligned steps of `group` terms, which run as a chain from zero.
-      Then c is added, to nearest.
+      Then c is added, to nearest. With `start="c"`, the chain runs from c instead.
     - "staged" (CDNA3). The products alone are aligned, cut to `bits` and added. Their sum and c are
       then aligned and rounded down, before a last rounding to nearest. With a `group` below
       `terms`, products are dealt in turn to separate sums, and a c far below them is dropped.
@@ -125,10 +125,9 @@ _NVIDIA = (
 UNITS: dict[tuple[str, T], MatrixUnit] = {
     ("ampere_m8n8k4", T.Float): MatrixUnit(4, kind="rounded", start="zero"),
     ("ampere_m8n8k4", T.Half): MatrixUnit(4, kind="rounded", group=2, start="c"),
-    ("fma", T.Double): MatrixUnit(1, kind="exact"),
     ("integer", T.Int32): MatrixUnit(1, kind="exact"),
-    ("cdna_fma", T.Float): MatrixUnit(1, kind="exact", negative_nan=True),
-    ("cdna_fma", T.Double): MatrixUnit(1, kind="exact", negative_nan=True),
+    ("fma", T.Float): MatrixUnit(1, kind="exact", negative_nan=True),
+    ("fma", T.Double): MatrixUnit(1, kind="exact", negative_nan=True),
     ("cdna1", T.Float): MatrixUnit(4, kind="exact", negative_nan=True),
     ("cdna1_bf16", T.Float): MatrixUnit(2, kind="exact", negative_nan=True),
     ("cdna2", T.Float): MatrixUnit(

@@ -138,6 +138,9 @@ def unit_product(
             "is_padded": Varying(plan.is_padded),
             "finishes": finishes,
             "adds_c_last": plan.addend is not None,
+            "rounds_before_c": plan.rounds_before_c,
+            "early_format": format_fields(element_layout(plan.dtype)),
+            "saturates": plan.saturates and not options,
             "c": c_grid,
             "first_scale": first_grid,
             "last_scale": last_grid,
@@ -153,4 +156,6 @@ def unit_product(
         launcher.run("unit_sums", *a_buffers, *b_buffers, c, sums, items=items, group=threads)
         launcher.run("unit_results", sums, first, last, c, result, items=m * n)
         launcher.check(lambda: (a.values(), b.values(), plan.run(lambda _: sums.values())))
-    return encode(result, plan.dtype, **options) if options else result
+    if not options:
+        return result
+    return encode(result, plan.dtype, **{"saturate": plan.saturates, **options})

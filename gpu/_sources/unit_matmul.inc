@@ -45,6 +45,9 @@ typedef struct {
     uint tiles_across;
     int scales_in_unit, is_padded;
     int finishes, adds_c_last;  // finishes: the sums are scaled, or c is added to them
+    int rounds_before_c;        // to early_format
+    dt_format early_format;
+    int saturates;
     Grid c, first_scale, last_scale;
     dt_format sum_format, total_format, result_format;
     uint result_width;
@@ -108,9 +111,10 @@ DT_FN dt_result finished(Job job, ulong sum, ulong first_scale, ulong last_scale
     for (int i = 0; i < 3 * job.finishes; i++) {  // the first turn only rounds an integer
         const ulong addend = i == 2 && job.adds_c_last ? c : minus_zero;
         if (i) x = dt_exact_fma(x, dt_unpack(i == 1 ? first_scale : last_scale, total), dt_unpack(addend, total));
-        x = dt_unpack(dt_round(x, dt_make_rule(total, DT_NEAREST_EVEN, 0, DT_NAN_RAISE), 0).code, total);
+        const dt_format kept = i == 1 && job.rounds_before_c ? job.early_format : total;
+        x = dt_unpack(dt_round(x, dt_make_rule(kept, DT_NEAREST_EVEN, 0, DT_NAN_RAISE), 0).code, kept);
     }
-    dt_result result = dt_round(x, dt_make_rule(job.result_format, DT_NEAREST_EVEN, 0, DT_NAN_RAISE), 0);
+    dt_result result = dt_round(x, dt_make_rule(job.result_format, DT_NEAREST_EVEN, job.saturates, DT_NAN_RAISE), 0);
     if (x.is_nan) result.code = job.nan_code;
     return result;
 }
