@@ -11,15 +11,15 @@ import numpy as np
 from conversions._blocks.floats import single
 from conversions._blocks.format import BlockFormat, chosen_recipe
 from conversions._blocks.swizzles import SWIZZLES
-from conversions._plans import ROUNDINGS, Array
-from conversions.testing._kernel import Flush, ImaginedKernel
+from conversions._options import flushes as flush_stages
+from conversions._plans import ROUNDINGS
+from conversions.testing._arranged import Inputs
+from conversions.testing._kernel import TIES_TOWARD_ZERO, Flush, ImaginedKernel
 from conversions.testing._output import Output
 from conversions.testing._points import precision
-from conversions.testing._trial import Inputs
 from dtypes import (
     DataType,
     FloatFormat,
-    IntFormat,
     NumberFormat,
     can_cast,
     element_layout,
@@ -37,6 +37,13 @@ _ROUNDS = {
     "down": "down, toward -Inf",
     "to_odd": "to the odd neighbour",
     "stochastic": "stochastically",
+    TIES_TOWARD_ZERO: "to nearest with ties toward zero",
+}
+_FLUSHES = {
+    False: "Subnormals are kept, not flushed.",
+    "results": "Subnormal results become zero.",
+    "inputs": "Inputs that are subnormal in their own type are read as zero (fast math).",
+    "both": "Subnormal inputs are read as zero, and subnormal results become zero.",
 }
 
 
@@ -54,7 +61,7 @@ class Scene(NamedTuple):
     inputs: Inputs
     output: Output
     width: int  # bits from one code to the next
-    codes: Array  # the right ones
+    has_subnormals: bool  # whether any of the right codes is one
 
 
 def _nibble_order(scene: Scene) -> Iterator[Cause]:
@@ -79,6 +86,12 @@ def _nibble_order(scene: Scene) -> Iterator[Cause]:
     if scene.width == 8 and scene.expected.format.bits == 4:
         story = "Each pair of values is swapped, as when bytes are unpacked from the wrong nibble."
         yield Cause("nibble_order", story, {"reverses": (1, 2)})
+    for group in (32, 16, 64, 128) * (scene.width == 4):
+        story = (
+            f"In each {group} values, the low nibbles hold the first half and the high nibbles "
+            "the second, as in GGUF."
+        )
+        yield Cause("nibble_order", story, {"halved": group})
 
 
 def _byte_order(scene: Scene) -> Iterator[Cause]:
@@ -151,29 +164,48 @@ def _saturation(scene: Scene) -> Iterator[Cause]:
     overflow = "become Inf" if fmt.has_inf else "become NaN" if fmt.has_nan else "wrap around"
     if not expected.saturate:
         story = f"Values that are too large are clamped to the largest one; they should {overflow}."
-        yield Cause("saturation", story, {"saturate": True}, {"saturate": True})
-    else:
-        story = f"Values that are too large {overflow}; they should be clamped to the largest one."
-        options = {"saturate": False} if fmt.has_nan and not expected.block else None
-        wraps = isinstance(fmt, IntFormat) and fmt.bits < 64 and expected.lane is not DataType.Bool
-        yield Cause("saturation", story, {"saturate": False, "wraps": wraps}, options)
+        options = {"saturate": True} | ({"wrap": False} if expected.wraps else {})
+        yield Cause("saturation", story, {"saturate": True}, options)
+        return
+    story = f"Values that are too large {overflow}; they should be clamped to the largest one."
+    if isinstance(fmt, FloatFormat) or expected.lane is DataType.Bool:
+        is_option = fmt.has_nan and not expected.block
+        yield Cause(
+            "saturation", story, {"saturate": False}, {"saturate": False} if is_option else None
+        )
+        return
+    wrapping = None if expected.block else {"saturate": False, "wrap": True}
+    yield Cause("saturation", story, {"saturate": False, "wraps": "exactly"}, wrapping)
+    if fmt.bits < 64:
+        yield Cause("saturation", story, {"saturate": False, "wraps": "from 64 bits"})
 
 
 def _rounding(scene: Scene) -> Iterator[Cause]:
     expected = scene.expected.rounding
     for mode in ROUNDINGS:
-        if mode != expected and (mode != "stochastic" or scene.inputs.bits is not None):
+        if mode != expected and (mode != "stochastic" or scene.inputs.given.bits is not None):
             story = f"The kernel rounds {_ROUNDS[mode]}; it should round {_ROUNDS[expected]}."
             yield Cause(f"rounding:{mode}", story, {"rounding": mode}, {"rounding": mode})
+    if scene.expected.format.bits <= 32:
+        story = (
+            f"The kernel rounds {_ROUNDS[TIES_TOWARD_ZERO]}; it should round {_ROUNDS[expected]}."
+        )
+        yield Cause(f"rounding:{TIES_TOWARD_ZERO}", story, {"rounding": TIES_TOWARD_ZERO})
 
 
 def _input_format(scene: Scene) -> NumberFormat | None:
-    dtype = scene.inputs.tensor.dtype
+    dtype = scene.inputs.given.values.dtype
     return None if dtype.kind == "O" or dtype.itemsize > 8 else number_format(dtype)
 
 
 def _flush_subnormals(scene: Scene) -> Iterator[Cause]:
     fmt, given, flushes = scene.expected.format, _input_format(scene), []
+    for option, story in _FLUSHES.items():
+        if not scene.expected.block and flush_stages(option) != flush_stages(
+            scene.expected.flush_subnormals
+        ):
+            change = {"flush_subnormals": option}
+            yield Cause("flush_subnormals", story, change, change)
     if isinstance(fmt, FloatFormat) and fmt.has_zero and fmt.mantissa_bits:
         below = f"below the smallest normal {fmt.name}"
         flushes += [
@@ -181,8 +213,7 @@ def _flush_subnormals(scene: Scene) -> Iterator[Cause]:
             (Flush("values", "signed"), f"Values {below} become zero before they are rounded."),
         ]
         # Without a subnormal to flush, the rest would only be a wrong name for a lost sign of zero.
-        magnitudes = scene.codes & (1 << fmt.bits - fmt.signed) - 1
-        flushes += ((magnitudes > 0) & (magnitudes < 1 << fmt.mantissa_bits)).any().item() * [
+        flushes += scene.has_subnormals * [
             (Flush("values", "positive"), f"Values {below} become +0 before they are rounded."),
             (Flush("results", "positive"), "Subnormal results and -0 become +0."),
             (Flush("results", "positive, but -0 stays"), "Subnormal results become +0."),
@@ -236,7 +267,7 @@ def _transposed(scene: Scene) -> Iterator[Cause]:
 
 
 def _recipe(scene: Scene) -> Iterator[Cause]:
-    expected, largest = scene.expected, scene.inputs.largest
+    expected, largest = scene.expected, scene.inputs.largest(scene.expected)
     if not (expected.block and expected.recipe and (option := expected.block.scheme.option)):
         return
     for recipe in expected.block.scheme.recipes:
@@ -256,6 +287,19 @@ def _recipe(scene: Scene) -> Iterator[Cause]:
             if scale != own.global_scale and np.isclose(scale, own.global_scale, 2.0**-22, atol=0):
                 fixed = {"global_scale": scale}
                 yield Cause(name, story, {"recipe": recipe, **fixed}, options | fixed)
+
+
+def _maximum_without_abs(scene: Scene) -> Iterator[Cause]:
+    expected = scene.expected
+    if not (expected.block and expected.block.scheme.measures == (np.abs,)):
+        return
+    story = "A maximum is taken without abs, so negative values do not count toward the scales."
+    for start in (0.0, -np.inf):
+        yield Cause("maximum_without_abs", story, {"signed_maximum": start})
+        if expected.block.has_global_scale and expected.global_scale is None:
+            right = expected.own_scaling(scene.inputs.largest(expected)).global_scale
+            changes = {"signed_maximum": start, "global_scale": right}
+            yield Cause("maximum_without_abs", story, changes)
 
 
 def _scale_swizzle(scene: Scene) -> Iterator[Cause]:
@@ -297,6 +341,7 @@ TABLE: tuple[Callable[[Scene], Iterator[Cause]], ...] = (
     _rounding,
     _inverted_global_scale,
     _recipe,
+    _maximum_without_abs,
     _scale_swizzle,
     _flush_subnormals,
     _format,

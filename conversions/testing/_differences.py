@@ -1,19 +1,20 @@
 """Describes how observed codes differ from the expected ones, whatever the cause."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import chain, islice
+from math import gcd, prod
 
 import numpy as np
 
 from conversions._codec import decode, encode, round_to
 from conversions._plans import FLOAT32, Array
+from conversions.testing._reading import Picks, runs
 from conversions.testing._report import Difference
 from conversions.testing._ulps import is_nan, steps
 from dtypes import DataType, FloatFormat, NumberFormat
 
 _LISTED = {"element": 6, "scale": 3, "global_scale": 1}
-_STUDIED = 1 << 16  # a pattern is looked for among this many mismatches before all of them
 _TABLE_WIDTH = 76
 _REMARKS = ("overflow", "tie", "underflow", "subnormal")  # what an input's digits do not show
 
@@ -33,26 +34,39 @@ def _short(value: float) -> str:
 
 @dataclass
 class ComparedPart:
-    """The elements, the scales or the global scale: flat codes, and where they differ."""
+    """The elements, the scales or the global scale: what is at flat positions, read on demand."""
 
     name: str
     format: NumberFormat
     shape: tuple[int, ...]
-    expected: Array
-    observed: Array
-    wrong: Array
-    inputs: Callable[[Array], Array]  # the inputs at some positions
+    expected: Callable[[Picks], Array]
+    observed: Callable[[Picks], Array]
+    wrong: Callable[[Picks], Array]
+    inputs: Callable[[Array], Array]
     is_scaled: bool = True  # whether something other than the input itself is rounded
 
-    @cached_property
-    def positions(self) -> Array:
-        return np.flatnonzero(self.wrong)
+    def __post_init__(self) -> None:
+        self.size, self.count, self.unequal = prod(self.shape), 0, 0
+        self._faulty: list[slice] = []
+        for run in runs(self.size):
+            # A global scale can have the right bits and still act the wrong way.
+            if unequal := int(np.count_nonzero(self.expected(run) != self.observed(run))) or int(
+                not self.shape
+            ):
+                self.unequal += unequal
+                self.count += (count := int(np.count_nonzero(self.wrong(run))))
+                self._faulty += [run] * bool(count)
+
+    def positions(self, most: int | None = None) -> Iterator[Array]:
+        """Where the codes are wrong, a chunk at a time: in all chunks, or in a few far apart."""
+        for run in self._faulty[:: -(-len(self._faulty) // most) or 1 if most else 1]:
+            yield run.start + np.flatnonzero(self.wrong(run))
 
     def _are_codes(self, picks: Array) -> Array:
-        return self.observed[picks] <= (1 << self.format.bits) - 1
+        return self.observed(picks) <= (1 << self.format.bits) - 1
 
     def _ulps(self, picks: Array) -> Array:
-        return steps(self.expected[picks], self.observed[picks], self.format)
+        return steps(self.expected(picks), self.observed(picks), self.format)
 
     def _kinds(self, picks: Array) -> dict[str, Array]:
         """What is special about the inputs at some positions, most telling first."""
@@ -75,7 +89,7 @@ class ComparedPart:
 
     def _difference(self, position: int) -> Difference:
         pick = np.array([position])
-        expected, observed, given = self.expected[pick], self.observed[pick], self.inputs(pick)
+        expected, observed, given = self.expected(pick), self.observed(pick), self.inputs(pick)
         kind = next((kind for kind, holds in self._kinds(pick).items() if holds[0]), "")
         is_code = self._are_codes(pick)[0]
         return Difference(
@@ -92,7 +106,8 @@ class ComparedPart:
 
     def differences(self) -> list[Difference]:
         """The first few."""
-        return [self._difference(position) for position in self.positions[: _LISTED[self.name]]]
+        first = islice(chain.from_iterable(self.positions()), _LISTED[self.name])
+        return [self._difference(position) for position in first]
 
     def table(self) -> list[str]:
         """The first few differences, as text."""
@@ -116,20 +131,20 @@ class ComparedPart:
         else:
             layout = "  {0}  " + rows[0][1] + " {1}, ulps {4}\n    expected {2}\n    observed {3}"
             lines = [line for row in rows[1:] for line in layout.format(*row).split("\n")]
-        rest = self.positions.size - len(listed)
+        rest = self.count - len(listed)
         return lines + [f"  ... and {rest:,} more"] * bool(rest)
 
     def _patterns(self, picks: Array) -> dict[str, object]:
         """Sentences about the mismatches, and whether each holds at these positions."""
         fmt, every = self.format, f"Every wrong {self.name}" if self.shape else "The global scale"
         expected, observed, valid = (
-            self.expected[picks],
-            self.observed[picks],
+            self.expected(picks),
+            self.observed(picks),
             self._are_codes(picks),
         )
         if not valid.all():
             return {f"{every} has bits set above the {fmt.bits} of a code.": not valid.any()}
-        ulps, nan, many = self._ulps(picks), is_nan(expected, fmt), self.positions.size > 3
+        ulps, nan, many = self._ulps(picks), is_nan(expected, fmt), self.count > 3
         flipped, shift = expected ^ observed, observed.astype(np.int64) - expected.astype(np.int64)
         bit = int(flipped[0])
         is_one_bit = many and bit.bit_count() == 1 and (flipped == bit).all()
@@ -158,17 +173,18 @@ class ComparedPart:
 
     def clues(self) -> list[str]:
         """What all the mismatches have in common, for when no cause fits."""
-        positions, common = self.positions, None
-        for start in range(0, positions.size, _STUDIED):
-            found = self._patterns(positions[start : start + _STUDIED])
-            common = [text for text in (found if common is None else common) if found.get(text)]
-            if not common:
-                break
+        first = last = int(next(self.positions())[0])
+        common, period = None, 0
+        for positions in self.positions():
+            if common != []:
+                found = self._patterns(positions)
+                common = [text for text in common or found if found.get(text)]
+            period, last = gcd(period, int(np.gcd.reduce(positions - first))), int(positions[-1])
         clues = (common or [])[:3]
-        if 3 < positions.size == positions[-1] - positions[0] + 1 < self.wrong.size:
-            clues.append(f"The wrong {self.name}s are one run, from flat index {positions[0]}.")
-        elif positions.size > 7 and (period := int(np.gcd.reduce(np.diff(positions)))) > 1:
-            place = f"{period}n + {positions[0] % period}"
+        if 3 < self.count == last - first + 1 < self.size:
+            clues.append(f"The wrong {self.name}s are one run, from flat index {first}.")
+        elif self.count > 7 and period > 1:
+            place = f"{period}n + {first % period}"
             clues.append(f"Every wrong {self.name} is at a flat index of {place}.")
         return clues
 
@@ -176,6 +192,8 @@ class ComparedPart:
 def global_part(expected: float, observed: float, largest: float) -> ComparedPart:
     """A wrong global scale, as a part with one code."""
     right, seen = encode([[expected], [observed]], DataType.Float)
+    columns = right, seen, np.ones(1, bool), np.array([largest])
+    read_right, read_seen, read_wrong, read_largest = (column.__getitem__ for column in columns)
     return ComparedPart(
-        "global_scale", FLOAT32, (), right, seen, np.ones(1, bool), np.array([largest]).take
+        "global_scale", FLOAT32, (), read_right, read_seen, read_wrong, read_largest
     )

@@ -1,5 +1,7 @@
 """`explain` and `assert_matches`: compare with the true codec, then search for a cause."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,27 +16,33 @@ from conversions._inputs import as_array, as_bits
 from conversions._numpy.random import draw
 from conversions._options import randomness, spread_bits, top_bits
 from conversions._plans import ORDERS, Array, container
+from conversions.testing._arranged import GivenValues, Inputs
 from conversions.testing._causes import TABLE, Scene
 from conversions.testing._differences import ComparedPart, global_part
 from conversions.testing._kernel import ImaginedKernel
 from conversions.testing._output import Output
 from conversions.testing._points import block_or_layout
+from conversions.testing._reading import Picks, Stream, runs, split
 from conversions.testing._report import Diagnosis, Explanation
 from conversions.testing._search import Fit, Search
+from conversions.testing._tails import find_garbage
 from conversions.testing._trial import Trial, differing
 from conversions.testing._ulps import is_nan, parts
 from dtypes import (
     ElementLayout,
+    FloatFormat,
     InvalidTypeError,
     InvalidValueError,
+    NumberFormat,
     Spec,
     element_layout,
     number_format,
 )
 from dtypes._internal import Message, Remedy, check_choice, check_flag
 
+_WITNESS_CHUNKS = 4  # whose mismatches join the first sample
 _SHARED = ("rounding", "seed", "offset", "random_bits", "engine")
-_ENCODE_OPTIONS = ("saturate", "nan", *_SHARED)
+_ENCODE_OPTIONS = ("saturate", "nan", "flush_subnormals", "wrap", *_SHARED)
 _QUANTIZE_OPTIONS = ("axis", "scale_rule", "recipe", "global_scale", *_SHARED)
 
 
@@ -52,19 +60,24 @@ def _check_options(target: BlockFormat | ElementLayout, options: dict[str, Any])
         )
 
 
-def _random_bits(shape: tuple[int, ...], options: dict[str, Any], is_complex: bool) -> Array | None:
-    """The 32 random bits of each value, or of each part, if the options fix them."""
+def _random_bits(
+    shape: tuple[int, ...], options: dict[str, Any], is_complex: bool
+) -> Callable[[Array], Array] | None:
+    """Gives the 32 random bits of values, or of their parts, if the options fix them."""
     seed, offset, given = options.get("seed"), options.get("offset", 0), options.get("random_bits")
     if seed is None and given is None:
         return None
     source = spread_bits(randomness("stochastic", seed, offset, given), shape)
-    if source.bits is None:
-        indices = np.arange(np.prod(shape), dtype=np.uint64).reshape(shape) + np.uint64(offset)
-        seeds = (source.seed, source.seed ^ IMAGINARY_SEED)[: 1 + is_complex]
-        bits = [draw(one, indices) for one in seeds]
-    else:
-        bits = [top_bits(source.bits)] * (1 + is_complex)
-    return np.stack(bits, axis=-1).reshape(*shape[:-1], -1)
+
+    def bits(positions: Array) -> Array:
+        values, is_imaginary = split(positions, 1 + is_complex)
+        if source.bits is not None:
+            return top_bits(source.bits.flat[values])
+        indices = values.astype(np.uint64) + np.uint64(source.offset)
+        real = draw(source.seed, indices)
+        return np.where(is_imaginary, draw(source.seed ^ IMAGINARY_SEED, indices), real)
+
+    return bits
 
 
 def _expected_kernel(
@@ -74,7 +87,9 @@ def _expected_kernel(
         lane=lane.lane_dtype,
         rounding=options.get("rounding", "nearest_even"),
         saturate=bool(options.get("saturate")),
+        wraps="exactly" if options.get("wrap") else None,
         nan=options.get("nan", "raise"),
+        flush_subnormals=options.get("flush_subnormals", False),
     )
     if not isinstance(truth, BlockTensor):
         return kernel
@@ -89,48 +104,64 @@ def _expected_kernel(
     )
 
 
+def _right_codes(truth: Array | BlockTensor) -> Callable[[Picks], Array]:
+    if not isinstance(truth, BlockTensor):
+        return truth.reshape(-1).__getitem__
+    bits, length = element_layout(truth.format.element).lane_bits, truth.shape[-1]
+    return partial(Stream(bits, truth.data.shape[-1], length).read, truth.data.reshape(-1))
+
+
 def _compare(
-    truth: Array | BlockTensor, codes: Array, trial: Trial, kernel: ImaginedKernel
+    truth: Array | BlockTensor, trial: Trial, kernel: ImaginedKernel
 ) -> list[ComparedPart]:
     """Each part of the output beside the true one."""
-    inputs, everywhere = trial.inputs, slice(None)
-    wrong = differing(codes, trial.data, everywhere, trial.nan_format(kernel.format))
+    inputs, right, is_spoilt = trial.inputs, _right_codes(truth), None
+    if isinstance(truth, BlockTensor):
+        fmt, codes = number_format(truth.format.scale), as_bits(truth.scales).reshape(-1)
+        is_spoilt = None if trial.exact_nan else is_nan(codes, fmt)
+
+    def wrong_elements(picks: Picks) -> Array:
+        wrong = differing(right(picks), trial.data, picks, trial.nan_format(kernel.format))
+        if is_spoilt is not None and is_spoilt.any():
+            wrong &= ~is_spoilt[inputs.owners(picks)]
+        return wrong
+
     elements = ComparedPart(
-        *("element", kernel.format, inputs.shape, codes, trial.data.codes, wrong),
-        inputs=lambda picks: inputs.values[picks],
+        *("element", kernel.format, inputs.shape, right, trial.data.codes, wrong_elements),
+        inputs=inputs.values,
         is_scaled=kernel.block is not None,
     )
-    if not (isinstance(truth, BlockTensor) and trial.scales):
+    if not (isinstance(truth, BlockTensor) and (seen := trial.scales)):
         return [elements]
-
-    fmt, codes = number_format(truth.format.scale), as_bits(truth.scales).reshape(-1)
-    if not trial.exact_nan and (spoilt := is_nan(codes, fmt)).any():
-        elements.wrong &= ~spoilt[inputs.owners]
-    wrong = differing(codes, trial.scales, everywhere, trial.nan_format(fmt))
     scales = ComparedPart(
-        *("scale", fmt, truth.scales.shape, codes, trial.scales.codes, wrong),
-        inputs=lambda picks: inputs.statistics[0][picks],
+        *("scale", fmt, truth.scales.shape, codes.__getitem__, seen.codes),
+        wrong=lambda picks: differing(codes[picks], seen, picks, trial.nan_format(fmt)),
+        inputs=lambda picks: inputs.statistics(kernel, picks)[0],
     )
     stored, divides = trial.output.global_scale, trial.output.global_divides
     if truth.global_scale is None or stored is None:
         return [elements, scales]
     if stored == truth.global_scale and divides in (None, truth.global_divides):
         return [elements, scales]
-    return [elements, scales, global_part(float(truth.global_scale), stored, inputs.largest)]
+    return [
+        elements,
+        scales,
+        global_part(float(truth.global_scale), stored, inputs.largest(kernel)),
+    ]
 
 
 def _counted(part: ComparedPart) -> str:
     if part.name == "global_scale":
         return "the global scale"
     noun = "value" if part.name == "element" else "scale"
-    return f"{part.positions.size:,} of {part.wrong.size:,} {noun}{'s' * (part.wrong.size != 1)}"
+    return f"{part.count:,} of {part.size:,} {noun}{'s' * (part.size != 1)}"
 
 
 def _summary(name: str, compared: list[ComparedPart], dirt: str) -> str:
-    wrong = [_counted(part) for part in compared if part.positions.size]
+    wrong = [_counted(part) for part in compared if part.count]
     wrong += ["the padding"] * bool(dirt)
-    right = [f"{part.name}s" for part in compared if not part.positions.size]
-    total = sum(part.positions.size for part in compared) + bool(dirt)
+    right = [f"{part.name}s" for part in compared if not part.count]
+    total = sum(part.count for part in compared) + bool(dirt)
     listed = " and ".join(filter(None, [", ".join(wrong[:-1]), wrong[-1]]))
     rest = f" The {' and '.join(right)} are right." if right else ""
     return f"{name}: {listed} {'differs' if total == 1 else 'differ'}.{rest}"
@@ -150,13 +181,42 @@ def _diagnosis(fit: Fit) -> Diagnosis:
     )
 
 
-def _diagnose(search: Search, codes: Array) -> tuple[Diagnosis, ...]:
+def _has_subnormals(truth: Array | BlockTensor, fmt: NumberFormat, size: int) -> bool:
+    if not isinstance(fmt, FloatFormat):
+        return False
+    right, mask = _right_codes(truth), (1 << fmt.bits - fmt.signed) - 1
+    magnitudes = (right(run) & mask for run in runs(size))
+    return any(((each > 0) & (each < 1 << fmt.mantissa_bits)).any() for each in magnitudes)
+
+
+def _garbage(compared: list[ComparedPart], inputs: Inputs) -> tuple[Diagnosis, ...]:
+    """The last resort, which has no model: a tail that holds anything at all."""
+    elements, *others = (part for part in compared if part.count or part.name == "element")
+    for length in dict.fromkeys([elements.size, elements.shape[-1]] if elements.count else []):
+        if (start := find_garbage(elements, length)) is None:
+            continue
+        # The first values of a tail may be right by chance, so one block before it is let pass.
+        block = inputs.owners(np.array([start]))[0] - 1 if others else 0
+        if all(part.name == "scale" and next(part.positions())[0] >= block for part in others):
+            where = "from flat index" if length == elements.size else "in each row, from column"
+            story = (
+                f"The end was never written, and holds what was in memory: {where} {start} "
+                "on, the bits have nothing to do with the values. Check the grid size, the loop "
+                "bounds and the strides."
+            )
+            return (Diagnosis(("unwritten_tail",), (story,), {}, False),)
+    return ()
+
+
+def _diagnose(search: Search, truth: Array | BlockTensor) -> tuple[Diagnosis, ...]:
     output, shape = search.output, search.values.shape
     try:
         width = output.forms(shape)[0].width
     except InvalidValueError:  # rows of the transpose are padded to another size
         width = output.layout.lane_bits
-    scene = Scene(search.expected, search.inputs(search.expected), output, width, codes)
+    kernel = search.expected
+    has_subnormals = _has_subnormals(truth, kernel.format, search.values.size)
+    scene = Scene(kernel, Inputs(search.given, kernel), output, width, has_subnormals)
     causes = [cause for variants in TABLE for cause in variants(scene)]
     return tuple(map(_diagnosis, search.run(causes if search.values.size else [])))
 
@@ -180,8 +240,7 @@ def _allowances(search: Search, compared: list[ComparedPart]) -> list[str]:
     if has_own_scale and search.output.global_scale is None:
         remedy = Remedy("global_scale", words="(data, scales, global_scale)")
         notes.append(Message("The global scale was not checked; pass ", remedy, "."))
-    unequal = sum(np.count_nonzero(part.expected != part.observed) for part in compared)
-    if passed := unequal - sum(np.count_nonzero(part.wrong) for part in compared):
+    if passed := sum(part.unequal - part.count for part in compared):
         what = "in the bits of a NaN" + " or under a NaN scale" * bool(kernel.block)
         ignored = f"Differences {what} were ignored ({passed:,}); "
         notes.append(Message(ignored, Remedy("exact_nan", True), " counts them."))
@@ -190,36 +249,35 @@ def _allowances(search: Search, compared: list[ComparedPart]) -> list[str]:
 
 def _examine(search: Search, truth: Array | BlockTensor, name: str) -> Explanation:
     count = search.values.size
-    codes = (truth.codes() if isinstance(truth, BlockTensor) else truth).reshape(-1)
     try:
         trial = search.trial(search.expected)
     except InvalidValueError as error:
-        diagnoses = _diagnose(search, codes)
+        diagnoses = _diagnose(search, truth)
         if not search.could_read:
             raise
         return Explanation(name, False, count, None, f"{name}: {error}.", diagnoses=diagnoses)
 
-    compared = _compare(truth, codes, trial, search.expected)
-    faulty = [part for part in compared if part.positions.size]
+    compared = _compare(truth, trial, search.expected)
+    faulty = [part for part in compared if part.count]
     if not (faulty or trial.data.dirt):
         summary = f"{name}: the bits are right ({count:,} value{'s' * (count != 1)})."
         return Explanation(
             name, True, count, 0, summary, notes=tuple(_allowances(search, compared))
         )
 
-    search.add_witnesses(compared[0].positions)
-    diagnoses, notes = _diagnose(search, codes), []
+    for positions in compared[0].positions(_WITNESS_CHUNKS):
+        search.add_witnesses(positions)
+    diagnoses, notes = _diagnose(search, truth), []
     # A few wrong zeros at the end fit a tail whatever made them, so they get clues too.
-    is_slight = compared[0].positions.size < 4 and all(
-        "unwritten_tail" in d.causes for d in diagnoses
-    )
+    is_slight = compared[0].count < 4 and all("unwritten_tail" in d.causes for d in diagnoses)
     if is_slight or not diagnoses:
         notes = [clue for part in faulty for clue in part.clues()]
         notes += _allowances(search, compared)
+    diagnoses = diagnoses or _garbage(compared, trial.inputs)
     notes += _assumptions(search)
     notes += [f"{trial.data.dirt} It should be zero."] * bool(trial.data.dirt)
     return Explanation(
-        *(name, False, count, compared[0].positions.size),
+        *(name, False, count, compared[0].count),
         summary=_summary(name, compared, trial.data.dirt),
         differences=tuple(item for part in faulty for item in part.differences()),
         diagnoses=diagnoses,
@@ -278,7 +336,9 @@ def explain(
         array = parts(array if array.dtype.kind == "c" else array.astype(np.complex128))
     output = Output(observed, layout, block, array.shape, packed)
     with np.errstate(all="ignore"):
-        return _examine(Search(array, bits, output, kernel, exact_nan), truth, target.name)
+        return _examine(
+            Search(GivenValues(array, bits), output, kernel, exact_nan), truth, target.name
+        )
 
 
 def assert_matches(values: object, observed: object, dtype: Spec, **expected_options: Any) -> None:

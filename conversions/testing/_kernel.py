@@ -12,6 +12,8 @@ from conversions._options import engines
 from conversions._plans import Array, container
 from dtypes import DataType, IntFormat, NumberFormat, number_format
 
+TIES_TOWARD_ZERO = "ties_toward_zero"  # a rounding that only a faulty kernel has
+
 
 class Flush(NamedTuple):
     """What is taken for zero: "results" after rounding, or "values" below a limit before it."""
@@ -31,6 +33,7 @@ class ImaginedKernel(NamedTuple):
     order: str = "low_first"
     swaps_nibbles: bool = False
     reverses: tuple[int, int] | None = None  # units of so many bytes, in groups of so many
+    halved: int = 0  # in groups of so many values, low nibbles hold the first half
     scale_layout: str | None = None
     tail: str | None = None  # what was left unfinished: the "buffer", or all "rows"
 
@@ -38,11 +41,13 @@ class ImaginedKernel(NamedTuple):
     lane: DataType | NumberFormat = DataType.Float
     rounding: str = "nearest_even"
     saturate: bool = False
-    wraps: bool = False  # an integer keeps the low bits of a value that is too large
+    wraps: str | None = None  # an integer keeps low bits: "exactly", or clamped "from 64 bits"
     nan: str = "raise"
-    flush: Flush | None = None
+    flush_subnormals: bool | str = False  # as `encode` does
+    flush: Flush | None = None  # in some other way
     through: tuple[DataType, str] | None = None  # rounds the "inputs" or "scaled" values to a type
     recipe: Recipe | None = None
+    signed_maximum: float | None = None  # where a maximum starts that is taken without `abs`
     global_scale: float | None = None
     inverts: str | None = None  # the global scale that is "stored", or the one that is "used"
 
@@ -86,6 +91,11 @@ class ImaginedKernel(NamedTuple):
         doubles = as_doubles(values, engines()[0])
         return single(doubles) if self.block.scheme.reads_single else doubles
 
+    def finished_maximum(self, greatest: Array) -> Array:
+        """What the kernel takes for a magnitude, given the greatest of what it compared."""
+        start = self.signed_maximum
+        return greatest if start is None else np.abs(np.maximum(greatest, start))
+
     def scaling(self, largest: float) -> Scaling:
         """The block arithmetic that the kernel uses."""
         own = self.own_scaling(largest)
@@ -96,16 +106,21 @@ class ImaginedKernel(NamedTuple):
     def codes(self, values: Array, random_bits: Array | None) -> Array:
         """One code for each value, which has been loaded and scaled."""
         fmt, values = self.format, self._altered(values, "scaled")
-        wraps = self.wraps and isinstance(fmt, IntFormat)
+        rounding, clamps_first = self.rounding, self.wraps == "from 64 bits"
+        if rounding == TIES_TOWARD_ZERO:  # a hair nearer to zero, a tie is one no longer
+            values, rounding = round_to(values, DataType.Double, rounding="to_odd"), "nearest_away"
+            values = np.where(np.isfinite(values), np.nextafter(values, values * 0), values)
         codes = encode(
             values,
-            DataType.Int64 if wraps else self.lane,
-            rounding=self.rounding,
-            saturate=self.saturate or wraps,
+            DataType.Int64 if clamps_first else self.lane,
+            rounding=rounding,
+            saturate=self.saturate or clamps_first,
+            flush_subnormals=self.flush_subnormals,
+            wrap=self.wraps == "exactly" and not self.saturate,
             nan=self.nan,
-            random_bits=random_bits if self.rounding == "stochastic" else None,
+            random_bits=random_bits if rounding == "stochastic" else None,
         )
-        if wraps:
+        if clamps_first:
             return (codes & (1 << fmt.bits) - 1).astype(container(fmt.bits))
         if self.flush and self.flush.stage == "results" and not isinstance(fmt, IntFormat):
             sign = codes & fmt.signed << fmt.bits - 1

@@ -1,5 +1,6 @@
 """What a kernel wrote, and how to read it as one code for each value."""
 
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -8,16 +9,16 @@ import numpy as np
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.swizzles import unswizzle
 from conversions._blocks.tensor import BlockTensor, is_own_type
-from conversions._codec import round_to, unpack
+from conversions._codec import round_to
 from conversions._foreign import from_foreign, holds_pairs
 from conversions._inputs import as_array, as_bits, at
 from conversions._plans import Array, container
 from conversions.testing._kernel import ImaginedKernel
-from conversions.testing._tails import find_tail
+from conversions.testing._reading import Reading, Stream, listed, runs
+from conversions.testing._tails import Tail, find_tail
 from dtypes import (
     DataType,
     ElementLayout,
-    IntFormat,
     InvalidTypeError,
     InvalidValueError,
     element_layout,
@@ -41,15 +42,6 @@ class GivenBytes(NamedTuple):
 class RowStorage(NamedTuple):
     width: int  # bits from one code to the next
     row: int  # bytes in a row
-
-
-class Reading(NamedTuple):
-    """A buffer as codes, with the bits of each that were written (None if all were)."""
-
-    codes: Array
-    written: Array | None = None
-    tail: str = ""  # a sentence on the unwritten tail, if there is one
-    dirt: str = ""  # a sentence on padding that is not zero, if there is any
 
 
 def _narrowed(array: Array, item: np.dtype[np.generic], role: str) -> Array:
@@ -96,20 +88,10 @@ def as_given_bytes(given: object, role: str, layout: ElementLayout, items: int) 
     return GivenBytes(role, little.reshape(-1).view(np.uint8), shape, array.itemsize, holds_lanes)
 
 
-def _shuffled(raw: Array, kernel: ImaginedKernel) -> Array:
-    """Undo the faults that move bytes and nibbles, each of which is its own inverse."""
-    if kernel.reverses:
-        unit, group = kernel.reverses
-        if raw.size % group:
-            raise InvalidValueError(f"the output is not made of {group}-byte groups")
-        raw = raw.view(f"u{group}").byteswap().view(f"u{unit}").byteswap().view(np.uint8)
-    return raw << 4 | raw >> 4 if kernel.swaps_nibbles else raw
-
-
-def _written(
+def _tail(
     raw: Array, rows: int, width: int, kernel: ImaginedKernel, role: str
-) -> tuple[Array | None, str]:
-    """The bits of a buffer that come before its unwritten tail, and a sentence on the tail."""
+) -> tuple[Tail | None, str]:
+    """A buffer's unwritten tail, and a sentence on it."""
     rows = rows if kernel.tail == "rows" else 1
     if not (kernel.tail and raw.size and raw.size % rows == 0):
         return None, ""
@@ -119,17 +101,24 @@ def _written(
     whole = f"each row of the {role}" if rows > 1 else f"the {role}"
     filler, length = f"0x{tail.filler[::-1].hex()}", raw.size // rows
     part = "All" if tail.size == length else f"From byte {length - tail.size} on, the rest"
-    return np.tile(tail.written, rows), f"{part} of {whole} ({length} bytes) holds {filler}."
+    return tail, f"{part} of {whole} ({length} bytes) holds {filler}."
 
 
-def _dirt(padding: Array) -> str:
-    if not padding.any():
-        return ""
-    row = int(np.argmax(padding.any(axis=1)))
-    where = f"row {row}" if len(padding) > 1 else "the output"
-    return (
-        f"The padding after the last value of {where} holds 0x{padding[row, ::-1].tobytes().hex()}."
-    )
+def _dirt(raw: Array, stream: Stream, tail: Tail | None) -> str:
+    """A sentence on the first row whose padding is not zero."""
+    whole, spare = divmod(stream.length * stream.width, 8)
+    mask = np.full(stream.row - whole, 0xFF, np.uint8)
+    mask[:1] = 0xFF << spare & 0xFF if stream.order == "low_first" else 0xFF >> spare
+    for run in runs(raw.size // stream.row if mask.size else 0):
+        place = listed(run)[:, None], np.arange(whole, stream.row)
+        padding = stream.bytes_at(raw.take, *place) & mask
+        padding &= stream.bytes_at(tail.written, *place) if tail else 0xFF
+        if padding.any():
+            row = int(np.argmax(padding.any(axis=1)))
+            where = f"row {run.start + row}" if raw.size > stream.row else "the output"
+            held = padding[row, ::-1].tobytes().hex()
+            return f"The padding after the last value of {where} holds 0x{held}."
+    return ""
 
 
 class Output:
@@ -221,28 +210,17 @@ class Output:
             )
         if kernel.transpose == "items" and row % data.item:
             raise InvalidValueError(f"a row of {row} bytes is not made of whole items")
-        raw = _shuffled(data.raw, kernel)
-        written, remark = _written(raw, rows, width, kernel, data.role)
-        whole, spare = divmod(shape[-1] * width, 8)
-        padding = np.full(row - whole, 0xFF, np.uint8)
-        padding[:1] = 0xFF << spare & 0xFF if kernel.order == "low_first" else 0xFF >> spare
-
-        def as_rows(stream: Array) -> Array:
-            if kernel.transpose == "items":
-                items = stream.view(f"u{data.item}").reshape(-1, row // data.item, shape[-2])
-                stream = np.ascontiguousarray(items.swapaxes(1, 2)).view(np.uint8)
-            return stream.reshape(rows, row)
-
-        def as_codes(stream: Array) -> Array:
-            if width in (8, 16, 32, 64) and kernel.order == "low_first":
-                return stream.view(f"<u{width // 8}")[:, : shape[-1]].reshape(-1)
-            lane = IntFormat("lane", width, signed=False)
-            return unpack(stream, lane, count=shape[-1], order=kernel.order).reshape(-1)
-
-        raw, written = as_rows(raw), None if written is None else as_rows(written)
-        dirt = raw[:, whole:] & padding & (0xFF if written is None else written[:, whole:])
-        mask = None if written is None else as_codes(written)
-        return Reading(as_codes(raw), mask, remark, _dirt(dirt))
+        if kernel.halved and shape[-1] % kernel.halved:
+            raise InvalidValueError(f"a row is not made of groups of {kernel.halved} values")
+        turned = (shape[-2], data.item) if kernel.transpose == "items" else None
+        raw, (unit, group) = data.raw, kernel.reverses or (1, 1)
+        if raw.size % group:
+            raise InvalidValueError(f"the output is not made of {group}-byte groups")
+        moves = kernel.halved, turned, group - unit, kernel.swaps_nibbles
+        stream = Stream(width, row, shape[-1], kernel.order, *moves)
+        tail, remark = _tail(raw, rows, width, kernel, data.role)
+        written = partial(stream.gather, tail.written) if tail else None
+        return Reading(partial(stream.read, raw), written, remark, _dirt(raw, stream, tail))
 
     def read_scales(self, kernel: ImaginedKernel, shape: Shape) -> Reading | None:
         """The scales of a tensor of this shape, flat and in the blocks' order."""
@@ -274,5 +252,8 @@ class Output:
             return codes.reshape(-1)
 
         codes = in_order(given.raw)
-        written, remark = _written(given.raw, prod(grid[:-1]), 8 * item.itemsize, kernel, "scales")
-        return Reading(codes, None if written is None else in_order(written), remark)
+        tail, remark = _tail(given.raw, prod(grid[:-1]), 8 * item.itemsize, kernel, "scales")
+        if not tail:
+            return Reading(codes.__getitem__)
+        masks = np.concatenate([tail.written(listed(run)) for run in runs(given.raw.size)])
+        return Reading(codes.__getitem__, in_order(masks).__getitem__, remark)

@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from conversions._plans import Array
+from conversions.testing._arranged import GivenValues
 from conversions.testing._causes import Cause
 from conversions.testing._kernel import ImaginedKernel
 from conversions.testing._output import Output
-from conversions.testing._trial import Inputs, Trial
+from conversions.testing._reading import runs
+from conversions.testing._trial import Trial
 from dtypes import InvalidValueError
 
 _SAMPLE = 512
-_CHUNK = 1 << 16
 _WITNESSES = 32  # mismatches that join the sample whenever a proof fails
 
 
@@ -33,33 +34,18 @@ class Search:
     """One output, and the sample of its positions that have told kernels apart so far."""
 
     def __init__(
-        self,
-        values: Array,
-        bits: Array | None,
-        output: Output,
-        expected: ImaginedKernel,
-        exact_nan: bool,
+        self, given: GivenValues, output: Output, expected: ImaginedKernel, exact_nan: bool
     ) -> None:
-        self.values, self.bits, self.output = values, bits, output
+        self.given, self.values, self.output = given, given.values, output
         self.expected, self.exact_nan = expected, exact_nan
         self.could_read = False  # whether any kernel lays out an output of this size
-        self._arranged: dict[object, Inputs] = {}
         # Multiples of the golden ratio spread evenly, and never fall in step with rows or blocks.
-        spread = np.arange(_SAMPLE) * 0.6180339887498949 % 1 * values.size
-        self.sample = np.arange(values.size) if values.size <= _SAMPLE else spread.astype(np.intp)
-
-    def inputs(self, kernel: ImaginedKernel) -> Inputs:
-        key = (
-            kernel.transpose,
-            kernel.axis,
-            kernel.block and (kernel.block.block_size, kernel.block.scheme),
-        )
-        if key not in self._arranged:
-            self._arranged[key] = Inputs(self.values, self.bits, kernel)
-        return self._arranged[key]
+        size = self.values.size
+        spread = np.arange(_SAMPLE) * 0.6180339887498949 % 1 * size
+        self.sample = np.arange(size) if size <= _SAMPLE else spread.astype(np.intp)
 
     def trial(self, kernel: ImaginedKernel) -> Trial:
-        return Trial(self.inputs(kernel), self.output, kernel, self.exact_nan)
+        return Trial(self.given, self.output, kernel, self.exact_nan)
 
     def add_witnesses(self, positions: Array) -> None:
         if self.values.size > _SAMPLE:
@@ -74,9 +60,9 @@ class Search:
             return False
         if trial.wrong(kernel, self.sample).any():
             return False
-        for start in range(0, self.values.size if self.values.size > _SAMPLE else 0, _CHUNK):
-            if (wrong := trial.wrong(kernel, slice(start, start + _CHUNK))).any():
-                self.add_witnesses(start + np.flatnonzero(wrong))
+        for run in runs(self.values.size if self.values.size > _SAMPLE else 0):
+            if (wrong := trial.wrong(kernel, run)).any():
+                self.add_witnesses(run.start + np.flatnonzero(wrong))
                 return False
         return True
 
@@ -103,6 +89,7 @@ class Search:
                     and self._holds(trial, kernel)
                 ):
                     found[names] = rank, Fit(group, remarks)
+            del trial  # it may hold a copy of the output, and so may the next
         return [fit for _, fit in sorted(found.values(), key=lambda item: item[0])]
 
     def _holds(self, trial: Trial, kernel: ImaginedKernel) -> bool:
@@ -114,8 +101,8 @@ class Search:
     def run(self, causes: list[Cause]) -> list[Fit]:
         """The fits of the simplest kind that has any.
 
-        A tail excuses the bits in it rather than predicting them, so it counts for less than a
-        cause that does: overflow that saturates at the end of a sorted array is not a tail.
+        A tail would fit whatever the right bits were, so it counts for less than a cause that
+        computes them: overflow that saturates at the end of a sorted array is not a tail.
         """
         pairs = [pair for pair in combinations(causes, 2) if _go_together(*pair)]
         for groups in ([(cause,) for cause in causes], pairs):

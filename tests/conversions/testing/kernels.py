@@ -51,10 +51,10 @@ def sixes(codes, high_first=False):
     return np.packbits(bits[:, 2:] if high_first else bits[:, :6], bitorder=order)
 
 
-def mx(values, to, rule="floor", rounding=None, saturate=True):
+def mx(values, to, rule="floor", rounding=None, saturate=True, magnitude=np.abs):
     """The codes and E8M0 scales of rows that are whole blocks of 32."""
     blocks = values.astype(np.float64).reshape(*values.shape[:-1], -1, 32)
-    largest, info = np.abs(blocks).max(axis=-1), ml_dtypes.finfo(to)
+    largest, info = magnitude(blocks).max(axis=-1), ml_dtypes.finfo(to)
     top = np.floor(np.log2(float(info.max)))
     floor = np.floor(np.log2(largest))
     exponents = {
@@ -67,10 +67,10 @@ def mx(values, to, rule="floor", rounding=None, saturate=True):
     return codes.reshape(values.shape), (exponents + 127).astype(np.uint8)
 
 
-def nvfp4(values, recipe="modelopt", global_scale=None):
+def nvfp4(values, recipe="modelopt", global_scale=None, magnitude=np.abs):
     """The data, scales and global scale, in float32 arithmetic."""
     blocks = values.reshape(*values.shape[:-1], -1, 16)
-    largest, six, span = np.abs(blocks).max(-1, keepdims=True), np.float32(6), np.float32(2688)
+    largest, six, span = magnitude(blocks).max(-1, keepdims=True), np.float32(6), np.float32(2688)
     if recipe == "compressed_tensors":
         whole = span / largest.max()
         scales = (whole * (largest / six)).clip(0, 448).astype(FP8)

@@ -63,6 +63,23 @@ def rows_unfinished(codes):
     return np.where(np.arange(codes.shape[1]) < 60, codes, np.uint8(0xCD))
 
 
+def halved(codes, group=32):
+    halves = codes.reshape(*codes.shape[:-1], -1, 2, group // 2)
+    return (halves[..., 0, :] | halves[..., 1, :] << 4).reshape(*codes.shape[:-1], -1)
+
+
+def ties_inward(values, to):
+    down, near = cast(values, to, "toward_zero"), cast(values, to, "nearest_away")
+    is_tie = (down.view(to).astype(float) + near.view(to).astype(float)) / 2 == values
+    return np.where(is_tie, down, near)
+
+
+def littered(array, *where):
+    array = array.copy()
+    array[where] = np.random.default_rng(5).integers(0, 256, array[where].shape)
+    return array
+
+
 def plant(causes, values, observed, dtype, **options):
     return pytest.param(causes.split(), values, observed, dtype, options, id=f"{causes} in {dtype}")
 
@@ -160,7 +177,31 @@ PLANTED = [
     plant("inverted_global_scale", WEIGHTS, (*nvfp4(WEIGHTS)[:2], 1 / scale), "nvfp4"),
     plant("inverted_global_scale", WEIGHTS, nvfp4(WEIGHTS, global_scale=1 / scale), "nvfp4"),
     plant("inverted_global_scale", WEIGHTS, nvfp4(WEIGHTS, global_scale=1 / scale)[:2], "nvfp4"),
+    plant("nibble_order", GRID, halved(cast(GRID, FP4)), "FP4"),
+    plant("nibble_order", GRID, (halved(mx(GRID, FP4)[0]), mx(GRID, FP4)[1]), "mxfp4"),
+    plant("rounding:ties_toward_zero", SMALL, ties_inward(SMALL, FP4), "FP4"),
+    plant("rounding:ties_toward_zero", SMALL, ties_inward(SMALL, FP8), "FP8"),
+    plant("maximum_without_abs", FINE, mx(FINE, FP8, magnitude=np.positive), "mxfp8_e4m3"),
+    plant("maximum_without_abs", FINE, nvfp4(FINE, magnitude=np.positive), "nvfp4"),
+    plant(
+        "maximum_without_abs",
+        *(
+            -FINE,
+            nvfp4(-FINE, "modelopt", abs(FINE).max() / np.float32(2688), np.positive),
+            "nvfp4",
+        ),
+    ),
+    plant("unwritten_tail", SMALL, littered(cast(SMALL, FP8), np.s_[-16:]), "FP8"),
+    plant("unwritten_tail", SMALL, littered(nibbles(cast(SMALL, FP4)), np.s_[100:]), "FP4"),
+    plant("unwritten_tail", GRID, littered(cast(GRID, FP8), ..., np.s_[61:]), "FP8"),
+    plant("unwritten_tail", FINE, [littered(x, np.s_[-3:]) for x in mxfp4(FINE)], "mxfp4"),
     # Pairs
+    plant(
+        "nibble_order rounding:ties_toward_zero",
+        SMALL[48:],
+        halved(ties_inward(SMALL[48:], FP4)),
+        "FP4",
+    ),
     plant(
         "nibble_order byte_order", SMALL, nibbles(cast(SMALL, FP4), True).view(">u4") + 0, "FP4x8"
     ),
@@ -333,3 +374,31 @@ def test_a_tensor_of_the_other_fp4_block_format_is_named(written, expected):
     values = np.random.default_rng(0).standard_normal((4, 64), np.float32)
     result = explain(values, conversions.quantize(values, written), expected)
     assert result.causes == [f"format:{written}"]
+
+
+@pytest.mark.parametrize(
+    ("values", "observed", "dtype", "expected", "offered"),
+    [
+        (WIDE, flushed_codes(cast(WIDE, FP8), 0x80), "FP8", {}, {"flush_subnormals": "results"}),
+        (WIDE, cast(WIDE, FP8), "FP8", {"flush_subnormals": True}, {"flush_subnormals": False}),
+        (
+            *(WIDE, np.rint(WIDE).astype(int).astype(np.int8), "Int8"),
+            *({"saturate": True}, {"saturate": False, "wrap": True}),
+        ),
+        (
+            *(WIDE, np.rint(WIDE).clip(-128, 127).astype(np.int8), "Int8"),
+            *({"wrap": True}, {"saturate": True, "wrap": False}),
+        ),
+    ],
+)
+def test_flushing_and_wrapping_are_offered(values, observed, dtype, expected, offered):
+    (diagnosis,) = explain(values, observed, dtype, **expected).diagnoses
+    assert diagnosis.complete
+    assert diagnosis.options == offered
+    assert_matches(values, observed, dtype, **expected | offered)
+
+
+@pytest.mark.parametrize("factor", [2, -1, 1.3])
+def test_a_tail_that_follows_the_values_is_no_garbage(factor):
+    skewed = np.concatenate([SMALL[:1000], SMALL[1000:] * np.float32(factor)])
+    assert explain(SMALL, cast(skewed, FP8), "FP8").causes == []

@@ -1,0 +1,125 @@
+"""The user's values as an imagined kernel arranges them, read at any positions without a copy."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from math import prod
+
+import numpy as np
+
+from conversions._blocks import numpy_engine
+from conversions._blocks.scaling import Scheme
+from conversions._options import engines
+from conversions._plans import Array
+from conversions.testing._kernel import ImaginedKernel
+from conversions.testing._reading import Picks, listed, split
+
+Shape = tuple[int, ...]
+
+_SMALL_BLOCK = 128  # larger blocks are few enough to measure all at once, and to keep
+
+
+def _swapped(array: Array) -> Array:
+    return array.swapaxes(-1, -2)
+
+
+# The values in the order that a transposing kernel stores them.
+_TRANSPOSES: dict[str | None, Callable[[Array], Array]] = {
+    "last two axes": _swapped,
+    "all axes": np.transpose,
+    "input": lambda array: _swapped(array.reshape(_swapped(array).shape)),
+}
+
+
+def _coordinates(positions: Array, shape: Shape) -> list[Array]:
+    coordinates = [positions]
+    for extent in reversed(shape[1:]):
+        coordinates[:1] = split(coordinates[0], extent)
+    return coordinates
+
+
+def _statistics(tensor: Array, sizes: Shape, scheme: Scheme, is_signed: bool) -> list[Array]:
+    """What each block's parts are chosen from, such as its largest magnitude.
+
+    A fault on inputs keeps their order, so it can act on these, which are not yet rounded.
+    """
+    measures = (np.positive,) if is_signed else scheme.measures
+    exact = replace(scheme, reads_single=False, measures=measures)
+    return [x.reshape(-1) for x in numpy_engine.statistics(tensor, sizes, exact, engines()[0])]
+
+
+class GivenValues:
+    """The values, and a function that gives the random bits of flat positions, if there are any."""
+
+    def __init__(self, values: Array, bits: Callable[[Array], Array] | None) -> None:
+        self.values, self.bits = np.ascontiguousarray(values), bits
+        self.statistics = cache(self._statistics)
+
+    def _statistics(
+        self, transpose: str | None, sizes: Shape, scheme: Scheme, is_signed: bool
+    ) -> list[Array]:
+        tensor = _TRANSPOSES.get(transpose, np.asarray)(self.values)
+        return _statistics(tensor, sizes, scheme, is_signed)
+
+
+class Inputs:
+    """The values in one arrangement, by flat position, with the block that each belongs to."""
+
+    def __init__(self, given: GivenValues, kernel: ImaginedKernel) -> None:
+        self.given, self._transpose = given, kernel.transpose
+        tensor = _TRANSPOSES.get(kernel.transpose, np.asarray)(given.values)
+        self.shape, self._is_in_order = tensor.shape, tensor.flags.c_contiguous
+        self._strides = [stride // tensor.itemsize for stride in tensor.strides]
+        if block := kernel.block:
+            self._sizes = tuple(map(min, block.block_shape(self.shape, kernel.axis), self.shape))
+            self._grid = block.scales_shape(self.shape, kernel.axis)
+
+    def _sources(self, picks: Picks) -> Picks:
+        """Where values are in the array as it was given."""
+        if self._is_in_order:
+            return picks
+        coordinates = _coordinates(listed(picks), self.shape)
+        return np.asarray(sum(map(np.multiply, coordinates, self._strides)))
+
+    def values(self, picks: Picks) -> Array:
+        return self.given.values.reshape(-1)[self._sources(picks)]
+
+    def bits(self, picks: Picks) -> Array | None:
+        return self.given.bits(listed(self._sources(picks))) if self.given.bits else None
+
+    def owners(self, picks: Picks) -> Array:
+        """The flat index of each value's block."""
+        positions = listed(picks)
+        if prod(self._sizes[:-1]) == 1 and self.shape[-1] % self._sizes[-1] == 0:
+            return positions // self._sizes[-1]
+        along = map(np.floor_divide, _coordinates(positions, self.shape), self._sizes)
+        return np.asarray(np.ravel_multi_index(tuple(along), self._grid))
+
+    def _members(self, blocks: Array) -> Array:
+        """A row of values for each block. A short block repeats its last ones."""
+        within = np.indices(self._sizes).reshape(len(self.shape), -1)
+        axes = zip(_coordinates(blocks, self._grid), self._sizes, within, strict=True)
+        coordinates = [first[:, None] * size + step for first, size, step in axes]
+        clipped = map(np.minimum, coordinates, np.subtract(self.shape, 1))
+        sources: Array = sum(map(np.multiply, clipped, self._strides))
+        return self.given.values.reshape(-1)[sources]
+
+    def statistics(self, kernel: ImaginedKernel, blocks: Array) -> list[Array]:
+        """What the kernel measures in some blocks."""
+        assert kernel.block
+        how = kernel.block.scheme, kernel.signed_maximum is not None
+        if (size := prod(self._sizes)) <= _SMALL_BLOCK:
+            found = _statistics(self._members(blocks), (1, size), *how)
+        else:
+            found = [x[blocks] for x in self.given.statistics(self._transpose, self._sizes, *how)]
+        return [kernel.finished_maximum(each) for each in found]
+
+    def largest(self, kernel: ImaginedKernel) -> float:
+        """The tensor's largest magnitude as the kernel finds it, where a global scale needs it."""
+        whole = self.given.values
+        if not (kernel.block and kernel.block.has_global_scale and whole.size):
+            return 0
+        how = kernel.block.scheme, kernel.signed_maximum is not None
+        return float(
+            kernel.finished_maximum(np.max(self.given.statistics(None, whole.shape, *how)))
+        )
