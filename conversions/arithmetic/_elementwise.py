@@ -39,18 +39,18 @@ _IN_CACHE = 1 << 13  # an operation on doubles has a dozen temporaries of this l
 _DOUBLE = np.dtype(np.float64)
 
 
-class _Operation(NamedTuple):
+class _Implementations(NamedTuple):
     on_fractions: Callable[..., Exact]
     on_doubles: Callable[..., Array]
     terms: tuple[int, ...] = ()  # for a sum, the operands to negate in order to negate it
 
 
-_ADD = _Operation(_on_fractions.add, _on_doubles.add, (0, 1))
-_SUBTRACT = _Operation(_on_fractions.subtract, _on_doubles.subtract, (0, 1))
-_MULTIPLY = _Operation(_on_fractions.multiply, _on_doubles.multiply)
-_DIVIDE = _Operation(_on_fractions.divide, _on_doubles.divide)
-_SQRT = _Operation(_on_fractions.sqrt, _on_doubles.sqrt)
-_FMA = _Operation(_on_fractions.fma, _on_doubles.fma, (0, 2))
+_ADD = _Implementations(_on_fractions.add, _on_doubles.add, (0, 1))
+_SUBTRACT = _Implementations(_on_fractions.subtract, _on_doubles.subtract, (0, 1))
+_MULTIPLY = _Implementations(_on_fractions.multiply, _on_doubles.multiply)
+_DIVIDE = _Implementations(_on_fractions.divide, _on_doubles.divide)
+_SQRT = _Implementations(_on_fractions.sqrt, _on_doubles.sqrt)
+_FMA = _Implementations(_on_fractions.fma, _on_doubles.fma, (0, 2))
 
 
 def _double_suffices(fmt: NumberFormat, is_stochastic: bool) -> bool:
@@ -71,7 +71,12 @@ class _Unrounded:
     """An operation up to the last rounding: it gives numbers that round as the exact results do."""
 
     def __init__(
-        self, operation: _Operation, dtype: Spec, rounding: object, flush: object, wrap: object
+        self,
+        operation: _Implementations,
+        dtype: Spec,
+        rounding: object,
+        flush: object,
+        wrap: object,
     ) -> None:
         layout = element_layout(dtype)
         if layout.is_complex:
@@ -152,7 +157,7 @@ def _as_operand(given: object, name: str) -> Array:
 
 @lru_cache(maxsize=64, typed=True)
 def _table(
-    operation: _Operation, a: np.dtype[Any], b: np.dtype[Any], dtype: Spec, **options: Any
+    operation: _Implementations, a: np.dtype[Any], b: np.dtype[Any], dtype: Spec, **options: Any
 ) -> Array | None:
     """The result for every pair of bytes, or None if any pair is refused."""
     codes = [np.arange(256) % (1 << value_form(given).format.bits) for given in (a, b)]
@@ -164,7 +169,7 @@ def _table(
 
 
 def _looked_up(
-    operation: _Operation,
+    operation: _Implementations,
     operands: Sequence[Array],
     shape: Shape,
     dtype: Spec,
@@ -196,7 +201,7 @@ def _looked_up(
 
 
 def _rounded(
-    operation: _Operation,
+    operation: _Implementations,
     operands: Sequence[Any],
     shape: Shape,
     dtype: Spec,
@@ -215,7 +220,7 @@ def _rounded(
 
 
 def _run(
-    operation: _Operation, given: Sequence[object], dtype: Spec, options: dict[str, Any]
+    operation: _Implementations, given: Sequence[object], dtype: Spec, options: dict[str, Any]
 ) -> Array:
     scalars = [x[()] if type(x) is np.ndarray and not x.shape else x for x in given]
     if _on_fractions.SCALARS.issuperset(map(type, scalars)):
