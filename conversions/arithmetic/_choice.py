@@ -86,13 +86,12 @@ def choose_instruction(
 
     def takes(each: MatrixInstruction, operand: Operand) -> bool:
         dtype, scales = getattr(each, operand.name), operand.scales[0]
-        needed = (scales.format, scales.block) if scales and goes_into_unit(scales) else None
-        offered = (number_format(each.scale), each.block) if each.scale else None
-        is_read = operand.dtype is dtype or (operand.dtype, dtype) == (
-            DataType.Float,
-            DataType.TF32,
-        )
-        return is_read and needed == offered
+        if operand.dtype not in (dtype, DataType.Float if dtype is DataType.TF32 else None):
+            return False
+        if not (scales and each.scale and each.block):
+            return each.scale is None and not goes_into_unit(scales)
+        # A kernel gives the instruction a longer block's scale several times.
+        return scales.format == number_format(each.scale) and scales.block % each.block == 0
 
     fitting = [
         each

@@ -21,8 +21,6 @@ from dtypes import FloatFormat, IntFormat, InvalidValueError, NumberFormat, numb
 _TILE_SIDE = 1024
 _RUN = 256  # terms that BLAS sums at a time in an estimate: its error bound grows with them
 _TAME = 2.0**200  # no product of four numbers within this factor of 1 overflows or underflows
-_FEW_PRODUCTS = 4  # of digit matrices; so few cost no more than an estimate
-_SAMPLE = 16  # columns from which the number of digits is guessed
 _LONE_COST = 200  # an output that is summed alone costs as much as this many in a whole tile
 
 
@@ -84,12 +82,12 @@ def _is_tame(values: Array) -> bool:
     )
 
 
-def _is_worth_estimating(terms: Sum, format: FloatFormat) -> bool:
-    if format == DOUBLE:
-        return False
-    a, b = (split(_parts(x[..., :_SAMPLE]), _row_exponents(x)).digits for x in terms[:2])
-    is_costly = len(a) * len(b) > _FEW_PRODUCTS
-    return is_costly and all(_is_tame(x) for x in terms if x is not None)
+def _row_units(values: Array) -> Array:
+    """For each row, a power of two that divides all its values."""
+    smallest = np.where(values == 0, _TAME, np.abs(values)).min(2, keepdims=True)
+    used = np.bitwise_or.reduce(values.view(np.int64), 2, keepdims=True) | 1 << 52
+    units: Array = np.ldexp(used & -used, np.frexp(smallest)[1] - 53)  # x & -x is x's lowest bit
+    return units
 
 
 def _estimate(terms: Sum, format: FloatFormat) -> tuple[Array, Array]:
@@ -100,6 +98,9 @@ def _estimate(terms: Sum, format: FloatFormat) -> tuple[Array, Array]:
     value, size = np.zeros((*a.shape[:2], b.shape[2])), np.abs(a) @ np.abs(b)
     for start in runs:
         value += a[..., start : start + _RUN] @ b[:, start : start + _RUN]
+    is_exact = np.zeros(1, bool)
+    if c is None and scale_a is None:  # narrow operands often make ties, which no bound settles
+        is_exact = size < 2.0**52 * _row_units(a) * _row_units(terms.b).swapaxes(1, 2)
     if scale_a is not None and scale_b is not None:
         scale = scale_a * scale_b.swapaxes(1, 2)
         value, size = value * scale + 0.0, size * np.abs(scale)
@@ -108,12 +109,13 @@ def _estimate(terms: Sum, format: FloatFormat) -> tuple[Array, Array]:
     # No term is rounded more often than this, in whatever order BLAS adds. The 16 covers the
     # scales, c, and the error of the bound itself.
     error = size * ((_RUN + len(runs) + 16) * 2.0**-53)
-    return value, encode(value - error, format) != encode(value + error, format)
+    return value, ~is_exact & (encode(value - error, format) != encode(value + error, format))
 
 
 def _finite_floats(terms: Sum, format: NumberFormat) -> Array:
     """float64 values that round to `format` as a finite sum does."""
-    if isinstance(format, IntFormat) or not _is_worth_estimating(terms, format):
+    is_tame = all(_is_tame(x) for x in terms if x is not None)
+    if isinstance(format, IntFormat) or format == DOUBLE or not is_tame:
         return _as_floats(_in_digits(terms), format)
     values, in_doubt = _estimate(terms, format)
     if np.count_nonzero(in_doubt) * _LONE_COST > values.size:

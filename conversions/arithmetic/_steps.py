@@ -61,10 +61,19 @@ def rounded(
 
 
 def fused(x: Array, y: Array, z: Array, format: FloatFormat) -> Array:
-    """x * y + z, rounded once."""
-    x, y, z = np.broadcast_arrays(x, y, z)
-    terms = Sum(*(array.reshape(-1, 1, 1) for array in (x, y, z)))
-    return rounded(rounded_sum(terms, format), format).reshape(x.shape)
+    """x * y + z, rounded once. They are Floats, unless the format is Double."""
+    if format.bits == 64:
+        x, y, z = np.broadcast_arrays(x, y, z)
+        terms = Sum(*(array.reshape(-1, 1, 1) for array in (x, y, z)))
+        return rounded_sum(terms, format).reshape(x.shape)
+    # The product is exact, and Knuth's two-sum gives the error of the sum. With that the sum is
+    # rounded to odd, after which a rounding to fewer bits is as good as the only one.
+    product = x * y
+    total = product + z
+    share = total - product
+    error = (product - (total - share)) + (z - share)
+    must_move = (np.abs(error) > 0) & (total.view(np.int64) & 1 == 0)
+    return rounded(np.where(must_move, np.nextafter(total, error * np.inf), total), format)
 
 
 def _aligned(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat) -> Array:
@@ -132,6 +141,8 @@ def _rounded(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat
 
 
 def _exact(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat) -> Array:
+    if unit.terms == 1:
+        return fused(a.values[0], b.values[0], c, format)
     terms = Sum(np.moveaxis(a.values[..., 0], 0, 2), np.moveaxis(b.values[:, :, 0], 0, 2), c)
     return rounded(rounded_sum(terms, format), format)
 

@@ -1,0 +1,196 @@
+"""Matrix units on exact fractions, one dot product at a time. It shares no code with the engines.
+
+It reads only the stated fields of a unit and of a format. A number is a Fraction, except that
+zeros, infinities and NaN are floats.
+"""
+
+import math
+from fractions import Fraction
+from functools import reduce
+from typing import NamedTuple
+
+import dtypes
+
+FLOAT, HALF = dtypes.number_format("Float"), dtypes.number_format("Half")
+TWO = Fraction(2)
+WHOLE = {"toward_zero": math.trunc, "nearest_even": round, "down": math.floor, "up": math.ceil}
+
+
+class Term(NamedTuple):
+    """A number, and the exponent by which a unit aligns it: None for a zero, Inf or NaN."""
+
+    value: Fraction | float
+    exponent: int | None
+
+
+def is_ordinary(x):
+    return x != 0 and (not isinstance(x, float) or math.isfinite(x))
+
+
+def is_finite(x):
+    return x == 0 or is_ordinary(x)
+
+
+def times(*factors):
+    if all(map(is_ordinary, factors)):
+        return math.prod(map(Fraction, factors))
+    return math.prod((1.0 if x > 0 else -1.0) if is_ordinary(x) else x for x in factors)
+
+
+def total(terms):
+    """The exact sum. As in IEEE 754, it is -0 only if every term is."""
+    terms = list(terms)
+    if not all(map(is_finite, terms)):
+        return sum(x for x in terms if not is_finite(x))
+    if all(x == 0 and math.copysign(1, x) < 0 for x in terms):
+        return -0.0
+    return sum(map(Fraction, terms)) or 0.0
+
+
+def exponent(x, format):
+    size = abs(Fraction(x))
+    guess = size.numerator.bit_length() - size.denominator.bit_length()
+    return max(guess - (size < TWO**guess), 1 - format.bias - (format.specials == "scale"))
+
+
+def term(x, format):
+    return Term(x, exponent(x, format) if is_ordinary(x) else None)
+
+
+def multiple(x, power, rounding):
+    return WHOLE[rounding](Fraction(x) / TWO**power) * TWO**power
+
+
+def overflowed(x, format):
+    if is_ordinary(x) and abs(x) >= TWO ** (2**format.exponent_bits - 1 - format.bias):
+        return math.inf if x > 0 else -math.inf
+    return x
+
+
+def stored(x, format, rounding="nearest_even", bits=None):
+    """The float that an IEEE format keeps of x."""
+    if not is_ordinary(x):
+        return float(x)
+    kept = min(bits or math.inf, format.mantissa_bits)
+    result = overflowed(multiple(x, exponent(x, format) - kept, rounding), format)
+    return math.copysign(result, 1 if x > 0 else -1)
+
+
+def product(*terms):
+    value = times(*(each.value for each in terms))
+    return Term(value, sum(each.exponent for each in terms) if is_ordinary(value) else None)
+
+
+def cut_sum(terms, bits, floor=None):
+    """The sum of magnitudes that are cut below the largest exponent, and that exponent."""
+    exponents = [e for e in (*(each.exponent for each in terms), floor) if e is not None]
+    if not exponents:
+        return Term(0, None)
+    top = max(exponents)
+    return Term(sum(multiple(each.value, top - bits, "toward_zero") for each in terms), top)
+
+
+def fuse(terms, c, unit, format):
+    terms = [*terms, term(c, format)]
+    if not all(is_finite(each.value) for each in terms):
+        return total(each.value for each in terms)
+    value = cut_sum(terms, unit.bits, unit.floor).value
+    return stored(value, format, unit.rounding, unit.result_bits) or 0.0
+
+
+def aligned(pairs, c, unit, format):
+    terms = [product(*pair) for pair in pairs]
+    if unit.group > 1:
+        sums = []
+        for start in range(0, len(terms), unit.group):
+            run = terms[start : start + unit.group]
+            counts = any(is_ordinary(each.value) for each in run)
+            scales = product(*pairs[start][2:])
+            sums.append(Term(total(x.value for x in run), scales.exponent if counts else None))
+        terms = sums
+    return fuse(terms, c, unit, format)
+
+
+def widened(pairs, c, unit, format):
+    terms = [product(term(a.value, HALF), term(b.value, HALF)) for a, b in pairs]
+    stride, partial = 2 * unit.terms // unit.group, 0.0
+    for first in range(0, stride, 2):
+        partial = fuse(terms[first::stride] + terms[first + 1 :: stride], partial, unit, format)
+    return stored(total([partial, c]), format)
+
+
+def staged(pairs, c, unit, format):
+    terms = [product(*pair) for pair in pairs]
+    values = [*(overflowed(each.value, format) for each in terms), c]
+    if not all(map(is_finite, values)):
+        return total(values)
+    count = unit.terms // unit.group
+    lanes = [cut_sum(terms[first::count], unit.bits) for first in range(count)]
+    lanes = [lane for lane in lanes if lane.exponent is not None]
+    own = exponent(c, format) if c else 1 - format.bias
+    top, products = own, 0
+    if lanes:
+        largest = max(lane.exponent for lane in lanes)
+        products = sum(multiple(lane.value, largest - unit.bits, "down") for lane in lanes)
+        top = max(largest, own)
+    value = multiple(products, top - unit.bits - 8, "down")
+    if count == 1 or own >= top - unit.bits - 1:
+        value += multiple(c, top - unit.bits, "down")
+    if value == 0:
+        return 0.0
+    return stored(multiple(value, exponent(value, format) - unit.bits - 7, "down"), format)
+
+
+def rounded(pairs, c, unit, format):
+    def read(each):
+        is_subnormal = is_ordinary(each.value) and abs(each.value) < TWO**each.exponent
+        return 0.0 if unit.flush_subnormals and (is_subnormal or each.value == 0) else each.value
+
+    def single(x):
+        x = stored(x, FLOAT)
+        return math.copysign(0, x) if unit.flush_subnormals and abs(x) < 2.0**-126 else x
+
+    def add_up(values):
+        return reduce(lambda x, y: single(total([x, y])), values)
+
+    values = [single(times(read(a), read(b))) for a, b in pairs]
+    runs = [add_up(values[i : i + unit.group]) for i in range(0, unit.terms, unit.group)]
+    c = read(term(c, format))
+    if unit.start == "c":
+        return stored(add_up([c, *runs]), format)
+    return stored(add_up([0.0] * (unit.start == "zero") + [*runs, c]), format)
+
+
+def exact(pairs, c, unit, format):
+    return stored(total([*(times(a.value, b.value) for a, b in pairs), c]), format)
+
+
+STEPS = {step.__name__: step for step in (aligned, widened, staged, rounded, exact)}
+
+
+def chain(pairs, c, unit, format):
+    """A unit's steps from c. A pair is two Terms, followed by any scales that the unit takes."""
+    zero = (Term(0.0, None),) * len(pairs[0])
+    pairs = pairs + [zero] * (-len(pairs) % unit.terms)
+    for start in range(0, len(pairs), unit.terms):
+        c = STEPS[unit.kind](pairs[start : start + unit.terms], c, unit, format)
+    return c
+
+
+def scheduled(pairs, c, unit, format, promote_every=None, k_slice=None, scales=None):
+    """Chains on a schedule. `scales` has the two Float scales of each k."""
+    wide = format if format.mantissa_bits > 23 else FLOAT
+    if k_slice:
+        for k in range(0, len(pairs), k_slice):
+            part = slice(k, k + k_slice)
+            own = scales and scales[part]
+            partial = scheduled(pairs[part], 0.0, unit, format, promote_every, scales=own)
+            c = stored(total([c, partial]), wide)
+        return c
+    if not promote_every:
+        return chain(pairs, c, unit, format)
+    for k in range(0, len(pairs), promote_every):
+        partial = chain(pairs[k : k + promote_every], 0.0, unit, format)
+        scale = stored(times(*scales[k]), FLOAT) if scales else 1.0
+        c = stored(total([times(partial, scale), c]), wide)
+    return c
