@@ -113,10 +113,10 @@ def aligned(pairs, c, unit, format):
 
 def widened(pairs, c, unit, format):
     terms = [product(term(a.value, HALF), term(b.value, HALF)) for a, b in pairs]
-    stride, partial = 2 * unit.terms // unit.group, 0.0
+    stride, partial = 2 * unit.terms // unit.group, c if unit.start == "c" else 0.0
     for first in range(0, stride, 2):
         partial = fuse(terms[first::stride] + terms[first + 1 :: stride], partial, unit, format)
-    return stored(total([partial, c]), format)
+    return partial if unit.start == "c" else stored(total([partial, c]), format)
 
 
 def staged(pairs, c, unit, format):

@@ -46,8 +46,11 @@ def _abilities(instructions: list[MatrixInstruction]) -> str:
         key = f" with one {each.scale.name} scale for {each.block}" if each.scale else "", each.a
         partners.setdefault(key, {})[each.b.name] = None
         sums.setdefault(key, {})[each.accumulator.name] = None
-    groups = (f"{', '.join(partners[key])}{key[0]} into {' or '.join(sums[key])}" for key in sums)
-    return "; ".join(dict.fromkeys(groups))
+    groups = {
+        (frozenset(names), key[0]): f"{', '.join(names)}{key[0]} into {' or '.join(sums[key])}"
+        for key, names in partners.items()
+    }
+    return "; ".join(groups.values())
 
 
 def _candidates(target: Target | None, instruction: object) -> tuple[str, list[MatrixInstruction]]:
