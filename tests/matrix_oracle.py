@@ -178,7 +178,7 @@ def chain(pairs, c, unit, format):
 
 
 def scheduled(pairs, c, unit, format, promote_every=None, k_slice=None, scales=None):
-    """Chains on a schedule. `scales` has the two Float scales of each k."""
+    """Chains on a schedule. For each k, `scales` has a Float for p alone, and one for the FMA."""
     wide = format if format.mantissa_bits > 23 else FLOAT
     if k_slice:
         for k in range(0, len(pairs), k_slice):
@@ -191,6 +191,6 @@ def scheduled(pairs, c, unit, format, promote_every=None, k_slice=None, scales=N
         return chain(pairs, c, unit, format)
     for k in range(0, len(pairs), promote_every):
         partial = chain(pairs[k : k + promote_every], 0.0, unit, format)
-        scale = stored(times(*scales[k]), FLOAT) if scales else 1.0
-        c = stored(total([times(partial, scale), c]), wide)
+        first, last = scales[k] if scales else (1, 1)
+        c = stored(total([times(stored(times(partial, first), wide), last), c]), wide)
     return c

@@ -40,7 +40,14 @@ def test_a_pages_sessions_print_what_they_show(page, tmp_path):
     run(tmp_path, "-m", "doctest", "-o", "ELLIPSIS", "-o", "NORMALIZE_WHITESPACE", "page.txt")
 
 
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "example",
+    [
+        pytest.param(path, marks=[pytest.mark.peers] if "hf_hub" in path.read_text() else [])
+        for path in sorted(ROOT.glob("examples/*.py"))
+    ],
+    ids=lambda path: path.name,
+)
 def test_an_example_runs(example, tmp_path):
     runner = ["-m", "pytest", "-p", "no:cacheprovider"] if example.name.startswith("test_") else []
     assert run(tmp_path, *runner, example)

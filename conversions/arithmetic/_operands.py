@@ -5,12 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
+from conversions._blocks.format import block_parts
+from conversions._blocks.schemes.power_of_two import POWER_OF_TWO
+from conversions._blocks.schemes.two_level import TWO_LEVEL
 from conversions._blocks.tensor import BlockTensor
 from conversions._codec import decode, round_to
 from conversions._files.encoded import EncodedArray
 from conversions._inputs import as_array
 from conversions._plans import Array
-from conversions.arithmetic._problem import BlockScales
+from conversions.arithmetic._problem import FLOAT, BlockScales
 from dtypes import (
     DataType,
     DTypesError,
@@ -27,6 +30,9 @@ from dtypes import (
 from dtypes._internal import check_flag
 
 Stored = Array | EncodedArray | BlockTensor
+
+# Their block scales are operands of an instruction. A kernel applies all others itself, as Floats.
+_INSTRUCTION_SCHEMES = (POWER_OF_TWO, TWO_LEVEL)
 
 
 def _real_type(name: str, dtype: Spec) -> DataType | NumberFormat:
@@ -62,6 +68,14 @@ def _values(stored: Stored) -> Array:
 def real_values(name: str, given: object) -> Array:
     """The exact values of any argument, in an array of a real type."""
     return _values(_stored(name, given)[0])
+
+
+def _global_scale(tensor: BlockTensor) -> Array | None:
+    """What multiplies each matrix. A scale of 1 is none, so that the chain can start from c."""
+    if tensor.global_scale is None or np.all(tensor.global_scale == 1):
+        return None
+    scale = round_to(tensor.global_scale, DataType.Double)[..., None, None]
+    return 1 / scale if tensor.global_divides else scale
 
 
 @dataclass(frozen=True)
@@ -131,28 +145,30 @@ class Operand:
         if format.scale is not DataType.Float:
             scales = decode(scales, format.scale, to=DataType.Float)
         for axis, size in enumerate(sizes):
-            if axis != k_axis and size > 1:
+            if axis != k_axis and size > 1 and format.block_size != "tensor":
                 scales = scales.take(np.arange(tensor.shape[axis]) // size, axis)
         return self._oriented(scales), sizes[k_axis]
 
     @cached_property
     def scales(self) -> tuple[BlockScales | None, Array | None]:
-        """The scales that change along K; and those that don't, as a scalar or one for each row."""
+        """The scales that change along K; and those that don't, for each matrix or each row."""
         tensor = self.stored
         if not isinstance(tensor, BlockTensor):
             return None, None
         format = tensor.format
-        if format.scale is DataType.Float and format.block_size == "tensor":
-            return None, tensor.scales.reshape(()) if tensor.scales.size else None
+        # Unsigned elements are indices into a codebook, or count from the middle of their range.
+        is_signed = number_format(format.element).signed
+        if not is_signed or len(block_parts(format, tensor.shape, tensor.axis)) > 1:
+            raise InvalidValueError(
+                f"{self.name} is {format}, whose values are not an element times a scale, so no "
+                "instruction takes it; dequantize it first, or leave target out"
+            )
         values, block = self._scales(tensor)
-        if format.scale is DataType.Float and format.block_size == "row":
+        if format.scheme in _INSTRUCTION_SCHEMES:
+            return BlockScales(values, block, number_format(format.scale)), _global_scale(tensor)
+        if isinstance(format.block_size, str):
             return None, values if values.size else None
-        outer = None
-        # With a global scale of 1 there is nothing to apply, and the chain can start from c.
-        if tensor.global_scale is not None and tensor.global_scale != 1:
-            outer = round_to(tensor.global_scale, DataType.Double)
-            outer = 1 / outer if tensor.global_divides else outer
-        return BlockScales(values, block, number_format(format.scale)), outer
+        return BlockScales(values, block, FLOAT), None
 
 
 class Outline(Operand):

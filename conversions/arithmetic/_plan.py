@@ -36,7 +36,7 @@ class ProductPlan:
         problem: What the engine computes.
         scales: What multiplies its sums in turn, as float64 that broadcast against them.
         addend: The c that is added after that, if the engine does not start from it.
-        is_padded: Whether the last instruction runs past K.
+        is_padded: Whether the last instruction has a whole step past K, which no engine runs.
         dtype: The result's type.
         tf32_rounding: How Float operands became TF32, if they did.
         rounds_before_c: Whether the sums are rounded to `dtype` before `addend` is added.
@@ -131,7 +131,7 @@ def _outer_scales(request: Request, accumulator: NumberFormat, order: object) ->
     """The scales that multiply whole sums, in their order."""
     format = total_format(accumulator)
     own_a, own_b = request.a.scales[1], request.b.scales[1]
-    if own_b is not None and own_b.ndim:
+    if own_b is not None:
         own_b = own_b.swapaxes(-1, -2)
 
     def product(*scales: Array | None) -> list[Array]:
@@ -140,7 +140,8 @@ def _outer_scales(request: Request, accumulator: NumberFormat, order: object) ->
 
     a, b = product(own_a, request.scale_a), product(own_b, request.scale_b)
     if order is None:
-        order = "b_first" if any(scale.ndim for scale in a + b) else "together"
+        is_by_row = any(side > 1 for scale in a + b for side in scale.shape[-2:])
+        order = "b_first" if is_by_row else "together"
     orders = {
         "together": lambda: product(*a, *b),
         "b_first": lambda: b + a,
@@ -203,7 +204,7 @@ def plan_product(
         scales_in_unit=goes_into_unit(left.scales[0]),
         scale_order=scale_order or (preset.row_block_order if has_row_blocks else "together"),
     )
-    is_padded = not is_integer and left.shape[-1] % choice.depth != 0
+    is_padded = not is_integer and -left.shape[-1] % choice.depth >= unit.terms
     default = DataType.Float if is_integer and scales else choice.accumulator
     result = result_type(dtype, default, chip)
     is_bias = request.c is not None and request.c.shape[-1:] == (request.c.size,) == shape[-1:]

@@ -51,7 +51,7 @@ def _scale(name: str, given: object, shape: tuple[int, ...]) -> Array | None:
     if given is None:
         return None
     values = real_values(name, given)
-    if values.size == 1 and (values.ndim < 2 or values.shape[-2:] != shape[-2:]):
+    if values.size == 1:
         return values.reshape(())
     if not _fits(values.shape, shape):
         raise InvalidValueError(
@@ -111,7 +111,11 @@ class Request:
     ) -> Array:
         """Values rounded to the result's type. `nan` is as for `nan_code`."""
         values = values.reshape(self.result_shape)
-        codes = encode(values, dtype, saturate=saturate)
+        try:
+            codes = encode(values, dtype, saturate=saturate)
+        except InvalidValueError as error:  # its remedies are options that `matmul` lacks
+            cause = error.args[0].parts[0]
+            raise InvalidValueError(f"in the product, {cause}; use a wider dtype") from None
         if values.dtype.kind == "f":
             np.copyto(codes, codes.dtype.type(nan_code(dtype, nan)), where=np.isnan(values))
         try:

@@ -132,9 +132,10 @@ def test_torch_tensors_carry_their_types():
         (SCALED, SCALED, {"target": "sm_90", "promote_every": 256}, "must divide 128"),
         (MX, quantize(HALF.T, "mxfp4"), {"target": "sm_100", "transpose_b": False}, "axis=0"),
         (HALF, HALF, {"target": "sm_90", "c": 0.1}, "cannot hold 0.1"),
+        (HALF * np.nan, HALF, {"dtype": "FP4"}, "in the product, .*NaN.*; use a wider dtype"),
         (HALF, HALF, {"dtype": "FP4x8"}, "one real number"),
         (HALF.astype(float), HALF, {"instruction": MatrixUnit(8, 20)}, "floats that Float holds"),
-        (HALF, HALF, {"instruction": MatrixUnit(32, 20, group=16)}, "4-bit elements"),
+        (HALF, HALF, {"instruction": MatrixUnit(32, 20, group=16)}, "takes FP4 with"),
         (MX, EIGHT, {"instruction": MatrixUnit(32, 20)}, "both operands or neither"),
         (HALF, HALF, {"instruction": MatrixUnit(8, 20), "accumulator": "FP8"}, "cannot sum in FP8"),
         (

@@ -135,7 +135,7 @@ def test_every_integer_format(name):
 def test_integers_give_int32_and_never_wrap():
     a = np.int8([[-128, 127]])
     assert matmul(a, a.T).dtype == np.int32
-    with pytest.raises(InvalidValueError, match="Int32"):
+    with pytest.raises(InvalidValueError, match=r"out of range for Int32.*use a wider dtype"):
         matmul(a, a.T, 2**31 - 1)
     big = np.int64([2**62 + 1, -(2**62), 2**62 + 1])
     assert matmul(big, np.int64([5, 5, 1]), dtype="Int64").item() == 2**62 + 6

@@ -187,20 +187,20 @@ def test_a_tensors_own_scale_is_as_good_as_the_keyword(eight_bit, size, engine):
 
 
 @pytest.mark.parametrize("k_slice", [None, 256])
-def test_float_block_scales_are_fused_into_the_promotion(k_slice, engine):
+@pytest.mark.parametrize(("b_format", "height"), [("fp8_128x128", 128), ("fp8_1x128", 1)])
+def test_float_block_scales_are_fused_into_the_promotion(b_format, height, k_slice, engine):
     rng = np.random.default_rng(0)
     a = quantize(rng.normal(size=(2, 320)), "fp8_1x128")
-    b = quantize(rng.normal(size=(130, 320)), "fp8_128x128")
-    got = matmul(a, b, target="sm_90", transpose_b=True, k_slice=k_slice, engine=engine)
+    b = quantize(rng.normal(size=(130, 320)), b_format)
+    options = {"target": "sm_90", "library": "torch", "k_slice": k_slice, "engine": engine}
+    got = matmul(a, b, transpose_b=True, **options)
     for i, j in [(0, 0), (1, 127), (0, 128), (1, 129)]:
         rows = (Side(x.codes()[[r]], DataType.FP8).terms()[0][0] for x, r in ((a, i), (b, j)))
-        scales = [
-            (a.scales[i, k // 128].item(), b.scales[j // 128, k // 128].item()) for k in range(320)
-        ]
+        s, t = a.scales[i].repeat(128), b.scales[j // height].repeat(128)
+        scales = np.stack([s, t] if height == 1 else [np.ones_like(s), s * t], 1).tolist()
         pairs = list(zip(*rows, strict=True))
-        assert got[i, j] == oracle.scheduled(
-            pairs, 0.0, HOPPER_FP8, oracle.FLOAT, 128, k_slice, scales
-        )
+        wanted = oracle.scheduled(pairs, 0.0, HOPPER_FP8, oracle.FLOAT, 128, k_slice, scales)
+        assert got[i, j] == wanted
 
 
 def test_nvfp4s_global_scales_multiply_the_whole_sum(engine):
