@@ -43,7 +43,6 @@ typedef struct {
 DT_FN int dt_is_finite(dt_u32 x) { return (x & DT_INF) != DT_INF; }
 DT_FN int dt_is_zero(dt_u32 x) { return (x & ~DT_SIGN) == 0; }
 DT_FN int dt_field(dt_u32 x) { return (int)(x >> 23 & 0xff); }
-DT_FN float dt_power_of_two(int exponent) { return dt_float((dt_u32)(127 + exponent) << 23); }
 
 /* x as a significand and an exponent of at least `lowest`. Zero, Inf and NaN stay as they are. */
 DT_FN dt_element dt_split(dt_u32 x, int lowest) {
@@ -95,7 +94,7 @@ DT_FN dt_number dt_class_of(dt_u32 x) {
 
 /* ---- The accumulator ---- */
 
-DT_FN int dt_lowest_exponent(dt_unit u) { return 2 - (1 << (u.exponent_bits - 1)); }
+DT_FN int dt_lowest_exponent(const dt_unit u) { return 2 - (1 << (u.exponent_bits - 1)); }
 
 /* The exponent that the unit sees in c, or `otherwise` for zero, Inf and NaN. */
 DT_FN int dt_sum_exponent(dt_unit u, dt_u32 c, int otherwise) {
@@ -195,53 +194,64 @@ DT_STAGE void dt_aligned_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL 
     DT_EACH_LANE c[j] = dt_unsigned_zero(c[j]);
 }
 
-/* An integer as a float32, rounded toward zero however the device converts. */
-DT_FN dt_u32 dt_truncated(int magnitude) {
-    float near = (float)magnitude;
-    return dt_bits(near) - (dt_u32)((int)near > magnitude);
+/* An int as a float32, rounded toward zero. Clearing the bit after the first 24 makes a conversion
+ * to nearest go that way too. */
+DT_FN dt_u32 dt_truncated(dt_u32 x) {
+    const dt_u32 magnitude = (int)x < 0 ? 0 - x : x;
+    return dt_bits((float)(int)(magnitude & ~(magnitude >> 24))) | (x & DT_SIGN);
 }
 
-/* The twin of dt_aligned_step on 32 bits, for products that a float holds, and sums that go toward
- * zero to Float or to nearest to Half. Gives 0, with c as it was, if any lane is out of its reach. */
-DT_STAGE int dt_quick_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
-                        int count, DT_PRIVATE dt_u32 *c) {
-    const int lowest = -2 * DT_NEAR, highest = 2 * DT_NEAR;
-    int top[DT_LANES], fails = 0;
-    DT_HOT_LANES top[j] = dt_higher(dt_sum_exponent(u, c[j], lowest), u.floor);
-    for (int k = 0; k < count; k++) DT_HOT_LANES top[j] = dt_higher(top[j], a[k].exponent + b[k].exponent[j]);
-    DT_HOT_LANES fails |= (top[j] < lowest) | (top[j] > highest);
-    if (fails) return 0;
+/* x over a power of two. */
+DT_FN dt_u32 dt_unscaled(dt_u32 x, dt_u32 scale) { return dt_bits(dt_float(x) * dt_float(2 * DT_ONE - scale)); }
 
-    /* Converting to int cuts a term. `sum` may wrap, which its float shadow `rough` reveals. */
-    float scale[DT_LANES], rough[DT_LANES];
-    dt_u32 sum[DT_LANES];
+/* The twin of dt_aligned_step on 32 bits, for products that a float holds, and sums that go toward
+ * zero to Float or to nearest to Half. Gives 0, with c as it was, if any lane is out of its reach.
+ * A lane fails by setting the sign bit of `fails`. */
+DT_FN int dt_quick_step(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
+                        DT_PRIVATE dt_u32 *c) {
+    const int lowest = dt_higher(-2 * DT_NEAR, u.floor);
+    int top[DT_LANES], fails = 0;
+    dt_u32 finite[DT_LANES];
     DT_HOT_LANES {
-        scale[j] = dt_power_of_two(u.bits - top[j]);
-        rough[j] = dt_float(dt_if(dt_is_finite(c[j]), c[j], 0)) * scale[j];
-        sum[j] = (dt_u32)(int)rough[j];
+        finite[j] = dt_is_finite(c[j]) ? c[j] : 0; /* a NaN or Inf stays, whatever is added to it */
+        const int exponent = dt_field(finite[j]) - 127;
+        top[j] = dt_is_zero(finite[j]) ? lowest : dt_higher(exponent, dt_higher(u.floor, dt_lowest_exponent(u)));
     }
-    const int safe_count = 1 << (29 - u.bits); /* terms that cannot overflow an int */
-    for (int first = 0; first < count; first += safe_count) {
+    for (int k = 0; k < count; k++) DT_HOT_LANES top[j] = dt_higher(top[j], a[k].exponent + b[k].exponent[j]);
+    DT_HOT_LANES fails |= (top[j] + 2 * DT_NEAR) | (2 * DT_NEAR - top[j]);
+    if (fails < 0) return 0;
+
+    /* Converting to int cuts a term. */
+    dt_u32 scale[DT_LANES], sum[DT_LANES], overflows[DT_LANES];
+    DT_HOT_LANES {
+        scale[j] = (dt_u32)(127 + u.bits - top[j]) << 23;
+        sum[j] = (dt_u32)(int)(dt_float(finite[j]) * dt_float(scale[j]));
+        overflows[j] = 0;
+    }
+    const int safe_count = 1 << (29 - u.bits); /* products that cannot overflow an int */
+    for (int k = 0; k < count;) {
         int part[DT_LANES];
         DT_HOT_LANES part[j] = 0;
-        for (int k = first; k < dt_lower(first + safe_count, count); k++)
-            DT_HOT_LANES part[j] += (int)(dt_float(a[k].value) * dt_float(b[k].value[j]) * scale[j]);
-        DT_HOT_LANES sum[j] += (dt_u32)part[j], rough[j] += (float)part[j];
+        for (const int end = dt_lower(k + safe_count, count); k < end; k++)
+            DT_HOT_LANES part[j] += (int)(dt_float(a[k].value) * dt_float(b[k].value[j]) * dt_float(scale[j]));
+        DT_HOT_LANES {
+            const dt_u32 next = sum[j] + (dt_u32)part[j];
+            overflows[j] |= (next ^ sum[j]) & (next ^ (dt_u32)part[j]);
+            sum[j] = next;
+        }
     }
-    DT_HOT_LANES fails |= (dt_bits(rough[j]) & ~DT_SIGN) > dt_bits(2.1e9f);
-    if (fails) return 0;
+    DT_HOT_LANES fails |= (int)overflows[j];
+    if (fails < 0) return 0;
 
     dt_u32 result[DT_LANES];
-    const int is_half = u.exponent_bits != 8;
-    const dt_u32 kept = is_half ? ~0u : ~0u << (23 - u.result_bits);
-    DT_HOT_LANES {
-        int magnitude = (int)sum[j] < 0 ? -(int)sum[j] : (int)sum[j];
-        dt_u32 x = dt_truncated(magnitude);
-        x |= (dt_u32)(is_half & ((int)dt_float(x) != magnitude)); /* to odd, so as to round again */
-        result[j] = dt_bits(dt_float((x & kept) | (sum[j] & DT_SIGN)) * dt_power_of_two(top[j] - u.bits));
+    if (u.exponent_bits == 8) {
+        const dt_u32 kept = ~0u << (23 - u.result_bits);
+        DT_HOT_LANES result[j] = dt_unscaled(dt_truncated(sum[j]) & kept, scale[j]);
+    } else DT_HOT_LANES {
+        const dt_u32 x = dt_truncated(sum[j]), odd = x | (dt_u32)((int)dt_float(x) != (int)sum[j]);
+        result[j] = dt_unsigned_zero(dt_nearest(dt_unscaled(odd, scale[j]), dt_ieee(16, 10)));
     }
-    if (is_half) DT_HOT_LANES result[j] = dt_unsigned_zero(dt_nearest(result[j], dt_ieee(16, 10)));
-    DT_HOT_LANES c[j] = dt_if(dt_is_finite(c[j]), result[j], c[j]);
+    DT_HOT_LANES c[j] = dt_is_finite(c[j]) ? result[j] : c[j];
     return 1;
 }
 

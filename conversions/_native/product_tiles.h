@@ -60,48 +60,92 @@ DT_FN dt_u32 word_at(const char *address) {
 
 /* ---- Filling slabs ---- */
 
-/* Copies one k of `rows` rows. Beyond K, they are `padding`. */
-DT_FN void gather(const tile *t, const matrix *m, size_t row, size_t rows, size_t k, dt_u32 padding,
-                  dt_u32 *restrict to) {
-    const char *from = k < t->job->k ? place(m, row, k) : (const char *)&padding;
-    const ptrdiff_t stride = k < t->job->k ? m->row_stride : 0;
-    if (stride == 0) for (size_t i = 0; i < rows; i++) to[i] = word_at(from);
-    else if (stride == 4) for (size_t i = 0; i < rows; i++) to[i] = word_at(from + 4 * i);
-    else for (size_t i = 0; i < rows; i++) to[i] = word_at(from + (ptrdiff_t)i * stride);
+/* Where each place of a slab finds its word in a row. Those beyond K find the last. */
+DT_FN void find_places(const tile *t, const matrix *m, size_t first, int count, ptrdiff_t *offsets) {
+    for (int k = 0; k < count; k++)
+        offsets[k] = place(m, 0, least(first + (size_t)t->order[k], t->job->k - 1)) - m->data;
 }
 
-/* Fills `count` lines from up to DT_LANES rows. Lanes without a row hold zeros. */
-TARGET static void fill_lines(const tile *t, const side *s, size_t row, size_t first, int count,
-                              dt_line *restrict lines) {
+DT_FN int is_padding(const tile *t, size_t first, int k) { return first + (size_t)t->order[k] >= t->job->k; }
+
+/* Most factors have no scales, which then cost nothing. */
+DT_FN int has_extras(const tile *t, const side *s) {
+    const int is_one = !s->extras.row_stride && !s->extras.column_stride && word_at(s->extras.data) == DT_ONE;
+    return !is_one || s->scale_lowest > 0 || t->job->unit.kind == DT_DOUBLE_FMA;
+}
+
+/* Turns values and their extras into elements, in place. */
+TARGET static void make_elements(const tile *t, const side *s, dt_u32 *restrict values, int *restrict extras,
+                                 int count) {
     const dt_unit u = t->job->unit;
-    const size_t rows = least(DT_LANES, s->rows - row);
     const int lowest = s->lowest, scale_lowest = s->scale_lowest;
+#define EACH_ELEMENT(scale, scale_lowest)                                        \
+    for (int i = 0; i < count; i++) {                                            \
+        dt_element e = dt_operand(u, values[i], lowest, scale, scale_lowest);    \
+        values[i] = e.value, extras[i] = e.exponent;                             \
+    }
+    if (u.flushes) for (int i = 0; i < count; i++) values[i] = dt_plain_operand(u, values[i], lowest);
+    else if (!dt_uses_exponents(u)) return;
+    else if (has_extras(t, s)) EACH_ELEMENT((dt_u32)extras[i], scale_lowest)
+    else EACH_ELEMENT(DT_ONE, 0)
+}
+
+/* Copies words into the lanes of `count` lines, in the order in which they lie in memory. */
+TARGET static void gather_lines(const tile *t, const matrix *m, size_t row, size_t rows, size_t first, int count,
+                                dt_u32 *restrict to) {
+    const size_t pitch = sizeof(dt_line) / sizeof *to;
+    const char *from = place(m, row, 0);
+    ptrdiff_t offsets[DT_MAX_TERMS];
+    find_places(t, m, first, count, offsets);
+    if (m->row_stride == 4)
+        for (int k = 0; k < count; k++) memcpy(to + (size_t)k * pitch, from + offsets[k], 4 * rows);
+    else for (size_t i = 0; i < rows; i++, from += m->row_stride)
+        for (int k = 0; k < count; k++) to[(size_t)k * pitch + i] = word_at(from + offsets[k]);
+}
+
+/* Fills b's slab from a panel. Lanes without a column, and places beyond K, hold zeros. */
+TARGET static void fill_lines(const tile *t, size_t row, size_t first, int count) {
+    const size_t rows = least(DT_LANES, t->b.rows - row);
+    dt_line *lines = t->b_slab;
+    if (rows < DT_LANES) memset(lines, 0, (size_t)count * sizeof *lines);
+    gather_lines(t, &t->b.values, row, rows, first, count, (dt_u32 *)lines);
+    if (has_extras(t, &t->b)) gather_lines(t, &t->b.extras, row, rows, first, count, (dt_u32 *)lines + DT_LANES);
     for (int k = 0; k < count; k++) {
-        dt_line *line = &lines[k];
-        if (rows < DT_LANES) *line = (dt_line){0};
-        gather(t, &s->values, row, rows, first + (size_t)t->order[k], 0, line->value);
-        gather(t, &s->extras, row, rows, first + (size_t)t->order[k], DT_ONE, (dt_u32 *)line->exponent);
-        if (dt_uses_exponents(u)) DT_EACH_LANE {
-            dt_element e = dt_operand(u, line->value[j], lowest, (dt_u32)line->exponent[j], scale_lowest);
-            line->value[j] = e.value, line->exponent[j] = e.exponent;
-        }
-        else if (u.flushes) DT_EACH_LANE line->value[j] = dt_plain_operand(u, line->value[j], lowest);
+        if (is_padding(t, first, k)) lines[k] = (dt_line){0};
+        make_elements(t, &t->b, lines[k].value, lines[k].exponent, DT_LANES);
     }
 }
 
-/* The rows of a pass through b's slab, and are turned so that each one's elements lie together. */
+/* Fills a's slab, in which each row's elements lie together. */
 TARGET static void fill_rows(const tile *t, size_t first, int count) {
-    for (size_t row = 0; row < t->a.rows; row += DT_LANES) {
-        fill_lines(t, &t->a, row, first, count, t->b_slab);
-        for (size_t i = 0; i < least(DT_LANES, t->a.rows - row); i++) {
-            dt_element *elements = &t->a_slab[(row + i) * (size_t)count];
-            for (int k = 0; k < count; k++)
-                elements[k] = (dt_element){t->b_slab[k].value[i], t->b_slab[k].exponent[i]};
-        }
+    ptrdiff_t value_offsets[DT_MAX_TERMS], extra_offsets[DT_MAX_TERMS];
+    find_places(t, &t->a.values, first, count, value_offsets);
+    find_places(t, &t->a.extras, first, count, extra_offsets);
+    int extras[DT_MAX_TERMS] = {0}, is_run = 1;
+    for (int k = 0; k < count; k++) is_run &= value_offsets[k] == value_offsets[0] + 4 * k;
+    for (size_t row = 0; row < t->a.rows; row++) {
+        dt_u32 values[DT_MAX_TERMS];
+        const char *from = place(&t->a.values, row, 0);
+        if (is_run) memcpy(values, from + value_offsets[0], 4 * (size_t)count);
+        else for (int k = 0; k < count; k++) values[k] = word_at(from + value_offsets[k]);
+        if (has_extras(t, &t->a))
+            for (int k = 0; k < count; k++) extras[k] = (int)word_at(place(&t->a.extras, row, 0) + extra_offsets[k]);
+        if (first + (size_t)count > t->job->k)
+            for (int k = 0; k < count; k++) if (is_padding(t, first, k)) values[k] = 0, extras[k] = 0;
+        make_elements(t, &t->a, values, extras, count);
+        dt_element *elements = &t->a_slab[row * (size_t)count];
+        for (int k = 0; k < count; k++) elements[k] = (dt_element){values[k], extras[k]};
     }
 }
 
 /* ---- A tile ---- */
+
+DT_STAGE void run_panel(const dt_unit u, const dt_element *a, const dt_line *b, int count, dt_sums *sums, size_t rows) {
+    for (const dt_sums *end = sums + rows; sums < end; sums++, a += count) {
+        for (int j = 0; j < DT_LANES; j += 16) __builtin_prefetch(&sums[sums + 1 < end].chain[j]);
+        dt_run_steps(u, a, b, count, sums->chain);
+    }
+}
 
 /* Gives 0 if the job was abandoned. */
 TARGET static int run_chain(const tile *t, size_t first, size_t end) {
@@ -110,10 +154,8 @@ TARGET static int run_chain(const tile *t, size_t first, size_t end) {
         fill_rows(t, first, count);
         for (size_t panel = 0; panel < t->panels; panel++) {
             if (atomic_load_explicit(t->job->stop, memory_order_relaxed)) return 0;
-            fill_lines(t, &t->b, panel * DT_LANES, first, count, t->b_slab);
-            for (size_t row = 0; row < t->a.rows; row++)
-                dt_run_steps(t->job->unit, &t->a_slab[row * (size_t)count], t->b_slab, count,
-                             t->sums[panel * t->a.rows + row].chain);
+            fill_lines(t, panel * DT_LANES, first, count);
+            run_panel(t->job->unit, t->a_slab, t->b_slab, count, &t->sums[panel * t->a.rows], t->a.rows);
         }
     }
     return 1;
@@ -123,7 +165,8 @@ TARGET static void close_chain(const tile *t, size_t first, size_t end) {
     for (size_t panel = 0; panel < t->panels; panel++) {
         dt_u32 b_scales[DT_LANES] = {0};
         const size_t left = panel * DT_LANES;
-        gather(t, &t->b.chain_scales, left, least(DT_LANES, t->b.rows - left), first, DT_ONE, b_scales);
+        for (size_t j = 0; j < least(DT_LANES, t->b.rows - left); j++)
+            b_scales[j] = word_at(place(&t->b.chain_scales, left + j, first));
         const char *a_scale = place(&t->a.chain_scales, 0, first);
         for (size_t row = 0; row < t->a.rows; row++)
             dt_close_chain(t->job->unit, t->job->schedule, end,
@@ -137,16 +180,15 @@ DT_FN void move_totals(const tile *t, int loads) {
     const int halves = t->job->unit.kind == DT_DOUBLE_FMA ? 2 : 1;
     for (size_t i = 0; i < t->panels * t->a.rows; i++) {
         const size_t left = i / t->a.rows * DT_LANES, columns = least(DT_LANES, t->b.rows - left);
+        const size_t run = t->out.column_stride == 4 && halves == 1 ? columns : 1; /* words that lie together */
         char *out = place(&t->out, i % t->a.rows, left);
         if (loads) memset(t->sums[i].total, 0, sizeof t->sums[i].total);
-        for (int half = 0; half < halves; half++) {
-            dt_u32 *totals = t->sums[i].total + half * DT_LANES;
-            for (size_t j = 0; j < columns; j++) {
-                char *sum = out + (ptrdiff_t)j * t->out.column_stride + 4 * half;
-                if (loads) totals[j] = word_at(sum);
-                else memcpy(sum, &totals[j], 4);
+        for (int half = 0; half < halves; half++)
+            for (size_t j = 0; j < columns; j += run) {
+                void *sum = out + (ptrdiff_t)j * t->out.column_stride + 4 * half;
+                void *total = &t->sums[i].total[half * DT_LANES + (int)j];
+                memcpy(loads ? total : sum, loads ? sum : total, 4 * run);
             }
-        }
         if (loads) dt_open_sums(t->job->schedule, &t->sums[i]);
     }
 }

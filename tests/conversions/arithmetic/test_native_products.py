@@ -29,6 +29,7 @@ def assert_engines_agree(every_engine):
     return check
 
 
+@pytest.mark.native
 @pytest.mark.parametrize("case", KNOWN + OWN, ids=str)
 def test_every_unit(case, assert_engines_agree):
     rng, k = np.random.default_rng(0), 2 * case.unit.terms + 5
@@ -65,7 +66,8 @@ def test_float_scales_along_k(m, order, options, assert_engines_agree):
     assert_engines_agree(a, b, transpose_b=True, target="sm_90", scale_order=order, **options)
 
 
-@pytest.mark.parametrize(("m", "n"), [(131, 259), (200, 1), (1, 200)])
+@pytest.mark.native
+@pytest.mark.parametrize(("m", "n"), [(259, 131), (200, 1), (1, 200)])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_many_tiles_with_any_strides_and_one_nan(m, n, threads, assert_engines_agree, monkeypatch):
     monkeypatch.setenv("GPU_DTYPES_THREADS", str(threads))
