@@ -91,7 +91,7 @@ DT_FN int dt_dealt(dt_unit u, int place) {
 }
 
 /* Aligned steps of `terms` products each. */
-DT_FN void dt_aligned_chain(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
+DT_FN void dt_aligned_chain(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
                             int count, int terms, DT_PRIVATE dt_u32 *c) {
     for (int k = 0; k < count; k += terms)
         if (!u.is_quick || !dt_quick_step(u, a + k, b + k, terms, c)) dt_aligned_step(u, a + k, b + k, terms, c);
@@ -108,7 +108,7 @@ DT_STAGE void dt_widened_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL 
 }
 
 /* Adds `count` products, a whole number of steps, to the chains in c. */
-DT_FN void dt_run_steps(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
+DT_FN void dt_run_steps(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
                         DT_PRIVATE dt_u32 *c) {
     if (u.kind == DT_ALIGNED) dt_aligned_chain(u, a, b, count, u.terms, c);
     else if (u.kind == DT_FLOAT_FMA) dt_float_chain(a, b, count, c);
