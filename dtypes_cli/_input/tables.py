@@ -19,7 +19,7 @@ _GAPS = ("", "missing", "nil", "undefined", "true", "false")  # alone on a line,
 _TOTALS = ("total", "total:", "sum", "sum:")
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """The cells that should be numbers, the line of each row, and the lines passed over."""
 
     rows: list[Row]
@@ -197,7 +197,7 @@ def _check_comments(comments: Lines, top: int, delimiter: str) -> None:
             )
 
 
-def read_table(text: str, options: TextOptions) -> Table:
+def read_table(text: str, options: TextOptions) -> TextTable:
     """The numbers of a text, still as they were typed."""
     written, comments = texts.lines_of(text)
     delimiter = texts.delimiter_of(written, options)
@@ -237,4 +237,6 @@ def read_table(text: str, options: TextOptions) -> Table:
     if shape and -1 not in shape and prod(shape) != sum(map(len, rows)):
         raise InvalidValueError("its brackets do not fit its numbers; put one list in the file")
     is_matrix = len(rows) > 1 and len(rows[0]) > 1 and len(set(map(len, rows))) == 1
-    return Table(rows, numbers, shape or ((len(rows), -1) if is_matrix else (-1,)), sorted(skipped))
+    return TextTable(
+        rows, numbers, shape or ((len(rows), -1) if is_matrix else (-1,)), sorted(skipped)
+    )
