@@ -68,6 +68,7 @@ OWN = [
     Case("Half", "BF8", MatrixUnit(18, 30, kind="widened", group=6, rounding="down"), "BFloat16"),
     Case("BF8", "FP8", MatrixUnit(8, 25, kind="widened", group=4, start="c"), "Half"),
     Case("Float", "Half", MatrixUnit(12, 36, kind="staged", group=4), "Float"),
+    Case("Half", "BF8", MatrixUnit(4, 24, kind="staged"), "Half"),
     Case("FP8", "BFloat16", MatrixUnit(6, 5, kind="staged"), "BFloat16"),
     Case("Float", "Float", MatrixUnit(6, kind="rounded", group=3, start="c"), "BFloat16"),
     Case(_DEEP, "BFloat16", MatrixUnit(2, kind="rounded", flush_subnormals=True), "Float"),

@@ -14,6 +14,7 @@ enum { DT_ADDS_C_LAST, DT_STARTS_AT_ZERO, DT_STARTS_AT_C };
 typedef struct {
     int kind, terms, group, bits, floor, rounding, result_bits, start, flushes;
     int exponent_bits, mantissa_bits; /* of the accumulator */
+    int has_float_products;           /* a float holds a product, and an int holds it when cut */
     int is_quick;                     /* dt_quick_step may be tried */
 } dt_unit;
 
@@ -155,11 +156,31 @@ DT_STAGE void dt_find_specials(DT_LOCAL const dt_element *a, DT_LOCAL const dt_l
 }
 #define DT_NO_LIMIT 1024 /* above every finite product, and below every other's exponent */
 
-/* Adds `count` products to `sum`, each cut to `bits` below `top`. */
-DT_STAGE void dt_add_cut(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
-                      DT_PRIVATE const int *top, int bits, DT_PRIVATE dt_u64 *sum) {
+/* How many products cannot overflow an int, once they are cut. */
+DT_FN int dt_safe_count(const dt_unit u) { return 1 << (29 - u.bits); }
+
+/* The twin of dt_add_cut for products that a float holds, which converting to int cuts. Gives 0, with
+ * `sum` as it was, if any lane is out of its reach. */
+DT_STAGE int dt_quick_cut(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
+                          DT_PRIVATE const int *top, int bits, DT_PRIVATE dt_u64 *sum) {
+    int marked[DT_LANES], part[DT_LANES], fails = 0;
+    float scale[DT_LANES];
+    DT_HOT_LANES marked[j] = dt_higher(top[j], -2 * DT_NEAR); /* only zeros lie lower */
+    for (int k = 0; k < count; k++) DT_HOT_LANES marked[j] = dt_higher(marked[j], a[k].exponent + b[k].exponent[j]);
+    DT_HOT_LANES fails |= 2 * DT_NEAR - marked[j];
+    if (fails < 0) return 0;
+    DT_HOT_LANES scale[j] = dt_float((dt_u32)(127 + bits - marked[j]) << 23), part[j] = 0;
+    for (int k = 0; k < count; k++) DT_HOT_LANES part[j] += (int)(dt_float(a[k].value) * dt_float(b[k].value[j]) * scale[j]);
+    DT_EACH_LANE sum[j] += (dt_u64)part[j];
+    return 1;
+}
+
+/* Adds `count` products to `sum`, each cut to the unit's bits below `top`. */
+DT_STAGE void dt_add_cut(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
+                         DT_PRIVATE const int *top, DT_PRIVATE dt_u64 *sum) {
+    if (u.has_float_products && count <= dt_safe_count(u) && dt_quick_cut(a, b, count, top, u.bits, sum)) return;
     for (int k = 0; k < count; k++)
-        DT_EACH_LANE sum[j] += dt_cut(dt_product(a[k], b[k].value[j], b[k].exponent[j]), top[j] - bits);
+        DT_EACH_LANE sum[j] += dt_cut(dt_product(a[k], b[k].value[j], b[k].exponent[j]), top[j] - u.bits);
 }
 
 /* ---- Aligned units ---- */
@@ -189,7 +210,7 @@ DT_STAGE void dt_aligned_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL 
     if (dt_sums_groups(u))
         for (int k = 0; k < count; k += u.group) dt_add_group(a + k, b + k, u.group, top, u.bits, sum.value);
     else
-        dt_add_cut(a, b, count, top, u.bits, sum.value);
+        dt_add_cut(u, a, b, count, top, sum.value);
     dt_accumulate(u, &sum, u.rounding, u.result_bits, c);
     DT_EACH_LANE c[j] = dt_unsigned_zero(c[j]);
 }
@@ -228,11 +249,10 @@ DT_FN int dt_quick_step(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL 
         sum[j] = (dt_u32)(int)(dt_float(finite[j]) * dt_float(scale[j]));
         overflows[j] = 0;
     }
-    const int safe_count = 1 << (29 - u.bits); /* products that cannot overflow an int */
     for (int k = 0; k < count;) {
         int part[DT_LANES];
         DT_HOT_LANES part[j] = 0;
-        for (const int end = dt_lower(k + safe_count, count); k < end; k++)
+        for (const int end = dt_lower(k + dt_safe_count(u), count); k < end; k++)
             DT_HOT_LANES part[j] += (int)(dt_float(a[k].value) * dt_float(b[k].value[j]) * dt_float(scale[j]));
         DT_HOT_LANES {
             const dt_u32 next = sum[j] + (dt_u32)part[j];
@@ -263,13 +283,13 @@ DT_STAGE void dt_staged_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL c
     dt_wide sum;
     DT_EACH_LANE top[j] = -DT_FAR, sum.value[j] = 0;
     dt_find_top(a, b, u.terms, top);
-    dt_find_specials(a, b, u.terms, c, top, 128, sum.special);
+    dt_find_specials(a, b, u.terms, c, top, 2 - dt_lowest_exponent(u), sum.special);
     for (int k = 0; k < u.terms; k += u.group) {
         int part_top[DT_LANES];
         dt_u64 part[DT_LANES];
         DT_EACH_LANE part_top[j] = -DT_FAR, part[j] = 0;
         dt_find_top(a + k, b + k, u.group, part_top);
-        dt_add_cut(a + k, b + k, u.group, part_top, u.bits, part);
+        dt_add_cut(u, a + k, b + k, u.group, part_top, part);
         DT_EACH_LANE sum.value[j] += dt_floor(part[j], top[j] - part_top[j]);
     }
     const int wide = u.bits + 8; /* the fraction bits of the second stage */

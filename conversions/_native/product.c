@@ -73,9 +73,10 @@ PyObject *multiply(PyObject *module, PyObject *args) {
     size_t threads, result = NO_FAULT;
     PyObject *a, *b, *sums, *stop;
     Py_buffer *flag = NULL;
-    if (PyArg_ParseTuple(args, "sn(iiiiiiiiiiii)(KKKi)nOOO(nn)O", &instruction_set, &threads, &u->kind,
+    if (PyArg_ParseTuple(args, "sn(iiiiiiiiiiiii)(KKKi)nOOO(nn)O", &instruction_set, &threads, &u->kind,
                          &u->terms, &u->group, &u->bits, &u->floor, &u->rounding, &u->result_bits, &u->start,
-                         &u->flushes, &u->exponent_bits, &u->mantissa_bits, &u->is_quick, &s->depth,
+                         &u->flushes, &u->exponent_bits, &u->mantissa_bits, &u->has_float_products,
+                         &u->is_quick, &s->depth,
                          &s->promote_every, &s->k_slice, &s->scale_order, &j.k, &a, &b, &sums,
                          &j.tile_m, &j.tile_n, &stop) &&
         parse_sums(&l, &j, sums) && parse_factor(&l, &j, a, j.m, &j.a) && parse_factor(&l, &j, b, j.n, &j.b))

@@ -31,6 +31,7 @@ class UnitFields(NamedTuple):
     flushes: int
     exponent_bits: int
     mantissa_bits: int
+    has_float_products: int
     is_quick: int
 
 
@@ -69,14 +70,14 @@ def unit_fields(problem: UnitProblem) -> UnitFields:
         kind = _FMA_KINDS.get(accumulator.bits, kind)
     mantissa_bits = accumulator.mantissa_bits
     result_bits = min(unit.result_bits or mantissa_bits, mantissa_bits)
-    is_quick = (
-        (kind == "widened" or (kind == "aligned" and unit.group == 1))
-        and (unit.bits or 0) <= _MOST_QUICK_BITS
+    has_float_products = (
+        unit.bits is not None
+        and unit.bits <= _MOST_QUICK_BITS
         and _precision(problem.a) + _precision(problem.b) <= 24
-        and (
-            (unit.rounding, mantissa_bits) == ("toward_zero", 23)
-            or (unit.rounding, mantissa_bits, result_bits) == ("nearest_even", 10, 10)
-        )
+    )
+    is_aligned = kind == "widened" or (kind == "aligned" and unit.group == 1)
+    has_quick_rounding = (unit.rounding, mantissa_bits) == ("toward_zero", 23) or (
+        unit.rounding == "nearest_even" and mantissa_bits == result_bits == 10
     )
     return UnitFields(
         kind=_KINDS.index(kind),
@@ -90,7 +91,8 @@ def unit_fields(problem: UnitProblem) -> UnitFields:
         flushes=unit.flush_subnormals,
         exponent_bits=accumulator.bits - 1 - mantissa_bits,
         mantissa_bits=mantissa_bits,
-        is_quick=is_quick,
+        has_float_products=has_float_products,
+        is_quick=has_float_products and is_aligned and has_quick_rounding,
     )
 
 

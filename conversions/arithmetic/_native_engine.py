@@ -1,5 +1,6 @@
 """A unit's product in C: vectorized across the columns of the result, on several threads."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -44,10 +45,12 @@ def run(problem: UnitProblem) -> Array:
     instruction_set = _native.INSTRUCTION_SETS[_native.instruction_set]
     job = (unit_fields(problem), schedule_fields(problem), k, a, b, sums, tile)
     multiply = partial(_native._loops.multiply, instruction_set, threads, *job)
-    if work <= _BRIEF:
-        multiply(bytearray(1))
-    else:
+    # Only the main thread gets Ctrl-C. Once that has ended, as in `atexit`, no pool can start.
+    main = threading.main_thread()
+    if work > _BRIEF and threading.current_thread() is main and main.is_alive():
         _interruptibly(multiply)
+    else:
+        multiply(bytearray(1))
     return result
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from conversions._chunks import boxes
 from conversions._codec import decode, encode
 from conversions._plans import Array
 from conversions.arithmetic._operands import Operand, read_operands, real_values
@@ -109,15 +110,18 @@ class Request:
         nan: str = "usual",
         saturate: bool = False,
     ) -> Array:
-        """Values rounded to the result's type. `nan` is as for `nan_code`."""
+        """Values rounded to the result's type, perhaps in place. `nan` is as for `nan_code`."""
         values = values.reshape(self.result_shape)
+        is_ready = dtype is DataType.Float and values.dtype == np.float32 and not saturate
         try:
-            codes = encode(values, dtype, saturate=saturate)
+            codes = values.view(np.uint32) if is_ready else encode(values, dtype, saturate=saturate)
         except InvalidValueError as error:  # its remedies are options that `matmul` lacks
             cause = error.args[0].parts[0]
             raise InvalidValueError(f"in the product, {cause}; use a wider dtype") from None
         if values.dtype.kind == "f":
-            np.copyto(codes, codes.dtype.type(nan_code(dtype, nan)), where=np.isnan(values))
+            code = codes.dtype.type(nan_code(dtype, nan))
+            for box in boxes(values.shape, (1,) * values.ndim):
+                np.copyto(codes[*box, ...], code, where=np.isnan(values[box]))
         try:
             return codes.view(numpy_dtype(dtype))
         except InvalidValueError:  # NumPy has no such type, so a wider one holds the values

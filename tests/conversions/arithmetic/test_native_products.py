@@ -102,3 +102,21 @@ except KeyboardInterrupt:
     print("stopped")
 """
     assert run_script(script) == "stopped\n"
+
+
+def test_on_a_small_stack_and_at_exit():
+    script = """
+import atexit, threading
+
+def work():
+    a = np.ones((256, 128), np.float32)
+    for kind, bits in ("aligned", 25), ("staged", 24), ("exact", None):
+        for x in a[:4], a:
+            print(matmul(x, x.T, instruction=dtypes.MatrixUnit(128, bits, kind=kind)).min())
+
+conversions.set_threads(1024)
+threading.stack_size(64 << 10)
+threading.Thread(target=work).start()
+atexit.register(work)
+"""
+    assert run_script(script) == "128.0\n" * 12

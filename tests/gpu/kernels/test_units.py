@@ -8,6 +8,7 @@ import gpu
 from conversions import BlockFormat, BlockTensor, EncodedArray
 from conversions.arithmetic import matmul
 from dtypes import DataType, InvalidValueError, MatrixUnit
+from tests.gpu.kernels.test_drivers import FLUSH, rerun
 from tests.unit_cases import KNOWN, OWN, REGIMES, assert_same_bits, operand
 
 
@@ -38,6 +39,11 @@ def every_regime(case, k, rows=2):
 def test_every_unit(device, case):
     a, b, options = every_regime(case, 2 * case.unit.terms + 5)
     assert_as_on_host(device, a, b, **options)
+
+
+@pytest.mark.peers
+def test_flushing_subnormals_changes_no_unit():
+    rerun("every_unit", folders=[__file__], PYOPENCL_BUILD_OPTIONS=FLUSH, CI="1")
 
 
 @pytest.mark.usefixtures("specialized")
