@@ -1,13 +1,15 @@
 """Compare whole torch and Triton products on a Hopper GPU with `matmul`'s presets, bit for bit.
 
-Needs torch with CUDA, Triton, and an H100 or H200:
+Needs torch with CUDA, Triton, huggingface_hub, and an H100 or H200:
 
     python benchmarks/check_hopper_libraries.py [--record FILE.npz]
 """
 
 import argparse
+import hashlib
 import itertools
 import json
+import runpy
 import sys
 import zlib
 from pathlib import Path
@@ -113,6 +115,18 @@ def split_products(shape):
         yield f"_scaled_mm {fast=}, split", a, b, product, {"library": library, "k_slice": 2816}
 
 
+def example_product(shape):
+    """The example's two trained matrices. It prints its digest first, and the GPU's follows."""
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "h100_product.py"))
+    tensors = example["a"], example["b"]
+    a, b = (torch.tensor(x.data, device="cuda").view(FP8) for x in tensors)
+    assert (len(a), *b.shape) == shape
+    both_scales = (torch.tensor(x.scales.item(), device="cuda") for x in tensors)
+    product = torch._scaled_mm(a, b.T, *both_scales, out_dtype=FLOAT)
+    print("SHA-256", hashlib.sha256(on_host(product)).hexdigest(), "on the GPU")
+    yield "_scaled_mm of the example", *tensors, product, {"library": "torch"}
+
+
 @triton.jit
 def dot(a, b, d, n, k, TILE: tl.constexpr, DEPTH: tl.constexpr, PROMOTE: tl.constexpr, c=None):
     rows = tl.program_id(0) * TILE + tl.arange(0, TILE)
@@ -185,7 +199,8 @@ def main():
     torch.backends.cuda.matmul.allow_tf32 = True
     compared, wrong, cases, arrays = [], 0, {}, {}
     sources = (torch_products, scaled_products, block_scaled_products, triton_products)
-    for shape, source in [*itertools.product(SHAPES, sources), ((64, 64, 8192), split_products)]:
+    others = ((64, 64, 8192), split_products), ((1536, 1536, 576), example_product)
+    for shape, source in [*itertools.product(SHAPES, sources), *others]:
         for label, a, b, product, options in source(shape):
             label, product = label.replace("torch.", ""), on_host(product)
             given = {name: on_host(value) for name, value in {"a": a, "b": b, **options}.items()}
