@@ -61,6 +61,8 @@ def torch_products(shape):
         yield f"addmm {dtype}", a, b, torch.addmm(c, a, b.T), preset | {"c": c}
         yield f"linear {dtype}", a, b, torch.nn.functional.linear(a, b, bias), preset | {"c": bias}
         if dtype.itemsize == 2:
+            row = bias[None]  # With two axes, it is no bias.
+            yield f"addmm {dtype} of a row", a, b, torch.addmm(row, a, b.T), preset | {"c": row}
             yield f"mm {dtype} to float32", a, b, torch.mm(a, b.T, out_dtype=FLOAT), preset
             a, b = torch.stack([a, a.flip(1)]), torch.stack([b, -b])
             yield f"bmm {dtype}", a, b, torch.bmm(a, b.mT), preset
@@ -76,7 +78,9 @@ def scaled_products(shape):
             continue  # torch has no such kernel.
         a, b = operands(shape, *pair, specials=True)
         scale_a, scale_b = (scales(m, 1), scales(1, n)) if by_row else (scales(), scales())
-        results = [(FLOAT, None), (BFLOAT, None), (HALF, addend(HALF, n))]
+        # This bias all but cancels one row, whose low bits then show how it was added.
+        row = torch._scaled_mm(a, b.T, scale_a, scale_b, out_dtype=HALF)[KEPT[-1]]
+        results = [(FLOAT, None), (BFLOAT, None), (HALF, -row.nan_to_num())]
         for dtype, bias in results + [(FP8, None)] * (not by_row):
             product = torch._scaled_mm(
                 a, b.T, scale_a, scale_b, bias, out_dtype=dtype, use_fast_accum=fast
@@ -205,7 +209,7 @@ def main():
             label, product = label.replace("torch.", ""), on_host(product)
             given = {name: on_host(value) for name, value in {"a": a, "b": b, **options}.items()}
             ours = arithmetic.matmul(**given, transpose_b=True, target="sm_90", dtype=product.dtype)
-            count = np.count_nonzero(codes(ours) != codes(product))
+            count = int(np.count_nonzero(codes(ours) != codes(product)))
             print(f"{shape} {label}: {count:,} differ", flush=True)
             compared.append(product.size)
             wrong += count

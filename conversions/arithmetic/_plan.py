@@ -22,7 +22,7 @@ from conversions.arithmetic._problem import (
 )
 from conversions.arithmetic._request import Request, result_type
 from conversions.arithmetic._schedule import Library, find_library, intervals
-from conversions.arithmetic._steps import fused, rounded
+from conversions.arithmetic._steps import rounded
 from dtypes import DataType, InvalidValueError, MatrixUnit, NumberFormat, Spec, number_format
 from dtypes._internal import check_choice
 
@@ -61,15 +61,13 @@ class ProductPlan:
     def _finished(self, sums: Array, box: tuple[slice, ...]) -> Array:
         format = total_format(self.problem.accumulator)
         values = round_to(sums[box], format, to=DataType.Double)
-        scales = [np.broadcast_to(scale, sums.shape)[box] for scale in self.scales]
-        last = scales.pop() if scales else np.ones(1)
-        for scale in scales:
-            values = rounded(values * scale, format)
+        for scale in self.scales:
+            values = rounded(values * np.broadcast_to(scale, sums.shape)[box], format)
         if self.addend is None:
-            return rounded(values * last, format)
+            return values
         if self.rounds_before_c:
             values = round_to(values, self.dtype, to=DataType.Double)
-        return fused(values, last, round_to(self.addend[box], DataType.Double), format)
+        return rounded(values + round_to(self.addend[box], DataType.Double), format)
 
     @np.errstate(all="ignore")
     def run(self, engine: Engine) -> Array:
@@ -207,8 +205,10 @@ def plan_product(
     is_padded = not is_integer and -left.shape[-1] % choice.depth >= unit.terms
     default = DataType.Float if is_integer and scales else choice.accumulator
     result = result_type(dtype, default, chip)
-    is_bias = request.c is not None and request.c.shape[-1:] == (request.c.size,) == shape[-1:]
+    # Where rows are whole multiples of 16 bytes, cuBLAS adds any c but a bias to its stored result.
+    is_bias = request.c is not None and request.c.shape == shape[-1:]
     is_16_bit = result is choice.a and result in (DataType.Half, DataType.BFloat16)
+    adds_to_stored = is_16_bit and shape[-1] % 8 == 0 and not (is_bias or scales)
     return ProductPlan(
         request,
         problem,
@@ -217,6 +217,6 @@ def plan_product(
         is_padded,
         result,
         preset.tf32_rounding,
-        rounds_before_c=addend is not None and is_16_bit and not (is_bias or scales),
+        rounds_before_c=addend is not None and adds_to_stored,
         saturates=preset.saturates_fp8 and result in (DataType.FP8, DataType.BF8),
     )

@@ -108,9 +108,11 @@ DT_FN dt_result finished(Job job, ulong sum, ulong first_scale, ulong last_scale
     const dt_format total = job.total_format;
     const ulong minus_zero = dt_sign_bit(total);
     dt_number x = dt_unpack(job.is_padded && sum == minus_zero ? 0 : sum, job.sum_format);
-    for (int i = 0; i < 3 * job.finishes; i++) {  // the first turn only rounds an integer
-        const ulong addend = i == 2 && job.adds_c_last ? c : minus_zero;
-        if (i) x = dt_exact_fma(x, dt_unpack(i == 1 ? first_scale : last_scale, total), dt_unpack(addend, total));
+    // The first turn only rounds an integer, the next two scale, and the last adds c.
+    for (int i = 0; i < (3 + job.adds_c_last) * job.finishes; i++) {
+        const ulong scale = i == 1 ? first_scale : last_scale;
+        const dt_number factor = i == 3 ? dt_unpack(DT_ONE, dt_ieee(32, 23)) : dt_unpack(scale, total);
+        if (i) x = dt_exact_fma(x, factor, dt_unpack(i == 3 ? c : minus_zero, total));
         const dt_format kept = i == 1 && job.rounds_before_c ? job.early_format : total;
         x = dt_unpack(dt_round(x, dt_make_rule(kept, DT_NEAREST_EVEN, 0, DT_NAN_RAISE), 0).code, kept);
     }

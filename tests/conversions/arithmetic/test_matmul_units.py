@@ -172,7 +172,7 @@ def test_scales_are_applied_in_torchs_order(eight_bit, engine):
     assert_values(scaled(a, rows, columns, scale_order="a_first"), (p * rows) * columns)
     assert_values(scaled(a, rows, columns, scale_order="together"), p * (rows * columns))
     assert_values(scaled(a, s, t, dtype="bfloat16"), ((s * t) * p).astype(BF16))
-    assert_values(scaled(a, s, None, c=np.float32(0.1)), np.float32(s * p.astype(float) + s))
+    assert_values(scaled(a, s, None, c=np.float32(0.1)), s * p + s)
     for i in range(3):  # one row does not make a tensor's scale a row's
         assert_values(scaled(a[i : i + 1], rows[:1], columns[:, :1]), (s * t) * p[i : i + 1])
 
