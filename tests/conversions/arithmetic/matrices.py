@@ -84,6 +84,20 @@ def hard_case(seed, types, shape, scale=None, block=None):
     return *sides, round_to(c, types[2], to="float64")
 
 
+def tie_case(a_type, b_type, depth):
+    """A product of 1 that makes a tie with c, and a small one that decides it if it is kept.
+
+    In the last columns c is the small one.
+    """
+    small = np.outer([1, -1], 2.0 ** np.arange(-9, -4)).reshape(-1)
+    a = np.zeros((2 * len(small), depth))
+    a[:, 0], a[:, -1] = np.repeat([1, -1], len(small)), np.tile(small, 2)
+    c = np.outer([1, -1], np.exp2([23, 24, 25, -24, -25, -26, -27])).reshape(-1)
+    b = np.ones((len(c), depth))
+    sides = (Side(encode(x, dtype), dtype) for x, dtype in ((a, a_type), (b, b_type)))
+    return *sides, np.tile(c, (len(a), 1))
+
+
 def computed(a, b, c, **options):
     return matmul(a.operand(), b.operand(), c, transpose_b=True, **options)
 

@@ -9,7 +9,7 @@ import pytest
 
 import dtypes
 from conversions import decode, engines, pack
-from tests.conversions.arithmetic.matrices import assert_values, computed, hard_case
+from tests.conversions.arithmetic.matrices import assert_values, computed, hard_case, tie_case
 
 pytestmark = pytest.mark.peers
 
@@ -106,12 +106,15 @@ def test_the_bits_are_mmasims(simulators, target):
     for seed, each in enumerate(instructions):
         peer = simulators[each.family][bool(each.scale)](ARCHITECTURES[target], peer_name(each))
         types = each.a, each.b, each.accumulator
-        a, b, c = hard_case(seed, types, (48, 48, each.shape[2]), each.scale, each.block)
-        wanted = peer_product(peer, a, b, c)
-        for engine in engines():
-            got = computed(a, b, c, instruction=each, engine=engine)
-            if target in ("gfx908", "gfx90a"):  # nobody has established the sign of their zeros
-                got, wanted = got + 0, wanted + 0
-            assert_values(got, wanted)
-            if each.unit.kind == "aligned":  # only there does it give a NaN the chip's bits
-                assert got.tobytes() == wanted.tobytes(), each
+        cases = [hard_case(seed, types, (48, 48, each.shape[2]), each.scale, each.block)]
+        if each.accumulator is dtypes.DataType.Float and not each.scale:
+            cases.append(tie_case(each.a, each.b, each.shape[2]))
+        for case in cases:
+            wanted = peer_product(peer, *case)
+            for engine in engines():
+                got = computed(*case, instruction=each, engine=engine)
+                if target in ("gfx908", "gfx90a"):  # the sign of their zeros is not established
+                    got, wanted = got + 0, wanted + 0
+                assert_values(got, wanted)
+                if each.unit.kind == "aligned":  # only there does it give a NaN the chip's bits
+                    assert got.tobytes() == wanted.tobytes(), each

@@ -17,6 +17,7 @@ from tests.conversions.arithmetic.matrices import (
     computed,
     expected,
     hard_case,
+    tie_case,
 )
 from tests.unit_cases import KNOWN, OWN
 
@@ -40,6 +41,14 @@ def solved(case):
 def test_a_unit_gives_the_oracles_bits(case, engine):
     arrays, wanted = solved(case)
     assert_values(computed(*arrays, **case.options, engine=engine), wanted)
+
+
+@pytest.mark.parametrize("dtype", ["Half", "BF8_FNUZ"])
+def test_cdna3_keeps_exactly_its_guard_bits(dtype, engine):
+    each = dtypes.target("gfx942").instructions(dtype, dtype)[0]
+    arrays = tie_case(each.a, each.b, each.unit.terms)
+    wanted = expected(*arrays, each.unit, "Float")
+    assert_values(computed(*arrays, instruction=each, engine=engine), wanted)
 
 
 @pytest.mark.parametrize(
