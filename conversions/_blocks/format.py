@@ -1,12 +1,15 @@
 """The record that describes a block format, and the built-in ones."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from conversions._blocks.floats import is_modest
+import numpy as np
+
+from conversions._blocks import built_in
 from conversions._blocks.scaling import GLOBAL_SCALE, Recipe, Scaling, Scheme
 from conversions._blocks.schemes import SCHEMES
+from conversions._codec import round_to
 from dtypes import (
     DataType,
     DTypesError,
@@ -24,6 +27,7 @@ BlockSize: TypeAlias = int | tuple[int, int] | str
 PartTypes: TypeAlias = dict[str, tuple[DataType | NumberFormat, tuple[int, ...]]]
 
 _MAX_BLOCK = 1 << 40
+_USUAL_SCALES = (DataType.E8M0, DataType.UE4M3, DataType.Float, DataType.Half, DataType.BFloat16)
 
 
 def _checked_size(size: object) -> BlockSize:
@@ -35,37 +39,57 @@ def _checked_size(size: object) -> BlockSize:
     return columns if rows == 1 else (rows, columns)
 
 
-def _checked_element(layout: ElementLayout) -> DataType | NumberFormat:
-    fmt = layout.format
-    if layout.is_complex or not fmt.signed or not is_modest(fmt):
-        raise InvalidValueError(
-            f"{layout.name} cannot be a block's element; use a signed type of at most 16 bits "
-            "whose values lie between 2^-48 and 2^48"
-        )
-    return layout.lane_dtype
-
-
 def inferred_scheme(scale: Spec) -> Scheme | None:
     """The scheme of a format that names none. Nothing else goes by the scale's type."""
     layout = element_layout(scale)
     return next((scheme for scheme in SCHEMES.values() if scheme.takes_scale(layout)), None)
 
 
-def _checked_scheme(name: object, scale: ElementLayout) -> Scheme:
+def _checked_scheme(name: object, scale: ElementLayout, has_codebook: bool) -> Scheme:
+    if isinstance(name, Scheme):  # from dataclasses.replace, which may have changed the scale
+        name = name.name if name.takes_scale(scale) else None
+    if name is None and has_codebook:
+        name = next(scheme.name for scheme in SCHEMES.values() if scheme.takes_codebook)
     if name is None:
         if inferred := inferred_scheme(scale.dtype):
             return inferred
         raise InvalidValueError(
-            f"{scale.name} cannot be a block's scale; use E8M0, Float, or a float of at most 16 "
-            "bits with a NaN and a modest range, such as UE4M3 or Half"
+            f"{scale.name} cannot be a block's scale; use E8M0, Float, BFloat16, or a float of at "
+            "most 16 bits with a NaN and a modest range, such as UE4M3 or Half"
         )
     scheme = SCHEMES[check_choice(name, "scheme", SCHEMES)]
     if not scheme.takes_scale(scale):
+        taken = [each.name for each in _USUAL_SCALES if scheme.takes_scale(element_layout(each))]
         raise InvalidValueError(
-            f"the {scheme.name} scheme takes no {scale.name} scales; leave scheme out to get one "
-            "that does"
+            f"the {scheme.name} scheme takes no {scale.name} scales; use {' or '.join(taken)}"
         )
+    if scheme.takes_codebook != has_codebook:
+        wanted = "needs a" if scheme.takes_codebook else "takes no"
+        raise InvalidValueError(f"the {scheme.name} scheme {wanted} codebook")
     return scheme
+
+
+def _checked_element(layout: ElementLayout, scheme: Scheme) -> DataType | NumberFormat:
+    def is_taken(scheme: Scheme) -> bool:
+        return not (layout.is_complex or layout.is_bool) and scheme.elements.takes(layout.format)
+
+    if not is_taken(scheme):
+        others = " or ".join(repr(name) for name, other in SCHEMES.items() if is_taken(other))
+        raise InvalidValueError(
+            f"{layout.name} cannot be a block's element in the {scheme.name} scheme; use "
+            f"{scheme.elements.described}{f', or the scheme {others}' if others else ''}"
+        )
+    return layout.lane_dtype
+
+
+def _checked_codebook(given: object, element: NumberFormat) -> tuple[float, ...]:
+    levels, count = round_to(given, DataType.Float, to=DataType.Double), 1 << element.bits
+    if levels.shape != (count,) or not (np.isfinite(levels).all() and levels.any()):
+        raise InvalidValueError(
+            f"the codebook is {quote(given)}; {element.name} needs a list of {count} finite "
+            "float32 values, one for each code and not all zero"
+        )
+    return tuple(levels.tolist())
 
 
 def _folded(name: str) -> str:
@@ -81,10 +105,10 @@ def _is_type(name: str) -> bool:
 
 def _meanings(name: str) -> list[str]:
     """The built-in formats of which a name such as mxfp8 gives only the family."""
-    return [known for known in _BUILT_IN if known.startswith(f"{name}_")]
+    return [known for known in _BUILT_IN if known.startswith(f"{name}_") and name not in _BUILT_IN]
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class BlockFormat:
     """Elements that share a scale in blocks.
 
@@ -94,17 +118,24 @@ class BlockFormat:
         block_size: Elements in a block along the axis; or (rows, columns), with the columns along
             the axis and the rows along the last other one; or "row", the whole axis; or "tensor".
         scale: The scale's type.
-        scheme: How blocks are scaled; by default the scale's type decides. With "power_of_two" the
-            scale is E8M0 and follows a `scale_rule`. With "plain" it is a Float, the block's
-            maximum over the element's. With "two_level" it is a narrower float that follows a
-            `recipe` and comes with a float32 global scale.
+        scheme: What an element q stands for under a scale s. By default the scale's type decides
+            among the first three.
+            "power_of_two": q * s, with an E8M0 scale.
+            "two_level": q * s, with a narrow float scale and a float32 global one.
+            "plain": q * s. From here on the scale is a Float, Half or BFloat16.
+            "symmetric": q * s for signed integers, and (q - 2^(bits-1)) * s for unsigned ones.
+            "zero_point": (q - zero point) * s.
+            "offset": q * s + offset.
+            "codebook": codebook[q] * s.
+        codebook: The float32 value of each code, which implies that scheme; or else None.
     """
 
     name: str
     element: DataType | NumberFormat
     block_size: BlockSize
     scale: DataType | NumberFormat
-    scheme: Scheme = field(init=False, repr=False)
+    scheme: Scheme
+    codebook: tuple[float, ...] | None
 
     def __init__(
         self,
@@ -112,15 +143,23 @@ class BlockFormat:
         element: Spec,
         block_size: BlockSize,
         scale: Spec,
-        scheme: str | None = None,
+        scheme: str | Scheme | None = None,
+        codebook: object = None,
     ) -> None:
+        layout = element_layout(element)
+        scheme = _checked_scheme(scheme, element_layout(scale), codebook is not None)
         vars(self).update(
             name=check_identifier(name, "a block format's name"),
-            element=_checked_element(element_layout(element)),
+            element=_checked_element(layout, scheme),
             block_size=_checked_size(block_size),
             scale=element_layout(scale).dtype,
-            scheme=_checked_scheme(scheme, element_layout(scale)),
+            scheme=scheme,
+            codebook=None if codebook is None else _checked_codebook(codebook, layout.format),
         )
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={value!r}" for name, value in arguments(self).items())
+        return f"BlockFormat({shown})"
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"scheme": self.scheme.name}
@@ -174,20 +213,13 @@ class BlockFormat:
         return tuple(-(-extent // size) for extent, size in zip(shape or (1,), sizes, strict=True))
 
 
-_BUILT_IN = {
-    fmt.name: fmt
-    for fmt in (
-        BlockFormat("mxfp8_e4m3", DataType.FP8, 32, DataType.E8M0),
-        BlockFormat("mxfp8_e5m2", DataType.BF8, 32, DataType.E8M0),
-        BlockFormat("mxfp6_e2m3", DataType.FP6, 32, DataType.E8M0),
-        BlockFormat("mxfp6_e3m2", DataType.BF6, 32, DataType.E8M0),
-        BlockFormat("mxfp4", DataType.FP4, 32, DataType.E8M0),
-        BlockFormat("mxint8", DataType.Int8, 32, DataType.E8M0),
-        BlockFormat("nvfp4", DataType.FP4, 16, DataType.UE4M3),
-        BlockFormat("fp8_128x128", DataType.FP8, (128, 128), DataType.Float),
-        BlockFormat("fp8_1x128", DataType.FP8, 128, DataType.Float),
-    )
-}
+def arguments(fmt: BlockFormat) -> dict[str, Any]:
+    """The keywords that make a format, without those that would be the same by default."""
+    scheme = None if fmt.scheme is inferred_scheme(fmt.scale) else fmt.scheme.name
+    return {key: value for key, value in (vars(fmt) | {"scheme": scheme}).items() if value}
+
+
+_BUILT_IN = {name: BlockFormat(name, *given) for name, given in built_in.ARGUMENTS.items()}
 
 
 def find_block_format(spec: object, own: Iterable[BlockFormat] = ()) -> BlockFormat | None:
@@ -207,11 +239,14 @@ def shares_a_scale(fmt: BlockFormat) -> bool:
     return fmt.has_global_scale or fmt.block_size == "tensor"
 
 
-def stored_parts(fmt: BlockFormat, shape: tuple[int, ...], axis: int) -> PartTypes:
+def stored_parts(
+    fmt: BlockFormat, shape: tuple[int, ...], axis: int, per_matrix: bool = False
+) -> PartTypes:
     """The name, type and shape of each array that a tensor keeps beside its elements."""
-    blocks = fmt.scales_shape(shape, axis)
+    blocks, matrices = fmt.scales_shape(shape, axis), shape[:-2] if per_matrix else ()
+    element = number_format(fmt.element)
     return {
-        name: (fmt.scale if dtype is None else dtype, blocks if per_block else ())
+        name: (dtype(element, fmt.scale), blocks if per_block else matrices)
         for name, dtype, per_block in fmt.scheme.parts
     }
 
@@ -228,20 +263,22 @@ def check_part_names(fmt: BlockFormat, given: Collection[str], needed: PartTypes
 
 
 def chosen_recipe(fmt: BlockFormat, scale_rule: object = None, recipe: object = None) -> Recipe:
-    """The caller's scale rule or recipe, or else the scheme's default."""
-    scheme, chosen = fmt.scheme, fmt.scheme.recipes[0]
-    for option, name in (("scale_rule", scale_rule), ("recipe", recipe)):
-        if name is None:
-            continue
-        if option != scheme.option:
-            hint = f"use {scheme.option}" if scheme.option else "leave it out"
-            raise InvalidValueError(f"{fmt} takes no {option}; {hint}")
-        recipes = {each.name: each for each in scheme.recipes}
-        chosen = recipes[check_choice(name, option, recipes)]
-    return chosen
+    """The caller's scale rule or recipe, or else the format's default."""
+    scheme, given = fmt.scheme, {"scale_rule": scale_rule, "recipe": recipe}
+    name = given.pop(scheme.option)
+    for option, unwanted in given.items():
+        if unwanted is not None:
+            raise InvalidValueError(f"{fmt} takes no {option}; use {scheme.option}")
+    if name is None and fmt.name in built_in.OWN_RECIPES and fmt == _BUILT_IN[fmt.name]:
+        name = built_in.OWN_RECIPES[fmt.name]
+    if name is None:
+        return scheme.recipes[0]
+    recipes = {each.name: each for each in scheme.recipes}
+    return recipes[check_choice(name, scheme.option, recipes)]
 
 
 def scaling_for(fmt: BlockFormat, recipe: Recipe, global_scale: float = 1.0) -> Scaling:
     """A format's arithmetic under one of its scheme's recipes."""
     element, scale = number_format(fmt.element), number_format(fmt.scale)
-    return Scaling(fmt.scheme, recipe, element, scale, global_scale)
+    codebook = np.array(fmt.codebook).tobytes() if fmt.codebook else b""
+    return Scaling(fmt.scheme, recipe, element, scale, global_scale, codebook)

@@ -1,16 +1,17 @@
 """How other stacks store a block tensor: the arrays' names, types and byte order."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from conversions._blocks.floats import narrow, widen
-from conversions._blocks.format import BlockFormat
+from conversions._blocks.format import BlockFormat, block_parts
 from conversions._codec import as_unpaired, pack, round_to
 from conversions._inputs import at
-from conversions._plans import Array
+from conversions._plans import Array, container
 from conversions._rows import packed_shape
 from dtypes import DataType, InvalidTypeError, InvalidValueError, number_format, numpy_dtype
 from dtypes._internal import check_choice, check_flag, check_integer, quote
@@ -22,8 +23,9 @@ class TensorParts(NamedTuple):
     data: Array
     scales: Array
     shape: tuple[int, ...]
-    global_scale: np.float32 | None
+    global_scale: np.float32 | Array | None
     global_divides: bool
+    offsets: Array | None
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,10 @@ _DEEPSEEK = _Layout(
     scale_type=DataType.Float,
     reads_nan=True,
 )
+_GGUF_HALVES = _Layout("weight", None, reads_nan=True)
 _LAYOUTS = {
     "gguf": {
+        **dict.fromkeys(("q4_0", "q4_1", "q8_0", "iq4_nl"), _GGUF_HALVES),
         "mxfp4": _Layout("weight", None),
         "nvfp4": _Layout("weight", None, "scale", row_multiple=64),
     },
@@ -94,24 +98,16 @@ def _resized(rows: Array, length: int) -> Array:
     return result
 
 
-def _fuse(data: Array, scales: Array, blocks: int, block_bytes: int) -> Array:
-    """GGUF's records: the scales of some blocks, then each block's halves as low and high bits."""
-    halves = data.reshape(-1, 2, block_bytes // 2)
-    low, high = halves[:, 0], halves[:, 1]
-    body = np.stack([low & 0x0F | high << 4, low >> 4 | high & 0xF0], axis=-1)
-    records = np.hstack([scales.reshape(-1, blocks), body.reshape(-1, blocks * block_bytes)])
-    return records.reshape(*data.shape[:-1], data.shape[-1] + scales.shape[-1])
+def _by_halves(blocks: Array) -> Array:
+    """GGUF's order of 4-bit codes: each block's first half in the low bits of its bytes."""
+    low, high = np.hsplit(blocks, 2)
+    return np.stack([low & 0x0F | high << 4, low >> 4 | high & 0xF0], axis=-1)
 
 
-def _split(fused: Array, blocks: int, block_bytes: int) -> tuple[Array, Array]:
-    """Undo `_fuse`."""
-    *lead, length = fused.shape
-    records = fused.reshape(-1, blocks * (1 + block_bytes))
-    body = records[:, blocks:].reshape(-1, block_bytes // 2, 2)
-    even, odd = body[..., 0], body[..., 1]
-    data = np.stack([even & 0x0F | odd << 4, even >> 4 | odd & 0xF0], axis=1)
-    count = length // (1 + block_bytes)
-    return data.reshape(*lead, length - count), records[:, :blocks].reshape(*lead, count)
+def _in_order(blocks: Array) -> Array:
+    """Undo `_by_halves`."""
+    even, odd = blocks[:, ::2], blocks[:, 1::2]
+    return np.stack([even & 0x0F | odd << 4, even >> 4 | odd & 0xF0], axis=1)
 
 
 class Translator:
@@ -133,6 +129,32 @@ class Translator:
         block_size = fmt.block_shape((1,))[0]
         self.block_bytes = packed_shape((block_size,), fmt.element)[0]
         self.record_blocks = self.layout.row_multiple // block_size
+        self.has_nibbles = number_format(fmt.element).bits == 4
+        self.scale_item = container(number_format(fmt.scale).bits)
+        self.part_count = len(block_parts(fmt, (1,), 0))
+
+    def _fuse(self, data: Array, parts: list[Array]) -> Array:
+        """GGUF's records: the scales of some blocks, any offsets, and then their elements."""
+        blocks = data.reshape(-1, self.block_bytes)
+        body = _by_halves(blocks) if self.has_nibbles else blocks
+        fields = [part.reshape(-1, self.record_blocks).view(np.uint8) for part in parts]
+        records = np.hstack([*fields, body.reshape(-1, self.record_blocks * self.block_bytes)])
+        count = parts[0].shape[-1] // self.record_blocks
+        return records.reshape(*data.shape[:-1], count * records.shape[1])
+
+    def _split(self, fused: Array) -> list[Array]:
+        """Undo `_fuse`, giving the data and then the parts."""
+        field = self.record_blocks * self.scale_item.itemsize
+        record = self.part_count * field + self.record_blocks * self.block_bytes
+        *lead, length = fused.shape
+        if length % record:
+            raise self._misfit(self.layout.data, fused, f"rows of whole {record}-byte records")
+        ends = [field * (place + 1) for place in range(self.part_count)]
+        *fields, body = np.hsplit(fused.reshape(-1, record), ends)
+        blocks, count = body.reshape(-1, self.block_bytes), length // record * self.record_blocks
+        data = _in_order(blocks) if self.has_nibbles else blocks
+        parts = [each.copy().view(self.scale_item).reshape(*lead, count) for each in fields]
+        return [data.reshape(*lead, count * self.block_bytes), *parts]
 
     def _inexact(self, problem: str, outcome: str) -> None:
         if not self.allow_inexact:
@@ -149,21 +171,21 @@ class Translator:
 
     def _directed(self, parts: TensorParts) -> Array:
         """The global scale, inverted if the layout's works the other way."""
-        scale = np.array([parts.global_scale])
+        scale = np.array(parts.global_scale).reshape(-1)
         if parts.global_divides == self.layout.global_divides:
             return scale
         inverse = narrow(1 / widen(scale))
-        if np.isinf(inverse[0]):
+        if (beyond := scale[np.isinf(inverse)]).size:
             raise InvalidValueError(
-                f"the {self.name} layout needs the reciprocal of the global scale {scale[0]!s}, "
+                f"the {self.name} layout needs the reciprocal of the global scale {beyond[0]!s}, "
                 "which is beyond float32"
             )
-        if widen(scale)[0] * widen(inverse)[0] != 1:  # float64 holds this product exactly
+        if (lost := scale[widen(scale) * widen(inverse) != 1]).size:  # the product is exact
             verb = "divides" if self.layout.global_divides else "multiplies"
             recipe = self.format.scheme.reader(self.layout.global_divides).name
             self._inexact(
                 f"the {self.name} layout {verb} by its global scale, as recipe={recipe!r} does, "
-                f"but this tensor does the opposite and the reciprocal of {scale[0]!s} is inexact",
+                f"but this tensor does the opposite and the reciprocal of {lost[0]!s} is inexact",
                 "round it, which moves values by a few float32 steps",
             )
         return inverse
@@ -185,14 +207,16 @@ class Translator:
         if layout.block_axis:
             data = data.reshape(*scales.shape, self.block_bytes)
         if layout.scales is None:
-            arrays = {layout.data: _fuse(data, scales, self.record_blocks, self.block_bytes)}
+            offsets = [] if parts.offsets is None else [parts.offsets]
+            arrays = {layout.data: self._fuse(data, [scales, *offsets])}
         else:
             arrays = {
                 layout.data: data.view(numpy_dtype(layout.data_type)),
                 layout.scales: scales.view(numpy_dtype(layout.scale_type)),
             }
         if layout.global_scale:
-            arrays[layout.global_scale] = self._directed(parts).reshape(layout.global_shape)
+            shape = np.asarray(parts.global_scale).shape or layout.global_shape
+            arrays[layout.global_scale] = self._directed(parts).reshape(shape)
         return {self.prefix + key: array for key, array in arrays.items()}
 
     def _fetch(self, arrays: Mapping[str, object], key: str) -> Array:
@@ -226,13 +250,10 @@ class Translator:
                 return floats
         raise self._misfit(key, array, "floats that float32 holds exactly")
 
-    def _data_and_scales(self, arrays: Mapping[str, object]) -> tuple[Array, Array]:
+    def _data_and_scales(self, arrays: Mapping[str, object]) -> Sequence[Array]:
         layout, fmt = self.layout, self.format
         if layout.scales is None:
-            fused = self._bytes(arrays, layout.data, DataType.UInt8)
-            if fused.shape[-1] % (record := self.record_blocks * (1 + self.block_bytes)):
-                raise self._misfit(layout.data, fused, f"rows of whole {record}-byte records")
-            return _split(fused, self.record_blocks, self.block_bytes)
+            return self._split(self._bytes(arrays, layout.data, DataType.UInt8))
         data = self._bytes(arrays, layout.data, fmt.element)
         if layout.block_axis:
             if data.ndim < 2 or data.shape[-1] != self.block_bytes:
@@ -251,17 +272,15 @@ class Translator:
                 f"{type(arrays).__name__}"
             )
         layout, fmt = self.layout, self.format
-        data, scales = self._data_and_scales(arrays)
+        data, scales, *offsets = self._data_and_scales(arrays)
         *lead, length = data.shape
         length = length * 8 // number_format(fmt.element).bits
         if length % layout.row_multiple:
             raise self._misfit(
                 layout.data, data, f"a multiple of {layout.row_multiple} values a row"
             )
-        if scales.shape != (wanted := fmt.scales_shape((*lead, length))):
-            raise self._misfit(
-                layout.scales or layout.data, scales, f"shape {wanted} for this data"
-            )
+        if scales.shape != (grid := fmt.scales_shape((*lead, length))):
+            raise self._misfit(layout.scales or layout.data, scales, f"shape {grid} for this data")
         self._check_nan(scales)
 
         count = length if count is None else count
@@ -272,9 +291,10 @@ class Translator:
             data[..., -1] &= 0xFF >> spare
         global_scale = None
         if layout.global_scale:
-            floats = self._floats(arrays, layout.global_scale)
-            if floats.size != 1:
-                raise self._misfit(layout.global_scale, floats, "one value")
-            global_scale = floats.ravel()[0]
+            global_scale = self._floats(arrays, layout.global_scale)
+            if global_scale.size not in (1, prod(lead[:-1])):
+                wanted = "one value" + ", or one for each matrix" * (len(lead) > 1)
+                raise self._misfit(layout.global_scale, global_scale, wanted)
         scales = _resized(scales, fmt.scales_shape(shape)[-1])
-        return TensorParts(data, scales, shape, global_scale, layout.global_divides)
+        offset = offsets[0] if offsets else None
+        return TensorParts(data, scales, shape, global_scale, layout.global_divides, offset)

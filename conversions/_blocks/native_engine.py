@@ -1,5 +1,6 @@
 """Hands contiguous blocks to the native engine, which sees them as batches of rows."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
@@ -7,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conversions import _native
-from conversions._blocks.floats import INF_BITS, scalar_value
-from conversions._blocks.scaling import Scaling
+from conversions._blocks.floats import INF_BITS, narrow, scalar_value
+from conversions._blocks.scaling import PLAIN_METHOD, Scaling
 from conversions._inputs import value_form
 from conversions._native.source import c_fields
 from conversions._plans import ROUNDINGS, Array, Randomness, container
@@ -23,9 +24,7 @@ class Geometry(NamedTuple):
 
 
 def geometry(shape: tuple[int, ...], sizes: tuple[int, ...], scaling: Scaling) -> Geometry | None:
-    """The tensor as rows and columns, if its blocks are rectangles there and C has its recipe."""
-    if scaling.recipe.method is None:
-        return None
+    """The tensor as rows and columns, if its blocks are rectangles there."""
     sizes = tuple(map(min, sizes, shape))
     total, last = prod(shape), len(shape) - 1
     unpadded = shape[-1] * scaling.element.bits % 8 == 0
@@ -45,12 +44,12 @@ def geometry(shape: tuple[int, ...], sizes: tuple[int, ...], scaling: Scaling) -
 @lru_cache(maxsize=256)
 def _job(values: np.dtype[Any], scaling: Scaling, rounding: str) -> bytes:
     form, element, scale = value_form(values), scaling.element, scaling.scale
-    assert scaling.recipe.method is not None
+    method = scaling.recipe.method
     return _native._loops.prepare_blocks(
         (c_fields(form.format), form.width),
         (c_fields(element), element.bits),
         (c_fields(scale), 8 * container(scale.bits).itemsize),
-        scaling.recipe.method,
+        PLAIN_METHOD if method is None else method,
         ROUNDINGS.index(rounding),
         scaling.global_bits,
     )
@@ -74,12 +73,17 @@ def quantize(
     scaling: Scaling,
     rounding: str,
     randomness: Randomness,
+    chooses: bool,
 ) -> bool:
-    """Fill `data` and `scales`. Gives whether all the values were finite."""
+    """Fill `data`, and `scales` if it `chooses`. Gives whether all the values were finite."""
     call = _call(values, scaling, rounding)
-    return _native._loops.quantize(call, grid, values, data, scales, randomness) < 0
+    return _native._loops.quantize(call, grid, values, data, scales, randomness, chooses) < 0
 
 
-def dequantize(data: Array, scales: Array, out: Array, grid: Geometry, scaling: Scaling) -> None:
-    """Fill `out`, which is float32."""
-    _native._loops.dequantize(_call(out, scaling), grid, out, data, scales)
+def dequantize(
+    data: Array, parts: Mapping[str, Array], out: Array, grid: Geometry, scaling: Scaling
+) -> None:
+    """Fill `out`, which is float32 or narrower, with (level - zero point) * scale + offset."""
+    levels = None if (exact := scaling.levels) is None else narrow(exact)
+    terms = levels, parts.get("zero_points"), parts.get("offsets")
+    _native._loops.dequantize(_call(out, scaling), grid, out, data, parts["scales"], terms)

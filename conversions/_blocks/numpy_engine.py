@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from conversions._blocks.floats import as_doubles, fits_single, narrow, single
-from conversions._blocks.scaling import Scaling, Scheme, Spread
+from conversions._blocks.scaling import Measures, Scaling, Scheme, Spread
 from conversions._chunks import Box, boxes, extents
 from conversions._codec import decode, encode, pack, unpack
 from conversions._plans import Array
@@ -54,14 +54,28 @@ def read(values: Array, scheme: Scheme, engine: str) -> Array:
     return single(doubles) if scheme.reads_single and not fits_single(values) else doubles
 
 
+def _side_by_side(values: Array, sizes: Sizes) -> Array:
+    """Each block's values along a new first axis. A short block is padded with zeros."""
+    sizes = tuple(map(min, sizes, values.shape))
+    padded = np.pad(values, [(0, -n % size) for n, size in zip(values.shape, sizes, strict=True)])
+    grid = [extent // size for extent, size in zip(padded.shape, sizes, strict=True)]
+    split = padded.reshape([n for pair in zip(grid, sizes, strict=True) for n in pair])
+    turned = split.transpose(*range(1, split.ndim, 2), *range(0, split.ndim, 2))
+    return np.ascontiguousarray(turned).reshape(-1, *grid)
+
+
 @np.errstate(all="ignore")
-def statistics(values: Array, sizes: Sizes, scheme: Scheme, engine: str) -> list[Array]:
-    """The greatest of each of the scheme's measures in each block; NaN is above Inf."""
+def statistics(
+    values: Array, sizes: Sizes, scheme: Scheme, engine: str, measures: Measures = (np.abs,)
+) -> Array:
+    """Along a first axis, the greatest of each measure in each block; NaN is above Inf."""
+    if measures is None:
+        return _side_by_side(read(values, scheme, engine), sizes)
     blocks = blocks_of(tuple(slice(0, extent) for extent in values.shape), sizes)
-    results = [np.full(extents(blocks), -np.inf) for _ in scheme.measures]
+    results = np.full((len(measures), *extents(blocks)), -np.inf)
     for box in chunks(values.shape):
         chunk = read(values[box], scheme, engine)
-        for measure, greatest in zip(scheme.measures, results, strict=True):
+        for measure, greatest in zip(measures, results, strict=True):
             found = measure(chunk)
             for axis, starts in _starts(box, sizes):
                 found = np.maximum.reduceat(found, starts, axis)
@@ -85,12 +99,15 @@ def quantize(
     rounding: str,
     bits_for: BitsFor,
     engine: str,
+    chooses: bool,
 ) -> bool:
-    """Fill `data` and the per-block `parts`. Gives whether all the values were finite."""
+    """Fill `data`, and the codes of `parts` if it `chooses`. Gives whether no scale is NaN."""
     scheme, element = scaling.scheme, scaling.element
-    chosen = scaling.choose(statistics(values, sizes, scheme, engine))
-    for part, items in zip(parts, chosen, strict=True):
-        part[...] = items
+    if chooses:
+        chosen = scaling.choose(statistics(values, sizes, scheme, engine, scaling.recipe.measures))
+        for part, items in zip(parts, chosen, strict=False):
+            part[...] = items
+        parts = chosen
     for box in chunks(values.shape):
         scaled = scaling.apply(read(values[box], scheme, engine), *_around(box, sizes, parts))
         codes = encode(
@@ -109,12 +126,18 @@ def quantize(
 def dequantize(
     data: Array, parts: Sequence[Array], out: Array, sizes: Sizes, scaling: Scaling, engine: str
 ) -> None:
-    """Fill `out`, which is float32 or float64."""
-    element = scaling.element
+    """Fill `out`. A narrower type than float32 gets the float32 values, rounded again."""
+    element, levels = scaling.element, scaling.levels
     for box in chunks(out.shape):
         codes = unpack(data[bytes_of(box, scaling)], element, count=extents(box)[-1], engine=engine)
-        elements = decode(codes, element, to=DataType.Double, engine=engine)
+        if levels is None:
+            elements = decode(codes, element, to=DataType.Double, engine=engine)
+        else:
+            elements = levels.take(codes)
         spread, own = _around(box, sizes, parts)
         values = scaling.scheme.restore(scaling, elements, spread, *own)
         values[np.isnan(values)] = np.nan  # one NaN, whatever the processor makes of the operands
-        out[box] = narrow(values) if out.dtype == np.float32 else values
+        values = values if out.dtype == np.float64 else narrow(values)
+        if out.itemsize < 4:
+            values = encode(values, out.dtype, engine=engine).view(out.dtype)
+        out[box] = values

@@ -1,10 +1,9 @@
 """`quantize`: checks the arguments, then feeds whole blocks to an engine."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from math import isfinite, lcm, prod
-from typing import NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,9 @@ from conversions._blocks import native_engine, numpy_engine
 from conversions._blocks.floats import as_doubles, fits_single, narrow, scalar, scalar_value
 from conversions._blocks.format import (
     BlockFormat,
+    PartTypes,
     block_parts,
+    check_part_names,
     chosen_recipe,
     scaling_for,
     shares_a_scale,
@@ -22,19 +23,27 @@ from conversions._blocks.scaling import Scaling
 from conversions._blocks.tensor import (
     BlockTensor,
     checked_global_scale,
+    checked_part,
     item_type,
+    stack_shape,
     unchecked_tensor,
 )
 from conversions._chunks import CHUNK, Box, allocate, boxes, first_index, gathered
+from conversions._codec import decode, round_to
 from conversions._inputs import as_array, as_bits, as_fractions, as_shape, at, is_exotic, value_form
 from conversions._numpy.random import draw
 from conversions._options import randomness, spread_bits, top_bits, wants_native
 from conversions._plans import ROUNDINGS, Array, Randomness
 from conversions._rows import check_width, packed_shape
-from dtypes import InvalidTypeError, InvalidValueError
+from dtypes import DataType, InvalidTypeError, InvalidValueError
 from dtypes._internal import check_choice
 
 _REGION = 4 * CHUNK  # elements that are copied for the native engine at a time
+PER_MATRIX = "matrix"
+
+
+class _NotFinite(Exception):
+    """Leaves a matrix of a stack, so that the refusal can give an index into the whole."""
 
 
 def _is_dense(values: Array) -> bool:
@@ -53,6 +62,7 @@ class _Quantizer:
     rounding: str
     random: Randomness
     native: bool
+    chooses: bool  # the parts; or else the caller gave them
 
     @property
     def engine(self) -> str:
@@ -71,12 +81,8 @@ class _Quantizer:
         found = numpy_engine.statistics(values, whole, self.scaling.scheme, self.engine)
         return float(np.max(found, initial=0))
 
-    def finite_largest(self, fmt: BlockFormat) -> float:
-        if not isfinite(largest := self.largest()):
-            self.refuse(fmt)
-        return largest
-
-    def refuse(self, fmt: BlockFormat) -> NoReturn:
+    def refusal(self, fmt: BlockFormat) -> InvalidValueError:
+        """The error for the first NaN or Inf."""
         shape = self.values.shape
         for box in numpy_engine.chunks(shape):
             chunk = numpy_engine.read(self.values[box], fmt.scheme, self.engine)
@@ -84,10 +90,14 @@ class _Quantizer:
                 break
         position = int(np.argmin(np.isfinite(chunk)))
         kind = "NaN" if np.isnan(chunk.flat[position]) else "Inf (or a value beyond float32)"
-        raise InvalidValueError(
-            f"{kind} {at(first_index(box, shape) + position, shape)} would spoil the scale that "
-            f"the whole {fmt} tensor shares; replace it, or use an MX format"
-        )
+        problem = "needs the NaN scale; replace it, or leave scales out"
+        if self.chooses:
+            problem = (
+                f"would spoil the scale that the whole {fmt} tensor shares; replace it, or use an "
+                "MX format"
+            )
+        place = at(first_index(box, shape) + position, shape)
+        return InvalidValueError(f"{kind} {place} {problem}")
 
     def _bits(self, region: Box, box: Box | None = None) -> Array | None:
         """The random bits of a region, or of a box within it."""
@@ -101,33 +111,39 @@ class _Quantizer:
         indices = np.ravel_multi_index(np.ogrid[region], self.values.shape).astype(np.uint64)
         return draw(self.random.seed, indices + np.uint64(self.random.offset))
 
+    def _has_twin(self, parts: Sequence[Array]) -> bool:
+        """Whether C can do the work. It has some recipes, and expects scales above zero."""
+        is_known = self.native and self.scaling.recipe.method is not None
+        return is_known and (self.chooses or bool((self.scaling.units(parts[0]) > 0).all()))
+
     def _fill_region(self, region: Box, data: Array, parts: Sequence[Array]) -> bool:
         values, scaling = self.values[region], self.scaling
         in_single = fits_single(values) or scaling.scheme.reads_single
-        usable = self.native and in_single and values.size <= 4 * _REGION
+        usable = self._has_twin(parts) and in_single and values.size <= 4 * _REGION
         grid = usable and native_engine.geometry(values.shape, self.sizes, scaling)
         if not grid:
             return numpy_engine.quantize(
                 *(values, data, parts, self.sizes, scaling, self.rounding),
                 lambda box: self._bits(region, box),
-                self.engine,
+                *(self.engine, self.chooses),
             )
         if not (fits_single(values) and values.dtype.isnative):
             values = narrow(as_doubles(values, self.engine))
-        dense = [np.empty(each.shape, each.dtype) for each in (data, *parts)]
+        codes, scales = np.empty(data.shape, data.dtype), parts[0].copy()
         values, random = gathered(values, values.dtype), Randomness(bits=self._bits(region))
         finite = native_engine.quantize(
-            values, dense[0], dense[1], grid, scaling, self.rounding, random
+            values, codes, scales, grid, scaling, self.rounding, random, self.chooses
         )
-        data[...], parts[0][...] = dense
+        data[...], parts[0][...] = codes, scales
         return finite
 
     def fill(self, data: Array, parts: Sequence[Array]) -> bool:
         """Write the elements and per-block parts. Gives whether all the values were finite."""
         values, sizes, scaling = self.values, self.sizes, self.scaling
-        in_place = self.native and values.size and self.random.bits is None and _is_dense(values)
+        in_place = values.size and self.random.bits is None and _is_dense(values)
+        in_place = in_place and self._has_twin(parts)
         if in_place and (grid := native_engine.geometry(values.shape, sizes, scaling)):
-            options = scaling, self.rounding, self.random
+            options = scaling, self.rounding, self.random, self.chooses
             return native_engine.quantize(values, data, parts[0], grid, *options)
         # Regions are whole blocks and whole bytes. Tiny blocks need more memory each.
         limit = _REGION if prod(sizes) > 8 else CHUNK
@@ -136,6 +152,14 @@ class _Quantizer:
             own = [part[blocks_of(region, sizes)] for part in parts]
             finite &= self._fill_region(region, data[bytes_of(region, scaling)], own)
         return finite
+
+    def matrix(self, place: int, stack: tuple[int, ...]) -> "tuple[Box, _Quantizer]":
+        """Where one matrix of a stack lies, and its share of the job."""
+        box = tuple(slice(i, i + 1) for i in np.unravel_index(place, stack))
+        seed, offset, bits = self.random
+        offset = (offset + place * prod(self.values.shape[-2:])) % 2**64
+        random = Randomness(seed, offset, None if bits is None else bits[box])
+        return box, replace(self, values=self.values[box], random=random)
 
 
 def refuse_complex_blocks(is_complex: bool) -> None:
@@ -175,6 +199,72 @@ def _real_values(values: object) -> Array:
     return array
 
 
+def _given_parts(fmt: BlockFormat, given: dict[str, object], needed: PartTypes) -> dict[str, Array]:
+    """Copies of the caller's parts. One number serves for every block."""
+    check_part_names(fmt, given, needed)
+    parts = {}
+    for name, (dtype, shape) in needed.items():
+        array = as_array(given[name], name)
+        is_wider = array.dtype == np.float64 and dtype is DataType.Float
+        if is_wider or (type(given[name]) is int and name != "zero_points"):
+            array = round_to(array, DataType.Float)
+        array = np.broadcast_to(array.reshape(()), shape) if array.size == 1 else array
+        parts[name] = checked_part(name, array, dtype, shape).copy()
+        values = decode(as_bits(parts[name]), dtype)
+        if (unfit := ~np.isfinite(values) | (np.signbit(values) & fmt.has_global_scale)).any():
+            index = int(unfit.argmax())
+            raise InvalidValueError(
+                f"{name} has {values.flat[index]} {at(index, shape)}; each must be finite"
+                + ", and not negative" * fmt.has_global_scale
+            )
+    return parts
+
+
+def _fill(
+    job: _Quantizer, fmt: BlockFormat, data: Array, parts: list[Array], global_scale: object
+) -> np.float32 | None:
+    """Quantize under one global scale, if the format has any, and give that."""
+
+    def largest() -> float:
+        if not isfinite(found := job.largest()):
+            raise _NotFinite
+        return found
+
+    job.scaling = with_global_scale(fmt, job.scaling, global_scale, largest)
+    if not job.fill(data, parts) and shares_a_scale(fmt):
+        raise _NotFinite
+    return stored_global_scale(fmt, job.scaling)
+
+
+def _fill_stack(
+    job: _Quantizer, fmt: BlockFormat, data: Array, parts: list[Array], given: Array | None
+) -> Any:
+    """Quantize each matrix under its own global scale, and give those."""
+    stack = job.values.shape[:-2]
+    found = np.empty(stack, np.float32)
+    for place in range(found.size):
+        box, own = job.matrix(place, stack)
+        scale = None if given is None else given[box]
+        found[box] = _fill(own, fmt, data[box], [part[box] for part in parts], scale)
+    return checked_global_scale(fmt, found, stack)
+
+
+def _global_option(fmt: BlockFormat, given: object, shape: tuple[int, ...], axis: int) -> Any:
+    """A number or None for the tensor; or for its matrices, an array or PER_MATRIX."""
+    if given is None:
+        return None
+    stack = stack_shape(fmt, shape, axis)
+    if not isinstance(given, str) or not fmt.has_global_scale:
+        return checked_global_scale(fmt, given, stack)
+    check_choice(given, "global_scale", (PER_MATRIX,))
+    if stack != shape[:-2]:
+        raise InvalidValueError(
+            f"blocks along axis {axis} would span several matrices, which then cannot each have a "
+            "global scale; use one of the last two axes"
+        )
+    return PER_MATRIX if stack else None
+
+
 def quantize(
     values: object,
     block_format: BlockFormat | str,
@@ -183,6 +273,9 @@ def quantize(
     scale_rule: str | None = None,
     recipe: str | None = None,
     global_scale: object = None,
+    scales: object = None,
+    zero_points: object = None,
+    offsets: object = None,
     rounding: str = "nearest_even",
     seed: int | None = None,
     offset: int = 0,
@@ -196,38 +289,54 @@ def quantize(
         block_format: A BlockFormat, or a built-in one's name.
         axis: The axis that blocks run along.
         scale_rule: For power-of-two scales, such as floor (the default) or rceil.
-        recipe: For a format with a global scale: the library whose arithmetic to follow.
+        recipe: For other scales: whose arithmetic to follow.
         global_scale: Use this instead of deriving it from the tensor. The recipe says whether it
-            multiplies the blocks' scales or divides them.
+            multiplies the blocks' scales or divides them. For a stack of matrices it may be an
+            array with one for each, or "matrix" to derive those.
+        scales, zero_points, offsets: Use these instead of choosing them: all that the scheme has,
+            each as `BlockTensor` takes it or as one number.
         rounding, seed, offset, random_bits, engine: As in `encode`, for the elements.
     """
     fmt, array = BlockFormat.get(block_format), _real_values(values)
+    named = {"scales": scales, "zero_points": zero_points, "offsets": offsets}
+    given = {name: part for name, part in named.items() if part is not None}
     rounding = check_choice(rounding, "rounding", ROUNDINGS)
     job = _Quantizer(
         np.atleast_1d(array),
         fmt.block_shape(array.shape, axis),
-        scaling_for(fmt, chosen_recipe(fmt, scale_rule, recipe)),
+        scaling_for(fmt, method := chosen_recipe(fmt, scale_rule, recipe)),
         rounding,
         spread_bits(randomness(rounding, seed, offset, random_bits), array.shape),
         wants_native(engine),
+        chooses=not given,
     )
-    job.scaling = with_global_scale(
-        fmt, job.scaling, global_scale, partial(job.finite_largest, fmt)
-    )
+    if method.rounds_itself and rounding != "nearest_even":
+        raise InvalidValueError(f"the {method.name} recipe rounds its own way; leave rounding out")
+    global_scale = _global_option(fmt, global_scale, array.shape, axis)
 
+    needed = block_parts(fmt, array.shape, axis)
+    if given:
+        parts = _given_parts(fmt, given, needed)
+        if not isfinite(job.largest()):
+            raise job.refusal(fmt)
+    else:
+        parts = {name: np.empty(shape, item_type(dtype)) for name, (dtype, shape) in needed.items()}
     data = allocate(packed_shape(array.shape, fmt.element), np.dtype(np.uint8))
-    parts = {
-        name: np.empty(shape, item_type(dtype))
-        for name, (dtype, shape) in block_parts(fmt, array.shape, axis).items()
-    }
-    if not job.fill(data, [*parts.values()]) and shares_a_scale(fmt):
-        job.refuse(fmt)
+    codes = [*map(as_bits, parts.values())]
+    try:
+        if isinstance(global_scale, str | np.ndarray):
+            each = None if isinstance(global_scale, str) else global_scale
+            global_scale = _fill_stack(job, fmt, data, codes, each)
+        else:
+            global_scale = _fill(job, fmt, data, codes, global_scale)
+    except _NotFinite:
+        raise job.refusal(fmt) from None
     return unchecked_tensor(
         format=fmt,
         shape=as_shape(array.shape),
         axis=int(axis) % job.values.ndim,
         data=data,
         **parts,
-        global_scale=stored_global_scale(fmt, job.scaling),
-        global_divides=job.scaling.recipe.global_divides,
+        global_scale=global_scale,
+        global_divides=method.global_divides,
     )

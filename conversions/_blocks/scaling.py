@@ -10,24 +10,45 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from conversions._blocks.floats import scalar
-from conversions._inputs import as_bits
+from conversions._blocks.floats import is_modest, scalar
 from conversions._plans import Array
 from dtypes import DataType, ElementLayout, NumberFormat
 
 Spread: TypeAlias = Callable[[Array], Array]  # from an item for each block to one for each value
+Measures: TypeAlias = tuple[Callable[[Array], Array], ...] | None
+Lane: TypeAlias = DataType | NumberFormat
+
+PLAIN_METHOD = 4  # DT_PLAIN, which also reads the scales of every recipe that has no method
 
 
 class StoredPart(NamedTuple):
     """An array that is kept beside the elements, in the tensor's attribute of this name."""
 
     name: str
-    dtype: DataType | None = None  # None for the format's scale type
-    per_block: bool = True  # or else one for the tensor
+    dtype: Callable[[NumberFormat, Lane], Lane] = lambda element, scale: scale
+    per_block: bool = True  # or else one for the tensor, or for each matrix of a stack
 
 
 SCALES = StoredPart("scales")
-GLOBAL_SCALE = StoredPart("global_scale", DataType.Float, per_block=False)
+GLOBAL_SCALE = StoredPart("global_scale", lambda element, scale: DataType.Float, per_block=False)
+
+
+class Elements(NamedTuple):
+    """The element types that a scheme takes."""
+
+    described: str
+    takes: Callable[[NumberFormat], bool]
+
+
+_SIGNED = Elements(
+    "a signed type of at most 16 bits whose values lie between 2^-48 and 2^48",
+    lambda fmt: fmt.signed and is_modest(fmt),
+)
+
+
+def centre(element: NumberFormat) -> int:
+    """What turns a signed integer into the unsigned element's code, or 0 for a signed element."""
+    return 0 if element.signed else 1 << element.bits - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +58,13 @@ class Recipe:
     Attributes:
         name: What a caller asks for.
         story: What it does, as the rest of a sentence in `explain`'s report.
-        choose: `(scaling, *statistics)` gives the per-block parts of finite blocks, as stored.
+        choose: `(scaling, *statistics)` gives the codes of finite blocks' parts. Any further
+            arrays that it gives are not stored, and only passed on to `apply`.
         apply: `(scaling, values, spread, *parts)` gives the values that are rounded to elements.
-        method: Its twin in the enum of dt_blocks.h. Without one, only the NumPy engine runs it.
+        method: Its twin in the enum of dt_blocks.h. Without one, only the NumPy engine quantizes.
+        measures: A block's statistics are the greatest of each of these over its values. With
+            None, `choose` gets the values themselves along a first axis, padded with zeros.
+        rounds_itself: Whether `apply` gives whole codes, so that no other rounding can be had.
         global_scale: Derives that from the tensor's largest magnitude and `Scaling.span`.
         global_divides: Whether the global scale divides the blocks' scales.
     """
@@ -49,6 +74,8 @@ class Recipe:
     choose: Callable[..., tuple[Array, ...]]
     apply: Callable[..., Array]
     method: int | None = None
+    measures: Measures = (np.abs,)
+    rounds_itself: bool = False
     global_scale: Callable[[float, float], float] | None = None
     global_divides: bool = False
 
@@ -67,9 +94,11 @@ class Scheme:
         takes_scale: Whether scales can be of this type.
         units: `(scaling, scales)` gives what a step of 1 in an element is worth in each block.
         recipes: The default comes first.
-        option: The keyword of `quantize` that picks a recipe, if there is a choice.
+        option: The keyword of `quantize` that picks a recipe, "recipe" or "scale_rule".
         parts: What is stored beside the elements, with the scales first.
-        measures: A block's statistics are the greatest of each of these over its values.
+        elements: The element types that it takes.
+        levels: `(scaling)` gives what each code stands for, or None if that is its own value.
+        takes_codebook: Whether the format supplies those levels.
         restore: `(scaling, elements, spread, *parts)` gives the values that elements stand for.
         reads_single: Whether values are rounded to float32 first.
     """
@@ -78,9 +107,11 @@ class Scheme:
     takes_scale: Callable[[ElementLayout], bool]
     units: Callable[["Scaling", Array], Array]
     recipes: tuple[Recipe, ...]
-    option: str | None = None
+    option: str
     parts: tuple[StoredPart, ...] = (SCALES,)
-    measures: tuple[Callable[[Array], Array], ...] = (np.abs,)
+    elements: Elements = _SIGNED
+    levels: Callable[["Scaling"], Array | None] = lambda scaling: None
+    takes_codebook: bool = False
     restore: Callable[..., Array] = _product
     reads_single: bool = True
 
@@ -97,6 +128,12 @@ class Scaling(NamedTuple):
     element: NumberFormat
     scale: NumberFormat
     global_scale: float = 1.0
+    codebook: bytes = b""  # of float64s, so that the record can be hashed
+
+    @property
+    def levels(self) -> Array | None:
+        """What each code stands for, if that is not its own value."""
+        return self.scheme.levels(self)
 
     @property
     def span(self) -> float:
@@ -117,16 +154,20 @@ class Scaling(NamedTuple):
         derive = self.recipe.global_scale
         return derive(largest, self.span) if derive and largest else 1.0
 
-    def choose(self, statistics: Sequence[Array]) -> tuple[Array, ...]:
-        """The per-block parts. A block with NaN or Inf in it gets the NaN scale."""
+    def choose(self, statistics: Sequence[Array] | Array) -> tuple[Array, ...]:
+        """The parts of blocks whose statistics lie along the first axis.
+
+        A block with NaN or Inf in it gets the NaN scale.
+        """
         finite = np.isfinite(statistics).all(axis=0)
-        parts = self.recipe.choose(self, *(np.where(finite, each, 0) for each in statistics))
-        as_bits(parts[0])[~finite] = self.scale.nan_code
+        sound = np.where(finite, statistics, 0)
+        parts = self.recipe.choose(self, *(sound if self.recipe.measures else [sound]))
+        parts[0][~finite] = self.scale.nan_code
         return parts
 
     def is_spoilt(self, parts: Sequence[Array]) -> Array:
         """Which blocks `choose` gave the NaN scale."""
-        return np.asarray(as_bits(parts[0]) == self.scale.nan_code)
+        return np.asarray(parts[0] == self.scale.nan_code)
 
     def apply(self, values: Array, spread: Spread, parts: Sequence[Array]) -> Array:
         """Values in the element's range, ready to be rounded. Under a NaN scale they are zero."""

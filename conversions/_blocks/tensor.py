@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,29 +11,36 @@ from conversions._blocks import native_engine, numpy_engine
 from conversions._blocks.floats import INF_BITS, scalar_value
 from conversions._blocks.format import BlockFormat, block_parts, check_part_names, scaling_for
 from conversions._blocks.layouts import TensorParts, Translator
+from conversions._blocks.numpy_engine import blocks_of
 from conversions._blocks.scaling import Scaling
+from conversions._blocks.slices import select
 from conversions._chunks import allocate
-from conversions._codec import pack, round_to, unpack
+from conversions._codec import decode, encode, pack, round_to, unpack
 from conversions._foreign import from_foreign, holds_pairs
-from conversions._inputs import as_array, as_shape
+from conversions._inputs import as_array, as_bits, as_shape, at
 from conversions._options import wants_native
 from conversions._plans import Array, container
 from conversions._rows import check_width, packed_shape
 from dtypes import (
     DataType,
     DTypesError,
+    IntFormat,
     InvalidValueError,
     NumberFormat,
     Spec,
     element_layout,
     number_format,
+    numpy_dtype,
 )
 from dtypes._internal import check_flag
 
+_VALUE_TYPES = (DataType.BFloat16, DataType.Half, DataType.Float, DataType.Double)
+
 
 def item_type(dtype: DataType | NumberFormat) -> np.dtype[Any]:
-    """What a tensor keeps a part of this type in: float32 for Float, and otherwise codes."""
-    return np.dtype(np.float32) if dtype is DataType.Float else container(number_format(dtype).bits)
+    """What a tensor keeps a part of this type in: float32, int8, or otherwise codes."""
+    is_native = dtype in (DataType.Float, DataType.Int8)
+    return numpy_dtype(dtype) if is_native else container(number_format(dtype).bits)
 
 
 def is_own_type(given: np.dtype[Any], lane: DataType | NumberFormat) -> bool:
@@ -45,26 +53,40 @@ def is_own_type(given: np.dtype[Any], lane: DataType | NumberFormat) -> bool:
         return False
 
 
-def checked_global_scale(fmt: BlockFormat, value: object) -> np.float32:
-    """A caller's global scale as a float32."""
+def stack_shape(fmt: BlockFormat, shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
+    """The leading axes of a stack whose matrices may each have a global scale, or else ()."""
+    return shape[:-2] if prod(fmt.block_shape(shape, axis)[:-2]) == 1 else ()
+
+
+def checked_global_scale(fmt: BlockFormat, value: object, stack: tuple[int, ...] = ()) -> Any:
+    """A caller's global scale as a float32, or as an array with one for each matrix of a stack."""
     if not fmt.has_global_scale:
         raise InvalidValueError(f"{fmt} has no global scale; leave global_scale out")
-    rounded = round_to(value, DataType.Float).reshape(-1)
-    if rounded.size != 1 or not 0 < rounded.view(np.uint32)[0] < INF_BITS:
-        shown = rounded[0] if rounded.size == 1 else f"{rounded.size} values"
-        raise InvalidValueError(f"global_scale is {shown}; it must be one positive, finite float32")
-    return np.float32(rounded[0])
+    rounded = round_to(value, DataType.Float)
+    is_stacked = stack and rounded.squeeze().shape == tuple(n for n in stack if n != 1)
+    bits = rounded.reshape(-1).view(np.uint32)
+    if not (is_stacked or bits.size == 1):
+        shown = f"{bits.size} values"
+    elif (unfit := (bits == 0) | (bits >= INF_BITS)).any():
+        index = int(unfit.argmax())
+        shown = f"{rounded.flat[index]}" + f" {at(index, rounded.shape)}" * (bits.size > 1)
+    else:
+        return np.float32(rounded.flat[0]) if bits.size == 1 else rounded.reshape(stack)
+    each = f", or one for each matrix in an array of shape {stack}" if stack else ""
+    raise InvalidValueError(
+        f"global_scale is {shown}; it must be one positive, finite float32{each}"
+    )
 
 
 def checked_facts(
     fmt: BlockFormat, shape: tuple[int, ...], axis: int, global_scale: object, divides: object
 ) -> dict[str, object]:
-    """The attributes of a tensor that are not arrays, on the host or on a device."""
+    """The attributes of a tensor that are not per block, on the host or on a device."""
     if fmt.has_global_scale and global_scale is None:
         raise InvalidValueError(f"{fmt} needs a global_scale; use 1.0 if the data has none")
     divides = check_flag(divides, "global_divides")
     if global_scale is not None or divides:
-        global_scale = checked_global_scale(fmt, global_scale)
+        global_scale = checked_global_scale(fmt, global_scale, stack_shape(fmt, shape, axis))
     return {
         "format": fmt,
         "shape": shape,
@@ -75,19 +97,35 @@ def checked_facts(
 
 
 def stored_scaling(fmt: BlockFormat, global_scale: np.float32 | None, divides: bool) -> Scaling:
-    """The arithmetic that reads a stored tensor."""
+    """The arithmetic that reads a stored tensor, or one matrix of a stack."""
     value = 1.0 if global_scale is None else scalar_value(global_scale)
     return scaling_for(fmt, fmt.scheme.reader(divides), value)
 
 
-def _checked_part(
+def _encoded_exactly(role: str, values: Array, dtype: DataType | NumberFormat) -> Array:
+    codes = encode(values, dtype, saturate=True, nan="zero")
+    given, kept = round_to(values, DataType.Double), decode(codes, dtype, to=DataType.Double)
+    if (lost := (given != kept) & ~(np.isnan(given) & np.isnan(kept))).any():
+        index = int(lost.argmax())
+        raise InvalidValueError(
+            f"{role} has {values.flat[index]} {at(index, values.shape)}, which {dtype.name} cannot "
+            f"hold; round it first, with round_to({role}, '{dtype.name}')"
+        )
+    return codes
+
+
+def checked_part(
     role: str, given: object, dtype: DataType | NumberFormat, shape: tuple[int, ...]
 ) -> Array:
-    """An array as a tensor keeps it, from that, from its own type or from signed integers."""
+    """An array as a tensor keeps it: from its bits, or from values that its type holds exactly."""
     array, item, fmt = as_array(given, role), item_type(dtype), number_format(dtype)
-    is_signed_twin = item.kind == "u" and array.dtype == f"i{item.itemsize}"
-    if is_signed_twin or (array.dtype.isnative and is_own_type(array.dtype, dtype)):
+    is_integer = array.dtype.kind in "iu"
+    is_twin = is_integer and item.kind in "iu" and array.itemsize == item.itemsize
+    if array.dtype.isnative and (is_twin or is_own_type(array.dtype, dtype)):
         array = array.view(item)
+    # For a float type, integers could be codes or values. Nor are any values packed data.
+    elif role != "data" and array.shape == shape and is_integer == isinstance(fmt, IntFormat):
+        array = _encoded_exactly(role, array, dtype).view(item)
     if array.dtype != item or array.shape != shape:
         raise InvalidValueError(
             f"{role} is {array.dtype} of shape {array.shape}; this format and shape need {item} "
@@ -105,7 +143,7 @@ def _checked_data(given: object, fmt: BlockFormat, shape: tuple[int, ...]) -> Ar
     array = as_array(given, "data")
     if is_own_type(array.dtype, fmt.element) and (array.shape or (1,)) == (shape or (1,)):
         array = pack(array, fmt.element)
-    return _checked_part("data", array, DataType.UInt8, packed_shape(shape, fmt.element))
+    return checked_part("data", array, DataType.UInt8, packed_shape(shape, fmt.element))
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -118,11 +156,14 @@ class BlockTensor:
         axis: The axis that blocks run along, counted from 0.
         data: The elements' codes as `pack` gives them: along the last axis, whatever `axis` is.
         scales: One code for each block, in their order; a float32 if the scale type is Float.
-        global_scale: The float32 scale of the whole tensor, or None if the format has none.
+        zero_points: Like `scales`, as int8 or uint8 after the element; None in other schemes.
+        offsets: Like `scales`, and of their type; None in other schemes.
+        global_scale: The float32 scale of the whole tensor, or None if the format has none. A
+            stack of matrices may have one for each, in an array with the stack's leading axes.
         global_divides: Whether the global scale divides the blocks' scales instead of multiplying.
 
-    The class also takes `data` and `scales` as signed integers with the same bits, or in their own
-    ml_dtypes or torch type. Any further parts of the format's scheme are given by name.
+    The class also takes each part as signed integers with the same bits, or in its own ml_dtypes or
+    torch type; and all but `data` as values that their type holds exactly.
     """
 
     format: BlockFormat
@@ -130,8 +171,10 @@ class BlockTensor:
     axis: int
     data: Array
     scales: Array
-    global_scale: np.float32 | None
+    global_scale: np.float32 | Array | None
     global_divides: bool
+    zero_points: Array | None = None
+    offsets: Array | None = None
 
     def __init__(
         self,
@@ -143,13 +186,15 @@ class BlockTensor:
         axis: int = -1,
         global_scale: object = None,
         global_divides: bool = False,
-        **parts: object,
+        zero_points: object = None,
+        offsets: object = None,
     ) -> None:
         fmt, shape = BlockFormat.get(block_format), as_shape(shape)
-        parts["scales"], needed = scales, block_parts(fmt, shape, axis)
-        check_part_names(fmt, parts, needed)
+        parts = {"scales": scales, "zero_points": zero_points, "offsets": offsets}
+        needed = block_parts(fmt, shape, axis)
+        check_part_names(fmt, [name for name in parts if parts[name] is not None], needed)
         vars(self).update(
-            {name: _checked_part(name, parts[name], *needed[name]) for name in needed},
+            {name: checked_part(name, parts[name], *needed[name]) for name in needed},
             **checked_facts(fmt, shape, axis, global_scale, global_divides),
             data=_checked_data(data, fmt, shape),
         )
@@ -183,25 +228,69 @@ class BlockTensor:
         """What the scheme keeps beside the elements."""
         return [getattr(self, part.name) for part in self.format.scheme.parts]
 
-    def dequantize(self, *, to: Spec = None, engine: str | None = None) -> Array:
-        """The values, as float32 like other libraries, or as float64 with exact last products."""
-        target = element_layout(DataType.Float if to is None else to)
-        if target.dtype not in (DataType.Float, DataType.Double):
-            raise InvalidValueError(
-                f"cannot dequantize to {target.name}; use float32 or float64, then encode that"
-            )
-        native = wants_native(engine)
-        scaling = stored_scaling(self.format, self.global_scale, self.global_divides)
-        out = allocate(self.shape or (1,), np.dtype(f"f{target.format.bits // 8}"))
-        sizes = self.format.block_shape(self.shape, self.axis)
-        grid = out.size and native and native_engine.geometry(out.shape, sizes, scaling)
-        if grid and out.dtype == np.float32:
-            native_engine.dequantize(self.data, self.scales, out, grid, scaling)
+    def __getitem__(self, index: object) -> "BlockTensor":
+        """Whole blocks, picked by integers and slices. The result may share their memory."""
+        fmt, chosen = self.format, select(index, self.format, self.shape, self.axis)
+        if not self.shape:
+            return self
+        (*lead, columns), bits = chosen.box, number_format(fmt.element).bits
+        ends_on_byte = columns.stop * bits % 8 == 0 or columns.stop == self.shape[-1]
+        if columns.start * bits % 8 == 0 and ends_on_byte and len(lead) in chosen.kept:
+            data = self.data[*lead, columns.start * bits // 8 : -(-columns.stop * bits // 8)]
+            data = data.reshape(packed_shape(chosen.shape, fmt.element))
         else:
-            name = "native" if native else "numpy"
-            parts = [part for part in self._parts() if part.ndim]
-            numpy_engine.dequantize(self.data, parts, out, sizes, scaling, name)
+            codes = unpack(self.data[*lead, :], fmt.element, count=self.shape[-1])
+            data = pack(codes[..., columns].reshape(chosen.shape), fmt.element)
+        axis, sizes = chosen.kept.index(self.axis), fmt.block_shape(self.shape, self.axis)
+        blocks = (slice(0, 0),) if 0 in chosen.shape else blocks_of(chosen.box, sizes)
+        parts = {
+            name: getattr(self, name)[blocks].reshape(shape)
+            for name, (_, shape) in block_parts(fmt, chosen.shape, axis).items()
+        }
+        scale = self.global_scale
+        if isinstance(scale, np.ndarray):
+            scale = scale[chosen.box[:-2]]
+            if chosen.kept[-2:] != (len(lead) - 1, len(lead)) and scale.size != 1:
+                raise InvalidValueError(
+                    "each matrix has its own global scale, so an integer cannot drop one of the "
+                    "last two axes; use a slice"
+                )
+        parts |= {"axis": axis, "global_scale": scale, "global_divides": self.global_divides}
+        return BlockTensor(data, block_format=fmt, shape=chosen.shape, **parts)
+
+    def dequantize(self, *, to: Spec = None, engine: str | None = None) -> Array:
+        """The values.
+
+        Args:
+            to: float32 (the default), as other libraries compute them; bfloat16 or float16, which
+                round those values again; or float64, where the last step is not rounded.
+            engine: As in `encode`.
+        """
+        target = element_layout(DataType.Float if to is None else to)
+        if target.dtype not in _VALUE_TYPES:
+            raise InvalidValueError(
+                f"cannot dequantize to {target.name}; use bfloat16, float16, float32 or float64, "
+                "then encode that"
+            )
+        out = allocate(self.shape or (1,), numpy_dtype(target.dtype))
+        self._restore(out, wants_native(engine))
         return out.reshape(self.shape)
+
+    def _restore(self, out: Array, native: bool) -> None:
+        fmt = self.format
+        if isinstance(self.global_scale, np.ndarray):
+            for index in np.ndindex(self.global_scale.shape):
+                self[tuple(slice(i, i + 1) for i in index)]._restore(out[index], native)
+            return
+        scaling = stored_scaling(fmt, self.global_scale, self.global_divides)
+        parts = {part.name: getattr(self, part.name) for part in fmt.scheme.parts if part.per_block}
+        out, sizes = out.reshape(self.shape or (1,)), fmt.block_shape(self.shape, self.axis)
+        grid = native and out.size and native_engine.geometry(out.shape, sizes, scaling)
+        if grid and out.dtype != np.float64:
+            native_engine.dequantize(self.data, parts, out, grid, scaling)
+        else:
+            codes, name = [*map(as_bits, parts.values())], "native" if native else "numpy"
+            numpy_engine.dequantize(self.data, codes, out, sizes, scaling, name)
 
     def to_layout(
         self, name: str, *, prefix: str = "", allow_inexact: bool = False
@@ -220,9 +309,7 @@ class BlockTensor:
                 f"the {name} layout has blocks along the last axis, but this tensor's are along "
                 f"axis {self.axis}; move that axis of the values to the end, and quantize them"
             )
-        return translator.write(
-            TensorParts(self.data, self.scales, self.shape, self.global_scale, self.global_divides)
-        )
+        return translator.write(TensorParts(*(getattr(self, x) for x in TensorParts._fields)))
 
     @staticmethod
     def from_layout(
@@ -245,11 +332,7 @@ class BlockTensor:
         """
         fmt = BlockFormat.get(block_format)
         parts = Translator(name, fmt, prefix, allow_inexact).read(arrays, count)
-        return BlockTensor(
-            *(parts.data, parts.scales, fmt, parts.shape),
-            global_scale=parts.global_scale,
-            global_divides=parts.global_divides,
-        )
+        return BlockTensor(block_format=fmt, **parts._asdict())
 
 
 def unchecked_tensor(**attributes: object) -> BlockTensor:

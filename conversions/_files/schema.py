@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from conversions._blocks.format import BlockFormat, inferred_scheme
+from conversions._blocks import built_in
+from conversions._blocks.format import BlockFormat, arguments
 from conversions._inputs import as_shape
 from dtypes import (
     DataType,
@@ -19,10 +20,10 @@ from dtypes import (
     element_layout,
     numpy_dtype,
 )
-from dtypes._internal import Message, check_choice, check_integer, quote
+from dtypes._internal import Message, check_choice, check_flag, check_integer, quote
 
 KEY = "gpu_dtypes"
-VERSION = 1
+VERSION = 2  # the newest. A file says 1 unless it needs more
 
 _FORMAT_FIELDS: dict[type[NumberFormat], tuple[str, ...]] = {
     FloatFormat: ("name", "exponent_bits", "mantissa_bits", "specials", "bias", "signed"),
@@ -48,6 +49,7 @@ class BlockEntry:
     axis: int
     parts: dict[str, str]
     global_divides: bool
+    per_matrix: bool = False  # whether each matrix of a stack has its own global scale
 
 
 Entry = ArrayEntry | BlockEntry
@@ -75,13 +77,9 @@ def _dump_type(dtype: DataType | NumberFormat) -> object:
 
 
 def _dump_block_format(fmt: BlockFormat) -> object:
-    if fmt.name in BlockFormat.names() and BlockFormat.get(fmt.name) == fmt:
+    if fmt.name in built_in.FIRST and BlockFormat.get(fmt.name) == fmt:
         return fmt.name
-    types = {"element": _dump_type(fmt.element), "scale": _dump_type(fmt.scale)}
-    record = vars(fmt) | types | {"scheme": fmt.scheme.name}
-    if fmt.scheme is inferred_scheme(fmt.scale):
-        del record["scheme"]
-    return record
+    return arguments(fmt) | {"element": _dump_type(fmt.element), "scale": _dump_type(fmt.scale)}
 
 
 def _dump_entry(entry: Entry) -> dict[str, object]:
@@ -96,21 +94,31 @@ def _dump_entry(entry: Entry) -> dict[str, object]:
         **entry.parts,
         "global_scale": entry.parts.get("global_scale"),  # version 1 has this field in any case
         "global_divides": entry.global_divides,
+        **({"per_matrix": True} if entry.per_matrix else {}),
     }
+
+
+def _version(entry: Entry) -> int:
+    """The first format version that can say this."""
+    if isinstance(entry, ArrayEntry):
+        return 1
+    has_new_scheme = "scheme" in arguments(entry.dtype) or entry.dtype.scale is DataType.BFloat16
+    return 2 if has_new_scheme or entry.per_matrix else 1
 
 
 def dump(entries: Mapping[str, Entry]) -> str:
     """The text that is stored under KEY."""
     tensors = {name: _dump_entry(entries[name]) for name in sorted(entries)}
-    return json.dumps({"version": VERSION, "tensors": tensors}, separators=(",", ":"))
+    version = max(map(_version, entries.values()), default=1)
+    return json.dumps({"version": version, "tensors": tensors}, separators=(",", ":"))
 
 
-def _fields(record: object, *names: str) -> list[Any]:
-    """The values of a JSON object that has exactly these fields."""
-    if not isinstance(record, dict) or record.keys() != set(names):
+def _fields(record: object, *names: str, optional: tuple[str, ...] = ()) -> list[Any]:
+    """The values of a JSON object that has exactly these fields, then any optional ones or None."""
+    if not isinstance(record, dict) or record.keys() - optional != set(names):
         listed = ", ".join(dict.fromkeys(names))
         raise InvalidValueError(f"the metadata has {quote(record)} in place of the fields {listed}")
-    return [record[name] for name in names]
+    return [record.get(name) for name in (*names, *optional)]
 
 
 def _parse_type(record: object) -> DataType | NumberFormat:
@@ -126,9 +134,8 @@ def _parse_type(record: object) -> DataType | NumberFormat:
 def _parse_block_format(record: object) -> BlockFormat:
     if isinstance(record, str):
         return BlockFormat.get(record)
-    named = ["scheme"] if isinstance(record, dict) and "scheme" in record else []
     name, element, size, scale, *scheme = _fields(
-        record, "name", "element", "block_size", "scale", *named
+        record, "name", "element", "block_size", "scale", optional=("scheme", "codebook")
     )
     return BlockFormat(name, _parse_type(element), size, _parse_type(scale), *scheme)
 
@@ -136,21 +143,21 @@ def _parse_block_format(record: object) -> BlockFormat:
 def _parse_block(record: dict[str, Any]) -> BlockEntry:
     fmt = _parse_block_format(record.get("dtype"))
     names = [part.name for part in fmt.scheme.parts]
-    *_, shape, axis, global_scale, divides = _fields(
-        record, "kind", "dtype", *names, "shape", "axis", "global_scale", "global_divides"
-    )
+    fields = ("kind", "dtype", *names, "shape", "axis", "global_scale", "global_divides")
+    *_, shape, axis, global_scale, divides, _ = _fields(record, *fields, optional=("per_matrix",))
+    per_matrix = check_flag(record.get("per_matrix", False), "per_matrix")
     parts, shape = {name: record[name] for name in names}, as_shape(shape)
     if fmt.has_global_scale:
         is_sound = isinstance(divides, bool)
     else:
-        is_sound = global_scale is None and divides is False
+        is_sound = global_scale is None and divides is False and not per_matrix
     if not (is_sound and all(isinstance(name, str) for name in parts.values())):
         found = parts | {"global_scale": global_scale, "global_divides": divides}
         raise InvalidValueError(
             f"the metadata's {', '.join(found)}, {quote([*found.values()])}, do not fit {fmt}"
         )
     axis = check_integer(axis, "axis", 0, max(len(shape) - 1, 0))
-    return BlockEntry(fmt, shape, axis, parts, divides)
+    return BlockEntry(fmt, shape, axis, parts, divides, per_matrix)
 
 
 def _parse_entry(record: object) -> Entry:

@@ -48,7 +48,7 @@ def parts_of(name: str, entry: Entry) -> list[tuple[str, Part]]:
     if isinstance(entry, ArrayEntry):
         return [(name, Part(entry.dtype, entry.shape))]
     fmt = entry.dtype
-    stored = stored_parts(fmt, entry.shape, entry.axis)
+    stored = stored_parts(fmt, entry.shape, entry.axis, entry.per_matrix)
     beside = [(entry.parts[part], Part(*stored[part])) for part in stored]
     return [(name, Part(fmt.element, entry.shape)), *beside]
 
@@ -94,7 +94,7 @@ def take_apart(tensor: Tensor, entry: Entry) -> list[Array]:
 
 def _assemble_block(entry: BlockEntry, data: Array, *beside: Array) -> BlockTensor:
     fmt = entry.dtype
-    stored = stored_parts(fmt, entry.shape, entry.axis).items()
+    stored = stored_parts(fmt, entry.shape, entry.axis, entry.per_matrix).items()
     parts = {
         name: _to_codes(raw, Part(dtype, shape)).view(item_type(dtype))
         for raw, (name, (dtype, shape)) in zip(beside, stored, strict=True)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+import numpy as np
 from safetensors import SafetensorError, TensorSpec, serialize_file
 
 from conversions._blocks.tensor import BlockTensor
@@ -55,7 +56,8 @@ def _describe(name: str, tensor: Tensor, taken: Collection[str]) -> Entry:
     if isinstance(tensor, BlockTensor):
         fmt = tensor.format
         parts = {part.name: _free_name(f"{name}.{part.name}", taken) for part in fmt.scheme.parts}
-        return BlockEntry(fmt, shape, tensor.axis, parts, tensor.global_divides)
+        per_matrix = isinstance(tensor.global_scale, np.ndarray)
+        return BlockEntry(fmt, shape, tensor.axis, parts, tensor.global_divides, per_matrix)
     try:
         return ArrayEntry(lookup(tensor.dtype), shape)
     except InvalidValueError:

@@ -4,6 +4,7 @@ _Call: TypeAlias = tuple[bytes, int, int]  # a prepared job, an instruction set 
 _Grid: TypeAlias = tuple[int, int, int, int, int]  # a native_engine.Geometry
 _Lane: TypeAlias = tuple[tuple[int, ...], int]  # a format, and the bits from one code to the next
 _Random: TypeAlias = tuple[int, int, object]  # a _plans.Randomness
+_Terms: TypeAlias = tuple[object, object, object]  # levels, zero points and offsets, or None
 
 def instruction_sets() -> tuple[str, ...]: ...
 def prepare(
@@ -17,10 +18,17 @@ def convert(
 ) -> int: ...
 def largest(call: _Call, values: object, count: int, /) -> int: ...
 def quantize(
-    call: _Call, grid: _Grid, values: object, data: object, scales: object, random: _Random, /
+    call: _Call,
+    grid: _Grid,
+    values: object,
+    data: object,
+    scales: object,
+    random: _Random,
+    chooses: bool,
+    /,
 ) -> int: ...
 def dequantize(
-    call: _Call, grid: _Grid, values: object, data: object, scales: object, /
+    call: _Call, grid: _Grid, values: object, data: object, scales: object, terms: _Terms, /
 ) -> int: ...
 def multiply(
     instruction_set: str,

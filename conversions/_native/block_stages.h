@@ -48,7 +48,7 @@ STAGE void spread(const dt_u32 *restrict factors, size_t n, size_t offset, size_
     else if (b.method == DT_TORCHAO) { loop }                                            \
     else { b.method = DT_COMPRESSED_TENSORS; loop }
 
-/* The scale of a two-level recipe is a narrow float, rounded to nearest. */
+/* A scale that is no power of two is a positive float, rounded to nearest. */
 DT_FN dt_blocks with_float_scale(dt_blocks b) {
     b.scale.format.family = DT_FLOAT;
     b.scale.format.is_signed = 0;
@@ -57,11 +57,12 @@ DT_FN dt_blocks with_float_scale(dt_blocks b) {
     return b;
 }
 
+/* Without `largest` the scales are given, and only their factors are found. */
 STAGE void choose_scales(const dt_u32 *restrict largest, size_t n, const dt_blocks *blocks,
                          dt_u32 *restrict scales, dt_u32 *restrict factors) {
     dt_blocks b = with_float_scale(*blocks);
     if (!b.scale.format.nan_code) __builtin_unreachable(); /* every scale type has a NaN */
-    BY_METHOD(EACH(scales[i] = dt_block_scale(largest[i], b))
+    BY_METHOD(if (largest) EACH(scales[i] = dt_block_scale(largest[i], b))
               EACH(factors[i] = dt_block_factor(scales[i], b)))
 }
 
@@ -96,7 +97,56 @@ STAGE void units(const void *restrict scales, int width, size_t n, const dt_bloc
     BY_METHOD(EACH(out[i] = dt_block_unit(out[i], b)))
 }
 
-STAGE void restore(const dt_u32 *restrict in, const dt_u32 *restrict unit, size_t n,
+/* What the blocks of a tile add to and multiply their elements by, as float32 bits. */
+typedef struct {
+    const dt_u32 *zero_points, *units, *offsets;
+} terms;
+
+/* (level - zero point) * unit + offset, with the terms that the scheme has. */
+DT_FN dt_u32 restored(dt_u32 level, terms t, size_t block) {
+    float value = dt_float(level);
+    if (t.zero_points) value -= dt_float(t.zero_points[block]);
+    value *= dt_float(t.units[block]);
+    if (t.offsets) value += dt_float(t.offsets[block]);
+    return value != value ? DT_NAN : dt_bits(value);
+}
+
+#define BY_TERMS(...)                                                                    \
+    if (t.zero_points) { t.offsets = NULL; __VA_ARGS__ }                           \
+    else if (t.offsets) { __VA_ARGS__ } else { __VA_ARGS__ }
+
+STAGE void look_up(const uint8_t *restrict in, size_t n, const dt_u32 *restrict levels,
                    dt_u32 *restrict out) {
-    EACH(out[i] = dt_block_value(in[i], unit[i]))
+    EACH(out[i] = levels[in[i]])
+}
+
+#define RESTORE(level)                                                                   \
+    BY_TERMS(EACH_BLOCK(for (size_t i = at; i < at + length; i++) out[i] = restored(level, t, block)))
+
+STAGE void restore(const dt_u32 *restrict in, size_t n, size_t offset, size_t size, terms t,
+                   dt_u32 *restrict out) {
+    RESTORE(in[i])
+}
+
+/* `widen` and `restore` in one loop, for signed bytes that are whole numbers. */
+STAGE void restore_bytes(const int8_t *restrict in, size_t n, size_t offset, size_t size, terms t,
+                         dt_u32 *restrict out) {
+    RESTORE(dt_bits((float)in[i]))
+}
+
+/* The same for packed 4-bit codes in whole blocks of a multiple of 16: a block's 16 values are
+ * worked out once, and then picked. Gives whether it could. */
+STAGE int restore_nibbles(const uint8_t *restrict in, size_t n, size_t size,
+                          const dt_u32 *restrict levels, terms t, dt_u32 *restrict out) {
+#ifdef SHUFFLES
+    if (size % 16 || n % size) return 0;
+    BY_TERMS(for (size_t at = 0, block = 0; at < n; block++) {
+        dt_u32 values[16];
+        _Pragma("GCC unroll 1") for (int i = 0; i < 16; i++) values[i] = restored(levels[i], t, block);
+        for (size_t end = at + size; at < end; at += 16) pick_nibbles(in + at / 2, values, out + at);
+    })
+    return 1;
+#else
+    return 0;
+#endif
 }

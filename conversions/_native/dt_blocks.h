@@ -11,7 +11,7 @@
 #define DT_PRIVATE /* the address space of local variables, where a language has one */
 #endif
 
-/* Four rules for a power-of-two scale, a plain float32 scale, and three two-level recipes. */
+/* Four rules for a power-of-two scale, a plain float scale, and three two-level recipes. */
 enum { DT_FLOOR, DT_CEIL, DT_EVEN, DT_RCEIL, DT_PLAIN, DT_MODELOPT, DT_TORCHAO, DT_COMPRESSED_TENSORS };
 
 typedef struct {
@@ -85,6 +85,8 @@ DT_FN dt_u32 dt_block_scale(dt_u32 largest, dt_blocks b) {
         code = dt_min(field < 0 ? 0 : (dt_u32)field, 254);
     } else if (b.method == DT_PLAIN) {
         code = largest == 0 ? DT_ONE : dt_positive_finite(dt_divide(largest, b.element_max));
+        if (b.scale.format.bits < 32)
+            code = dt_max(dt_narrow(dt_min(code, b.scale_high), 0, 23, b.scale, 0), 1);
     } else {
         dt_u32 scale = dt_divide(largest, b.method != DT_MODELOPT ? b.element_max
                                  : dt_positive_finite(dt_multiply(b.element_max, b.global_scale)));
@@ -109,7 +111,9 @@ DT_FN dt_u32 dt_block_wide_scale(dt_number x, dt_blocks b) {
 
 /* What an element of 1 is worth under this scale. */
 DT_FN dt_u32 dt_block_unit(dt_u32 scale, dt_blocks b) {
-    if (b.method == DT_PLAIN) return scale;
+    if (b.method == DT_PLAIN) /* Float and BFloat16 have float32's bias */
+        return b.scale.format.bias == 127 ? scale << (32 - b.scale.format.bits)
+                                          : dt_widen(scale, b.scale.format);
     if (b.method <= DT_RCEIL) return scale == 255 ? DT_NAN : dt_max(scale << 23, 1u << 22);
     return dt_arithmetic(dt_widen(scale, b.scale.format), b.global_scale,
                          b.method == DT_COMPRESSED_TENSORS);

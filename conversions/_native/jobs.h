@@ -35,6 +35,8 @@ struct job {
     /* Block jobs only. Blocks do not cross from one batch of `batch_rows` rows to the next. */
     dt_blocks blocks;
     stream scales;
+    int chooses; /* `quantize` writes the scales; otherwise it reads them */
+    stream levels, zero_points, offsets; /* for `dequantize`; those that a scheme lacks have no data */
     size_t batch_rows, block_rows, block_columns;
     size_t span; /* columns in a task: whole blocks, and whole bytes of packed elements */
 };

@@ -91,7 +91,7 @@ typedef struct {
     job job;
     const workers *workers;
     size_t threads;
-    Py_buffer views[4];
+    Py_buffer views[6];
     int view_count;
 } call;
 
@@ -100,9 +100,11 @@ static int fail(const char *message) {
     return 0;
 }
 
-/* Borrows an array as `rows` rows, and checks that each holds `lanes` aligned lanes. */
+/* Borrows an array as `rows` rows, and checks that each holds `lanes` aligned lanes.
+ * None leaves the stream without data. */
 static int borrow(call *c, PyObject *array, int flags, stream *s, size_t rows, size_t lanes) {
     Py_buffer *view = &c->views[c->view_count];
+    if (array == Py_None) return 1;
     if (PyObject_GetBuffer(array, view, flags) < 0) return 0;
     c->view_count++;
     s->data = view->buf;
@@ -155,7 +157,7 @@ static int borrow_randomness(call *c, PyObject *fields) {
     PyObject *bits;
     stream random = {NULL, 0, 32};
     if (!PyArg_ParseTuple(fields, "KKO", &seed, &first_index, &bits)) return 0;
-    if (bits != Py_None && !borrow_lanes(c, bits, PyBUF_SIMPLE, &random)) return 0;
+    if (!borrow_lanes(c, bits, PyBUF_SIMPLE, &random)) return 0;
     c->job.key = dt_key(seed);
     c->job.first_index = first_index;
     c->job.random = (const dt_u32 *)random.data;
@@ -203,8 +205,8 @@ static PyObject *quantize(PyObject *module, PyObject *args) {
     call c;
     job *j = &c.job;
     PyObject *values, *data, *scales, *randomness;
-    if (!PyArg_ParseTuple(args, "O&O&OOOO", parse_call, &c, parse_geometry, j, &values, &data,
-                          &scales, &randomness))
+    if (!PyArg_ParseTuple(args, "O&O&OOOOp", parse_call, &c, parse_geometry, j, &values, &data,
+                          &scales, &randomness, &j->chooses))
         return NULL;
     int ready = borrow_lanes(&c, values, PyBUF_SIMPLE, &j->source) &&
                 borrow_lanes(&c, data, PyBUF_WRITABLE, &j->target) &&
@@ -216,15 +218,21 @@ static PyObject *quantize(PyObject *module, PyObject *args) {
 static PyObject *dequantize(PyObject *module, PyObject *args) {
     call c;
     job *j = &c.job;
-    PyObject *values, *data, *scales;
-    if (!PyArg_ParseTuple(args, "O&O&OOO", parse_call, &c, parse_geometry, j, &values, &data, &scales))
+    PyObject *values, *data, *scales, *levels, *zero_points, *offsets;
+    if (!PyArg_ParseTuple(args, "O&O&OOO(OOO)", parse_call, &c, parse_geometry, j, &values, &data,
+                          &scales, &levels, &zero_points, &offsets))
         return NULL;
     /* The job was prepared in the direction of `quantize`. */
     stream elements = j->target;
+    j->plan.steps[0].rule = dt_make_rule(j->plan.source, DT_NEAREST_EVEN, 0, DT_NAN_RAISE);
+    j->levels.width = 32, j->zero_points.width = 8, j->offsets.width = j->scales.width;
     j->target = j->source, j->source = elements, j->plan.source = j->blocks.element.format;
     int ready = borrow_lanes(&c, values, PyBUF_WRITABLE, &j->target) &&
                 borrow_lanes(&c, data, PyBUF_SIMPLE, &j->source) &&
-                borrow_blocks(&c, scales, PyBUF_SIMPLE, &j->scales);
+                borrow_blocks(&c, scales, PyBUF_SIMPLE, &j->scales) &&
+                borrow(&c, levels, PyBUF_SIMPLE, &j->levels, 1, (size_t)1 << elements.width) &&
+                borrow_blocks(&c, zero_points, PyBUF_SIMPLE, &j->zero_points) &&
+                borrow_blocks(&c, offsets, PyBUF_SIMPLE, &j->offsets);
     return finish(&c, ready ? c.workers->dequantize : NULL, bands(j) * pieces(j->columns, j->span));
 }
 

@@ -2,6 +2,7 @@
  *
  * pack_sixes, unpack_sixes  Six-bit lanes, a vector of bytes at a time. Two multiply-adds join them
  *     in fours, and the gaps are closed. They say how many they did; the plain loop does the rest.
+ * pick_nibbles  Sixteen packed 4-bit codes to their entries in a table, which stays in registers.
  * block_maxima  The largest magnitudes of as many blocks as a vector has words. Compilers reduce each
  *     short block on its own, with a shuffle for every halving; folding neighbouring lanes of two
  *     vectors into one shares those shuffles. */

@@ -30,6 +30,19 @@ INLINE size_t unpack_sixes(const uint8_t *in, size_t n, uint8_t *out) {
     return n / 32 * 32;
 }
 
+INLINE void pick_nibbles(const uint8_t *in, const dt_u32 *table, dt_u32 *out) {
+    const __m256 low = _mm256_loadu_ps((const float *)table), high = _mm256_loadu_ps((const float *)table + 8);
+    for (int half = 0; half < 2; half++) {
+        int word;
+        memcpy(&word, in + 4 * half, 4);
+        /* The permutes read three bits of a code, and the blend its fourth. */
+        vector x = _mm256_srlv_epi32(_mm256_set1_epi32(word), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+        _mm256_storeu_ps((float *)out + 8 * half,
+                         _mm256_blendv_ps(_mm256_permutevar8x32_ps(low, x), _mm256_permutevar8x32_ps(high, x),
+                                          (__m256)_mm256_slli_epi32(x, 28)));
+    }
+}
+
 INLINE vector larger(vector a, vector b, int width) {
     return width == 16 ? _mm256_max_epu16(a, b) : _mm256_max_epu32(a, b);
 }

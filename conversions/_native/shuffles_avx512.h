@@ -26,6 +26,13 @@ INLINE size_t unpack_sixes(const uint8_t *in, size_t n, uint8_t *out) {
     return n / 64 * 64;
 }
 
+INLINE void pick_nibbles(const uint8_t *in, const dt_u32 *table, dt_u32 *out) {
+    /* Each byte goes to a pair of words, the second shifted; the permute reads only four bits. */
+    __m512i pairs = _mm512_cvtepu8_epi64(_mm_loadl_epi64((const __m128i *)in));
+    pairs |= _mm512_slli_epi64(pairs, 28);
+    _mm512_storeu_si512(out, _mm512_permutexvar_epi32(pairs, _mm512_loadu_si512(table)));
+}
+
 INLINE __m512i larger(__m512i a, __m512i b, int width) {
     return width == 16 ? _mm512_max_epu16(a, b) : _mm512_max_epu32(a, b);
 }

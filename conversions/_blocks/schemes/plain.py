@@ -1,25 +1,25 @@
-"""A float32 scale for each block, as in DeepSeek's FP8."""
+"""A float scale for each block, as in DeepSeek's FP8. The value is element * scale."""
 
 import numpy as np
 
-from conversions._blocks.floats import narrow, positive_finite, single, widen
-from conversions._blocks.scaling import Recipe, Scaling, Scheme, Spread
+from conversions._blocks.floats import single
+from conversions._blocks.scaling import PLAIN_METHOD, Recipe, Scaling, Spread
+from conversions._blocks.schemes import float_scales
 from conversions._plans import Array
-from dtypes import DataType
 
 
 def _choose(scaling: Scaling, largest: Array) -> tuple[Array]:
-    scales = positive_finite(single(largest / scaling.element.max))
-    return (narrow(np.where(largest == 0, 1, scales)),)
+    scales = np.maximum(single(largest / scaling.element.max), scaling.scale.smallest_subnormal)
+    return (float_scales.stored(scaling, np.where(largest == 0, 1, scales)),)
 
 
 def _apply(scaling: Scaling, values: Array, spread: Spread, scales: Array) -> Array:
-    return single(values / spread(scaling.units(scales)))
+    return single(float_scales.divided(scaling, values, spread, scales))
 
 
-PLAIN = Scheme(
-    "plain",
-    takes_scale=lambda layout: layout.dtype is DataType.Float,
-    units=lambda scaling, scales: widen(scales),
-    recipes=(Recipe("plain", "divides a block's maximum by the element's", _choose, _apply, 4),),
+_RECIPES = (
+    Recipe("plain", "divides a block's maximum by the element's", _choose, _apply, PLAIN_METHOD),
+    float_scales.centred_recipe(*float_scales.COMPRESSED_TENSORS),
 )
+
+PLAIN = float_scales.float_scheme("plain", recipes=_RECIPES)

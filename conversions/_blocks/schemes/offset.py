@@ -1,0 +1,46 @@
+"""Integer groups that count up from a float, as in Q4_1 and MLX. A value is q * scale + offset."""
+
+import numpy as np
+
+from conversions._blocks.floats import single
+from conversions._blocks.scaling import SCALES, Elements, Recipe, Scaling, Spread, StoredPart
+from conversions._blocks.schemes import ggml
+from conversions._blocks.schemes.float_scales import (
+    EXTREMES,
+    INTEGERS,
+    divided,
+    float_scheme,
+    stored,
+    units,
+)
+from conversions._plans import Array
+
+
+def _choose(scaling: Scaling, highest: Array, minus_lowest: Array) -> tuple[Array, Array]:
+    scales = single(single(highest + minus_lowest) / scaling.element.max)
+    return stored(scaling, scales), stored(scaling, -minus_lowest)
+
+
+def _apply(scaling: Scaling, values: Array, spread: Spread, scales: Array, offsets: Array) -> Array:
+    above = single(values - spread(units(scaling, offsets)))
+    return single(np.nan_to_num(divided(scaling, above, spread, scales)))  # Inf / Inf
+
+
+def _restore(
+    scaling: Scaling, elements: Array, spread: Spread, scales: Array, offsets: Array
+) -> Array:
+    products = single(elements * spread(units(scaling, scales)))
+    return np.asarray(products + spread(units(scaling, offsets)))
+
+
+_STORY = "counts from a block's minimum, with the scale and offset as they are stored"
+
+OFFSET = float_scheme(
+    "offset",
+    recipes=(Recipe("min_max", _STORY, _choose, _apply, measures=EXTREMES), ggml.Q4_1),
+    elements=Elements(
+        "an unsigned integer of 2 to 8 bits", lambda fmt: INTEGERS.takes(fmt) and not fmt.signed
+    ),
+    parts=(SCALES, StoredPart("offsets")),
+    restore=_restore,
+)

@@ -1,0 +1,27 @@
+"""Integer groups around zero. The value is q * scale, or (q - 2^(bits-1)) * scale if unsigned."""
+
+import numpy as np
+
+from conversions._blocks.scaling import Scaling, centre
+from conversions._blocks.schemes import ggml
+from conversions._blocks.schemes.float_scales import (
+    COMPRESSED_TENSORS,
+    INTEGERS,
+    MIN_MAX,
+    centred_recipe,
+    float_scheme,
+)
+from conversions._plans import Array
+
+
+def _levels(scaling: Scaling) -> Array | None:
+    middle = centre(scaling.element)
+    return np.arange(-middle, middle, dtype=np.float64) if middle else None
+
+
+SYMMETRIC = float_scheme(
+    "symmetric",
+    recipes=(centred_recipe(*MIN_MAX), centred_recipe(*COMPRESSED_TENSORS), ggml.Q4_0, ggml.Q8_0),
+    elements=INTEGERS,
+    levels=_levels,
+)
