@@ -294,7 +294,7 @@ BYTE = np.zeros(1, np.uint8)
         (lambda: quantize([1j], "mxfp4"), "complex"),
         (lambda: quantize([[1], [None]], "mxfp4"), r"None at index \(1, 0\)"),
         (lambda: quantize(["1"], "mxfp4"), "text"),
-        (lambda: quantize([1], "mxfp4").dequantize(to="float16"), "float32 or float64"),
+        (lambda: quantize([1], "mxfp4").dequantize(to="fp8"), "float32 or float64"),
         (lambda: BlockFormat("a b", "FP4", 32, "E8M0"), "name must be ASCII"),
         (lambda: BlockFormat("a", "UInt4", 32, "E8M0"), "signed"),
         (lambda: BlockFormat("a", "BFloat16", 32, "E8M0"), "between"),

@@ -209,10 +209,11 @@ def test_flush_to_zero_changes_no_block(name, engine, flushing):
     normal = np.random.default_rng(0).standard_normal((8, 256))
     inputs = [normal * scale for scale in (1e-44, 1e-40, 1e-37, 1e-34, 1e37)]
     inputs += [values.astype(np.float32) for values in inputs] + [normal * 1e-315]
+    is_fixed = name.startswith(("q", "iq", "nf4", "bnb"))  # their recipes take no other rounding
 
     def results():
         for values in inputs:
-            for rounding in ("nearest_even", "up"):
+            for rounding in ("nearest_even", "up")[: 1 if is_fixed else 2]:
                 tensor = quantize(values, name, rounding=rounding, engine=engine)
                 parts = tensor.data, tensor.scales, tensor.dequantize(engine=engine)
                 yield [part.tobytes() for part in parts], np.float32(tensor.global_scale).tobytes()

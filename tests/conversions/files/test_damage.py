@@ -41,7 +41,7 @@ def test_a_file_of_any_other_length(path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"version": 2, "anything": []}', "version 2, newer.*upgrade"),
+        ('{"version": 3, "anything": []}', "version 3, newer.*upgrade"),
         ('{"version": true, "tensors": {}}', "version"),
         ('{"version": 0, "tensors": {}}', "version"),
         ('{"version": 1, "tensors": []}', "tensors"),
