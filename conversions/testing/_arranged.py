@@ -8,11 +8,12 @@ from math import prod
 import numpy as np
 
 from conversions._blocks import numpy_engine
-from conversions._blocks.scaling import Scheme
+from conversions._blocks.scaling import Measures, Scheme
 from conversions._options import engines
 from conversions._plans import Array
 from conversions.testing._kernel import ImaginedKernel
 from conversions.testing._reading import Picks, listed, split
+from dtypes import InvalidValueError
 
 Shape = tuple[int, ...]
 
@@ -38,14 +39,23 @@ def _coordinates(positions: Array, shape: Shape) -> list[Array]:
     return coordinates
 
 
-def _statistics(tensor: Array, sizes: Shape, scheme: Scheme, is_signed: bool) -> list[Array]:
-    """What each block's parts are chosen from, such as its largest magnitude.
+def _statistics(tensor: Array, sizes: Shape, scheme: Scheme, measures: Measures) -> Array:
+    """What blocks' parts are chosen from, such as the largest magnitude, with a column a block.
 
     A fault on inputs keeps their order, so it can act on these, which are not yet rounded.
     """
-    measures = (np.positive,) if is_signed else scheme.measures
-    exact = replace(scheme, reads_single=False, measures=measures)
-    return [x.reshape(-1) for x in numpy_engine.statistics(tensor, sizes, exact, engines()[0])]
+    exact = replace(scheme, reads_single=False)
+    found = numpy_engine.statistics(tensor, sizes, exact, engines()[0], measures)
+    return found.reshape(len(found), -1)
+
+
+def _measured(kernel: ImaginedKernel) -> tuple[Scheme, Measures]:
+    assert kernel.block
+    assert kernel.recipe
+    is_signed = kernel.signed_maximum is not None
+    if is_signed and kernel.recipe.measures != (np.abs,):
+        raise InvalidValueError(f"the {kernel.recipe.name} recipe takes no maximum of magnitudes")
+    return kernel.block.scheme, (np.positive,) if is_signed else kernel.recipe.measures
 
 
 class GivenValues:
@@ -56,10 +66,10 @@ class GivenValues:
         self.statistics = cache(self._statistics)
 
     def _statistics(
-        self, transpose: str | None, sizes: Shape, scheme: Scheme, is_signed: bool
-    ) -> list[Array]:
+        self, transpose: str | None, sizes: Shape, scheme: Scheme, measures: Measures
+    ) -> Array:
         tensor = _TRANSPOSES.get(transpose, np.asarray)(self.values)
-        return _statistics(tensor, sizes, scheme, is_signed)
+        return _statistics(tensor, sizes, scheme, measures)
 
 
 class Inputs:
@@ -95,31 +105,34 @@ class Inputs:
         along = map(np.floor_divide, _coordinates(positions, self.shape), self._sizes)
         return np.asarray(np.ravel_multi_index(tuple(along), self._grid))
 
-    def _members(self, blocks: Array) -> Array:
-        """A row of values for each block. A short block repeats its last ones."""
+    def _members(self, blocks: Array, pads: bool) -> Array:
+        """A row of values for each block. A short one repeats its last ones, or `pads` with 0."""
         within = np.indices(self._sizes).reshape(len(self.shape), -1)
         axes = zip(_coordinates(blocks, self._grid), self._sizes, within, strict=True)
         coordinates = [first[:, None] * size + step for first, size, step in axes]
         clipped = map(np.minimum, coordinates, np.subtract(self.shape, 1))
         sources: Array = sum(map(np.multiply, clipped, self._strides))
-        return self.given.values.reshape(-1)[sources]
+        members = self.given.values.reshape(-1)[sources]
+        if pads:
+            members[np.any([*map(np.greater_equal, coordinates, self.shape)], axis=0)] = 0
+        return members
 
-    def statistics(self, kernel: ImaginedKernel, blocks: Array) -> list[Array]:
+    def statistics(self, kernel: ImaginedKernel, blocks: Array) -> Array:
         """What the kernel measures in some blocks."""
-        assert kernel.block
-        how = kernel.block.scheme, kernel.signed_maximum is not None
+        scheme, measures = how = _measured(kernel)
         if (size := prod(self._sizes)) <= _SMALL_BLOCK:
-            found = _statistics(self._members(blocks), (1, size), *how)
+            members = self._members(blocks, pads=measures is None)
+            found = _statistics(members, (1, size), scheme, measures)
         else:
-            found = [x[blocks] for x in self.given.statistics(self._transpose, self._sizes, *how)]
-        return [kernel.finished_maximum(each) for each in found]
+            found = self.given.statistics(self._transpose, self._sizes, *how)[:, blocks]
+        return kernel.finished_maximum(found)
 
     def largest(self, kernel: ImaginedKernel) -> float:
         """The tensor's largest magnitude as the kernel finds it, where a global scale needs it."""
         whole = self.given.values
         if not (kernel.block and kernel.block.has_global_scale and whole.size):
             return 0
-        how = kernel.block.scheme, kernel.signed_maximum is not None
+        how = _measured(kernel)
         return float(
             kernel.finished_maximum(np.max(self.given.statistics(None, whole.shape, *how)))
         )

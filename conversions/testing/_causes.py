@@ -125,9 +125,11 @@ def _fnuz(scene: Scene) -> Iterator[Cause]:
 
 def _other_block_formats(scene: Scene, own: BlockFormat) -> Iterator[Cause]:
     for block in map(BlockFormat.get, BlockFormat.names()):
-        facts = ("element", "block_size", "scale", "scheme")
+        facts = ("element", "block_size", "scale", "scheme", "codebook")
         is_same = all(getattr(block, fact) == getattr(own, fact) for fact in facts)
-        if number_format(block.element).bits == scene.expected.format.bits and not is_same:
+        has_the_parts = {x.name for x in block.scheme.parts if x.per_block} == {*scene.output.parts}
+        is_as_wide = number_format(block.element).bits == scene.expected.format.bits
+        if is_as_wide and has_the_parts and not (is_same or scene.expected.given_parts):
             changes: dict[str, Any] = {"block": block, "lane": block.element}
             if block.scale != own.scale or block.scheme is not own.scheme:
                 changes["recipe"] = chosen_recipe(block)
@@ -268,10 +270,12 @@ def _transposed(scene: Scene) -> Iterator[Cause]:
 
 def _recipe(scene: Scene) -> Iterator[Cause]:
     expected, largest = scene.expected, scene.inputs.largest(scene.expected)
-    if not (expected.block and expected.recipe and (option := expected.block.scheme.option)):
+    if not (expected.block and expected.recipe):
         return
+    option = expected.block.scheme.option
     for recipe in expected.block.scheme.recipes:
-        if recipe is expected.recipe:
+        cannot_round = recipe.rounds_itself and expected.rounding != ROUNDINGS[0]
+        if recipe is expected.recipe or cannot_round:
             continue
         name, options = f"{option}:{recipe.name}", {option: recipe.name}
         story = (
@@ -291,12 +295,12 @@ def _recipe(scene: Scene) -> Iterator[Cause]:
 
 def _maximum_without_abs(scene: Scene) -> Iterator[Cause]:
     expected = scene.expected
-    if not (expected.block and expected.block.scheme.measures == (np.abs,)):
+    if not (expected.recipe and expected.recipe.measures == (np.abs,)):
         return
     story = "A maximum is taken without abs, so negative values do not count toward the scales."
     for start in (0.0, -np.inf):
         yield Cause("maximum_without_abs", story, {"signed_maximum": start})
-        if expected.block.has_global_scale and expected.global_scale is None:
+        if expected.block and expected.block.has_global_scale and expected.global_scale is None:
             right = expected.own_scaling(scene.inputs.largest(expected)).global_scale
             changes = {"signed_maximum": start, "global_scale": right}
             yield Cause("maximum_without_abs", story, changes)

@@ -14,7 +14,6 @@ from conversions.testing._report import Difference
 from conversions.testing._ulps import is_nan, steps
 from dtypes import DataType, FloatFormat, NumberFormat
 
-_LISTED = {"element": 6, "scale": 3, "global_scale": 1}
 _TABLE_WIDTH = 76
 _REMARKS = ("overflow", "tie", "underflow", "subnormal")  # what an input's digits do not show
 
@@ -34,7 +33,7 @@ def _short(value: float) -> str:
 
 @dataclass
 class ComparedPart:
-    """The elements, the scales or the global scale: what is at flat positions, read on demand."""
+    """The elements or another part of the output: what is at flat positions, read on demand."""
 
     name: str
     format: NumberFormat
@@ -56,6 +55,10 @@ class ComparedPart:
                 self.unequal += unequal
                 self.count += (count := int(np.count_nonzero(self.wrong(run))))
                 self._faulty += [run] * bool(count)
+
+    @property
+    def noun(self) -> str:
+        return self.name if self.name == "global_scale" else self.name.replace("_", " ")
 
     def positions(self, most: int | None = None) -> Iterator[Array]:
         """Where the codes are wrong, a chunk at a time: in all chunks, or in a few far apart."""
@@ -106,14 +109,14 @@ class ComparedPart:
 
     def differences(self) -> list[Difference]:
         """The first few."""
-        first = islice(chain.from_iterable(self.positions()), _LISTED[self.name])
+        first = islice(chain.from_iterable(self.positions()), 6 if self.name == "element" else 3)
         return [self._difference(position) for position in first]
 
     def table(self) -> list[str]:
         """The first few differences, as text."""
         digits, listed = -(-self.format.bits // 4), self.differences()
-        heads = {"element": ("index", "input"), "scale": ("scale", "block max")}
-        rows = [[*heads.get(self.name, ("", "tensor max")), "expected", "observed", "ulps"]]
+        heads = {"element": ("index", "input"), "global_scale": ("", "tensor max")}
+        rows = [[*heads.get(self.name, (self.noun, "block max")), "expected", "observed", "ulps"]]
         for item in listed:
             seen = "not a code" if item.observed_value is None else _short(item.observed_value)
             rows.append(
@@ -136,7 +139,7 @@ class ComparedPart:
 
     def _patterns(self, picks: Array) -> dict[str, object]:
         """Sentences about the mismatches, and whether each holds at these positions."""
-        fmt, every = self.format, f"Every wrong {self.name}" if self.shape else "The global scale"
+        fmt, every = self.format, f"Every wrong {self.noun}" if self.shape else "The global scale"
         expected, observed, valid = (
             self.expected(picks),
             self.observed(picks),
@@ -182,10 +185,10 @@ class ComparedPart:
             period, last = gcd(period, int(np.gcd.reduce(positions - first))), int(positions[-1])
         clues = (common or [])[:3]
         if 3 < self.count == last - first + 1 < self.size:
-            clues.append(f"The wrong {self.name}s are one run, from flat index {first}.")
+            clues.append(f"The wrong {self.noun}s are one run, from flat index {first}.")
         elif self.count > 7 and period > 1:
             place = f"{period}n + {first % period}"
-            clues.append(f"Every wrong {self.name} is at a flat index of {place}.")
+            clues.append(f"Every wrong {self.noun} is at a flat index of {place}.")
         return clues
 
 

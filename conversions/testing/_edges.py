@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from conversions._blocks.format import BlockFormat
+from conversions._blocks.format import BlockFormat, chosen_recipe, scaling_for
 from conversions._blocks.schemes.power_of_two import POWER_OF_TWO
 from conversions._codec import round_to
 from conversions._inputs import as_bits
@@ -82,10 +82,16 @@ def _blocks(fmt: BlockFormat, to: DataType, finite: bool) -> Array:
     element = number_format(fmt.element)
 
     # The element's own edges, in blocks that its maximum leads so that the scale is a power of two.
-    edges = round_to(_reals(element, to, finite=True, saturate=True), DataType.Double)
-    edges, room = edges[np.abs(edges) <= element.max], max(length - 1, 1)
+    if (levels := scaling_for(fmt, chosen_recipe(fmt)).levels) is None:
+        edges, peak = _reals(element, to, finite=True, saturate=True), element.max
+    else:
+        ranked, peak = np.sort(levels), levels[np.abs(levels).argmax()]
+        points = np.append(ranked, (ranked[1:] + ranked[:-1]) / 2)[:, None]
+        edges = _points.nudged(np.abs(points), np.array([-1, 0, 1]), points < 0, to).reshape(-1)
+    edges = round_to(edges, DataType.Double)
+    edges, room = edges[np.abs(edges) <= abs(peak)], max(length - 1, 1)
     body = np.resize(edges, (-(-edges.size // room), room))
-    blocks = [np.insert(body, 0, element.max, axis=1)[:, -length:]]
+    blocks = [np.insert(body, 0, peak, axis=1)[:, -length:]]
 
     if fmt.block_size != "tensor":
         # Ramps, each with its largest magnitude at another place.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from conversions._blocks.format import BlockFormat, chosen_recipe
-from conversions._blocks.quantizer import quantize
+from conversions._blocks.quantizer import PER_MATRIX, quantize
 from conversions._blocks.swizzles import SWIZZLES
 from conversions._blocks.tensor import BlockTensor
 from conversions._codec import encode
@@ -22,9 +22,10 @@ from conversions.testing._differences import ComparedPart, global_part
 from conversions.testing._kernel import ImaginedKernel
 from conversions.testing._output import Output
 from conversions.testing._points import block_or_layout
-from conversions.testing._reading import Picks, Stream, runs, split
+from conversions.testing._reading import Picks, Reading, Stream, runs, split
 from conversions.testing._report import Diagnosis, Explanation
 from conversions.testing._search import Fit, Search
+from conversions.testing._stacks import explain_stack
 from conversions.testing._tails import find_garbage
 from conversions.testing._trial import Trial, differing
 from conversions.testing._ulps import is_nan, parts
@@ -42,8 +43,9 @@ from dtypes._internal import Message, Remedy, check_choice, check_flag
 
 _WITNESS_CHUNKS = 4  # whose mismatches join the first sample
 _SHARED = ("rounding", "seed", "offset", "random_bits", "engine")
+_PARTS = ("scales", "zero_points", "offsets")
 _ENCODE_OPTIONS = ("saturate", "nan", "flush_subnormals", "wrap", *_SHARED)
-_QUANTIZE_OPTIONS = ("axis", "scale_rule", "recipe", "global_scale", *_SHARED)
+_QUANTIZE_OPTIONS = ("axis", "scale_rule", "recipe", "global_scale", *_PARTS, *_SHARED)
 
 
 def _check_options(target: BlockFormat | ElementLayout, options: dict[str, Any]) -> None:
@@ -98,9 +100,14 @@ def _expected_kernel(
         axis=truth.axis - max(len(truth.shape), 1),
         saturate=True,
         recipe=chosen_recipe(truth.format, options.get("scale_rule"), options.get("recipe")),
+        given_parts=tuple(
+            as_bits(getattr(truth, name)).reshape(-1)
+            for name in _PARTS
+            if options.get(name) is not None
+        ),
         global_scale=None
         if options.get("global_scale") is None
-        else float(truth.global_scale or 0),
+        else float(np.asarray(truth.global_scale).max(initial=0)),
     )
 
 
@@ -131,36 +138,41 @@ def _compare(
         inputs=inputs.values,
         is_scaled=kernel.block is not None,
     )
-    if not (isinstance(truth, BlockTensor) and (seen := trial.scales)):
+    if not isinstance(truth, BlockTensor):
         return [elements]
-    scales = ComparedPart(
-        *("scale", fmt, truth.scales.shape, codes.__getitem__, seen.codes),
-        wrong=lambda picks: differing(codes[picks], seen, picks, trial.nan_format(fmt)),
-        inputs=lambda picks: inputs.statistics(kernel, picks)[0],
-    )
+
+    def beside(name: str, fmt: NumberFormat, seen: Reading) -> ComparedPart:
+        right = as_bits(getattr(truth, name)).reshape(-1)
+
+        def wrong(picks: Picks) -> Array:
+            found = differing(right[picks], seen, picks, trial.nan_format(fmt))
+            return found if name == "scales" or is_spoilt is None else found & ~is_spoilt[picks]
+
+        return ComparedPart(
+            *(name.removesuffix("s"), fmt, truth.scales.shape, right.__getitem__, seen.codes),
+            wrong=wrong,
+            inputs=lambda picks: np.abs(inputs.statistics(kernel, picks)).max(axis=0),
+        )
+
+    compared = [elements, *(beside(name, *part) for name, part in trial.parts.items())]
     stored, divides = trial.output.global_scale, trial.output.global_divides
-    if truth.global_scale is None or stored is None:
-        return [elements, scales]
-    if stored == truth.global_scale and divides in (None, truth.global_divides):
-        return [elements, scales]
-    return [
-        elements,
-        scales,
-        global_part(float(truth.global_scale), stored, inputs.largest(kernel)),
-    ]
+    is_right = np.all(stored == truth.global_scale) and divides in (None, truth.global_divides)
+    if isinstance(truth.global_scale, np.float32) and stored is not None and not is_right:
+        compared.append(global_part(float(truth.global_scale), stored, inputs.largest(kernel)))
+    return compared
 
 
 def _counted(part: ComparedPart) -> str:
     if part.name == "global_scale":
         return "the global scale"
-    noun = "value" if part.name == "element" else "scale"
+    noun = "value" if part.name == "element" else part.noun
     return f"{part.count:,} of {part.size:,} {noun}{'s' * (part.size != 1)}"
 
 
 def _summary(name: str, compared: list[ComparedPart], dirt: str) -> str:
     wrong = [_counted(part) for part in compared if part.count]
     wrong += ["the padding"] * bool(dirt)
-    right = [f"{part.name}s" for part in compared if not part.count]
+    right = [f"{part.noun}s" for part in compared if not part.count]
     total = sum(part.count for part in compared) + bool(dirt)
     listed = " and ".join(filter(None, [", ".join(wrong[:-1]), wrong[-1]]))
     rest = f" The {' and '.join(right)} are right." if right else ""
@@ -197,7 +209,7 @@ def _garbage(compared: list[ComparedPart], inputs: Inputs) -> tuple[Diagnosis, .
             continue
         # The first values of a tail may be right by chance, so one block before it is let pass.
         block = inputs.owners(np.array([start]))[0] - 1 if others else 0
-        if all(part.name == "scale" and next(part.positions())[0] >= block for part in others):
+        if all(part.shape and next(part.positions())[0] >= block for part in others):
             where = "from flat index" if length == elements.size else "in each row, from column"
             story = (
                 f"The end was never written, and holds what was in memory: {where} {start} "
@@ -302,8 +314,8 @@ def explain(
     Args:
         values: The kernel's inputs.
         observed: Its output: codes or words as `encode` gives them, bytes as `pack` does, or an
-            array or tensor of the type. For a block format, a BlockTensor, `(data, scales)` or
-            `(data, scales, global_scale)`. Each array may be flat.
+            array or tensor of the type. For a block format, a BlockTensor, or `(data, scales)`
+            followed by any zero points, offsets or global scale. Each array may be flat.
         dtype: The type or block format that the kernel should write.
         packed: Whether the output is packed or has one code an item. By default its size tells.
         order: The expected order of packed codes in a byte, as in `pack`.
@@ -318,7 +330,16 @@ def explain(
     truth: Array | BlockTensor
     if isinstance(target, BlockFormat):
         block, layout = target, element_layout(target.element)
+        is_stack = isinstance(getattr(observed, "global_scale", None), np.ndarray)
+        if is_stack and target.has_global_scale and expected_options.get("global_scale") is None:
+            expected_options["global_scale"] = PER_MATRIX
         truth = quantize(array, target, **expected_options)
+        if isinstance(truth.global_scale, np.ndarray) and array.size:
+            expected_options.update(
+                dtype=target, packed=packed, order=order, scale_layout=scale_layout
+            )
+            one = partial(explain, exact_nan=exact_nan)
+            return explain_stack(one, array, observed, truth, expected_options)
     else:
         block, layout = None, target
         whole = layout.dtype if layout.is_complex else layout.lane_dtype

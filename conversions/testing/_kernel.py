@@ -47,6 +47,7 @@ class ImaginedKernel(NamedTuple):
     flush: Flush | None = None  # in some other way
     through: tuple[DataType, str] | None = None  # rounds the "inputs" or "scaled" values to a type
     recipe: Recipe | None = None
+    given_parts: tuple[Array, ...] = ()  # the flat codes of scales that it is handed
     signed_maximum: float | None = None  # where a maximum starts that is taken without `abs`
     global_scale: float | None = None
     inverts: str | None = None  # the global scale that is "stored", or the one that is "used"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._blocks.format import BlockFormat
+from conversions._blocks.format import BlockFormat, block_parts
 from conversions._blocks.swizzles import unswizzle
 from conversions._blocks.tensor import BlockTensor, is_own_type
 from conversions._codec import round_to
@@ -21,7 +21,9 @@ from dtypes import (
     ElementLayout,
     InvalidTypeError,
     InvalidValueError,
+    NumberFormat,
     element_layout,
+    number_format,
 )
 
 Shape = tuple[int, ...]
@@ -66,13 +68,16 @@ def _holds_lanes(array: Array, layout: ElementLayout, role: str) -> bool:
     )
 
 
+def as_given_array(given: object, role: str) -> Array:
+    """An array from any container. Bytes and pairs of FP4 stay packed."""
+    if isinstance(given, bytes | bytearray | memoryview):
+        return np.frombuffer(bytes(given), np.uint8)
+    return as_array(from_foreign(given, role, pairs=True) if holds_pairs(given) else given, role)
+
+
 def as_given_bytes(given: object, role: str, layout: ElementLayout, items: int) -> GivenBytes:
     """Codes, words or bytes in any container. `items` is how many `encode` or `pack` would give."""
-    if isinstance(given, bytes | bytearray | memoryview):
-        given = np.frombuffer(bytes(given), np.uint8)
-    if holds_pairs(given):
-        given = from_foreign(given, role, pairs=True)
-    array, is_list = as_array(given, role), isinstance(given, list | tuple | int)
+    array, is_list = as_given_array(given, role), isinstance(given, list | tuple | int)
     if is_list and (array.size == 0 or all(type(x) is int for x in array.astype(object).flat)):
         holds_lanes = False
     else:
@@ -95,7 +100,8 @@ def _tail(
     rows = rows if kernel.tail == "rows" else 1
     if not (kernel.tail and raw.size and raw.size % rows == 0):
         return None, ""
-    tail = find_tail(raw.reshape(rows, -1), width, kernel.order, usual_only=role == "scales")
+    is_part = role not in ("data", "output")
+    tail = find_tail(raw.reshape(rows, -1), width, kernel.order, usual_only=is_part)
     if tail is None:
         return None, ""
     whole = f"each row of the {role}" if rows > 1 else f"the {role}"
@@ -122,7 +128,7 @@ def _dirt(raw: Array, stream: Stream, tail: Tail | None) -> str:
 
 
 class Output:
-    """The user's `observed`: data, and for a block format the scales too."""
+    """The user's `observed`: data, and for a block format its other parts too."""
 
     def __init__(
         self,
@@ -133,7 +139,7 @@ class Output:
         packed: bool | None,
     ) -> None:
         self.layout, self.is_block, self.packed = layout, block is not None, packed
-        self.scales: GivenBytes | None = None
+        self.parts: dict[str, GivenBytes] = {}  # those with an item for each block
         self.global_scale: float | None = None
         self.global_divides: bool | None = None
         if block:
@@ -149,18 +155,21 @@ class Output:
         self.data = as_given_bytes(observed, "data" if block else "output", layout, items)
 
     def _take_scales(self, observed: object, block: BlockFormat, shape: Shape) -> object:
+        names = ["data", *(part.name for part in block.scheme.parts)]
+        needed = block_parts(block, shape, -1)
         if isinstance(observed, BlockTensor):
             self.global_divides = observed.global_divides
-            parts = observed.data, observed.scales, observed.global_scale
-            observed = parts if block.has_global_scale else parts[:2]
-        if not (isinstance(observed, tuple | list) and len(observed) in (2, 3)):
+            observed = [getattr(observed, name) for name in names]
+        given = list(observed) if isinstance(observed, tuple | list) else []
+        data, *parts = given[: 1 + len(needed)] or [None]
+        global_scale, *surplus = given[1 + len(needed) :] or [None]
+        if surplus or len(parts) < len(needed) or any(part is None for part in parts):
             raise InvalidTypeError(
-                f"the output for {block} must be a BlockTensor, (data, scales) or (data, scales, "
-                f"global_scale), not {type(observed).__name__}"
+                f"the output for {block} must be a BlockTensor of it or ({', '.join(names)}), not "
+                + (f"{len(given)} such parts" if given else type(observed).__name__)
             )
-        data, scales, global_scale = (*observed, None)[:3]
-        items = prod(block.scales_shape(shape))
-        self.scales = as_given_bytes(scales, "scales", element_layout(block.scale), items)
+        for part, (name, (dtype, grid)) in zip(parts, needed.items(), strict=True):
+            self.parts[name] = as_given_bytes(part, name, element_layout(dtype), prod(grid))
         if global_scale is not None:
             found = round_to(round_to(global_scale, DataType.Float), DataType.Double).reshape(-1)
             if found.size != 1 or not block.has_global_scale:
@@ -222,12 +231,22 @@ class Output:
         written = partial(stream.gather, tail.written) if tail else None
         return Reading(partial(stream.read, raw), written, remark, _dirt(raw, stream, tail))
 
-    def read_scales(self, kernel: ImaginedKernel, shape: Shape) -> Reading | None:
-        """The scales of a tensor of this shape, flat and in the blocks' order."""
-        if not (kernel.block and self.scales):
-            return None
-        given, grid = self.scales, kernel.block.scales_shape(shape, kernel.axis)
-        item = container(element_layout(kernel.block.scale).format.bits).newbyteorder("<")
+    def read_parts(
+        self, kernel: ImaginedKernel, shape: Shape
+    ) -> dict[str, tuple[NumberFormat, Reading]]:
+        """The scales and like parts of a tensor of this shape, flat and in the blocks' order."""
+        needed = block_parts(kernel.block, shape, kernel.axis) if kernel.block else {}
+        formats = {name: number_format(dtype) for name, (dtype, _) in needed.items()}
+        return {
+            name: (formats[name], self._read_part(self.parts[name], formats[name], grid, kernel))
+            for name, (_, grid) in needed.items()
+        }
+
+    @staticmethod
+    def _read_part(
+        given: GivenBytes, fmt: NumberFormat, grid: Shape, kernel: ImaginedKernel
+    ) -> Reading:
+        item = container(fmt.bits).newbyteorder("<")
 
         def in_order(raw: Array) -> Array:
             rows = prod(grid[:-1])
@@ -243,7 +262,7 @@ class Output:
             any_shape = len(given.shape) <= 1 or kernel.scale_layout or kernel.transpose
             if raw.size != prod(grid) * item.itemsize or not (any_shape or given.shape == grid):
                 raise InvalidValueError(
-                    f"the scales have shape {given.shape} and {raw.size} bytes, but "
+                    f"the {given.role} have shape {given.shape} and {raw.size} bytes, but "
                     f"{kernel.block} gives shape {grid} and {prod(grid) * item.itemsize} bytes"
                 )
             codes = raw.view(item)
@@ -252,7 +271,7 @@ class Output:
             return codes.reshape(-1)
 
         codes = in_order(given.raw)
-        tail, remark = _tail(given.raw, prod(grid[:-1]), 8 * item.itemsize, kernel, "scales")
+        tail, remark = _tail(given.raw, prod(grid[:-1]), 8 * item.itemsize, kernel, given.role)
         if not tail:
             return Reading(codes.__getitem__)
         masks = np.concatenate([tail.written(listed(run)) for run in runs(given.raw.size)])

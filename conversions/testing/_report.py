@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from textwrap import wrap
 from typing import Any
 
-from conversions._blocks.format import BlockFormat
+from conversions._blocks.format import BlockFormat, arguments
 from dtypes._internal import Remedy, worded
 
 _WIDTH = 76  # pytest puts four characters before each line
@@ -18,7 +18,7 @@ class Difference:
     """One code that is not the expected one.
 
     Attributes:
-        part: "element", "scale" or "global_scale".
+        part: "element", "scale", "zero_point", "offset" or "global_scale".
         index: Where it is among the values, or among the scales.
         input: The value; for a scale, the largest magnitude under it.
         expected_code, observed_code: The bits.
@@ -66,7 +66,8 @@ def _paragraph(text: str, indent: str = "", hanging: str | None = None) -> list[
 def _remedy(option: str, value: object) -> Remedy:
     if not isinstance(value, BlockFormat):
         return Remedy(option, value)
-    fields = value.name, value.element.name, value.block_size, value.scale.name
+    fields: tuple[object, ...] = value.name, value.element.name, value.block_size, value.scale.name
+    fields += tuple(arguments(value).values())[len(fields) :]
     return Remedy(option, value, words=f"{option}=BlockFormat{fields}")
 
 

@@ -80,7 +80,8 @@ class Search:
             except InvalidValueError:  # the output has the wrong size for this placement
                 continue
             self.could_read = True
-            remarks = tuple(part.tail for part in (trial.data, trial.scales) if part and part.tail)
+            readings = trial.data, *(seen for _, seen in trial.parts.values())
+            remarks = tuple(each.tail for each in readings if each.tail)
             for rank, group, kernel in candidates:
                 names = tuple(cause.name for cause in group)
                 if (
@@ -89,7 +90,7 @@ class Search:
                     and self._holds(trial, kernel)
                 ):
                     found[names] = rank, Fit(group, remarks)
-            del trial  # it may hold a copy of the output, and so may the next
+            del trial, readings  # it may hold a copy of the output, and so may the next
         return [fit for _, fit in sorted(found.values(), key=lambda item: item[0])]
 
     def _holds(self, trial: Trial, kernel: ImaginedKernel) -> bool:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from conversions._blocks.floats import single
-from conversions._inputs import as_bits
 from conversions._plans import Array
 from conversions.testing._arranged import GivenValues, Inputs
 from conversions.testing._kernel import ImaginedKernel
@@ -33,19 +32,19 @@ class Trial:
     ) -> None:
         self.inputs = inputs = Inputs(given, kernel)
         self.output, self.exact_nan = output, exact_nan
-        self.scales = output.read_scales(kernel, inputs.shape)
+        self.parts = output.read_parts(kernel, inputs.shape)
         self.data = output.read_codes(kernel, inputs.shape)
 
     def nan_format(self, fmt: NumberFormat) -> NumberFormat | None:
         return None if self.exact_nan else fmt
 
     def wrong(self, kernel: ImaginedKernel, picks: Picks) -> Array:
-        """Which of some values have another code or scale than the kernel would give them."""
+        """Which of some values have another code or part than the kernel would give them."""
         inputs = self.inputs
         values = kernel.load(inputs.values(picks))
         bits = inputs.bits(picks) if kernel.rounding == "stochastic" else None
         nan = self.nan_format(kernel.format)
-        if not self.scales:
+        if not self.parts:
             return differing(kernel.codes(values, bits), self.data, picks, nan)
 
         scaling, blocks = kernel.scaling(inputs.largest(kernel)), inputs.owners(picks)
@@ -53,12 +52,15 @@ class Trial:
         spread: Array | slice = slice(None)
         if last - first < blocks.size:  # values share blocks, so scale each block once
             blocks, spread = np.arange(first, last + 1), blocks - first
-        parts = scaling.choose([kernel.load(each) for each in inputs.statistics(kernel, blocks)])
+        parts = tuple(given.take(blocks, mode="clip") for given in kernel.given_parts)
+        parts = parts or scaling.choose(kernel.load(inputs.statistics(kernel, blocks)))
         codes = kernel.codes(scaling.apply(values, lambda items: items[spread], parts), bits)
         counts = self.exact_nan | ~scaling.is_spoilt(parts)[spread]
-        scale_nan = self.nan_format(scaling.scale)
-        wrong_scales = differing(as_bits(parts[0]), self.scales, blocks, scale_nan)[spread]
-        return np.asarray(differing(codes, self.data, picks, nan) & counts | wrong_scales)
+        wrong = differing(codes, self.data, picks, nan) & counts
+        for part, (name, (fmt, seen)) in zip(parts, self.parts.items(), strict=False):
+            unequal = differing(part, seen, blocks, self.nan_format(fmt))[spread]
+            wrong |= unequal if name == "scales" else unequal & counts
+        return np.asarray(wrong)
 
     def reciprocals(self, kernel: ImaginedKernel) -> set[float]:
         """The ways to compute the inverse of a kernel's global scale in float32."""

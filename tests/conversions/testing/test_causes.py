@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import conversions
 import dtypes
 from conversions import BlockTensor, strategies
+from conversions._internal import chosen_recipe
 from conversions.testing import assert_matches, edge_values, explain
 from tests.conversions.testing.kernels import (
     BF6,
@@ -306,7 +307,8 @@ def test_right_blocks_and_noisy_blocks_have_no_cause(name):
     right = conversions.quantize(FINE, name)
     assert explain(FINE, right, name).matches
     noise = np.random.default_rng(0).integers(0, 256, right.data.shape, np.uint8)
-    result = explain(FINE, (noise, right.scales), name)
+    third = [part for part in (right.zero_points, right.offsets) if part is not None]
+    result = explain(FINE, (noise, right.scales, *third), name)
     assert (result.matches, result.causes) == (False, [])
 
 
@@ -359,6 +361,8 @@ def test_any_rounding_of_any_type_is_right_or_named(data, dtype, shape, expected
 
 @given(st.data(), strategies.block_formats(), shapes, modes)
 def test_any_rounding_of_any_block_format_is_right_or_named(data, fmt, shape, used):
+    if chosen_recipe(fmt).rounds_itself:
+        used = "nearest_even"
     values = data.draw(
         strategies.hard_values(fmt, shape, to=data.draw(st.sampled_from(["f32", "f64"])))
     )

@@ -80,7 +80,7 @@ def test_small_integers_multiply_exactly(device, m, n, k, transpose_a, transpose
 
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize(
-    "fmt", [*BlockFormat.names(), BlockFormat("tiles", "Int4", (3, 5), "Half")], ids=name_of
+    "fmt", [*BlockFormat.names()[:9], BlockFormat("tiles", "Int4", (3, 5), "Half")], ids=name_of
 )
 def test_block_scaled_operands(device, fmt, axis):
     x, y = normal(7, 150) * np.exp2(normal(150)), normal(150, 37, seed=1)

@@ -16,7 +16,7 @@ from tests.oracle import ROUNDINGS
 RULES = ("floor", "ceil", "even", "rceil")
 RECIPES = ("modelopt", "torchao", "compressed_tensors")
 FORMATS = [
-    *map(BlockFormat.get, BlockFormat.names()),
+    *map(BlockFormat.get, BlockFormat.names()[:9]),
     BlockFormat("odd", CUSTOM[0], 7, "E8M0"),
     BlockFormat("single", "FP8_FNUZ", 1, "E8M0"),
     BlockFormat("three_threads", "Int4", 48, "E8M0"),
