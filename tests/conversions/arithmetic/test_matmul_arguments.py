@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import dtypes
-from conversions import EncodedArray, encode, quantize
+from conversions import BlockFormat, EncodedArray, encode, quantize
 from conversions.arithmetic import matmul
 from dtypes import InvalidTypeError, InvalidValueError, MatrixUnit
 
@@ -149,6 +149,15 @@ def test_torch_tensors_carry_their_types():
 def test_a_refusal_says_what_would_work(a, b, options, message):
     with pytest.raises(InvalidValueError, match=message):
         matmul(a, b, **{"transpose_b": True} | options)
+
+
+@pytest.mark.parametrize(
+    ("element", "scheme"), [("Int8", "zero_point"), ("UInt8", "symmetric"), ("UInt8", "offset")]
+)
+def test_no_instruction_takes_more_than_an_element_times_a_scale(element, scheme):
+    tensor = quantize(HALF, BlockFormat("rows", element, "row", "Float", scheme))
+    with pytest.raises(InvalidValueError, match="not an element times a scale"):
+        matmul(tensor, tensor, transpose_b=True, target="sm_90")
 
 
 @pytest.mark.parametrize(

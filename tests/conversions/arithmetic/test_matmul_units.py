@@ -220,6 +220,23 @@ def test_nvfp4s_global_scales_multiply_the_whole_sum(engine):
     assert_values(matmul(a, b, **options), wanted)
 
 
+def test_each_matrix_of_a_stack_keeps_its_global_scale(engine):
+    values = np.random.default_rng(0).normal(size=(2, 3, 32)) * [[[1]], [[70]]]
+    stack = quantize(values, "nvfp4", global_scale="matrix")
+    options = {"target": "sm_120", "transpose_b": True, "engine": engine}
+    wanted = [matmul(stack[i], stack[i], **options) for i in range(2)]
+    assert_values(matmul(stack, stack, **options), wanted)
+
+
+@pytest.mark.parametrize("size", [128, "row"])
+def test_plain_scales_of_16_bits_are_applied_as_floats(eight_bit, size, engine):
+    narrow = quantize(eight_bit[0], BlockFormat("narrow", "FP8", size, "Half", "plain"))
+    scales = narrow.scales.view(np.float16).astype(np.float32)
+    wide = BlockTensor(narrow.data, scales, BlockFormat("wide", "FP8", size, "Float"), narrow.shape)
+    options = {"target": "sm_90", "transpose_b": True, "engine": engine}
+    assert_values(matmul(narrow, narrow, **options), matmul(wide, wide, **options))
+
+
 def test_a_longer_blocks_scale_serves_several_instructions(engine):
     values = np.random.default_rng(0).normal(size=(3, 256)) * np.repeat([1, 50], 128)
     long = quantize(values, BlockFormat("long", "FP8", 128, "E8M0"))
