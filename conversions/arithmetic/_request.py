@@ -120,8 +120,9 @@ class Request:
             raise InvalidValueError(f"in the product, {cause}; use a wider dtype") from None
         if values.dtype.kind == "f":
             code = codes.dtype.type(nan_code(dtype, nan))
-            for box in boxes(values.shape, (1,) * values.ndim):
-                np.copyto(codes[*box, ...], code, where=np.isnan(values[box]))
+            rows, stored = np.atleast_1d(values, codes)
+            for box in boxes(rows.shape, (1,) * rows.ndim):
+                np.copyto(stored[box], code, where=np.isnan(rows[box]))
         try:
             return codes.view(numpy_dtype(dtype))
         except InvalidValueError:  # NumPy has no such type, so a wider one holds the values
