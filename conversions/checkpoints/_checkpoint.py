@@ -1,0 +1,180 @@
+"""`Checkpoint`: a model's tensors by name, each joined with its scales."""
+
+import os
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+import numpy as np
+
+from conversions._blocks.format import BlockFormat
+from conversions._blocks.tensor import BlockTensor
+from conversions._codec import round_to
+from conversions._files.encoded import EncodedArray
+from conversions._files.reader import as_path
+from conversions._files.schema import located, tensor_label
+from conversions._files.storage import Tensor
+from conversions._plans import Array
+from conversions.checkpoints._choosing import PLAIN, Chooser, Chosen, as_stored
+from conversions.checkpoints._joining import alone, holds_codes, join
+from conversions.checkpoints._layout import StoredWeight
+from conversions.checkpoints._settings import CONFIG_FILES, Settings, quantization_sections
+from conversions.checkpoints._shards import files_in, model_folder, open_shards
+from conversions.checkpoints._stacks import LAYOUTS
+from conversions.checkpoints._stacks.gguf import GGUF, is_gguf, open_gguf
+from dtypes import DataType, InvalidTypeError, InvalidValueError, NumberFormat, Spec, numpy_dtype
+from dtypes._internal import check_choice, quote
+
+
+class TensorInfo(NamedTuple):
+    """What a checkpoint's headers say about one tensor.
+
+    Attributes:
+        format: The name of its type or block format, such as "BFloat16", "nvfp4" or "q4_k".
+        dtype: The type or block format of `checkpoint[name]`. It is Float for a format that no
+            BlockTensor holds, whose values are decoded on reading.
+        shape: The shape of its values.
+        nbytes: The bytes that it takes in the files, with all its parts.
+        file: The shard that holds its elements.
+        layout: Whose convention it follows, or "plain" if it needs none.
+    """
+
+    format: str
+    dtype: DataType | NumberFormat | BlockFormat
+    shape: tuple[int, ...]
+    nbytes: int
+    file: Path
+    layout: str
+
+
+def _configs(folder: Path, given: Mapping[str, Any] | None) -> dict[str, Settings]:
+    if given is not None:
+        return {"config.json": Settings("config=", given)}
+    return {
+        name: Settings.load(folder / name)
+        for name in CONFIG_FILES
+        if os.path.lexists(folder / name)
+    }
+
+
+class Checkpoint(Mapping[str, Tensor]):
+    """A model's tensors, read from their files only when they are asked for.
+
+    A quantized weight is one item, "<layer>.weight", whatever arrays its stack keeps it in.
+
+    Args:
+        path: A safetensors, .npy or GGUF file, a shard index, or a model's folder.
+        layout: Whose conventions to follow, over what configs and markers say. With "plain", each
+            stored array is an item of its own.
+        config: What to go by in place of the config files: the content of a config.json.
+
+    Attributes:
+        path: As given.
+        files: The files that hold the tensors.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        layout: str | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.path = as_path(path)
+        if layout is not None:
+            spelling = layout.lower().replace("_", "-") if isinstance(layout, str) else layout
+            layout = check_choice(spelling, "layout", [*LAYOUTS, GGUF, PLAIN])
+        if config is not None and not isinstance(config, Mapping):
+            raise InvalidTypeError(f"config must be a mapping, as JSON gives, not {quote(config)}")
+        # The random number tells this checkpoint from one opened later, after its files changed.
+        self._arguments = uuid4(), self.path.absolute(), layout, config
+        files = files_in(model_folder(self.path)) if self.path.is_dir() else [self.path]
+        in_gguf = is_gguf(files[0])
+        if layout not in (None, PLAIN) and in_gguf != (layout == GGUF):
+            kind = "a GGUF file" if in_gguf else "no GGUF file"
+            raise InvalidValueError(f"{files[0]} is {kind}, so it cannot be in the {layout} layout")
+        self._choose: Callable[[StoredWeight], Chosen]
+        if in_gguf:
+            weights, decode = open_gguf(files[0], joins=layout != PLAIN)
+            self._choose = lambda weight: (
+                Chosen(GGUF, found) if (found := decode(weight)) else as_stored(weight)
+            )
+        elif layout == PLAIN:
+            weights = {name: alone(tensor) for name, tensor in open_shards(files).items()}
+            self._choose = as_stored
+        else:
+            weights = join(open_shards(files))
+            parts = [part for weight in weights.values() for part in weight.parts.values()]
+            # A lone file of floats needs no config, and the one beside it may be anybody's.
+            has_codes = any(holds_codes(part.dtype) and not part.is_typed for part in parts)
+            is_needed = has_codes or self.path.is_dir() or self.path.suffix.lower() == ".json"
+            configs = _configs(files[0].parent, config) if is_needed else {}
+            self._choose = Chooser(weights, quantization_sections(configs), layout).choose
+        self._weights = {name: weights[name] for name in sorted(weights)}
+        self.files = tuple(sorted({p.file for w in weights.values() for p in w.parts.values()}))
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({str(self.path)!r})"
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "Checkpoint"], tuple[bytes]]:
+        """A pickle holds only the arguments, and opens the files again."""
+        return _reopened, (pickle.dumps(self._arguments),)
+
+    # Mapping's own comparison would decode every tensor, and then ask arrays for their truth.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __len__(self) -> int:
+        return len(self._weights)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._weights)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._weights
+
+    def _located(self, name: str) -> AbstractContextManager[None]:
+        weight = self._weights[name]
+        return located(f"{weight.parts[weight.data].file}: {tensor_label(name)}")
+
+    def __getitem__(self, name: str) -> Tensor:
+        with self._located(name):
+            return self._choose(self._weights[name]).decoding.build()
+
+    def info(self, name: str) -> TensorInfo:
+        """A tensor's format, shape, size and shard, without decoding it."""
+        weight = self._weights[name]
+        with self._located(name):
+            layout, (fmt, shape, _) = self._choose(weight)
+        label, dtype = (fmt, DataType.Float) if isinstance(fmt, str) else (fmt.name, fmt)
+        nbytes = sum(part.nbytes for part in weight.parts.values())
+        return TensorInfo(label, dtype, shape, nbytes, weight.parts[weight.data].file, layout)
+
+    def parts(self, name: str) -> dict[str, Tensor]:
+        """The arrays that belong to a tensor, under their names in the files and as stored there.
+
+        They include what its values do not depend on, such as the scale of the layer's input.
+        """
+        return {part.name: part.read() for part in self._weights[name].parts.values()}
+
+    def read(self, name: str, to: Spec = "float32") -> Array:
+        """A tensor's values in a new array, rounded to the nearest of the type `to`."""
+        target, tensor = numpy_dtype(to), self[name]
+        with self._located(name):
+            if isinstance(tensor, BlockTensor):
+                return tensor.dequantize(to=to)
+            values = tensor.decode() if isinstance(tensor, EncodedArray) else tensor
+            if values.dtype == target:
+                return np.require(values, requirements=["W", "C"])
+            return round_to(values, to, to=to)
+
+
+@lru_cache(maxsize=1)
+def _reopened(arguments: bytes) -> Checkpoint:
+    """A worker gets the same checkpoint with each job, and reads its headers only once."""
+    _, path, layout, config = pickle.loads(arguments)
+    return Checkpoint(path, layout=layout, config=config)

@@ -1,0 +1,199 @@
+"""The ways to store a weight that several stacks share."""
+
+from collections.abc import Callable
+from math import prod
+
+import numpy as np
+
+from conversions._blocks.floats import narrow, widen
+from conversions._blocks.format import BlockFormat, BlockSize
+from conversions._blocks.tensor import BlockTensor
+from conversions._codec import decode, pack, round_to, unpack
+from conversions._plans import Array
+from conversions.checkpoints._grids import bits_of, block_of, format_of, grid_of
+from conversions.checkpoints._layout import (
+    EXPONENTS,
+    FLOATS,
+    FP8S,
+    Convention,
+    Declared,
+    Decoding,
+    StoredWeight,
+)
+from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, byte_count, number_format
+
+
+def as_bytes(array: Array) -> Array:
+    """The bytes of each row. Files are little-endian, so words become one stream of bits."""
+    return np.ascontiguousarray(array).view(np.uint8)
+
+
+def swap_nibbles(data: Array) -> Array:
+    swapped: Array = data << 4
+    swapped |= data >> 4
+    return swapped
+
+
+def check_element(
+    weight: StoredWeight, declared: Declared, element: DataType | NumberFormat
+) -> None:
+    """Refuse elements of another type than the declared one."""
+    if declared.element not in (None, element):
+        assert declared.element is not None
+        raise InvalidValueError(
+            f"its elements must be {declared.element.name}, but {weight.parts[weight.data]}, "
+            f"which holds {element.name}"
+        )
+
+
+def scale_type(weight: StoredWeight, suffix: str) -> DataType:
+    """What scales mean by the type that they are stored as."""
+    dtype = weight.parts[suffix].dtype
+    assert isinstance(dtype, DataType)
+    return {DataType.UInt8: DataType.E8M0, DataType.FP8: DataType.UE4M3}.get(dtype, dtype)
+
+
+def global_scale(weight: StoredWeight, suffix: str, shape: tuple[int, ...]) -> Array:
+    """One value, or one for each expert of a stack."""
+    weight.check(suffix, FLOATS)
+    values, experts = weight.floats(suffix), shape[:-2]
+    if values.size not in (1, prod(experts)):
+        raise weight.misfit(suffix, "one value" + ", or one for each expert" * bool(experts))
+    return values.reshape(() if values.size == 1 else experts)
+
+
+def rows_of(weight: StoredWeight, element: DataType | NumberFormat) -> tuple[int, ...]:
+    """The shape of the values whose codes fill the rows of a weight's data."""
+    data = weight.parts[weight.data]
+    assert isinstance(data.dtype, DataType)
+    bits = data.shape[-1] * bits_of(data.dtype) if data.shape else 1
+    if bits % bits_of(element):
+        raise weight.misfit(weight.data, f"whole rows of {element.name}")
+    return (*data.shape[:-1], bits // bits_of(element))
+
+
+def packed_rows(weight: StoredWeight) -> Array:
+    data = weight.array(weight.data)
+    is_unpacked = weight.parts[weight.data].dtype is DataType.FP4  # TensorFile gives one an item
+    return pack(data, DataType.FP4) if is_unpacked else as_bytes(data)
+
+
+def fit_rows(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
+    """Rows of the format's elements, first in the low bits, beside a grid of scales."""
+    assert convention.format is not None
+    usual = BlockFormat.get(convention.format)
+    check_element(weight, declared, usual.element)
+    shape = rows_of(weight, usual.element)
+    block = block_of(weight, convention.scales, shape, declared.block or usual.block_size)
+    if block != usual.block_size and not convention.global_scale:  # NVFP4 that lost that scale
+        raise weight.misfit(convention.scales, f"one scale for each {usual.block_size} values")
+    fmt = format_of(usual.element, block, usual.scale)
+    overall = None
+    if convention.global_scale:
+        overall = global_scale(weight, convention.global_scale, shape)
+    elif fmt.has_global_scale:
+        overall = np.ones((), np.float32)
+
+    def build() -> BlockTensor:
+        scales = weight.array(convention.scales).view(np.uint8).reshape(grid_of(block, shape))
+        return BlockTensor(
+            *(packed_rows(weight), scales, fmt, shape),
+            global_scale=overall,
+            global_divides=convention.global_divides,
+        )
+
+    return Decoding(fmt, shape, build)
+
+
+def grouped(
+    weight: StoredWeight,
+    fmt: BlockFormat,
+    shape: tuple[int, ...],
+    groups: str,
+    parts: Callable[[], tuple[Array, Array, Array | None]],
+) -> Decoding:
+    """Integers with scales and perhaps zero points, where `groups` may give each column's block.
+
+    `parts` gives the packed rows, the scales and the zero points, the last two as grids.
+    """
+    order = _column_groups(weight, groups, fmt.block_size, shape)
+
+    def build() -> BlockTensor | Array:
+        data, scales, zeros = parts()
+        if order is None:
+            return BlockTensor(data, scales, fmt, shape, zero_points=zeros)
+        codes = unpack(data, fmt.element, count=shape[-1])
+        steps = decode(codes, fmt.element, to=DataType.Double)
+        steps -= 0 if zeros is None else zeros[..., order]
+        return narrow(steps * widen(round_to(scales, DataType.Float))[..., order])
+
+    return Decoding(fmt if order is None else f"{fmt}_reordered", shape, build)
+
+
+def _column_groups(
+    weight: StoredWeight, suffix: str, block: BlockSize, shape: tuple[int, ...]
+) -> Array | None:
+    """Each column's group, or None if they are in order, as they are without activation order."""
+    if suffix not in weight.parts:
+        return None
+    weight.check(suffix, (DataType.Int32, DataType.Int64), shape[-1:])
+    order, count = weight.array(suffix), grid_of(block, shape)[-1]
+    size = block if isinstance(block, int) else max(shape[-1], 1)
+    # compressed-tensors fills the array with -1 until it has an order.
+    if (order == -1).all() or np.array_equal(order, np.arange(shape[-1]) // size):
+        return None
+    if order.min() < 0 or order.max() >= count or isinstance(block, tuple):
+        raise weight.misfit(suffix, f"filled with groups from 0 to {count - 1}")
+    return order
+
+
+def fit_bytes(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
+    """One FP8 or Int8 element a byte, with a scale for the tensor, each row or each block."""
+    element, shape = weight.parts[weight.data].dtype, weight.shape(weight.data)
+    assert isinstance(element, DataType)
+    check_element(weight, declared, element)
+    scale = scale_type(weight, convention.scales)
+    usual: tuple[BlockSize, ...] = (32,) if scale is DataType.E8M0 else ()
+    usual += (BlockFormat.get(convention.format).block_size,) if convention.format else ()
+    is_grid = len(weight.shape(convention.scales)) > 1
+    block = block_of(weight, convention.scales, shape, declared.block, usual if is_grid else ())
+    is_integer = isinstance(number_format(element), IntFormat)
+    zeros = zero_points_of(weight, declared)
+    if zeros:
+        weight.check(zeros, (DataType.Int8, element), weight.shape(convention.scales))
+        if not is_integer and as_bytes(weight.array(zeros).ravel()).any():
+            raise weight.misfit(zeros, "all zeros, as floats have no zero point")
+    zeros = zeros if is_integer else None
+    scheme = "zero_point" if zeros else "symmetric" if is_integer else "plain"
+    fmt = format_of(element, block, scale, None if scale is DataType.E8M0 else scheme)
+
+    def parts() -> tuple[Array, Array, Array | None]:
+        grid = grid_of(block, shape)
+        scales = weight.array(convention.scales).reshape(grid)
+        return packed_rows(weight), scales, weight.array(zeros).reshape(grid) if zeros else None
+
+    return grouped(weight, fmt, shape, GROUPS, parts)
+
+
+ZERO_POINTS, GROUPS = "weight_zero_point", "weight_g_idx"
+
+
+def zero_points_of(weight: StoredWeight, declared: Declared) -> str | None:
+    if declared.has_zero_points and ZERO_POINTS not in weight.parts:
+        raise weight.lacks(ZERO_POINTS)
+    return ZERO_POINTS if ZERO_POINTS in weight.parts else None
+
+
+def word_rows(words: Array, element: DataType | NumberFormat, count: int) -> Array:
+    """The bytes that hold `count` elements of each row of words."""
+    return as_bytes(words)[..., : byte_count(count, element)]
+
+
+SCALED_BYTES = Convention(
+    fit_bytes,
+    data="weight",
+    scales="weight_scale",
+    data_types=(*FP8S, DataType.Int8),
+    scale_types=(*FLOATS, *EXPONENTS),
+    may_have=(ZERO_POINTS, GROUPS),
+)

@@ -1,0 +1,164 @@
+"""Finding a checkpoint's files, and the tensors that they store."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+
+from conversions._blocks.format import BlockFormat
+from conversions._files.reader import TensorFile, stored_entry
+from conversions._files.schema import ArrayEntry, tensor_label
+from conversions._files.storage import Tensor
+from conversions.checkpoints._settings import Settings
+from dtypes import DataType, InvalidValueError, NumberFormat
+from dtypes._internal import quote
+
+_INDEX_ENDING = ".safetensors.index.json"
+_SINGLE = "model.safetensors"
+_NUMBERED = re.compile(r"(.*-)(\d{5,6})(-of-(\d{5,6})\.(?:safetensors|gguf))")
+
+
+class StoredTensor(NamedTuple):
+    """A tensor as its file lists it.
+
+    Attributes:
+        is_typed: Whether the file itself says how to decode it, so that no convention applies.
+        metadata: The text that its file keeps with the tensors.
+    """
+
+    name: str
+    file: Path
+    dtype: DataType | NumberFormat | BlockFormat
+    shape: tuple[int, ...]
+    nbytes: int
+    read: Callable[[], Tensor]
+    is_typed: bool
+    metadata: Mapping[str, str]
+
+    def __str__(self) -> str:
+        return f"{self.name[:200]!r} is {self.dtype.name} of shape {self.shape}"
+
+
+def model_folder(folder: Path) -> Path:
+    """The folder itself, or the snapshot of `main` if it is a model's in Hugging Face's cache."""
+    if (ref := folder / "refs" / "main").is_file():
+        commit = ref.read_bytes().strip()
+        if commit.isalnum() and (snapshot := folder / "snapshots" / commit.decode()).is_dir():
+            return snapshot
+    return folder
+
+
+def whole_series(files: list[Path]) -> list[Path]:
+    """These files, with the rest of each numbered series, such as model-00001-of-00003."""
+    series = dict.fromkeys(files)
+    for file in files:
+        if not (found := _NUMBERED.fullmatch(file.name)):
+            continue
+        start, digits, ending, count = found.groups()
+        names = (f"{start}{number:0{len(digits)}}{ending}" for number in range(int(count) + 1))
+        if file.with_name(next(names)).exists():  # gpt-oss counts from 0, up to the same number
+            series[file.with_name(f"{start}{0:0{len(digits)}}{ending}")] = None
+        for shard in map(file.with_name, names):
+            if shard not in series and not shard.is_file():
+                raise InvalidValueError(f"{shard} is missing; {file.name} is of the same series")
+            series[shard] = None
+    return sorted(series)
+
+
+def _listed(folder: Path, ending: str) -> list[Path]:
+    """macOS leaves a hidden "._" twin beside each file that it copies to another system."""
+    return sorted(path for path in folder.glob(f"*{ending}") if not path.name.startswith("."))
+
+
+def files_in(folder: Path) -> list[Path]:
+    """What to open in a folder: one index, or safetensors files, or one model's GGUF files."""
+    indexes, single = _listed(folder, _INDEX_ENDING), folder / _SINGLE
+    if (usual := folder / f"model{_INDEX_ENDING}") in indexes:
+        # Merging shards often leaves their index behind. transformers takes the single file too.
+        is_stale = single.is_file() and single not in _weight_map(usual).values()
+        return [single if is_stale else usual]
+    shards = _listed(folder, ".safetensors")
+    # Mistral publishes the same weights twice, the second time under its own names.
+    shards = [path for path in shards if not path.name.startswith("consolidated")] or shards
+    if shards and not indexes:
+        return whole_series(shards)
+    choices = indexes or _listed(folder, ".gguf")
+    if not choices:
+        pickles = _listed(folder, ".bin") + _listed(folder, ".pt") + _listed(folder, ".pth")
+        inner = sorted({path.parent.name for path in folder.glob("*/*.safetensors")})
+        hint = f"; name one of the folders in it, {quote(inner)}" if inner else ""
+        hint = f"; {pickles[0].name} is a pickle, and those are never read" if pickles else hint
+        raise InvalidValueError(f"{folder} has no .safetensors or .gguf file{hint}")
+    if whole_series(choices[:1]) != choices:
+        names = [path.name for path in choices]
+        raise InvalidValueError(f"{folder} holds several models, {quote(names)}; name one file")
+    return choices[:1]
+
+
+def _weight_map(index: Path) -> dict[str, Path]:
+    """Each tensor's shard. The names must stay in the folder; links there may lead anywhere."""
+    settings = Settings.load(index)
+    entries = Settings(str(index), settings.need("weight_map", dict))
+    shards: dict[str, Path] = {}
+    for name in entries.values:
+        if (entry := entries.need(name, str)) not in shards:
+            path = PureWindowsPath(entry)  # which takes both kinds of slash, and drives
+            if path.anchor or ".." in path.parts or "\0" in entry:
+                raise InvalidValueError(
+                    f"{index} puts {tensor_label(name)} in {quote(entry)}, which is outside its "
+                    "folder; an entry must be the name of a file in that folder"
+                )
+            shards[entry] = index.parent.joinpath(*path.parts)
+    return {name: shards[entry] for name, entry in entries.values.items()}
+
+
+def _tensors_of(path: Path) -> list[StoredTensor]:
+    file, tensors = TensorFile(path), []
+    for name in file:
+        entry, nbytes = stored_entry(file, name)
+        is_typed = not isinstance(entry, ArrayEntry) or entry.encoded
+        read = partial(file.__getitem__, name)
+        tensors.append(
+            StoredTensor(
+                name, path, entry.dtype, entry.shape, nbytes, read, is_typed, file.metadata
+            )
+        )
+    return tensors
+
+
+def by_name(tensors: list[StoredTensor], homes: Mapping[str, Path]) -> dict[str, StoredTensor]:
+    """The tensors of several files. Only an index, `homes`, can choose between two of one name."""
+    named: dict[str, StoredTensor] = {}
+    for tensor in tensors:
+        if homes.get(tensor.name, tensor.file) == tensor.file:
+            if first := named.get(tensor.name):
+                raise InvalidValueError(
+                    f"{first.file} and {tensor.file.name} both hold {tensor_label(tensor.name)}, "
+                    "and no index chooses between them; name one file"
+                )
+            named[tensor.name] = tensor
+    return named
+
+
+def open_shards(files: list[Path]) -> dict[str, StoredTensor]:
+    """Read the headers of some safetensors files, or of those that one index lists."""
+    index = files[0]
+    homes = _weight_map(index) if index.suffix.lower() == ".json" else {}
+    if index.suffix.lower() == ".json":
+        samples = {shard: name for name, shard in reversed(homes.items())}
+        files = sorted(samples)
+        if missing := [shard for shard in files if not shard.is_file()]:
+            raise InvalidValueError(
+                f"{missing[0]} is missing, and {index.name} puts "
+                f"{tensor_label(samples[missing[0]])} there; {len(missing)} of its {len(files)} "
+                "shards must still be fetched"
+            )
+    tensors = by_name([tensor for file in files for tensor in _tensors_of(file)], homes)
+    for name, shard in homes.items():
+        if name not in tensors:
+            raise InvalidValueError(
+                f"{shard} lacks {tensor_label(name)}, which {index.name} puts there; the index and "
+                "the shard may be of different revisions"
+            )
+    return tensors

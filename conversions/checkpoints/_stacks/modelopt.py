@@ -1,0 +1,116 @@
+"""NVIDIA's Model Optimizer, whose exports TensorRT-LLM, vLLM and SGLang load."""
+
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import partial
+
+import numpy as np
+
+from conversions._blocks.format import BlockSize
+from conversions._blocks.tensor import BlockTensor
+from conversions._codec import pack, unpack
+from conversions.checkpoints._decodings import SCALED_BYTES, fit_rows
+from conversions.checkpoints._grids import stated_group
+from conversions.checkpoints._layout import (
+    EXPONENTS,
+    Convention,
+    Declared,
+    Decoding,
+    StackLayout,
+    StoredWeight,
+    as_in_to_layout,
+    undecodable,
+)
+from conversions.checkpoints._settings import Settings
+from dtypes import DataType
+from dtypes._internal import quote
+
+# The element and the usual block of each quant_algo.
+_ALGORITHMS: dict[str, tuple[DataType, BlockSize | None]] = {
+    **dict.fromkeys(("nvfp4", "nvfp4_awq", "w4a16_nvfp4"), (DataType.FP4, 16)),
+    **dict.fromkeys(("w4a8_nvfp4_fp8", "mxfp4", "w4a16_mxfp4"), (DataType.FP4, 32)),
+    **dict.fromkeys(("w4a8_mxfp4_fp8", "w4a8_mxfp4_mxfp8"), (DataType.FP4, 32)),
+    **dict.fromkeys(("fp8_pb_wo", "fp8_block_scales"), (DataType.FP8, None)),
+    **dict.fromkeys(("w8a16", "w8a8_sq_per_channel"), (DataType.Int8, "row")),
+    "mxfp8": (DataType.FP8, 32),
+    "fp8": (DataType.FP8, "tensor"),
+    "fp8_per_channel_per_token": (DataType.FP8, "row"),
+}
+
+
+def _fit_nvfp4(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
+    """Rows, but for experts that a model keeps as (E, K, N): those are packed down the columns."""
+    data, scales = weight.shape(weight.data), weight.shape(convention.scales)
+    if not (len(data) == len(scales) == 3 and data[2] == scales[2] and data[1] != scales[1]):
+        return fit_rows(convention, weight, declared)
+    turned = {
+        suffix: weight.parts[suffix]._replace(
+            shape=(shape[0], shape[2], shape[1]),
+            read=partial(np.swapaxes, weight.array(suffix), 1, 2),
+        )
+        for suffix, shape in ((weight.data, data), (convention.scales, scales))
+    }
+    rows = fit_rows(convention, replace(weight, parts={**weight.parts, **turned}), declared)
+    shape = (data[0], 2 * data[1], data[2])
+
+    def build() -> BlockTensor:
+        tensor = rows.build()
+        assert isinstance(tensor, BlockTensor)
+        codes = np.ascontiguousarray(unpack(tensor.data, DataType.FP4).swapaxes(1, 2))
+        return BlockTensor(
+            *(pack(codes, DataType.FP4), tensor.scales.swapaxes(1, 2), tensor.format, shape),
+            axis=1,
+            global_scale=tensor.global_scale,
+        )
+
+    return Decoding(rows.format, shape, build)
+
+
+def _layer_settings(settings: Settings, layer: str) -> Settings:
+    """In mixed precision, the entry of the layer or of the nearest module that holds it."""
+    layers = settings.child("quantized_layers")
+    while layer and layer not in layers.values:
+        layer = layer.rpartition(".")[0]
+    return layers.child(layer)
+
+
+def _declare(settings: Settings, layer: str) -> list[Declared]:
+    excluded = settings.items("exclude_modules", str) + settings.items("ignore", str)
+    if any(fnmatchcase(layer, pattern) for pattern in excluded):
+        return []
+    if settings.word("quant_algo") == "mixed_precision":
+        settings = _layer_settings(settings, layer)
+    if not (algorithm := settings.word("quant_algo")):
+        return [Declared(settings.source)]
+    if algorithm not in _ALGORITHMS:
+        raise undecodable(settings.source, f"ModelOpt's {quote(algorithm.upper())}")
+    element, block = _ALGORITHMS[algorithm]
+    size = stated_group(settings, "group_size")
+    if isinstance(size, int) and ("nvfp4" in algorithm or block is None):
+        block = size if block else (size, size)
+    return [Declared(settings.source, element, block)]
+
+
+NVFP4 = Convention(
+    _fit_nvfp4,
+    **as_in_to_layout("modelopt", "nvfp4"),
+    data_types=(DataType.UInt8, DataType.FP4),
+    scale_types=(DataType.FP8, DataType.UInt8),
+)
+MXFP4 = Convention(
+    fit_rows,
+    data=NVFP4.data,
+    scales=NVFP4.scales,
+    data_types=NVFP4.data_types,
+    scale_types=EXPONENTS,
+    format="mxfp4",
+)
+
+MODELOPT = StackLayout(
+    "modelopt",
+    (NVFP4, MXFP4, SCALED_BYTES),
+    methods=("modelopt", "modelopt-fp4", "modelopt-fp8", "modelopt-mxfp8", "modelopt-mixed"),
+    declare=_declare,
+    extras=("input_scale", "output_scale", "k_scale", "v_scale"),
+    refused=("pre_quant_scale", "svdquant_lora_a", "svdquant_lora_b"),
+)
