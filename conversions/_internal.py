@@ -18,6 +18,7 @@ from conversions._blocks.quantizer import (
 from conversions._blocks.scaling import Scaling
 from conversions._blocks.tensor import checked_facts, item_type, stored_scaling
 from conversions._chunks import Box, boxes
+from conversions._dlpack import CPU, CUDA, Exported, capsule, dense_strides
 from conversions._files.atomic import check_writable, replacing
 from conversions._files.kinds import refuse_foreign
 from conversions._files.npy import NPY_MAGIC, read_npy
@@ -35,11 +36,14 @@ from conversions.arithmetic._problem import Factor
 from conversions.arithmetic._request import nan_code
 
 __all__ = [
+    "CPU",
+    "CUDA",
     "NAN_POLICIES",
     "NPY_MAGIC",
     "ROUNDINGS",
     "TAKEN_NAMES",
     "Box",
+    "Exported",
     "Factor",
     "Outline",
     "ProductPlan",
@@ -54,11 +58,13 @@ __all__ = [
     "block_parts",
     "boxes",
     "c_fields",
+    "capsule",
     "check_part_names",
     "check_writable",
     "checked_facts",
     "chosen_recipe",
     "code_form",
+    "dense_strides",
     "find_block_format",
     "item_type",
     "located",

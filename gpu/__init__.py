@@ -1,4 +1,4 @@
-"""Bits on a device: typed buffers, OpenCL and Metal, and kernels that read narrow numbers."""
+"""Bits on a device: typed buffers, OpenCL, Metal and CUDA, and kernels for narrow numbers."""
 
 from gpu._dispatch import (
     Dispatcher,
@@ -16,6 +16,7 @@ from gpu._kernels import (
     codec_header,
     decode,
     encode,
+    from_dlpack,
     matmul_reference,
     quantize,
     vector_add,
@@ -80,6 +81,7 @@ __all__ = [
     "devices",
     "encode",
     "flatten",
+    "from_dlpack",
     "from_texels",
     "gather_rows",
     "library_source",

@@ -9,12 +9,16 @@ from dtypes._internal import check_choice
 
 _FOLDER = resources.files(__package__) / "_sources"
 _SUFFIX = ".inc"
-_PRELUDES = {"opencl": "prelude.cl", "metal": "prelude.metal"}
+_PRELUDES = {"opencl": "prelude.cl", "metal": "prelude.metal", "cuda": "prelude.cuh"}
 
 _LIBRARY_INCLUDE = re.compile(r'^#include "(\w+)\.inc"[ \t]*$', re.M)
 _PREAMBLE = re.compile(r"^[ \t]*(?:#include <metal_stdlib>|using namespace metal;)", re.M)
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
-_KERNEL = re.compile(r"\b(?:GPU_KERNEL|(?:__)?kernel)\b[^;{}#]*?\bvoid\s+(\w+)\s*\([^;{}]*\{")
+_KERNEL = re.compile(
+    r"\b(?:GPU_KERNEL|(?:__)?kernel|__global__)\b[^;{}#]*?\bvoid\s+(\w+)\s*\([^;{}]*\{"
+)
+# GPU_LOCAL on a variable, and not on what a pointer or reference leads to, nor on a parameter.
+_GROUP_MEMORY = re.compile(r"\bGPU_LOCAL\b(?=[\w\s,]+(?:\[[^\]]*\][\w\s,]*)*;)")
 
 
 def library_source(name: str) -> str:
@@ -32,7 +36,7 @@ def check_language(language: object) -> None:
 
 
 def combine_sources(language: str, *sources: str) -> str:
-    """Join sources into one program for "opencl" or "metal", after the portable prelude.
+    """Join sources into one program for "opencl", "metal" or "cuda", after the portable prelude.
 
     Metal's `#include` and `using` lines, a library source named by `#include "name.inc"`, and a
     repeated header appear once each. Two kernels with one name are refused.
@@ -66,6 +70,8 @@ def _combined(language: str, sources: tuple[str, ...]) -> str:
     for index, source in enumerate(sources):
         add(source, f"source {index}")
     bodies = (_PREAMBLE.sub("", _LIBRARY_INCLUDE.sub("", part)) for part in parts)
+    if language == "cuda":
+        bodies = (_GROUP_MEMORY.sub("__shared__", body) for body in bodies)
     return "\n".join([_read(_PRELUDES[language]), *bodies])
 
 

@@ -73,6 +73,15 @@ DT_FN void dt_fill_blocks(DT_PRIVATE dt_blocks *b, dt_format element, dt_format 
     b->empty_scale = (dt_u32)dt_encode(DT_ONE - ((dt_u32)scale.mantissa_bits << 23), b->scale, 0).code;
 }
 
+/* The global scale that a two-level recipe derives from a tensor's largest magnitude. */
+DT_FN dt_u32 dt_block_global_scale(dt_u32 largest, dt_blocks b) {
+    dt_u32 span = dt_multiply(b.element_max, b.scale_high), size = dt_positive_finite(largest);
+    dt_u32 wanted = b.method == DT_COMPRESSED_TENSORS
+                        ? dt_multiply(dt_positive_finite(dt_divide(DT_ONE, size)), span)
+                        : dt_max(dt_divide(size, span), b.method == DT_TORCHAO ? 6u << 23 : 1u << 9);
+    return largest == 0 ? DT_ONE : dt_positive_finite(wanted);
+}
+
 /* The scale's code for a block whose largest magnitude is `largest`. */
 DT_FN dt_u32 dt_block_scale(dt_u32 largest, dt_blocks b) {
     dt_u32 code;
@@ -131,15 +140,18 @@ DT_FN dt_u32 dt_block_factor(dt_u32 scale, dt_blocks b) {
     return dt_if(scale == (dt_u32)b.scale.format.nan_code, 0, factor);
 }
 
+/* These two recipes take the sign from a comparison, so -0 loses it. */
+DT_FN int dt_block_drops_minus(dt_blocks b) {
+    return b.method == DT_MODELOPT || b.method == DT_COMPRESSED_TENSORS;
+}
+
 /* A value of a finite block in the element format's range, ready to be rounded. */
 DT_FN dt_u32 dt_block_scaled(dt_u32 bits, dt_u32 factor, dt_blocks b) {
     dt_u32 scaled = dt_arithmetic(bits, factor, dt_block_divides(b));
     /* A power of two is exact but for underflow, where rounding outward must still see a value. */
     if (b.method <= DT_RCEIL && b.element.rounding > DT_TOWARD_ZERO)
         scaled |= (dt_u32)((scaled << 1 == 0) & (bits << 1 != 0));
-    /* These two recipes take the sign from a comparison, so -0 loses it. */
-    if (b.method == DT_MODELOPT || b.method == DT_COMPRESSED_TENSORS)
-        scaled = dt_if(scaled == DT_SIGN, 0, scaled);
+    if (dt_block_drops_minus(b)) scaled = dt_if(scaled == DT_SIGN, 0, scaled);
     return scaled;
 }
 

@@ -148,14 +148,21 @@ DT_FN dt_u64 dt_key(dt_u64 seed) {
 }
 
 /* A bijection with the constants of Chris Wellons' lowbias32. */
-DT_FN dt_u32 dt_scramble(dt_u32 x) {
-    x = (x ^ x >> 16) * 0x7feb352du;
-    x = (x ^ x >> 15) * 0x846ca68bu;
-    return x ^ x >> 16;
+DT_FN dt_u32 dt_fold(dt_u32 x) { return x ^ x >> 16; }
+DT_FN dt_u32 dt_mix(dt_u32 x) {
+    x *= 0x7feb352du;
+    return (x ^ x >> 15) * 0x846ca68bu;
 }
+DT_FN dt_u32 dt_scramble(dt_u32 x) { return dt_fold(dt_mix(dt_fold(x))); }
 
 DT_FN dt_u32 dt_random(dt_u64 key, dt_u32 index_low, dt_u32 index_high) {
     return dt_scramble((dt_scramble(index_low ^ (dt_u32)key) + index_high) ^ (dt_u32)(key >> 32));
+}
+
+/* The same for an index below 2^32. A fold is linear and undoes itself, so the middle two cancel. */
+DT_FN dt_u32 dt_random_near(dt_u64 key, dt_u32 index) {
+    dt_u32 first = dt_mix(dt_fold(index) ^ dt_fold((dt_u32)key));
+    return dt_fold(dt_mix(first ^ dt_fold((dt_u32)(key >> 32))));
 }
 
 /* ---- The general path: any format to any other, on 64-bit integers ---- */

@@ -36,6 +36,7 @@ from dtypes_cli._output import (
 )
 from dtypes_cli._progress import progress
 from dtypes_cli._tensors import NameFilter, filter_options, size_of, why_not_floats
+from gpu._internal import devices_of
 
 _DEFAULT_FORMATS = "FP8x4, BF8x4, FP6x16, BF6x16, FP4x8, BFloat16x2, mxfp4, nvfp4"
 _SAMPLE_SHAPE = (512, 1024)
@@ -49,6 +50,8 @@ def _rival(kind: str | None) -> tuple[gpu.Device | str | None, str | None]:
     except gpu.DeviceError as error:
         if kind is not None:
             raise
+        if on_cuda := devices_of("cuda"):
+            return on_cuda[0], None
         # With no hardware, the only device that can be listed is the emulator.
         others: list[gpu.Device | str] = [*gpu.devices(), *conversions.engines()[1:]]
         return next(iter(others), None), str(error)
@@ -169,7 +172,7 @@ def _print_report(report: dict[str, Any]) -> None:
         say(f"No device was checked. {instead} `dtypes doctor` says what to install.")
     elif report["no_device_reason"]:
         say(
-            "No OpenCL or Metal device works here, so the kernels ran on the Metal emulator. "
+            "No OpenCL, Metal or CUDA device works here, so the kernels ran on the Metal emulator. "
             "`dtypes doctor` says why, and what to install."
         )
 
@@ -187,7 +190,7 @@ def _compare_edges(comparison: Comparison) -> None:
     "--device",
     "kind",
     metavar="KIND",
-    help="opencl, metal or metal-emulator; it is an error if there is none. Default: the best.",
+    help="opencl, metal, cuda or metal-emulator, which must then work. Default: the best.",
 )
 @filter_options
 @conversion_options
@@ -206,8 +209,8 @@ def check(
     """Encode and decode on the host and on a device, and compare every bit.
 
     FILE is a .safetensors or .npy file; without one, a built-in sample is used. The exit status
-    is 1 if any bit differs. Where no OpenCL or Metal device works, the Metal emulator runs the
-    kernels; without that too, the host's two engines are compared.
+    is 1 if any bit differs. Where no OpenCL, Metal or CUDA device works, the Metal emulator runs
+    the kernels; without that too, the host's two engines are compared.
     """
     options = options_for(formats, given_options)
     tensors, sizes, skipped = _tensors(source, NameFilter(include, exclude))

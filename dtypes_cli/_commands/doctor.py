@@ -10,9 +10,10 @@ import conversions
 import gpu
 from dtypes_cli._options import json_option
 from dtypes_cli._output import print_facts, print_json
+from gpu._internal import devices_of
 
-_KINDS = ("opencl", "metal", "metal-emulator")
-_EXTRAS = {"pyopencl": "opencl", "matplotlib": "plot", "hypothesis": "testing"}
+_KINDS = ("opencl", "metal", "cuda", "metal-emulator")
+_EXTRAS = {"pyopencl": "opencl", "cuda-core": "cuda", "matplotlib": "plot", "hypothesis": "testing"}
 _PACKAGES = ("gpu-dtypes", "numpy", "ml_dtypes", "safetensors", *_EXTRAS)
 
 
@@ -28,7 +29,7 @@ def _backend(kind: str) -> dict[str, Any]:
         gpu.device(kind)
     except gpu.DeviceError as error:
         return {"devices": [], "problem": str(error)}
-    return {"devices": [each.name for each in gpu.devices() if each.kind == kind], "problem": None}
+    return {"devices": [each.name for each in devices_of(kind)], "problem": None}
 
 
 def _absence(package: str) -> str:

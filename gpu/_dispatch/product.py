@@ -17,6 +17,7 @@ from gpu._dispatch.instance import KernelInstance, checked_problem, plain_operan
 from gpu._dispatch.key import KernelKey
 from gpu._dispatch.problem import Problem
 from gpu._kernels.addition import as_result, check_result_options
+from gpu._kernels.foreign import as_buffer
 from gpu._kernels.product import TILINGS, Operand, elements_of, multiply, product_shape, tiling_for
 from gpu._kernels.units import unit_product
 from gpu._runtime import Buffer
@@ -102,10 +103,11 @@ def matmul(
 
     With a `target` or an `instruction`, the result has that GPU's bits, on any device. These and
     the keywords after them are those of `conversions.arithmetic.matmul`; `c` and the scales may
-    also be buffers.
+    also be buffers. Another library's CUDA array can stand for any buffer.
     """
     if not isinstance(dispatcher, Dispatcher | None):
         raise InvalidTypeError(f"expected a gpu.Dispatcher, not {type(dispatcher).__name__}")
+    a, b, c, scale_a, scale_b = map(as_buffer, (a, b, c, scale_a, scale_b))
     choices = {
         "target": target,
         "instruction": instruction,

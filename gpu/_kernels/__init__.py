@@ -3,6 +3,7 @@
 from gpu._kernels.addition import vector_add, vector_add_reference
 from gpu._kernels.blocks import BlockBuffer
 from gpu._kernels.codec import decode, encode
+from gpu._kernels.foreign import as_buffer, from_dlpack
 from gpu._kernels.header import check_names, codec_header
 from gpu._kernels.product import matmul_reference
 from gpu._kernels.quantizer import quantize
@@ -10,11 +11,13 @@ from gpu._kernels.runs import checked_buffer
 
 __all__ = [
     "BlockBuffer",
+    "as_buffer",
     "check_names",
     "checked_buffer",
     "codec_header",
     "decode",
     "encode",
+    "from_dlpack",
     "matmul_reference",
     "quantize",
     "vector_add",

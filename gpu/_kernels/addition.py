@@ -10,6 +10,7 @@ import conversions
 from conversions._internal import rounding_step, seeded
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec, element_layout
 from gpu._kernels.codec import encode
+from gpu._kernels.foreign import as_buffer
 from gpu._kernels.jobs import Launcher
 from gpu._kernels.runs import Lanes, Walk, check_beside, checked_buffer
 from gpu._runtime import Buffer
@@ -21,6 +22,7 @@ def vector_add(a: Buffer, b: Buffer, dtype: Spec = DataType.Float, **options: An
     Operands that float32 does not hold are first rounded to it. The sum is encoded as `dtype`,
     with the options of `encode`.
     """
+    a, b = as_buffer(a), as_buffer(b)
     _check_operands(a, b)
     check_result_options(a, dtype, options)
     total = a.device.empty(a.shape, DataType.Float)

@@ -21,8 +21,9 @@ from conversions._internal import (
     stored_scaling,
 )
 from dtypes import DataType, InvalidTypeError, InvalidValueError, element_layout
+from gpu._kernels.foreign import as_buffer
 from gpu._kernels.jobs import Job, Launcher, Varying, format_fields
-from gpu._kernels.runs import Lanes, Walk, check_beside, checked_buffer, result_buffer
+from gpu._kernels.runs import Lanes, Walk, alignment_of, check_beside, checked_buffer, result_buffer
 from gpu._runtime import Buffer, Device, ceil_div
 
 _WHOLE = 1 << 62  # the side of a block that spans its axis, whatever the length
@@ -113,7 +114,8 @@ class BlockBuffer:
         parts["scales"], wanted = scales, block_parts(fmt, shape, axis)
         check_part_names(fmt, parts, wanted)
         parts["data"], wanted["data"] = data, (DataType.UInt8, packed_shape(shape, fmt.element))
-        checked_buffer(data, "data")
+        parts = {role: as_buffer(part) for role, part in parts.items()}
+        data = checked_buffer(parts["data"], "data")
         for role, (dtype, needed) in wanted.items():
             part = parts[role]
             check_beside(checked_buffer(part, role), role, data)
@@ -167,7 +169,7 @@ def _facts(tensor: BlockTensor | BlockBuffer) -> dict[str, Any]:
 def element_form(data: Buffer, block_format: BlockFormat) -> Lanes:
     """How the bytes of a block-scaled tensor hold its elements."""
     element = element_layout(block_format.element)
-    return Lanes(element, element.format.bits, data.nbytes)
+    return Lanes(element, element.format.bits, data.nbytes, alignment_of(data))
 
 
 def stored_blocking(tensor: BlockBuffer) -> Blocking:

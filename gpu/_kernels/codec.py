@@ -6,6 +6,7 @@ import conversions
 from conversions._internal import NAN_POLICIES, Step, refuse_complex, rounding_step, value_layout
 from dtypes import DataType, ElementLayout, InvalidValueError, Spec, can_cast, element_layout
 from gpu._kernels.blocks import BlockBuffer, dequantize
+from gpu._kernels.foreign import as_buffer
 from gpu._kernels.jobs import Launcher
 from gpu._kernels.rounding import Rounding
 from gpu._kernels.runs import Lanes, Walk, checked_buffer, result_buffer
@@ -27,12 +28,11 @@ def encode(
     """Round each value of a buffer of any type once to `dtype`, on its device.
 
     The options, the bits and the errors are those of `conversions.encode`. `random_bits` may also
-    be a buffer of the same shape, and `out` is a buffer to write into.
+    be a buffer of the same shape, and `out` is a buffer to write into. Another library's CUDA
+    array can stand for any of the buffers.
     """
-    source, target = (
-        element_layout(checked_buffer(buffer, "the input").dtype),
-        element_layout(dtype),
-    )
+    buffer = checked_buffer(as_buffer(buffer), "the input")
+    source, target = element_layout(buffer.dtype), element_layout(dtype)
     refuse_complex(source.is_complex, target)
     step = rounding_step(target, rounding, saturate, nan)
     chosen = Rounding.checked(buffer, rounding, seed, offset, random_bits)
@@ -58,7 +58,8 @@ def decode(buffer: Buffer | BlockBuffer, *, to: Spec = None, out: Buffer | None 
                 f"a BlockBuffer decodes to Float, not {element_layout(to).name}; encode the result"
             )
         return dequantize(buffer, out)
-    source = element_layout(checked_buffer(buffer, "the input").dtype)
+    buffer = checked_buffer(as_buffer(buffer), "the input")
+    source = element_layout(buffer.dtype)
     target = _value_layout(source) if to is None else element_layout(to)
     if not can_cast(source.dtype, target.dtype):
         raise InvalidValueError(
@@ -98,7 +99,7 @@ def _convert(
         "on_nan": NAN_POLICIES.index(step.nan),
         "copies": copies,
         "decodes": step.decodes,
-        "rounding": rounding.fields(),
+        "rounding": rounding.fields(walk.size),
         "fits_float": can_cast(source.layout.format, DataType.Float),
         "is_complex": source.layout.is_complex,
     }

@@ -151,9 +151,11 @@ def codec_header(language: str, formats: Spec | Iterable[Spec]) -> str:
     return "\n".join([prelude(language), codec, _SHARED, *map(_functions, lanes)])
 
 
-def prelude(language: str) -> str:
-    """The lines that make the C codec compile in a language."""
+def prelude(language: str, is_ieee: bool = False) -> str:
+    """The lines that make the C codec compile in a language. `is_ieee` vouches for its floats."""
     spellings = _PRELUDES[language]
+    if spellings and is_ieee:
+        spellings = spellings._replace(float_unit=2)
     return _PRELUDE.format(**spellings._asdict()) if spellings else ""
 
 

@@ -40,33 +40,41 @@ def is_large(work: int) -> bool:
     return work >= LARGE_JOB
 
 
+def job_macros(job: Job, specialized: bool) -> tuple[dict[str, str | int], list[int]]:
+    """The macros with which a kernel reads a job, and the numbers that it reads at run time."""
+    numbers, statements = [0], []  # the first number is the kernels' flag of refusal
+    for path, value in _flattened(job, "job"):
+        if specialized and not isinstance(value, Varying):
+            statements.append(f"{path} = {value:d}{'UL' if value >= 1 << 31 else ''}")
+        else:
+            statements.append(f"{path} = numbers[{len(numbers)}]")
+            numbers.append(value % (1 << 64))
+    return {"READ_JOB": "; ".join(statements), "SPECIALIZED": specialized}, numbers
+
+
+def groups_for(name: str, items: int, group: int, each: int) -> int:
+    """How many groups a kernel needs if each of their threads takes `each` items."""
+    if items > _MAX_ITEMS:
+        raise InvalidValueError(
+            f"the arrays are too large: {name} would have {items:,} pieces of work and can "
+            f"count {_MAX_ITEMS:,}; split them"
+        )
+    return ceil_div(items, group * each)
+
+
 class Launcher:
     """The kernels of one library source, made ready for a job of `work` values."""
 
     def __init__(self, device: Device, source: str, job: Job, work: int, **defines: int) -> None:
-        specialized = is_large(work)
-        numbers, statements = [0], []  # the first number is the kernels' flag of refusal
-        for path, value in _flattened(job, "job"):
-            if specialized and not isinstance(value, Varying):
-                statements.append(f"{path} = {value:d}{'UL' if value >= 1 << 31 else ''}")
-            else:
-                statements.append(f"{path} = numbers[{len(numbers)}]")
-                numbers.append(value % (1 << 64))
-        macros: dict[str, str | int] = {"READ_JOB": "; ".join(statements), **defines}
-        macros["SPECIALIZED"] = specialized
-        self._program = device.compile(_program_source(device.language, source), macros)
+        macros, numbers = job_macros(job, is_large(work))
+        self._program = device.compile(program_source(device.language, source), macros | defines)
         self._numbers = device.upload_codes(np.array(numbers, np.uint64), DataType.UInt64)
 
     def run(
         self, name: str, *buffers: Buffer, items: int, group: int = GROUP_SIZE, each: int = 1
     ) -> float:
         """Launch whole groups, whose threads take `each` items, and give the seconds they took."""
-        if items > _MAX_ITEMS:
-            raise InvalidValueError(
-                f"the arrays are too large: {name} would have {items:,} pieces of work and can "
-                f"count {_MAX_ITEMS:,}; split them"
-            )
-        grid = ceil_div(items, group * each) * group
+        grid = groups_for(name, items, group, each) * group
         return self._program.kernel(name)(self._numbers, *buffers, grid=grid, group=group)
 
     def check(self, on_host: Callable[[], object]) -> None:
@@ -90,7 +98,8 @@ def _flattened(job: Job, prefix: str) -> Iterator[tuple[str, int]]:
 
 
 @functools.cache
-def _program_source(language: str, name: str) -> str:
-    codec = prelude(language) + codec_source(blocks=True)
+def program_source(language: str, name: str) -> str:
+    """A library source with all that it is built on. Our CUDA builds keep to IEEE 754."""
+    codec = prelude(language, is_ieee=language == "cuda") + codec_source(blocks=True)
     body = library_source(name).replace('#include "dt_matrix.h"', matrix_source())
     return combine_sources(language, codec, body)

@@ -5,10 +5,27 @@ from typing import NamedTuple
 
 from conversions._internal import Shape, code_form
 from dtypes import ElementLayout, InvalidTypeError, InvalidValueError, element_layout
+from gpu._kernels.foreign import as_buffer
 from gpu._kernels.jobs import Job, Varying, format_fields
-from gpu._runtime import Buffer, ceil_div
+from gpu._runtime import Allocation, Buffer, ceil_div
 
 _WIDEST_ACCESS = 16  # bytes
+
+
+def alignment_of(buffer: Buffer) -> int:
+    """The widest access that suits a buffer's start. Another library's slice can start anywhere."""
+    return math.gcd(_WIDEST_ACCESS, _shared(buffer).address)
+
+
+def _shared(buffer: Buffer) -> Allocation:
+    return buffer._handle if isinstance(buffer._handle, Allocation) else Allocation(0)
+
+
+def _overlap(first: Buffer, second: Buffer) -> bool:
+    apart = _shared(second).address - _shared(first).address
+    return first is second or (
+        _shared(first).address != 0 and -second.nbytes < apart < first.nbytes
+    )
 
 
 class Lanes(NamedTuple):
@@ -17,30 +34,30 @@ class Lanes(NamedTuple):
     layout: ElementLayout
     width: int  # bits from one lane to the next
     nbytes: int
+    alignment: int = _WIDEST_ACCESS
 
     @classmethod
     def of(cls, buffer: Buffer) -> "Lanes":
         layout = element_layout(buffer.dtype)
         width = layout.lane_bits if layout.is_complex else code_form(layout).width
-        return cls(layout, width, buffer.nbytes)
+        return cls(layout, width, buffer.nbytes, alignment_of(buffer))
 
     def fields(self, rows: int, lanes: int) -> Job:
         row_bytes = self.nbytes // rows
         return {
             "format": format_fields(self.layout),
             "width": self.width,
-            "unit": math.gcd(_WIDEST_ACCESS, lanes * self.width // 8, row_bytes),
+            "unit": math.gcd(self.alignment, lanes * self.width // 8, row_bytes),
             "row_bytes": Varying(row_bytes),
         }
 
 
 class Walk(NamedTuple):
-    """The division of an array into runs of `lanes`. Each row has a multiple of `team` runs."""
+    """The division of an array into runs of `lanes`."""
 
     rows: int
     columns: int
     lanes: int
-    team: int = 1
 
     @classmethod
     def over(cls, shape: Shape, *forms: Lanes, lanes: int = 0, may_join: bool = True) -> "Walk":
@@ -62,7 +79,7 @@ class Walk(NamedTuple):
 
     @property
     def row_runs(self) -> int:
-        return ceil_div(self.columns, self.lanes * self.team) * self.team
+        return ceil_div(self.columns, self.lanes)
 
     @property
     def runs(self) -> int:
@@ -107,12 +124,14 @@ def result_buffer(out: object, shape: Shape, layout: ElementLayout, *inputs: Buf
     """A new buffer beside the inputs, or else the caller's, which must be just such a one."""
     if out is None:
         return inputs[0].device.empty(shape, layout.dtype)
-    result = checked_buffer(out, "out")
+    result = checked_buffer(as_buffer(out, may_copy=False), "out")
     check_beside(result, "out", inputs[0])
     if result.shape != shape or element_layout(result.dtype) != layout:
         raise InvalidValueError(
             f"out is {result!r}; this call gives {layout.name} of shape {shape}"
         )
-    if result in inputs:
+    if any(_overlap(result, each) for each in inputs):
         raise InvalidValueError("out is also an input; pass a separate buffer")
+    if _shared(result).is_read_only:
+        raise InvalidValueError("out is read-only; pass an array that can be written")
     return result

@@ -14,18 +14,18 @@ Argument: TypeAlias = Memory | np.generic | NDArray[Any] | bytes
 
 _MAX_VALUE_BYTES = 4096  # Metal's limit for an argument that is not in a buffer.
 
-# The spellings of each scalar type in OpenCL C and Metal.
+# The spellings of each scalar type in OpenCL C, Metal and CUDA.
 _SPELLINGS: dict[type[np.generic], tuple[str, ...]] = {
     np.bool_: ("bool",),
     np.int8: ("char", "signed char", "int8_t"),
-    np.uint8: ("uchar", "unsigned char", "uint8_t"),
+    np.uint8: ("unsigned char", "uchar", "uint8_t"),
     np.int16: ("short", "int16_t"),
-    np.uint16: ("ushort", "unsigned short", "uint16_t"),
+    np.uint16: ("unsigned short", "ushort", "uint16_t"),
     np.int32: ("int", "int32_t", "atomic_int"),
-    np.uint32: ("uint", "unsigned", "unsigned int", "uint32_t", "atomic_uint"),
-    np.int64: ("long", "int64_t"),
-    np.uint64: ("ulong", "unsigned long", "uint64_t", "size_t"),
-    np.float16: ("half",),
+    np.uint32: ("unsigned int", "uint", "unsigned", "uint32_t", "atomic_uint"),
+    np.int64: ("long", "long long", "int64_t", "ptrdiff_t"),
+    np.uint64: ("unsigned long", "ulong", "unsigned long long", "uint64_t", "size_t"),
+    np.float16: ("half", "__half"),
     np.float32: ("float",),
     np.float64: ("double",),
 }
@@ -114,8 +114,8 @@ def _value_bytes(
         return given.tobytes() + bytes(scalar.itemsize * (lanes == 3 and not vector["packed"]))
     if given is not None and not given.shape and given.dtype in _SCALAR_TYPES.values():
         # Two declarations of one function compile only if they give it the same type.
-        spelling = next(name for name, kind in _SCALAR_TYPES.items() if kind == given.dtype)
-        if not accepts(f"{type_name} gpu_same(void); {spelling} gpu_same(void);"):
+        spellings = [name for name, kind in _SCALAR_TYPES.items() if kind == given.dtype]
+        if not any(accepts(f"{type_name} gpu_same(void); {x} gpu_same(void);") for x in spellings):
             raise refusal("a NumPy scalar of the type that it names, or bytes")
         return given.tobytes()
     if not isinstance(argument, bytes | np.void):

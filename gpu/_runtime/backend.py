@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from conversions._internal import Rows, Shape
 
-Language: TypeAlias = Literal["opencl", "metal"]
+Language: TypeAlias = Literal["opencl", "metal", "cuda"]
 ParameterKind: TypeAlias = Literal["buffer", "value", "image", "texture"]
 ShapeLike: TypeAlias = int | Sequence[int]
 Size3: TypeAlias = tuple[int, int, int]
@@ -44,6 +44,16 @@ class Limits:
     """Slices of a texture array."""
 
 
+@dataclass(frozen=True, eq=False)
+class Allocation:
+    """The handle of memory that has an address, and so can be shared with other libraries."""
+
+    address: int
+    lender: object = None
+    """What keeps another library's memory alive."""
+    is_read_only: bool = False
+
+
 @dataclass(frozen=True)
 class Parameter:
     """One argument that the host passes to a kernel."""
@@ -75,9 +85,10 @@ class Backend(ABC):
     """The five operations on which a `Device` is built, with no checks on their arguments."""
 
     kind: ClassVar[str]
-    """The backend: "opencl", "metal" or "metal-emulator"."""
+    """The backend: "opencl", "metal", "metal-emulator" or "cuda"."""
     language: ClassVar[Language]
-    """The language of its kernels: "opencl" or "metal"."""
+    """The language of its kernels: "opencl", "metal" or "cuda"."""
+    _dlpack_device = (12, 0)  # DLPack's "other device", with which no memory is shared.
 
     def __init__(self, name: str, limits: Limits) -> None:
         self.name = name

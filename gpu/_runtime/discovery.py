@@ -5,7 +5,7 @@ import importlib
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dtypes import DTypesError, InvalidValueError
 from gpu._runtime.errors import DeviceError
@@ -13,6 +13,13 @@ from gpu._runtime.protocol import Device
 
 _CHOICE = "GPU_DTYPES_DEVICE"
 _EMULATOR = "metal-emulator"
+# What a program gets when it names no kind. It may have no text of its kernels for CUDA.
+_UNASKED = ["metal", "opencl"]
+_PROBES = {  # NVIDIA's OpenCL driver fails on a kernel without parameters.
+    "opencl": "kernel void probe(global int *x) {}",
+    "metal": "kernel void probe(device int *x) {}",
+    "cuda": "__global__ void probe(int *x) {}",
+}
 
 
 class _Kind(NamedTuple):
@@ -29,6 +36,11 @@ _BACKENDS = {
         "`conda install -c conda-forge pocl`). It also needs `pip install 'gpu-dtypes[opencl]'`; "
         "the driver in the `[pocl]` extra is too old for the newest processors.",
     ),
+    "cuda": _Kind(
+        ".cuda",
+        "CUDA needs an NVIDIA GPU with a driver of version 580 or later, and "
+        "`pip install 'gpu-dtypes[cuda]'`.",
+    ),
     _EMULATOR: _Kind(".emulator", "The emulator needs only a C++17 compiler."),
 }
 
@@ -37,19 +49,33 @@ _lock = threading.Lock()
 
 
 def devices() -> tuple[Device, ...]:
-    """List every device that works, best first. The Metal emulator comes last."""
-    return tuple(_usable(list(_BACKENDS), []))
+    """List every OpenCL and Metal device that works, best first, with the emulator last."""
+    return tuple(_usable([*_UNASKED, _EMULATOR], []))
+
+
+def devices_of(kind: str) -> tuple[Device, ...]:
+    """List the devices of one kind that work."""
+    return tuple(_usable([kind], []))
+
+
+def cuda_device(index: int) -> Any:
+    """The GPU that CUDA knows by this number, on which another library has an array."""
+    with _lock:
+        found, absence = _find("cuda")
+    if index >= len(found):
+        raise DeviceError(f"no cuda device {index}: {absence}. {_BACKENDS['cuda'].remedy}")
+    return found[index]
 
 
 def device(kind: str | None = None) -> Device:
-    """Give the best device of a kind: "opencl", "metal" or "metal-emulator".
+    """Give the best device of a kind: "opencl", "metal", "metal-emulator" or "cuda".
 
-    With no kind, the best of all: a GPU before a CPU, and never the emulator. Set the environment
-    variable GPU_DTYPES_DEVICE to a kind or to part of a name to hide the other hardware.
+    With no kind, the best OpenCL or Metal device: a GPU before a CPU, and never the emulator. The
+    environment variable GPU_DTYPES_DEVICE, a kind or part of a name, hides the other hardware.
     """
     if not isinstance(kind, str | None) or kind not in (None, *_BACKENDS):
         raise InvalidValueError(f"unknown device kind {kind!r}; choose from {', '.join(_BACKENDS)}")
-    kinds = [kind] if kind else [name for name in _BACKENDS if name != _EMULATOR]
+    kinds = [kind] if kind else _UNASKED
     reasons: list[str] = []
     for found in _usable(kinds, reasons):
         return found
@@ -87,9 +113,8 @@ def _find(kind: str) -> tuple[Sequence[Device], str]:
 @functools.cache
 def _compile_fault(candidate: Device) -> str | None:
     """A driver can list a device and yet build nothing, as PoCL does on a CPU newer than it."""
-    space = "global" if candidate.language == "opencl" else "device"
-    try:  # NVIDIA's driver fails on a kernel without parameters
-        candidate.compile(f"kernel void probe({space} int *x) {{}}")
+    try:
+        candidate.compile(_PROBES[candidate.language])
     except DTypesError as error:
         return " ".join(str(error).splitlines()[:2])
     return None

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import conversions
-from conversions._internal import Rows, Shape, as_array, as_codes, as_shape
+from conversions._internal import CPU, Rows, Shape, as_array, as_codes, as_shape, capsule
 from dtypes import DataType, InvalidTypeError, InvalidValueError, NumberFormat, Spec, element_layout
-from gpu._runtime.backend import Backend, Handle, Limits, Memory, ShapeLike
+from gpu._runtime.backend import Allocation, Backend, Handle, Limits, Memory, ShapeLike
 from gpu._runtime.program import Program, define_lines
+from gpu._runtime.sharing import as_exported
 from gpu._runtime.texels import (
     CHANNEL_TYPES,
     TexelLayout,
@@ -30,7 +31,7 @@ from gpu._runtime.texels import (
 _CACHED_PROGRAMS = 512
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
-# Neither OpenCL nor Metal has a buffer of no bytes, so an empty Buffer holds an unused word.
+# No backend has a buffer of no bytes, so an empty Buffer holds an unused word.
 _PLACEHOLDER_BYTES = 4
 
 
@@ -194,6 +195,36 @@ class Buffer(Memory):
         count = self._storage.count if self._storage.layout.is_packed else None
         values = conversions.decode(self.read(), self.dtype, count=count)
         return np.asarray(values).reshape(self.shape)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._device._dlpack_device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """Share a CUDA buffer's memory, or copy any buffer to the host if `dl_device` asks so.
+
+        All work on the buffer has finished, so it is ready on whatever `stream`.
+        """
+        place = dl_device or self.__dlpack_device__()
+        if place == (CPU, 0) and copy is not False:
+            codes = self.read()
+            memory = Allocation(codes.ctypes.data, codes)
+        elif place == self.__dlpack_device__() and isinstance(self._handle, Allocation):
+            memory = (self._device._buffer(self._storage, self.read()) if copy else self)._handle
+        else:
+            raise BufferError(
+                f"{self!r} cannot be shared with DLPack device {place}: only CUDA buffers share "
+                "their memory, on their own GPU; read() and values() copy to the host"
+            )
+        (shape, strides, _), dtype = as_exported(self._storage)
+        facts: dict[str, Any] = {"strides": strides, "is_read_only": memory.is_read_only}
+        return capsule(memory.address, shape, dtype, place, memory, max_version, **facts)
 
 
 class _Texels(Memory):

@@ -11,7 +11,10 @@
 #define UNROLL
 #endif
 
-#define MAX_LANES 16
+#ifndef NUMBERS  // the type of that first argument, where a launch may pass it by value
+#define NUMBERS GPU_GLOBAL ulong *
+#endif
+
 #define RUN_WORDS 32  // eight ComplexDouble values
 
 typedef struct {
@@ -126,6 +129,7 @@ typedef struct {
     int mode;
     uint bits_width;  // of the caller's random bits; 0 to draw them from the seed
     ulong seed, offset;
+    int is_near;      // every index stays below 2^32 with the offset
 } Rounding;
 
 DT_FN uint random_at(Rounding rounding, GPU_GLOBAL const uchar *bits, ulong index) {
@@ -133,5 +137,6 @@ DT_FN uint random_at(Rounding rounding, GPU_GLOBAL const uchar *bits, ulong inde
     const uint width = rounding.bits_width;
     if (width != 0) return (uint)(load_item(bits, width, index) << (64 - width) >> 32);
     index += rounding.offset;
+    if (rounding.is_near) return dt_random_near(dt_key(rounding.seed), (uint)index);
     return dt_random(dt_key(rounding.seed), (uint)index, (uint)(index >> 32));
 }

@@ -33,7 +33,7 @@ class LaneType(NamedTuple):
 LANE_TYPES = {
     DataType.Bool: LaneType("bool", "bool"),
     DataType.UInt8: LaneType("uchar", "unsigned"),
-    DataType.Int8: LaneType("char", "signed"),
+    DataType.Int8: LaneType("signed char", "signed"),  # CUDA's char has no sign on Arm.
     DataType.UInt16: LaneType("ushort", "unsigned"),
     DataType.Int16: LaneType("short", "signed"),
     DataType.UInt32: LaneType("uint", "unsigned"),

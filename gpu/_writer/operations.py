@@ -172,6 +172,7 @@ def _call(
     code: Code, name: str, result: str, given: str, body: str, operands: Sequence[str]
 ) -> str:
     """Define a function once, and spell a call of it."""
+    name = name.replace("signed char", "char")
     parameters = ", ".join(f"{given} {letter}" for letter in "abc"[: len(operands)])
     head = f"GPU_FUNCTION {result} {name}({parameters})"
     code.functions[name] = "\n".join(braced(head, body.splitlines()))

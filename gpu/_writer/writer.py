@@ -32,7 +32,7 @@ _UNCHECKED = TensorSampler()
 
 
 class KernelWriter:
-    """Writes one kernel, as OpenCL C and as Metal, from the same calls.
+    """Writes one kernel, as OpenCL C, Metal or CUDA, from the same calls.
 
     Each call checks its operands at once, so an error points at the Python line that is wrong.
     In the source, the kernel's name and every other name that you give end with an underscore.
@@ -191,11 +191,15 @@ class KernelWriter:
         lines += self._code.lines_since(mark)
 
     def source(self, language: str) -> str:
-        """The whole program in "opencl" or "metal"."""
+        """The whole program in "opencl", "metal" or "cuda"."""
         code = self._code
         if len(code.scopes) > 1:
             raise InvalidValueError("the kernel is not finished: an if_ or for_ block is open")
         check_language(language)  # The codec header knows more languages than kernels do.
+        if language == "cuda" and any(
+            isinstance(each, TensorArgument) and each.storage == "image" for each in self._arguments
+        ):
+            raise InvalidTypeError("CUDA kernels have no images; give the sampler buffer storage")
         header = codec_header(language, code.formats) if code.formats else ""
         parts = [header, *code.functions.values(), "\n".join(self._kernel_lines())]
         return combine_sources(language, *(f"{part}\n" for part in parts if part))

@@ -143,7 +143,7 @@ def test_without_hardware_the_emulator_runs_the_kernels(cli, model, no_hardware)
     report = cli.json("check m.safetensors -f fp8")
     assert (report["device"]["kind"], verdicts(report)) == ("metal-emulator", {"FP8": "pass"})
     text = cli.prose("check m.safetensors -f fp8")
-    assert "No OpenCL or Metal device works here, so the kernels ran on the Metal emulator" in text
+    assert "CUDA device works here, so the kernels ran on the Metal emulator" in text
 
 
 def test_without_a_device_nothing_is_called_a_pass(cli, no_device, monkeypatch):
@@ -171,7 +171,7 @@ def test_bad_input(cli, model, no_device):
     assert "no float values" in cli.error("check m.safetensors --include ids")
     assert "no tensor's name matches 'W'" in cli.error("check m.safetensors --include W")
     assert "unknown type 'fp9'" in cli.error("check -f fp8 fp9")
-    assert "unknown device kind" in cli.error("check --device cuda")
+    assert "unknown device kind" in cli.error("check --device vulkan")
     assert "--recipe does not apply to FP8 or mxfp4" in cli.error("check -f fp8 mxfp4 --recipe x")
     np.save("nan.npy", np.array([np.nan]))
     assert verdicts(cli.json("check nan.npy -f nvfp4", status=1)) == {"nvfp4": "not compared"}

@@ -1,7 +1,9 @@
 """What the device tests share."""
 
+import os
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -9,7 +11,9 @@ import pytest
 
 import gpu
 
+HAS_NVIDIA = Path("/dev/nvidiactl").exists()
 KINDS = ["opencl", "metal-emulator", *(["metal"] if sys.platform == "darwin" else [])]
+KINDS += ["cuda"] if HAS_NVIDIA else []
 
 _GUARD = 0xA5
 _GUARD_BYTES = 1024  # A multiple of every driver's alignment for a sub-buffer.
@@ -32,10 +36,10 @@ def portable_kernel(device, name, *sources, **defines):
 def guard_bytes(device):
     """Put guard bytes round every buffer made inside the block, and check them at its end.
 
-    The emulator and Oclgrind check bounds themselves. A Metal buffer is bound from its first
-    byte, so it has a guard only after its end.
+    The emulator, Oclgrind and compute-sanitizer check bounds themselves. A Metal or CUDA buffer is
+    bound from its first byte, so it has a guard only after its end.
     """
-    if device.kind == "metal-emulator" or "Oclgrind" in device.name:
+    if device.kind == "metal-emulator" or "Oclgrind" in device.name or "NO_GUARDS" in os.environ:
         yield
         return
     before = _GUARD_BYTES if device.kind == "opencl" else 0

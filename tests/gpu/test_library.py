@@ -64,7 +64,7 @@ def test_comments_and_prototypes_are_not_definitions():
 
 def test_bad_arguments_are_refused():
     with pytest.raises(InvalidValueError, match="use opencl, metal"):
-        gpu.combine_sources("cuda", HELPER)
+        gpu.combine_sources("hip", HELPER)
     with pytest.raises(InvalidTypeError, match="source 0 must be text, not list"):
         gpu.combine_sources("metal", [HELPER])
 

@@ -133,10 +133,12 @@ def test_rounding_modes_and_lanes_in_each_address_space(device):
 
 
 def test_a_header_needs_nothing_before_it(device):
-    pointer = "global float *x" if device.language == "opencl" else "device float *x [[buffer(0)]]"
-    source = (
-        f"{gpu.codec_header(device.language, ['fp8', 'fp6'])}kernel void use({pointer}) {{{USE}}}"
-    )
+    head = {
+        "opencl": "kernel void use(global float *x)",
+        "metal": "kernel void use(device float *x [[buffer(0)]])",
+        "cuda": "__global__ void use(float *x)",
+    }[device.language]
+    source = f"{gpu.codec_header(device.language, ['fp8', 'fp6'])}{head} {{{USE}}}"
     x = device.upload([3.9], "Float")
     device.compile(source).kernel("use")(x, grid=1)
     assert x.values().tolist() == [4]

@@ -45,8 +45,8 @@ def test_devices_are_made_once_and_the_emulator_is_last(opencl, emulator):
 
 
 def test_an_unknown_kind_lists_the_kinds():
-    with pytest.raises(InvalidValueError, match="'cuda'; choose from metal, opencl, metal-emul"):
-        gpu.device("cuda")
+    with pytest.raises(InvalidValueError, match="'hip'; choose from metal, opencl, cuda, metal-"):
+        gpu.device("hip")
 
 
 def test_with_only_the_emulator_the_error_says_what_to_install(emulator, install):

@@ -72,6 +72,34 @@ SOURCES = {
             seen[0] = bytes[at] + bytes[uint(at) >> 1];
         }
     """,
+    "cuda": """
+        struct Line { int offset; float factor; };
+
+        extern "C" __global__ void add(const float *__restrict__ x, const float y[], float *sum,
+                                       unsigned n) {  // __global__ void commented_out() {
+            size_t i = blockIdx.x * blockDim.x + threadIdx.x;
+            if (i < n) sum[i] = x[i] + y[i];
+        }
+        __global__ void __launch_bounds__(256)
+        product(const float *left, const float *right, float *out, unsigned int rows,
+                const unsigned columns, unsigned depth) {
+            unsigned column = blockIdx.x * blockDim.x + threadIdx.x;
+            unsigned row = blockIdx.y * blockDim.y + threadIdx.y;
+            if (row >= rows || column >= columns) return;
+            float total = 0;
+            for (unsigned k = 0; k < depth; k++)
+                total += left[row * depth + k] * right[k * columns + column];
+            out[row * columns + column] = total;
+        }
+        __global__ void line(int *out, Line line) {
+            int i = blockIdx.x * blockDim.x + threadIdx.x;
+            out[i] = line.offset + line.factor * i;
+        }
+        __global__ void poke(unsigned char *bytes, unsigned long long at, unsigned char *seen) {
+            bytes[at] = 7;
+            seen[0] = bytes[at] + bytes[(unsigned)at >> 1];
+        }
+    """,
 }
 LINE = np.int32(5).tobytes() + np.float32(2).tobytes()
 
@@ -132,7 +160,6 @@ def test_wrong_arguments_are_refused(device, program):
         "numpy.uint32, not <Buffer": (floats, floats, floats, floats),
         r"argument 0 \(x\) .* gpu.Buffer, not numpy.ndarray": (np.ones(4), floats, floats, n),
         "gpu.Buffer, not NoneType": (floats, None, floats, n),
-        "gpu.Buffer, not <Image": (floats, device.empty_image(4, "f32"), floats, n),
         "points to float, but got <Buffer Int32": (floats, floats, device.empty(4, "int32"), n),
         "points to float, but got <Buffer FP8x4": (device.empty(16, "FP8x4"), floats, floats, n),
     }
@@ -141,6 +168,12 @@ def test_wrong_arguments_are_refused(device, program):
             program.kernel("add")(*arguments, grid=4)
     with pytest.raises(InvalidTypeError, match="points to int, but got <Buffer Float"):
         program.kernel("line")(floats, LINE, grid=4)
+
+
+def test_an_image_is_no_buffer(device, program):
+    image = device.empty_image(4, "f32")
+    with pytest.raises(InvalidTypeError, match=r"gpu\.Buffer, not <Image"):
+        program.kernel("line")(image, LINE, grid=4)
 
 
 def test_signed_pointers_take_codes_and_words_of_their_width(device, program):
@@ -219,9 +252,12 @@ def test_an_unknown_kernel_lists_the_others(program):
 
 
 def test_a_compile_error_has_the_log_with_the_users_line(device):
-    defines = {} if "NVIDIA" in device.name else {"ONE": 1}  # Its logs ignore `#line`.
-    with pytest.raises(gpu.CompileError, match=r":3:\d+:.*no_such_name"):
-        device.compile("kernel void broken() {\n\n    no_such_name = ONE;\n}", defines)
+    is_cuda = device.kind == "cuda"
+    # The logs of NVIDIA's OpenCL driver ignore `#line`.
+    defines = {} if "NVIDIA" in device.name and not is_cuda else {"ONE": 1}
+    kernel = "__global__" if is_cuda else "kernel"
+    with pytest.raises(gpu.CompileError, match=r"(:3:\d+|\(3\)):.*no_such_name"):
+        device.compile(kernel + " void broken() {\n\n    no_such_name = ONE;\n}", defines)
 
 
 def test_builds_are_cached_by_source_and_macros(device):

@@ -1,4 +1,4 @@
-"""Each macro of the portable prelude means the same in both languages."""
+"""Each macro of the portable prelude means the same in every language."""
 
 import numpy as np
 import pytest
@@ -51,11 +51,13 @@ GPU_KERNEL void largest(GPU_GLOBAL const uint *values, GPU_GLOBAL uint *out GPU_
     GPU_ATOMIC_MAX(out, values[GPU_GLOBAL_ID(0)]);
 }
 
+#ifndef GPU_CUDA
 GPU_KERNEL void mirror(GPU_IMAGE_IN source, GPU_IMAGE_OUT target GPU_THREAD_IDS) {
     const uint x = GPU_GLOBAL_ID(0), y = GPU_GLOBAL_ID(1);
     const float4 texel = GPU_READ_IMAGE(source, GPU_IMAGE_WIDTH(source) - 1 - x, y);
     GPU_WRITE_IMAGE(target, x, GPU_IMAGE_HEIGHT(target) - 1 - y, texel.wzyx);
 }
+#endif
 """
 
 

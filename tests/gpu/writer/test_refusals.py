@@ -110,7 +110,7 @@ VALUE_ERRORS = [
     ("share a word.*width 16", lambda k: k.w.store(k.f8, k.fp6)),
     ("share a word.*use an unpacked Bool", lambda k: k.w.store(k.b, k.mask)),
     ("share a word.*multiple of 16", lambda k: k.w.store(k.f16, k.fp6, x=k.id * 8)),
-    ("use opencl, metal", lambda k: k.w.source("cuda")),
+    ("use opencl, metal", lambda k: k.w.source("hip")),
 ]
 
 

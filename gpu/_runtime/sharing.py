@@ -1,0 +1,63 @@
+"""How a buffer's rows of codes look to DLPack, in each direction."""
+
+import math
+from typing import NamedTuple
+
+from conversions._internal import Exported, Rows, Shape, dense_strides
+from dtypes import DataType, InvalidTypeError, InvalidValueError, dlpack_code, element_layout
+
+_FP4_PAIRS = (*dlpack_code(DataType.FP4)[:2], 2)  # torch's float4_e2m1fn_x2
+_UNSIGNED = dlpack_code(DataType.UInt8)[0]
+
+
+class Items(NamedTuple):
+    """An array of whole bytes: its shape, its strides in items, and the bytes in an item."""
+
+    shape: Shape
+    strides: Shape
+    size: int
+
+    @property
+    def is_dense(self) -> bool:
+        pairs = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return 0 in self.shape or all(n == 1 or stride == dense for n, stride, dense in pairs)
+
+
+def as_exported(rows: Rows) -> tuple[Items, tuple[int, int, int]]:
+    """The items and DLPack type of a buffer: its own where frameworks have it, else its codes."""
+    layout = rows.layout
+    try:
+        dtype = dlpack_code(layout.dtype if layout.is_complex else layout.lane_dtype)
+    except InvalidValueError:
+        dtype = None
+    if layout.dtype is DataType.FP4x8:
+        dtype, shape = _FP4_PAIRS, (*rows.shape[:-1], (rows.count + 1) // 2)
+    elif dtype and dtype[1] >= 8 and (layout.lane_bits >= 8 or not layout.is_packed):
+        shape = rows.shape
+    else:
+        dtype, shape = (_UNSIGNED, 8 * rows.code_type.itemsize, 1), rows.code_shape
+    size = dtype[1] * dtype[2] // 8
+    pitch = rows.nbytes // size // (math.prod(shape[:-1]) or 1)
+    return Items(shape, dense_strides((*shape[:-1], pitch)) if shape else (), size), dtype
+
+
+def as_imported(array: Exported) -> tuple[Items, Rows]:
+    """The bytes of another library's array, and the buffer that its values would make."""
+    *lead, length = array.shape or (1,)
+    shape = (*lead, length * array.lanes) if array.shape or array.lanes > 1 else ()
+    items = Items(array.shape, array.strides, array.bits * array.lanes // 8)
+    if array.bits >= 8:
+        return items, Rows(shape, element_layout(array.element))
+    row_bytes, rest = divmod(length * array.lanes * array.bits, 8)
+    if array.bits * array.lanes % 8 and items.is_dense and not rest:
+        items = Items((*lead, row_bytes), dense_strides((*lead, row_bytes)), 1)
+    elif array.bits * array.lanes % 8:
+        raise InvalidValueError(
+            f"the rows of this {array.element} array of shape {array.shape} do not start on "
+            "whole bytes; pad them, and make it contiguous"
+        )
+    packed = (element_layout(dtype) for dtype in DataType if dtype is not DataType.NONE)
+    for layout in packed:
+        if layout.is_packed and layout.lane_dtype is array.element:
+            return items, Rows(shape, layout)
+    raise InvalidTypeError(f"no buffer holds packed {array.element}; pass its bytes as uint8")

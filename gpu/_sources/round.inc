@@ -1,0 +1,54 @@
+// Fake quantization to a type without scales.
+#include "restore.inc"
+
+typedef struct {
+    Rounding rounding;
+    Walk walk;
+    Form source, clips;
+    dt_format format;
+    int saturate, on_nan;
+} Job;
+
+DT_FN void round_run(GPU_PRIVATE const Run *in, GPU_GLOBAL const uchar *random_bits,
+                     GPU_GLOBAL uchar *target, GPU_GLOBAL uchar *clips, Job job, Place place) {
+    const dt_format f = job.format;
+    const dt_rule rule = dt_make_rule(f, job.rounding.mode, job.saturate, job.on_nan);
+    Restored out;
+    GPU_PRIVATE uint *values = out.values.words, largest = 0;
+    clear_restored(&out, job.clips, job.walk);
+    UNROLL for (uint lane = 0; lane < job.walk.lanes; lane++) {
+        values[lane] = dt_decode(get_lane(in, job.source, lane), job.source.format);
+        largest = dt_max(largest, values[lane] & ~DT_SIGN);
+        mark_clip(&out, job.clips, lane, values[lane], f);
+    }
+    const int saturates = rule.limit_inf == f.max_code && !rule.refuses_overflow;
+    const int is_safe = saturates ? largest <= DT_INF : f.is_signed && largest <= dt_bits(highest_of(f));
+    if (rounds_in_place(rule) && is_safe) {
+        UNROLL for (uint lane = 0; lane < job.walk.lanes; lane++)
+            values[lane] = rounded_in_place(values[lane], f);
+    } else {
+        UNROLL for (uint lane = 0; lane < job.walk.lanes; lane++) {
+            if (!has_lane(job.walk, place, lane)) continue;
+            const uint random = random_at(job.rounding, random_bits, index_of(job.walk, place, lane));
+            values[lane] = rounded_by_code(values[lane], rule, random);
+        }
+    }
+    store_restored(&out, target, job.source, clips, job.clips, job.walk, place);
+}
+
+// A thread takes two runs, a group apart, and loads both first.
+GPU_KERNEL void round_runs(NUMBERS numbers, GPU_GLOBAL const uchar *source,
+                           GPU_GLOBAL const uchar *random_bits, GPU_GLOBAL uchar *target,
+                           GPU_GLOBAL uchar *clips, GPU_GLOBAL uint *scratch GPU_THREAD_IDS) {
+    Job job;
+    READ_JOB;
+    const Walk walk = job.walk;
+    const uint apart = GPU_GROUP_SIZE(0), first = 2 * apart * GPU_GROUP_ID(0) + GPU_LOCAL_ID(0);
+    Run ins[2];
+    UNROLL for (uint i = 0; i < 2; i++)
+        load_run(ins + i, source, job.source, walk, place_of(walk, dt_min(first + i * apart, walk.runs - 1)));
+    UNROLL for (uint i = 0; i < 2; i++) {
+        if (first + i * apart >= walk.runs) break;
+        round_run(ins + i, random_bits, target, clips, job, place_of(walk, first + i * apart));
+    }
+}

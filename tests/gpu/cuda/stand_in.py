@@ -1,0 +1,150 @@
+"""NVIDIA's driver, as far as the backend uses it. Memory is the host's, and no kernel runs."""
+
+import ctypes
+import functools
+from types import SimpleNamespace
+
+import numpy as np
+from cuda.bindings import driver
+
+from conversions._internal import CUDA, capsule
+from dtypes import dlpack_code
+
+MEMORY_BYTES = 1 << 24
+CONTEXT = "the primary context"
+
+
+def in_context(method):
+    """Refuse a call from a thread with no context, and report success as the bindings do."""
+
+    @functools.wraps(method)
+    def checked(self, *arguments):
+        if self.contexts[-1:] != [CONTEXT]:
+            return (driver.CUresult.CUDA_ERROR_INVALID_CONTEXT,)
+        self.calls.append(method.__name__)
+        result = method(self, *arguments)
+        return (result,) if isinstance(result, driver.CUresult) else (0, result)
+
+    return checked
+
+
+class Driver:
+    CUfunction_attribute = driver.CUfunction_attribute
+
+    def __init__(self):
+        self.contexts, self.calls, self.launches, self.modules = [], [], [], []
+        self.memory = {}
+
+    def cuInit(self, flags):
+        return (0,)
+
+    def cuDeviceGetCount(self):
+        return 0, 1
+
+    def cuDeviceTotalMem(self, index):
+        return 0, MEMORY_BYTES
+
+    def cuDevicePrimaryCtxRetain(self, index):
+        return 0, CONTEXT
+
+    def cuCtxPushCurrent(self, context):
+        self.contexts.append(context)
+        return (0,)
+
+    def cuCtxPopCurrent(self):
+        return 0, self.contexts.pop()
+
+    def cuGetErrorString(self, status):
+        return 0, status.name.removeprefix("CUDA_ERROR_").replace("_", " ").lower().encode()
+
+    @in_context
+    def cuMemAlloc(self, nbytes):
+        if nbytes + sum(block.size for block in self.memory.values()) > MEMORY_BYTES:
+            return driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+        block = np.full(nbytes, 0xEE, np.uint8)
+        self.memory[block.ctypes.data] = block
+        return block.ctypes.data
+
+    @in_context
+    def cuMemFree(self, address):
+        del self.memory[address]
+
+    @in_context
+    def cuMemsetD8(self, address, byte, nbytes):
+        ctypes.memset(address, byte, nbytes)
+
+    @in_context
+    def cuMemsetD32Async(self, address, word, count, stream):
+        ctypes.memset(address, word, 4 * count)
+
+    @in_context
+    def cuMemcpyHtoD(self, target, source, nbytes):
+        ctypes.memmove(target, source, nbytes)
+
+    cuMemcpyDtoH = cuMemcpyHtoD
+
+    @in_context
+    def cuModuleLoadData(self, binary):
+        assert binary.startswith(b"\x7fELF")
+        self.modules.append(binary)
+        return len(self.modules)
+
+    @in_context
+    def cuModuleGetFunction(self, module, symbol):
+        assert b"\0" + symbol + b"\0" in self.modules[module - 1]
+        return symbol.decode()
+
+    @in_context
+    def cuFuncGetAttribute(self, attribute, function):
+        return 1024
+
+    @in_context
+    def cuLaunchKernel(self, function, *sizes_and_rest):
+        *sizes, _, stream, table, _ = sizes_and_rest
+        self.launches.append(
+            SimpleNamespace(name=function, sizes=sizes, stream=stream, table=table)
+        )
+
+    @in_context
+    def cuEventElapsedTime(self, start, end):
+        return 0.25
+
+    @in_context
+    def waits(self, *arguments):
+        pass
+
+    @in_context
+    def does_nothing(self, *arguments):
+        pass
+
+    cuStreamSynchronize = cuEventSynchronize = waits
+    cuEventCreate = cuEventRecord = cuModuleUnload = does_nothing
+
+
+def core_device(index):
+    """What `cuda.core.Device` tells of an H100."""
+    properties = SimpleNamespace(
+        max_threads_per_block=1024,
+        max_block_dim_x=1024,
+        max_block_dim_y=1024,
+        max_block_dim_z=64,
+        max_shared_memory_per_block=49152,
+    )
+    return SimpleNamespace(device_id=index, name="Stand-in", arch="90", properties=properties)
+
+
+class Foreign:
+    """A NumPy array that passes for another library's CUDA array."""
+
+    def __init__(self, array, dtype=None):
+        self.array, self.dtype, self.streams = array, dtype or dlpack_code(array.dtype), []
+
+    def __dlpack_device__(self):
+        return CUDA, 0
+
+    def __dlpack__(self, *, stream=None, max_version=None):
+        self.streams.append(stream)
+        x = self.array
+        strides = tuple(stride // x.itemsize for stride in x.strides)
+        facts = {"strides": strides, "is_read_only": not x.flags.writeable}
+        return capsule(x.ctypes.data, x.shape, self.dtype, (CUDA, 0), x, max_version, **facts)
