@@ -1,6 +1,6 @@
 """Time the device kernels against a copy kernel and, where torch sees a GPU, against torch.
 
-    python benchmarks/gpu_kernels.py [--log2-count 28] [--side 4096]
+    python benchmarks/gpu_kernels.py [--log2-count 28] [--side 4096] [--device cuda]
 
 Times are medians from the device's own timers, so they leave out allocation and launch. Bandwidth
 counts the bytes read and written. Each result is checked against the host before it is timed.
@@ -133,9 +133,10 @@ def main():
         "--log2-count", type=int, default=28 if torch else 22, choices=range(12, 32)
     )
     parser.add_argument("--side", type=int, default=4096 if torch else 768)
+    parser.add_argument("--device", help="a kind of device; by default the best")
     options = parser.parse_args()
-    device, random = gpu.device(), np.random.default_rng(0)
-    print(f"{device.name}: 2^{options.log2_count} values; matrices of side {options.side}")
+    device, random = gpu.device(options.device), np.random.default_rng(0)
+    print(f"{device!r}: 2^{options.log2_count} values; matrices of side {options.side}")
     codecs(device, random.standard_normal((2**options.log2_count // 4096, 4096), np.float32), torch)
     products(device, random.standard_normal((options.side, options.side), np.float32), torch)
 

@@ -113,8 +113,8 @@ class BlockBuffer:
         fmt, shape = BlockFormat.get(block_format), as_shape(shape)
         parts["scales"], wanted = scales, block_parts(fmt, shape, axis)
         check_part_names(fmt, parts, wanted)
-        parts["data"], wanted["data"] = data, (DataType.UInt8, packed_shape(shape, fmt.element))
-        parts = {role: as_buffer(part) for role, part in parts.items()}
+        wanted = {"data": (DataType.UInt8, packed_shape(shape, fmt.element)), **wanted}
+        parts = {role: as_buffer(part) for role, part in {"data": data, **parts}.items()}
         data = checked_buffer(parts["data"], "data")
         for role, (dtype, needed) in wanted.items():
             part = parts[role]

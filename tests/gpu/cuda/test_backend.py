@@ -44,6 +44,14 @@ def test_the_prelude_and_the_writers_kernels_compile(stand_in):
     assert "on Stand-in" in repr(quantizer().compile(stand_in))
 
 
+def test_the_writer_refuses_images_by_name():
+    writer = gpu.KernelWriter()
+    tile = writer.tile("tile", gpu.TileInfo("f32", 1, 4))
+    writer.load(tile, writer.tensor("image", "f32"), gpu.TensorSampler("image"))
+    with pytest.raises(InvalidTypeError, match="CUDA kernels have no images"):
+        writer.source("cuda")
+
+
 def test_parameters_are_read_from_plain_cuda(stand_in):
     program = stand_in.compile(test_launch.SOURCES["cuda"])
     found = {

@@ -34,10 +34,10 @@ def indirect_kernel(info, sampler):
 def load(device):
     def run(info, sampler, data, rows, x, z, batch):
         upload = device.upload_image if sampler.storage == "image" else device.upload
-        out = device.empty(info.shape, info.dtype)
+        memory, out = upload(data, info.dtype), device.empty(info.shape, info.dtype)
         kernel = indirect_kernel(info, sampler)[0].compile(device)
         addresses = device.upload(np.array(rows)[:, None], "i32")
-        kernel(upload(data, info.dtype), addresses, out, x, z, batch, grid=1)
+        kernel(memory, addresses, out, x, z, batch, grid=1)
         return out.values()
 
     return run

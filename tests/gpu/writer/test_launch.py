@@ -32,12 +32,17 @@ def test_one_kernel_serves_every_shape(device):
         assert seconds >= 0
 
 
-def test_wrong_arguments_are_refused(device):
+def test_wrong_arguments_are_refused(device, emulator):
     kernel = quantizer().compile(device)
     good = [device.empty((2, 16), "f32"), device.empty((2, 16), "FP4x8"), 1.0, 0]
     for error, message, index, wrong in [
         (InvalidTypeError, "'source' must be a gpu.Buffer", 0, np.zeros((2, 16))),
-        (InvalidTypeError, "'source' must be a gpu.Buffer", 0, device.empty_image((2, 16), "f32")),
+        (
+            InvalidTypeError,
+            "'source' must be a gpu.Buffer",
+            0,
+            emulator.empty_image((2, 16), "f32"),
+        ),
         (InvalidValueError, r"shape \(None, None\)", 0, device.empty(32, "f32")),
         (InvalidValueError, "a dimension holds at most", 0, device.empty((0, 2**31), "f32")),
         (InvalidTypeError, "declared as FP4x8", 1, device.empty((2, 16), "FP4")),
