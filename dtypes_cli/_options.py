@@ -156,7 +156,7 @@ _SCALING_OPTIONS = (
     click.option(
         "--recipe",
         metavar="NAME",
-        help="For NVFP4: modelopt (the default), torchao or compressed_tensors.",
+        help="For other block formats: whose arithmetic to follow, such as compressed_tensors.",
     ),
 )
 axis_option = click.option(
@@ -182,9 +182,9 @@ conversion_options = stacked(*_ROUNDING_OPTIONS, *_SCALING_OPTIONS)
 def _applies(option: str, fmt: Format) -> bool:
     if isinstance(fmt, ElementLayout):
         return option not in _BLOCK_OPTIONS
-    if option == "scale_rule":
-        return fmt.scale is DataType.E8M0
-    return fmt.has_global_scale if option == "recipe" else option not in _ELEMENT_OPTIONS
+    if option in ("scale_rule", "recipe"):
+        return option == fmt.scheme.option
+    return option not in _ELEMENT_OPTIONS
 
 
 def options_for(formats: list[Format], options: dict[str, Any]) -> list[dict[str, Any]]:

@@ -35,15 +35,17 @@ def block_facts(fmt: Any) -> dict[str, Any]:
     size = fmt.block_size
     bits: float | None = None
     if not isinstance(size, str):
-        element, scale = (dtypes.element_layout(dtype) for dtype in (fmt.element, fmt.scale))
+        element = dtypes.number_format(fmt.element)
+        parts = [part.dtype(element, fmt.scale) for part in fmt.scheme.parts if part.per_block]
         count = size if isinstance(size, int) else size[0] * size[1]
-        bits = element.lane_bits + scale.lane_bits / count
+        bits = element.bits + sum(dtypes.number_format(part).bits for part in parts) / count
     return {
         "name": fmt.name,
         "kind": "block",
         "element": fmt.element.name,
         "block_size": size,
         "scale": fmt.scale.name,
+        "scheme": fmt.scheme.name,
         "has_global_scale": fmt.has_global_scale,
         "bits_per_value": bits,
     }
@@ -58,6 +60,7 @@ def block_row(facts: dict[str, Any]) -> dict[str, object]:
         "Block": "x".join(map(str, size)) if isinstance(size, tuple) else size,
         "Scale": facts["scale"] + ", and a global Float" * facts["has_global_scale"],
         "Bits a value": f"{bits:.4g}" if bits else "-",
+        "Scheme": facts["scheme"],
     }
 
 

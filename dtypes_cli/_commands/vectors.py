@@ -35,6 +35,8 @@ _MEANINGS = {
     "words": "the codes packed into words, lane 0 lowest",
     "data": "the codes packed into bytes, each row from a new byte, the first code lowest",
     "scales": "the code of each block's scale",
+    "zero_points": "the zero point of each block",
+    "offsets": "the code of each block's offset, in the scale's type",
     "global_scale_bits": "the global scale, as the bits of Float",
 }
 
@@ -53,7 +55,8 @@ def _expected(
             stored["words"] = conversions.encode(inputs, fmt.dtype, **options)
         return conversions.decode(stored["codes"], fmt.lane_dtype), stored
     tensor = conversions.quantize(inputs, fmt, **options)
-    stored = {"codes": tensor.codes(), "data": tensor.data, "scales": tensor.scales}
+    stored = {"codes": tensor.codes(), "data": tensor.data}
+    stored |= {part.name: getattr(tensor, part.name) for part in fmt.scheme.parts if part.per_block}
     if tensor.global_scale is not None:
         stored["global_scale_bits"] = np.array(tensor.global_scale)
     return tensor.dequantize(), stored

@@ -260,3 +260,24 @@ def test_bad_arguments_are_refused():
         BlockTensor.from_layout("gguf", tensor.data, "mxfp4")
     with pytest.raises(InvalidTypeError, match="True or False"):
         tensor.to_layout("gguf", allow_inexact="no")
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "tail"),
+    [
+        ("q4_0", "0038 80 8f", "88"),
+        ("q4_1", "0038 00c4 80 8f", "88"),
+        ("q8_0", "0828 81 6f", "00"),
+    ],
+)
+def test_gguf_records_with_half_scales(name, head, tail):
+    tensor = quantize([[-4, 3.5] + [0] * 30], name)
+    record = tensor.to_layout("gguf")["weight"]
+    assert record.tobytes() == bytes.fromhex(head + tail * (30 if name == "q8_0" else 14))
+    assert BlockTensor.from_layout("gguf", {"weight": record}, name) == tensor
+
+
+@pytest.mark.parametrize("layout", ["modelopt", "gguf"])
+def test_each_matrix_keeps_its_global_scale(layout):
+    stack = quantize(np.ones((2, 3, 64)) * [[[1]], [[5]]], "nvfp4", global_scale="matrix")
+    assert BlockTensor.from_layout(layout, stack.to_layout(layout), "nvfp4") == stack
