@@ -8,6 +8,7 @@ from conversions.arithmetic import _native_engine, _numpy_engine
 from conversions.arithmetic._choice import default_accumulator
 from conversions.arithmetic._exact import exact_product
 from conversions.arithmetic._plan import plan_product
+from conversions.arithmetic._problem import Engine
 from conversions.arithmetic._request import Request, result_type
 from conversions.arithmetic._specials import Sum
 from dtypes import (
@@ -19,6 +20,11 @@ from dtypes import (
     Target,
     number_format,
 )
+
+
+def engine_named(name: str | None) -> Engine:
+    """The "native" or the "numpy" engine; by default the first, if it is built."""
+    return _native_engine.run if wants_native(name) else _numpy_engine.run
 
 
 def _exact_matmul(request: Request, accumulator: Spec, dtype: Spec) -> Array:
@@ -80,7 +86,7 @@ def matmul(
             for scalars; "b_first" is (p * scale_b) * scale_a, the default otherwise; or "a_first".
         engine: "native" or "numpy". Both give the same bits.
     """
-    run = _native_engine.run if wants_native(engine) else _numpy_engine.run
+    run = engine_named(engine)
     if target is None and instruction is None:
         schedule = (library, promote_every, k_slice, scale_order)
         if any(option is not None for option in schedule):

@@ -70,7 +70,7 @@ def real_values(name: str, given: object) -> Array:
     return _values(_stored(name, given)[0])
 
 
-def _global_scale(tensor: BlockTensor) -> Array | None:
+def global_scale(tensor: BlockTensor) -> Array | None:
     """What multiplies each matrix. A scale of 1 is none, so that the chain can start from c."""
     if tensor.global_scale is None or np.all(tensor.global_scale == 1):
         return None
@@ -97,13 +97,14 @@ class Operand:
     def __str__(self) -> str:
         return (self.stored.format if isinstance(self.stored, BlockTensor) else self.dtype).name
 
-    def _oriented(self, array: Array) -> Array:
+    def oriented(self, array: Array) -> Array:
+        """An array with the axes of the stored one, turned so that K is the last."""
         return np.atleast_2d(array).swapaxes(self.axis, -1)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """(*batch, rows, K)."""
-        return self._oriented(np.broadcast_to(0, self.stored.shape)).shape
+        return self.oriented(np.broadcast_to(0, self.stored.shape)).shape
 
     @property
     def is_integer(self) -> bool:
@@ -113,16 +114,16 @@ class Operand:
 
     def values(self) -> Array:
         """The exact values, scales included."""
-        return self._oriented(_values(self.stored))
+        return self.oriented(_values(self.stored))
 
     def elements(self, to: DataType) -> Array:
         """The values without any scales, as Float or Double."""
         if isinstance(self.stored, BlockTensor):
-            return self._oriented(decode(self.stored.codes(), self.dtype, to=to))
+            return self.oriented(decode(self.stored.codes(), self.dtype, to=to))
         values = _values(self.stored)
         if element_layout(values.dtype).dtype is to and values.dtype.isnative:
-            return self._oriented(values)
-        return self._oriented(round_to(values, to))
+            return self.oriented(values)
+        return self.oriented(round_to(values, to))
 
     @property
     def has_row_blocks(self) -> bool:
@@ -147,7 +148,7 @@ class Operand:
         for axis, size in enumerate(sizes):
             if axis != k_axis and size > 1 and format.block_size != "tensor":
                 scales = scales.take(np.arange(tensor.shape[axis]) // size, axis)
-        return self._oriented(scales), sizes[k_axis]
+        return self.oriented(scales), sizes[k_axis]
 
     @cached_property
     def scales(self) -> tuple[BlockScales | None, Array | None]:
@@ -165,7 +166,7 @@ class Operand:
             )
         values, block = self._scales(tensor)
         if format.scheme in _INSTRUCTION_SCHEMES:
-            return BlockScales(values, block, number_format(format.scale)), _global_scale(tensor)
+            return BlockScales(values, block, number_format(format.scale)), global_scale(tensor)
         if isinstance(format.block_size, str):
             return None, values if values.size else None
         return BlockScales(values, block, FLOAT), None
@@ -185,7 +186,7 @@ class Outline(Operand):
 
 def read_operands(a: object, b: object, transpose_b: object) -> tuple[Operand, Operand]:
     """Both operands, whose shapes are known to fit."""
-    if isinstance(a, Outline) and isinstance(b, Outline):
+    if isinstance(a, Operand) and isinstance(b, Operand):
         return a, b
     transpose_b = check_flag(transpose_b, "transpose_b")
     (a_stored, a_type), (b_stored, b_type) = _stored("a", a), _stored("b", b)

@@ -26,6 +26,8 @@ from conversions.arithmetic._steps import rounded
 from dtypes import DataType, InvalidValueError, MatrixUnit, NumberFormat, Spec, number_format
 from dtypes._internal import check_choice
 
+SCALE_ORDERS = ("together", "b_first", "a_first")
+
 
 @dataclass(frozen=True)
 class ProductPlan:
@@ -145,7 +147,7 @@ def _outer_scales(request: Request, accumulator: NumberFormat, order: object) ->
         "b_first": lambda: b + a,
         "a_first": lambda: a + b,
     }
-    return tuple(orders[check_choice(order, "scale_order", orders)]())
+    return tuple(orders[check_choice(order, "scale_order", SCALE_ORDERS)]())
 
 
 @np.errstate(all="ignore")
