@@ -3,7 +3,6 @@
 from conversions._blocks.floats import scalar_value
 from conversions._blocks.format import (
     block_parts,
-    check_part_names,
     chosen_recipe,
     find_block_format,
     scaling_for,
@@ -59,7 +58,6 @@ __all__ = [
     "boxes",
     "c_fields",
     "capsule",
-    "check_part_names",
     "check_writable",
     "checked_facts",
     "chosen_recipe",

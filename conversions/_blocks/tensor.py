@@ -96,15 +96,8 @@ def checked_facts(
     }
 
 
-def stored_scaling(
-    fmt: BlockFormat, global_scale: np.float32 | Array | None, divides: bool
-) -> Scaling:
-    """The arithmetic that reads a stored tensor."""
-    if isinstance(global_scale, np.ndarray):
-        raise InvalidValueError(
-            f"this {fmt} stack has a global scale for each matrix, but a kernel takes only one; "
-            "upload one matrix at a time, as tensor[i]"
-        )
+def stored_scaling(fmt: BlockFormat, global_scale: np.float32 | None, divides: bool) -> Scaling:
+    """The arithmetic that reads a stored tensor, or one matrix of a stack."""
     value = 1.0 if global_scale is None else scalar_value(global_scale)
     return scaling_for(fmt, fmt.scheme.reader(divides), value)
 

@@ -131,7 +131,7 @@ def info(fmt: Format, json: bool) -> None:
     if json:
         parts = {"element_info": _describe(element), "scale_info": _describe(scale)}
         return print_json(facts | parts)
-    print_facts(block_row(facts))
+    print_facts(block_row(facts) | {"Scheme": facts["scheme"]})
     for role, part in (("Element", element), ("Scale", scale)):
         bits = {"bits": _layout(part, _describe(part))["bits"]}
         print_facts(bits | _limits(part.format), f"{role} ({part.name})")

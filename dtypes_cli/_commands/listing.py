@@ -60,7 +60,6 @@ def block_row(facts: dict[str, Any]) -> dict[str, object]:
         "Block": "x".join(map(str, size)) if isinstance(size, tuple) else size,
         "Scale": facts["scale"] + ", and a global Float" * facts["has_global_scale"],
         "Bits a value": f"{bits:.4g}" if bits else "-",
-        "Scheme": facts["scheme"],
     }
 
 

@@ -12,8 +12,6 @@ from conversions._internal import (
     Scaling,
     Shape,
     as_shape,
-    block_parts,
-    check_part_names,
     checked_facts,
     code_form,
     item_type,
@@ -108,22 +106,30 @@ class BlockBuffer:
         axis: int = -1,
         global_scale: object = None,
         global_divides: bool = False,
-        **parts: Buffer,
     ) -> None:
         fmt, shape = BlockFormat.get(block_format), as_shape(shape)
-        parts["scales"], wanted = scales, block_parts(fmt, shape, axis)
-        check_part_names(fmt, parts, wanted)
-        wanted = {"data": (DataType.UInt8, packed_shape(shape, fmt.element)), **wanted}
-        parts = {role: as_buffer(part) for role, part in {"data": data, **parts}.items()}
-        data = checked_buffer(parts["data"], "data")
-        for role, (dtype, needed) in wanted.items():
-            part = parts[role]
+        facts = checked_facts(fmt, shape, axis, global_scale, global_divides)
+        if fmt.scheme.recipes[0].method is None:
+            raise InvalidValueError(
+                f"no kernel takes {fmt}, whose scheme is {fmt.scheme.name}; work on the host, or "
+                "dequantize it there"
+            )
+        if isinstance(facts["global_scale"], np.ndarray):
+            raise InvalidValueError(
+                f"this {fmt} stack has a global scale for each matrix, but a kernel takes only "
+                "one; pass one matrix at a time, as tensor[i]"
+            )
+        data, scales = checked_buffer(as_buffer(data), "data"), as_buffer(scales)
+        for role, part, dtype, needed in (
+            ("data", data, DataType.UInt8, packed_shape(shape, fmt.element)),
+            ("scales", scales, fmt.scale, fmt.scales_shape(shape, axis)),
+        ):
             check_beside(checked_buffer(part, role), role, data)
             if (part.dtype, part.shape) != (dtype, needed):
                 raise InvalidValueError(
                     f"{role} is {part!r}; this format and shape need {dtype.name} of shape {needed}"
                 )
-        vars(self).update(parts, **checked_facts(fmt, shape, axis, global_scale, global_divides))
+        vars(self).update(facts, data=data, scales=scales)
 
     @classmethod
     def upload(cls, tensor: BlockTensor, device: Device) -> "BlockBuffer":
@@ -133,11 +139,8 @@ class BlockBuffer:
                 f"upload takes a conversions.BlockTensor and a gpu.Device, not "
                 f"{type(tensor).__name__} and {type(device).__name__}"
             )
-        parts: dict[str, Any] = {
-            name: device.upload_codes(getattr(tensor, name), dtype)
-            for name, (dtype, _) in block_parts(tensor.format, tensor.shape, tensor.axis).items()
-        }
-        return cls(device.upload_codes(tensor.data, DataType.UInt8), **parts, **_facts(tensor))
+        data = device.upload_codes(tensor.data, DataType.UInt8)
+        return cls(data, device.upload_codes(tensor.scales, tensor.format.scale), **_facts(tensor))
 
     @property
     def device(self) -> Device:
@@ -146,11 +149,8 @@ class BlockBuffer:
 
     def read(self) -> BlockTensor:
         """Copy the tensor to the host."""
-        parts = {
-            name: getattr(self, name).read().view(item_type(dtype))
-            for name, (dtype, _) in block_parts(self.format, self.shape, self.axis).items()
-        }
-        return BlockTensor(self.data.read(), **parts, **_facts(self))
+        scales = self.scales.read().view(item_type(self.format.scale))
+        return BlockTensor(self.data.read(), scales, **_facts(self))
 
     def values(self) -> NDArray[Any]:
         """Copy the tensor to the host and dequantize it there."""

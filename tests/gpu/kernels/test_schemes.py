@@ -6,7 +6,7 @@ import pytest
 import conversions
 import gpu
 from conversions import BlockFormat
-from dtypes import DTypesError, InvalidValueError
+from dtypes import InvalidValueError
 
 VALUES = np.random.default_rng(0).standard_normal((2, 3, 70), np.float32)
 
@@ -29,7 +29,7 @@ def test_schemes_without_a_kernel_are_refused_by_name(device, name):
         lambda: gpu.decode(gpu.BlockBuffer.upload(host, device)),
         lambda: gpu.matmul(floats, gpu.BlockBuffer.upload(host, device), transpose_b=True),
     ):
-        with pytest.raises(DTypesError, match=name):
+        with pytest.raises(InvalidValueError, match=f"no kernel takes {name}"):
             call()
 
 
