@@ -162,6 +162,13 @@ class _Quantizer:
         return box, replace(self, values=self.values[box], random=random)
 
 
+def largest_magnitude(values: Array) -> float:
+    """What a scale of the whole tensor goes by. It is not finite if any float32 value is not."""
+    fmt = BlockFormat.get("fp8_tensor")
+    scaling, native = scaling_for(fmt, chosen_recipe(fmt)), wants_native(None)
+    return _Quantizer(values, (), scaling, ROUNDINGS[0], Randomness(), native, True).largest()
+
+
 def refuse_complex_blocks(is_complex: bool) -> None:
     """Refuse complex values, on the host or on a device."""
     if is_complex:

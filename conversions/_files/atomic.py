@@ -22,7 +22,8 @@ def check_writable(path: Path) -> os.stat_result | None:
     return old
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Wait until a file or folder is on the disk."""
     descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
     try:
         os.fsync(descriptor)
@@ -40,7 +41,7 @@ def _replace(path: Path) -> Iterator[Path]:
         # safetensors makes its file private, where an ordinary new one follows the umask.
         mode = stat.S_IMODE((old or temporary.stat()).st_mode)
         yield temporary
-        _sync(temporary)
+        sync(temporary)
         if old and os.name == "posix":
             with suppress(OSError):  # only root may give a file away
                 os.chown(temporary, -1, old.st_gid)
@@ -50,7 +51,7 @@ def _replace(path: Path) -> Iterator[Path]:
     finally:
         temporary.unlink(missing_ok=True)
     with suppress(OSError):  # not every file system can sync a folder
-        _sync(path.parent)
+        sync(path.parent)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import mmap
 import warnings
 from io import BytesIO
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -52,3 +53,10 @@ def read_npy(content: mmap.mmap | bytes) -> Array:
         )
     items = np.frombuffer(content, dtype, prod(shape), start)
     return items.reshape(shape, order="F" if is_fortran else "C")
+
+
+def npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """What comes before an array's bytes, in C order."""
+    facts = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_1_0(header := BytesIO(), facts)
+    return header.getvalue()

@@ -49,7 +49,8 @@ def _free_name(name: str, taken: Collection[str]) -> str:
     return name
 
 
-def _describe(name: str, tensor: Tensor, taken: Collection[str]) -> Entry:
+def describe(name: str, tensor: Tensor, taken: Collection[str]) -> Entry:
+    """How a file describes a tensor, whose scales avoid the names that are taken."""
     shape = as_shape(tensor.shape)
     if isinstance(tensor, EncodedArray):
         return ArrayEntry(tensor.dtype, shape, encoded=True)
@@ -65,6 +66,11 @@ def _describe(name: str, tensor: Tensor, taken: Collection[str]) -> Entry:
             f"an array of {tensor.dtype} cannot be saved; use numbers of a type that `dtypes list` "
             "shows, an EncodedArray or a BlockTensor"
         ) from None
+
+
+def needs_entry(entry: Entry) -> bool:
+    """Whether the safetensors header alone would not say what a tensor is."""
+    return entry != ArrayEntry(*parts_of("", entry)[0][1].in_header())
 
 
 def _spec(part: Part, data: Array) -> TensorSpec:
@@ -116,11 +122,11 @@ def save(
                 if name == _RESERVED_NAME:
                     raise InvalidValueError("safetensors reserves that name; use another")
                 tensor = given if isinstance(given, _TYPED) else as_unpaired(given, "values")
-                entry = _describe(name, tensor, tensors.keys())
+                entry = describe(name, tensor, tensors.keys())
                 parts = parts_of(name, entry)
                 for (key, part), data in zip(parts, take_apart(tensor, entry), strict=True):
                     specs[key] = _spec(part, data)
                     buffers.append(data)
-            if entry != ArrayEntry(*parts[0][1].in_header()):  # the header alone would not do
+            if needs_entry(entry):
                 entries[name] = entry
         _write(path, specs, notes | {schema.KEY: schema.dump(entries)})

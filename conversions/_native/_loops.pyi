@@ -30,6 +30,17 @@ def quantize(
 def dequantize(
     call: _Call, grid: _Grid, values: object, data: object, scales: object, terms: _Terms, /
 ) -> int: ...
+def sum_errors(
+    call: _Call,
+    before: object,
+    after: object,
+    at_limit: object,
+    sums: object,
+    count: int,
+    span: int,
+    bounds: tuple[float, float, float],
+    /,
+) -> int: ...
 def multiply(
     instruction_set: str,
     threads: int,

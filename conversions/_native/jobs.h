@@ -25,6 +25,11 @@ typedef struct {
     step steps[2];
 } plan;
 
+/* A value overflows outside [low, high], or over 1 / `parts` beyond a result at its limit. */
+typedef struct {
+    float low, high, parts;
+} bounds;
+
 struct job {
     plan plan;
     stream source, target;
@@ -39,13 +44,17 @@ struct job {
     stream levels, zero_points, offsets; /* for `dequantize`; those that a scheme lacks have no data */
     size_t batch_rows, block_rows, block_columns;
     size_t span; /* columns in a task: whole blocks, and whole bytes of packed elements */
+
+    /* `sum_errors` only, whose `target` holds the rounded values. */
+    stream at_limit, sums;
+    bounds bounds;
 };
 
 /* Conversions give the index of the first lane refused, quantize gives 0 if it met NaN or Inf, and
  * `largest` gives the complement of the largest float32 magnitude, so that the minimum over all
  * tasks is always the answer. */
 typedef struct {
-    worker convert, largest, quantize, dequantize;
+    worker convert, largest, quantize, dequantize, sum_errors;
 } workers;
 
 extern const workers portable_workers, avx2_workers, avx512_workers;

@@ -236,6 +236,22 @@ static PyObject *dequantize(PyObject *module, PyObject *args) {
     return finish(&c, ready ? c.workers->dequantize : NULL, bands(j) * pieces(j->columns, j->span));
 }
 
+static PyObject *sum_errors(PyObject *module, PyObject *args) {
+    call c;
+    job *j = &c.job;
+    PyObject *before, *after, *at_limit, *sums;
+    if (!PyArg_ParseTuple(args, "O&OOOOnn(fff)", parse_call, &c, &before, &after, &at_limit, &sums,
+                          &j->columns, &j->span, &j->bounds.low, &j->bounds.high, &j->bounds.parts))
+        return NULL;
+    size_t tasks = pieces(j->columns, j->span);
+    j->rows = 1, j->at_limit.width = 8, j->sums.width = 64;
+    int ready = borrow_lanes(&c, before, PyBUF_SIMPLE, &j->source) &&
+                borrow_lanes(&c, after, PyBUF_SIMPLE, &j->target) &&
+                borrow_lanes(&c, at_limit, PyBUF_SIMPLE, &j->at_limit) &&
+                borrow(&c, sums, PyBUF_WRITABLE, &j->sums, tasks, 5);
+    return finish(&c, ready ? c.workers->sum_errors : NULL, tasks);
+}
+
 PyObject *multiply(PyObject *module, PyObject *args); /* in product.c */
 
 static PyMethodDef methods[] = {
@@ -246,6 +262,7 @@ static PyMethodDef methods[] = {
     {"largest", largest, METH_VARARGS, NULL},
     {"quantize", quantize, METH_VARARGS, NULL},
     {"dequantize", dequantize, METH_VARARGS, NULL},
+    {"sum_errors", sum_errors, METH_VARARGS, NULL},
     {"multiply", multiply, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -231,4 +231,6 @@ static TARGET size_t dequantize(const job *j, size_t first, size_t last) {
     return NO_FAULT;
 }
 
-const workers WORKERS = {convert, largest, quantize, dequantize};
+#include "errors.h"
+
+const workers WORKERS = {convert, largest, quantize, dequantize, sum_errors};
