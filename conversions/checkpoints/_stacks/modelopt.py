@@ -88,7 +88,9 @@ def _declare(settings: Settings, layer: str) -> list[Declared]:
     size = stated_group(settings, "group_size")
     if isinstance(size, int) and ("nvfp4" in algorithm or block is None):
         block = size if block else (size, size)
-    return [Declared(settings.source, element, block)]
+    # Asked for a scale a row, it gives a stack of experts one scale for each expert.
+    blocks = [block, "tensor"] if block == "row" and ".experts." in layer else [block]
+    return [Declared(settings.source, element, each) for each in blocks]
 
 
 NVFP4 = Convention(

@@ -61,6 +61,12 @@ def test_a_folder_without_an_index(folder):
         Checkpoint(folder)
 
 
+def test_a_series_that_counts_from_zero(folder):
+    (folder / INDEX).unlink()
+    save(folder / "model-00000-of-00002.safetensors", {"first": np.ones(1)})
+    assert list(Checkpoint(folder)) == ["first", NAME, NORM]
+
+
 def test_an_index_that_merging_left_behind(folder):
     save(folder / "model.safetensors", Checkpoint(folder, layout="plain"))
     (folder / FIRST).unlink()

@@ -127,6 +127,44 @@ def test_modelopt(torch, weight, opened):
         check(algorithm, tensor, {"weight_scale": scales}, scale=scales, block_sizes=sizes)
 
 
+@pytest.mark.parametrize(
+    ("recipe", "error"),
+    [
+        *(("NVFP4_DEFAULT", 0.11), ("W4A8_NVFP4_FP8", 0.12), ("MXFP4_DEFAULT", 0.13)),
+        *(("FP8_DEFAULT", 0.03), ("FP8_PER_CHANNEL_PER_TOKEN", 0.03), ("MXFP8_DEFAULT", 0.03)),
+        *(("FP8_2D_BLOCKWISE_WEIGHT_ONLY", 0.03), ("INT8_WEIGHT_ONLY", 0.01)),
+    ],
+)
+def test_modelopts_exported_folder(torch, tmp_path, recipe, error):
+    """Its export has no decoder, so the weights must come back within the format's rounding."""
+    import modelopt.torch.quantization as mtq
+    import transformers
+    from modelopt.torch.export import export_hf_checkpoint
+
+    has_experts = recipe.startswith(("NVFP4", "MXFP4", "FP8_DEFAULT", "FP8_PER"))
+    family = "GptOss" if has_experts else "Llama"
+    config = getattr(transformers, f"{family}Config")(
+        vocab_size=64,
+        hidden_size=128,
+        intermediate_size=256,
+        num_local_experts=4,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        architectures=[f"{family}ForCausalLM"],
+    )
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    before = {name: tensor.numpy().copy() for name, tensor in model.state_dict().items()}
+    mtq.quantize(model, getattr(mtq, f"{recipe}_CFG"), lambda m: m(torch.arange(64)[None]))
+    export_hf_checkpoint(model, export_dir=tmp_path)
+    checkpoint = Checkpoint(tmp_path)
+    assert checkpoint.keys() == before.keys()
+    assert sum(isinstance(tensor, BlockTensor) for tensor in checkpoint.values()) >= 6
+    for name, values in before.items():
+        assert np.linalg.norm(checkpoint.read(name) - values) <= error * np.linalg.norm(values)
+
+
 @pytest.mark.parametrize("scale_format", ["float", "ue8m0"])
 @pytest.mark.parametrize("block", [(128, 128), (64, 96)])
 def test_transformers_block_fp8(torch, weight, opened, block, scale_format):
@@ -198,6 +236,14 @@ def test_mlx(values, tmp_path, mode, bits, group, scale):
     assert_decodes(Checkpoint(tmp_path), np.array(theirs))
 
 
+@pytest.fixture
+def uncompiled(torch):
+    """bitsandbytes would have torch compile its fallbacks, which takes up to a minute."""
+    with torch.compiler.set_stance("force_eager"):
+        yield
+
+
+@pytest.mark.usefixtures("uncompiled")
 @pytest.mark.parametrize("kind", ["nf4", "fp4"])
 @pytest.mark.parametrize(
     ("columns", "block", "nested", "storage"),
