@@ -19,7 +19,9 @@ DT_FN dt_u32 dt_plain_operand(dt_unit u, dt_u32 x, int lowest) {
     return dt_if(u.flushes & (dt_field(dt_split(x, lowest).value) < 127), 0, x);
 }
 
-DT_FN dt_u32 dt_flushed_sum(dt_unit u, dt_u32 x, dt_u32 y) { return dt_flushed(u, dt_plus(x, y), -126, DT_SIGN); }
+DT_FN dt_u32 dt_flushed_sum(dt_unit u, dt_u32 x, dt_u32 y) {
+    return dt_flushed(u, dt_plus(x, y), -126, DT_SIGN);
+}
 
 /* Takes float32 results to the accumulator's format. */
 DT_STAGE void dt_settle(dt_unit u, DT_PRIVATE dt_u32 *c) {
@@ -60,14 +62,17 @@ DT_STAGE void dt_integer_chain(DT_LOCAL const dt_element *a, DT_LOCAL const dt_l
                                DT_PRIVATE dt_u32 *c) {
     float sum[DT_LANES]; /* exact for the 128 products, each below 2^16, that a slab may have */
     DT_HOT_LANES sum[j] = 0;
-    for (int k = 0; k < count; k++) DT_HOT_LANES sum[j] += dt_float(a[k].value) * dt_float(b[k].value[j]);
+    for (int k = 0; k < count; k++)
+        DT_HOT_LANES sum[j] += dt_float(a[k].value) * dt_float(b[k].value[j]);
     DT_HOT_LANES c[j] += (dt_u32)(int)sum[j];
 }
 
 /* Float64 sums have the upper halves of all their lanes after the lower halves. */
 DT_FN dt_u64 dt_join(dt_u32 low, dt_u32 high) { return (dt_u64)high << 32 | low; }
 DT_FN dt_u64 dt_get64(DT_PRIVATE const dt_u32 *c, int j) { return dt_join(c[j], c[DT_LANES + j]); }
-DT_FN void dt_set64(DT_PRIVATE dt_u32 *c, int j, dt_u64 x) { c[j] = (dt_u32)x, c[DT_LANES + j] = (dt_u32)(x >> 32); }
+DT_FN void dt_set64(DT_PRIVATE dt_u32 *c, int j, dt_u64 x) {
+    c[j] = (dt_u32)x, c[DT_LANES + j] = (dt_u32)(x >> 32);
+}
 
 DT_STAGE void dt_double_chain(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
                               DT_PRIVATE dt_u32 *c) {
@@ -85,20 +90,22 @@ DT_STAGE void dt_double_chain(DT_LOCAL const dt_element *a, DT_LOCAL const dt_li
 /* Which k of a step goes to `place` in the slab, so that each group's products lie together. */
 DT_FN int dt_dealt(dt_unit u, int place) {
     if (u.kind != DT_WIDENED && u.kind != DT_STAGED) return place;
-    int at_once = u.kind == DT_WIDENED ? 2 : 1, group = place % u.terms / u.group, i = place % u.group;
+    int at_once = u.kind == DT_WIDENED ? 2 : 1, group = place % u.terms / u.group,
+        i = place % u.group;
     int round = i / at_once * (u.terms / u.group);
     return place / u.terms * u.terms + (round + group) * at_once + i % at_once;
 }
 
 /* Aligned steps of `terms` products each. */
-DT_FN void dt_aligned_chain(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
-                            int count, int terms, DT_PRIVATE dt_u32 *c) {
+DT_FN void dt_aligned_chain(const dt_unit u, DT_LOCAL const dt_element *a,
+                            DT_LOCAL const dt_line *b, int count, int terms, DT_PRIVATE dt_u32 *c) {
     for (int k = 0; k < count; k += terms)
-        if (!u.is_quick || !dt_quick_step(u, a + k, b + k, terms, c)) dt_aligned_step(u, a + k, b + k, terms, c);
+        if (!u.is_quick || !dt_quick_step(u, a + k, b + k, terms, c))
+            dt_aligned_step(u, a + k, b + k, terms, c);
 }
 
 DT_STAGE void dt_widened_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
-                           DT_PRIVATE dt_u32 *c) {
+                              DT_PRIVATE dt_u32 *c) {
     dt_u32 chain[DT_LANES];
     const int from_c = u.start == DT_STARTS_AT_C;
     DT_EACH_LANE chain[j] = dt_if(from_c, c[j], 0);
@@ -108,18 +115,19 @@ DT_STAGE void dt_widened_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL 
 }
 
 /* Adds `count` products, a whole number of steps, to the chains in c. */
-DT_FN void dt_run_steps(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
-                        DT_PRIVATE dt_u32 *c) {
+DT_FN void dt_run_steps(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
+                        int count, DT_PRIVATE dt_u32 *c) {
     if (u.kind == DT_ALIGNED) dt_aligned_chain(u, a, b, count, u.terms, c);
     else if (u.kind == DT_FLOAT_FMA) dt_float_chain(a, b, count, c);
     else if (u.kind == DT_DOUBLE_FMA) dt_double_chain(a, b, count, c);
     else if (u.kind == DT_INTEGER) dt_integer_chain(a, b, count, c);
-    else for (int k = 0; k < count; k += u.terms) {
-        if (u.kind == DT_WIDENED) dt_widened_step(u, a + k, b + k, c);
-        else if (u.kind == DT_STAGED) dt_staged_step(u, a + k, b + k, c);
-        else if (u.kind == DT_EXACT) dt_exact_step(u, a + k, b + k, c);
-        else dt_rounded_step(u, a + k, b + k, c);
-    }
+    else
+        for (int k = 0; k < count; k += u.terms) {
+            if (u.kind == DT_WIDENED) dt_widened_step(u, a + k, b + k, c);
+            else if (u.kind == DT_STAGED) dt_staged_step(u, a + k, b + k, c);
+            else if (u.kind == DT_EXACT) dt_exact_step(u, a + k, b + k, c);
+            else dt_rounded_step(u, a + k, b + k, c);
+        }
 }
 
 /* ---- Schedules ---- */
@@ -148,7 +156,8 @@ DT_FN dt_u64 dt_chain_end(dt_schedule s, dt_u64 first) {
 
 /* Starts a product, once the totals hold c. */
 DT_FN void dt_open_sums(dt_schedule s, DT_PRIVATE dt_sums *sums) {
-    for (int j = 0; j < 2 * DT_LANES; j++) sums->chain[j] = dt_is_one_chain(s) ? sums->total[j] : 0, sums->slice[j] = 0;
+    for (int j = 0; j < 2 * DT_LANES; j++)
+        sums->chain[j] = dt_is_one_chain(s) ? sums->total[j] : 0, sums->slice[j] = 0;
 }
 
 /* Adds part * scale to `sum`, and empties `part`. A Double's scale is always 1. */

@@ -110,7 +110,8 @@ DT_FN dt_number dt_exact_fma(dt_number a, dt_number b, dt_number c) {
     int negative = a.negative ^ b.negative;
     for (int i = 0; i < 4; i++) { /* the products of the significands' halves */
         int a_half = i / 2 * 32, b_half = i % 2 * 32;
-        terms[i].magnitude = (dt_u64)(dt_u32)(a.significand >> a_half) * (dt_u32)(b.significand >> b_half);
+        terms[i].magnitude =
+            (dt_u64)(dt_u32)(a.significand >> a_half) * (dt_u32)(b.significand >> b_half);
         terms[i].minus = 0 - (dt_u64)negative;
         terms[i].quantum = a.exponent + b.exponent - 126 + a_half + b_half;
     }
@@ -155,7 +156,10 @@ DT_FN dt_u32 dt_times(dt_u32 a, dt_u32 b) {
 
 DT_FN dt_u64 dt_fma64(dt_u64 a, dt_u64 b, dt_u64 c) {
 #if DT_FLOAT_UNIT == 2
-    union { dt_u64 bits; double value; } x = {a}, y = {b}, z = {c};
+    union {
+        dt_u64 bits;
+        double value;
+    } x = {a}, y = {b}, z = {c};
     z.value = fma(x.value, y.value, z.value);
     return z.bits;
 #else

@@ -8,7 +8,16 @@
 #define DT_UNITS_H
 
 /* The kinds of MatrixUnit, and then the exact units of one term, by their accumulator. */
-enum { DT_ALIGNED, DT_WIDENED, DT_STAGED, DT_EXACT, DT_ROUNDED, DT_FLOAT_FMA, DT_DOUBLE_FMA, DT_INTEGER };
+enum {
+    DT_ALIGNED,
+    DT_WIDENED,
+    DT_STAGED,
+    DT_EXACT,
+    DT_ROUNDED,
+    DT_FLOAT_FMA,
+    DT_DOUBLE_FMA,
+    DT_INTEGER
+};
 enum { DT_ADDS_C_LAST, DT_STARTS_AT_ZERO, DT_STARTS_AT_C };
 
 typedef struct {
@@ -64,7 +73,8 @@ DT_FN dt_element dt_operand(dt_unit u, dt_u32 x, int lowest, dt_u32 scale_bits, 
     int is_near = (1 - is_grouped) & (exponent >= -DT_NEAR) & (exponent <= DT_NEAR);
     int is_zero = dt_is_zero(value), is_special = !dt_is_finite(value);
     e.value = value + dt_if(is_near & !is_zero & !is_special, (dt_u32)exponent << 23, 0);
-    dt_u32 marked = dt_if(is_special, DT_SPECIAL_EXPONENT, (dt_u32)(exponent + (1 - is_near) * DT_APART));
+    dt_u32 marked =
+        dt_if(is_special, DT_SPECIAL_EXPONENT, (dt_u32)(exponent + (1 - is_near) * DT_APART));
     e.exponent = (int)dt_if(is_zero, (dt_u32)DT_ZERO_EXPONENT, marked);
     return e;
 }
@@ -110,8 +120,8 @@ typedef struct {
 } dt_wide;
 
 /* Rounds to `fraction_bits` within the accumulator's range, beyond which lies Inf in any mode. */
-DT_STAGE void dt_accumulate(dt_unit u, DT_PRIVATE const dt_wide *sum, int rounding, int fraction_bits,
-                            DT_PRIVATE dt_u32 *c) {
+DT_STAGE void dt_accumulate(dt_unit u, DT_PRIVATE const dt_wide *sum, int rounding,
+                            int fraction_bits, DT_PRIVATE dt_u32 *c) {
     const dt_format f = dt_ieee(1 + u.exponent_bits + fraction_bits, fraction_bits);
     dt_rule r = dt_make_rule(f, rounding, 0, DT_NAN_RAISE);
     r.limit_positive = r.limit_negative = f.inf_code;
@@ -133,7 +143,7 @@ DT_FN dt_u32 dt_unsigned_zero(dt_u32 x) { return dt_if(dt_is_zero(x), 0, x); }
 
 /* Raises `top` to the largest exponent of `count` products. */
 DT_STAGE void dt_find_top(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
-                       DT_PRIVATE int *top) {
+                          DT_PRIVATE int *top) {
     for (int k = 0; k < count; k++)
         DT_EACH_LANE top[j] = dt_higher(top[j], dt_exponent(a[k].exponent + b[k].exponent[j]));
 }
@@ -141,15 +151,16 @@ DT_STAGE void dt_find_top(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *
 /* The specials among c and `count` products, of which those from 2^limit on count as infinite.
  * The products are only looked at if `top` leaves room for one. */
 DT_STAGE void dt_find_specials(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
-                            DT_PRIVATE const dt_u32 *c, DT_PRIVATE const int *top, int limit,
-                            DT_PRIVATE int *special) {
+                               DT_PRIVATE const dt_u32 *c, DT_PRIVATE const int *top, int limit,
+                               DT_PRIVATE int *special) {
     int highest = -DT_FAR;
     DT_EACH_LANE special[j] = dt_special(dt_class_of(c[j]));
     DT_EACH_LANE highest = dt_higher(highest, top[j]);
     if (highest < limit - 1) return;
     for (int k = 0; k < count; k++) DT_EACH_LANE {
         dt_term p = dt_product(a[k], b[k].value[j], b[k].exponent[j]);
-        int overflows = (p.magnitude != 0) & (dt_right(p.magnitude, dt_higher(limit - p.quantum, 0)) != 0);
+        int overflows =
+            (p.magnitude != 0) & (dt_right(p.magnitude, dt_higher(limit - p.quantum, 0)) != 0);
         int given = dt_special_product(dt_class_of(a[k].value), dt_class_of(b[k].value[j]));
         special[j] |= given | overflows << (int)(p.minus & 1);
     }
@@ -159,45 +170,50 @@ DT_STAGE void dt_find_specials(DT_LOCAL const dt_element *a, DT_LOCAL const dt_l
 /* How many products cannot overflow an int, once they are cut. */
 DT_FN int dt_safe_count(const dt_unit u) { return 1 << (29 - u.bits); }
 
-/* The twin of dt_add_cut for products that a float holds, which converting to int cuts. Gives 0, with
- * `sum` as it was, if any lane is out of its reach. */
+/* The twin of dt_add_cut for products that a float holds, which converting to int cuts. Gives 0,
+ * with `sum` as it was, if any lane is out of its reach. */
 DT_STAGE int dt_quick_cut(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
                           DT_PRIVATE const int *top, int bits, DT_PRIVATE dt_u64 *sum) {
     int marked[DT_LANES], part[DT_LANES], fails = 0;
     float scale[DT_LANES];
     DT_HOT_LANES marked[j] = dt_higher(top[j], -2 * DT_NEAR); /* only zeros lie lower */
-    for (int k = 0; k < count; k++) DT_HOT_LANES marked[j] = dt_higher(marked[j], a[k].exponent + b[k].exponent[j]);
+    for (int k = 0; k < count; k++)
+        DT_HOT_LANES marked[j] = dt_higher(marked[j], a[k].exponent + b[k].exponent[j]);
     DT_HOT_LANES fails |= 2 * DT_NEAR - marked[j];
     if (fails < 0) return 0;
     DT_HOT_LANES scale[j] = dt_float((dt_u32)(127 + bits - marked[j]) << 23), part[j] = 0;
-    for (int k = 0; k < count; k++) DT_HOT_LANES part[j] += (int)(dt_float(a[k].value) * dt_float(b[k].value[j]) * scale[j]);
+    for (int k = 0; k < count; k++)
+        DT_HOT_LANES part[j] += (int)(dt_float(a[k].value) * dt_float(b[k].value[j]) * scale[j]);
     DT_EACH_LANE sum[j] += (dt_u64)part[j];
     return 1;
 }
 
 /* Adds `count` products to `sum`, each cut to the unit's bits below `top`. */
-DT_STAGE void dt_add_cut(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
-                         DT_PRIVATE const int *top, DT_PRIVATE dt_u64 *sum) {
-    if (u.has_float_products && count <= dt_safe_count(u) && dt_quick_cut(a, b, count, top, u.bits, sum)) return;
-    for (int k = 0; k < count; k++)
-        DT_EACH_LANE sum[j] += dt_cut(dt_product(a[k], b[k].value[j], b[k].exponent[j]), top[j] - u.bits);
+DT_STAGE void dt_add_cut(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
+                         int count, DT_PRIVATE const int *top, DT_PRIVATE dt_u64 *sum) {
+    if (u.has_float_products && count <= dt_safe_count(u) &&
+        dt_quick_cut(a, b, count, top, u.bits, sum))
+        return;
+    for (int k = 0; k < count; k++) DT_EACH_LANE
+        sum[j] += dt_cut(dt_product(a[k], b[k].value[j], b[k].exponent[j]), top[j] - u.bits);
 }
 
 /* ---- Aligned units ---- */
 
 /* As dt_add_cut, but the products are one term. They are narrow enough for a float to sum. */
 DT_STAGE void dt_add_group(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
-                        DT_PRIVATE const int *top, int bits, DT_PRIVATE dt_u64 *sum) {
+                           DT_PRIVATE const int *top, int bits, DT_PRIVATE dt_u64 *sum) {
     float group[DT_LANES];
     int exponent[DT_LANES];
     DT_EACH_LANE group[j] = 0, exponent[j] = -DT_FAR;
     dt_find_top(a, b, count, exponent);
-    for (int k = 0; k < count; k++) DT_EACH_LANE group[j] += dt_float(a[k].value) * dt_float(b[k].value[j]);
+    for (int k = 0; k < count; k++)
+        DT_EACH_LANE group[j] += dt_float(a[k].value) * dt_float(b[k].value[j]);
     DT_EACH_LANE sum[j] += dt_cut(dt_term_of(dt_bits(group[j]), exponent[j]), top[j] - bits);
 }
 
 DT_STAGE void dt_aligned_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
-                           int count, DT_PRIVATE dt_u32 *c) {
+                              int count, DT_PRIVATE dt_u32 *c) {
     int top[DT_LANES];
     dt_wide sum;
     DT_EACH_LANE top[j] = dt_higher(dt_sum_exponent(u, c[j], u.floor), u.floor);
@@ -208,9 +224,9 @@ DT_STAGE void dt_aligned_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL 
         sum.value[j] = dt_cut(dt_term_of(c[j], 0), sum.quantum[j]);
     }
     if (dt_sums_groups(u))
-        for (int k = 0; k < count; k += u.group) dt_add_group(a + k, b + k, u.group, top, u.bits, sum.value);
-    else
-        dt_add_cut(u, a, b, count, top, sum.value);
+        for (int k = 0; k < count; k += u.group)
+            dt_add_group(a + k, b + k, u.group, top, u.bits, sum.value);
+    else dt_add_cut(u, a, b, count, top, sum.value);
     dt_accumulate(u, &sum, u.rounding, u.result_bits, c);
     DT_EACH_LANE c[j] = dt_unsigned_zero(c[j]);
 }
@@ -223,52 +239,66 @@ DT_FN dt_u32 dt_truncated(dt_u32 x) {
 }
 
 /* x over a power of two. */
-DT_FN dt_u32 dt_unscaled(dt_u32 x, dt_u32 scale) { return dt_bits(dt_float(x) * dt_float(2 * DT_ONE - scale)); }
+DT_FN dt_u32 dt_unscaled(dt_u32 x, dt_u32 scale) {
+    return dt_bits(dt_float(x) * dt_float(2 * DT_ONE - scale));
+}
+
+/* A NaN or Inf in c stays, whatever finite products are added to it, so it can sit out a step. */
+DT_FN dt_u32 dt_finite_part(dt_u32 c) { return dt_is_finite(c) ? c : 0; }
+
+/* Finds a step's largest exponents. Gives 0 if a lane has a special, or a term too far from 1. */
+DT_FN int dt_quick_top(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
+                       int count, DT_PRIVATE const dt_u32 *c, DT_PRIVATE int *top) {
+    const int without_c = dt_higher(u.floor, -2 * DT_NEAR);
+    const int lowest = dt_higher(u.floor, dt_lowest_exponent(u));
+    int margins = 0; /* negative if any is */
+    DT_HOT_LANES {
+        const dt_u32 x = dt_finite_part(c[j]);
+        top[j] = dt_is_zero(x) ? without_c : dt_higher(dt_field(x) - 127, lowest);
+    }
+    for (int k = 0; k < count; k++)
+        DT_HOT_LANES top[j] = dt_higher(top[j], a[k].exponent + b[k].exponent[j]);
+    DT_HOT_LANES margins |= (top[j] + 2 * DT_NEAR) | (2 * DT_NEAR - top[j]);
+    return margins >= 0;
+}
 
 /* The twin of dt_aligned_step on 32 bits, for products that a float holds, and sums that go toward
- * zero to Float or to nearest to Half. Gives 0, with c as it was, if any lane is out of its reach.
- * A lane fails by setting the sign bit of `fails`. */
-DT_FN int dt_quick_step(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
-                        DT_PRIVATE dt_u32 *c) {
-    const int lowest = dt_higher(-2 * DT_NEAR, u.floor);
-    int top[DT_LANES], fails = 0;
-    dt_u32 finite[DT_LANES];
-    DT_HOT_LANES {
-        finite[j] = dt_is_finite(c[j]) ? c[j] : 0; /* a NaN or Inf stays, whatever is added to it */
-        const int exponent = dt_field(finite[j]) - 127;
-        top[j] = dt_is_zero(finite[j]) ? lowest : dt_higher(exponent, dt_higher(u.floor, dt_lowest_exponent(u)));
-    }
-    for (int k = 0; k < count; k++) DT_HOT_LANES top[j] = dt_higher(top[j], a[k].exponent + b[k].exponent[j]);
-    DT_HOT_LANES fails |= (top[j] + 2 * DT_NEAR) | (2 * DT_NEAR - top[j]);
-    if (fails < 0) return 0;
+ * zero to Float or to nearest to Half. Gives 0, with c as it was, if any lane is beyond it. */
+DT_FN int dt_quick_step(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
+                        int count, DT_PRIVATE dt_u32 *c) {
+    int top[DT_LANES];
+    if (!dt_quick_top(u, a, b, count, c, top)) return 0;
 
     /* Converting to int cuts a term. */
     dt_u32 scale[DT_LANES], sum[DT_LANES], overflows[DT_LANES];
     DT_HOT_LANES {
         scale[j] = (dt_u32)(127 + u.bits - top[j]) << 23;
-        sum[j] = (dt_u32)(int)(dt_float(finite[j]) * dt_float(scale[j]));
+        sum[j] = (dt_u32)(int)(dt_float(dt_finite_part(c[j])) * dt_float(scale[j]));
         overflows[j] = 0;
     }
     for (int k = 0; k < count;) {
         int part[DT_LANES];
         DT_HOT_LANES part[j] = 0;
-        for (const int end = dt_lower(k + dt_safe_count(u), count); k < end; k++)
-            DT_HOT_LANES part[j] += (int)(dt_float(a[k].value) * dt_float(b[k].value[j]) * dt_float(scale[j]));
+        for (const int end = dt_lower(k + dt_safe_count(u), count); k < end; k++) DT_HOT_LANES
+            part[j] +=
+                (int)(dt_float(a[k].value) * dt_float(b[k].value[j]) * dt_float(scale[j]));
         DT_HOT_LANES {
             const dt_u32 next = sum[j] + (dt_u32)part[j];
             overflows[j] |= (next ^ sum[j]) & (next ^ (dt_u32)part[j]);
             sum[j] = next;
         }
     }
-    DT_HOT_LANES fails |= (int)overflows[j];
-    if (fails < 0) return 0;
+    dt_u32 any = 0;
+    DT_HOT_LANES any |= overflows[j];
+    if (any & DT_SIGN) return 0;
 
     dt_u32 result[DT_LANES];
     if (u.exponent_bits == 8) {
         const dt_u32 kept = ~0u << (23 - u.result_bits);
         DT_HOT_LANES result[j] = dt_unscaled(dt_truncated(sum[j]) & kept, scale[j]);
     } else DT_HOT_LANES {
-        const dt_u32 x = dt_truncated(sum[j]), odd = x | (dt_u32)((int)dt_float(x) != (int)sum[j]);
+        const dt_u32 x = dt_truncated(sum[j]); /* then to odd, so that it can be rounded again */
+        const dt_u32 odd = x | (dt_u32)((int)dt_float(x) != (int)sum[j]);
         result[j] = dt_unsigned_zero(dt_nearest(dt_unscaled(odd, scale[j]), dt_ieee(16, 10)));
     }
     DT_HOT_LANES c[j] = dt_is_finite(c[j]) ? result[j] : c[j];
@@ -278,7 +308,7 @@ DT_FN int dt_quick_step(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL 
 /* ---- Staged units ---- */
 
 DT_STAGE void dt_staged_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
-                          DT_PRIVATE dt_u32 *c) {
+                             DT_PRIVATE dt_u32 *c) {
     int top[DT_LANES];
     dt_wide sum;
     DT_EACH_LANE top[j] = -DT_FAR, sum.value[j] = 0;
@@ -300,7 +330,8 @@ DT_STAGE void dt_staged_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL c
         dt_term t = dt_term_of(dt_if(drops_c, 0, c[j]), 0);
         dt_u64 aligned_c = dt_floor(dt_cut(t, t.quantum - 39), exponent - u.bits - t.quantum + 39);
         dt_u64 total = dt_floor(sum.value[j] << 8, exponent - top[j]) + (aligned_c << 8);
-        int leading = dt_higher(dt_number_of(total, exponent - wide).exponent, dt_lowest_exponent(u));
+        int leading =
+            dt_higher(dt_number_of(total, exponent - wide).exponent, dt_lowest_exponent(u));
         int dropped = dt_higher(leading + 1 - exponent, 0); /* leaves wide - 1 fraction bits */
         sum.value[j] = dt_floor(total, dropped);
         sum.quantum[j] = exponent - wide + dropped;
@@ -314,9 +345,10 @@ DT_STAGE void dt_staged_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL c
 #define DT_MAX_TERMS 128
 #endif
 
-/* Most sums fit one 64-bit window below their largest term. A lane that loses bits is done again. */
+/* Most sums fit one 64-bit window below their largest term. A lane that loses bits is done again.
+ */
 DT_STAGE void dt_exact_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
-                         DT_PRIVATE dt_u32 *c) {
+                            DT_PRIVATE dt_u32 *c) {
     const int bits = 53; /* leaves room for 128 products below 4 */
     int top[DT_LANES];
     dt_wide sum;
@@ -337,14 +369,16 @@ DT_STAGE void dt_exact_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL co
         lost[j] |= dt_below(t, sum.quantum[j]);
         all_minus[j] &= t.minus;
     }
-    DT_EACH_LANE if (lost[j] != 0) {
-        dt_term terms[DT_MAX_TERMS + 1];
-        for (int k = 0; k < u.terms; k++) terms[k] = dt_product(a[k], b[k].value[j], b[k].exponent[j]);
-        terms[u.terms] = dt_term_of(c[j], 0);
-        dt_term t = dt_exact_sum(terms, u.terms + 1);
-        sum.value[j] = dt_cut(t, t.quantum);
-        sum.quantum[j] = t.quantum;
-    }
+    DT_EACH_LANE
+        if (lost[j] != 0) {
+            dt_term terms[DT_MAX_TERMS + 1];
+            for (int k = 0; k < u.terms; k++)
+                terms[k] = dt_product(a[k], b[k].value[j], b[k].exponent[j]);
+            terms[u.terms] = dt_term_of(c[j], 0);
+            dt_term t = dt_exact_sum(terms, u.terms + 1);
+            sum.value[j] = dt_cut(t, t.quantum);
+            sum.quantum[j] = t.quantum;
+        }
     dt_accumulate(u, &sum, DT_NEAREST_EVEN, u.mantissa_bits, c);
     DT_EACH_LANE c[j] |= (dt_u32)all_minus[j] & DT_SIGN; /* which only changes a sum of negative zeros */
 }

@@ -12,7 +12,8 @@ typedef struct {
 } loans;
 
 static Py_buffer *borrow(loans *l, PyObject *object, int flags) {
-    return PyObject_GetBuffer(object, &l->views[l->count], flags) < 0 ? NULL : &l->views[l->count++];
+    return PyObject_GetBuffer(object, &l->views[l->count], flags) < 0 ? NULL
+                                                                      : &l->views[l->count++];
 }
 
 static void describe(const Py_buffer *view, array *x) {
@@ -20,11 +21,13 @@ static void describe(const Py_buffer *view, array *x) {
     for (int axis = 0; axis < view->ndim; axis++) x->strides[axis] = view->strides[axis];
 }
 
-/* Reads (array, block), and checks that the array has a word for each of `rows` rows and every k. */
+/* Reads (array, block), and checks that the array has a word for each of `rows` rows and every k.
+ */
 static int parse_blocked(loans *l, const job *j, PyObject *pair, size_t rows, blocked *x) {
     PyObject *object;
     Py_buffer *view;
-    if (!PyArg_ParseTuple(pair, "On", &object, &x->block) || !(view = borrow(l, object, PyBUF_STRIDES)))
+    if (!PyArg_ParseTuple(pair, "On", &object, &x->block) ||
+        !(view = borrow(l, object, PyBUF_STRIDES)))
         return 0;
     int fits = view->ndim == j->batch_axes + 2 && view->itemsize == 4 && x->block > 0 &&
                !memcmp(view->shape, j->batch_shape, (size_t)j->batch_axes * sizeof(size_t)) &&
@@ -37,8 +40,10 @@ static int parse_blocked(loans *l, const job *j, PyObject *pair, size_t rows, bl
 
 static int parse_factor(loans *l, const job *j, PyObject *fields, size_t rows, factor *f) {
     PyObject *values, *extras, *chain_scales;
-    return PyArg_ParseTuple(fields, "OOOii", &values, &extras, &chain_scales, &f->lowest, &f->scale_lowest) &&
-           parse_blocked(l, j, values, rows, &f->values) && parse_blocked(l, j, extras, rows, &f->extras) &&
+    return PyArg_ParseTuple(fields, "OOOii", &values, &extras, &chain_scales, &f->lowest,
+                            &f->scale_lowest) &&
+           parse_blocked(l, j, values, rows, &f->values) &&
+           parse_blocked(l, j, extras, rows, &f->extras) &&
            parse_blocked(l, j, chain_scales, rows, &f->chain_scales);
 }
 
@@ -73,20 +78,20 @@ PyObject *multiply(PyObject *module, PyObject *args) {
     size_t threads, result = NO_FAULT;
     PyObject *a, *b, *sums, *stop;
     Py_buffer *flag = NULL;
-    if (PyArg_ParseTuple(args, "sn(iiiiiiiiiiiii)(KKKi)nOOO(nn)O", &instruction_set, &threads, &u->kind,
-                         &u->terms, &u->group, &u->bits, &u->floor, &u->rounding, &u->result_bits, &u->start,
-                         &u->flushes, &u->exponent_bits, &u->mantissa_bits, &u->has_float_products,
-                         &u->is_quick, &s->depth,
+    if (PyArg_ParseTuple(args, "sn(iiiiiiiiiiiii)(KKKi)nOOO(nn)O", &instruction_set, &threads,
+                         &u->kind, &u->terms, &u->group, &u->bits, &u->floor, &u->rounding,
+                         &u->result_bits, &u->start, &u->flushes, &u->exponent_bits,
+                         &u->mantissa_bits, &u->has_float_products, &u->is_quick, &s->depth,
                          &s->promote_every, &s->k_slice, &s->scale_order, &j.k, &a, &b, &sums,
                          &j.tile_m, &j.tile_n, &stop) &&
-        parse_sums(&l, &j, sums) && parse_factor(&l, &j, a, j.m, &j.a) && parse_factor(&l, &j, b, j.n, &j.b))
+        parse_sums(&l, &j, sums) && parse_factor(&l, &j, a, j.m, &j.a) &&
+        parse_factor(&l, &j, b, j.n, &j.b))
         flag = borrow(&l, stop, PyBUF_SIMPLE);
     if (flag) {
         size_t tasks = pieces(j.m, j.tile_m) * pieces(j.n, j.tile_n);
         for (int axis = 0; axis < j.batch_axes; axis++) tasks *= j.batch_shape[axis];
         j.stop = flag->buf;
-        Py_BEGIN_ALLOW_THREADS
-        result = run_job(worker_for(instruction_set), &j, tasks, threads);
+        Py_BEGIN_ALLOW_THREADS result = run_job(worker_for(instruction_set), &j, tasks, threads);
         Py_END_ALLOW_THREADS
     }
     while (l.count) PyBuffer_Release(&l.views[--l.count]);

@@ -7,6 +7,7 @@
 
 #include "product.h"
 
+#define AHEAD 6 /* rows of an operand that are asked for before they are read */
 #define SLAB 32 /* products, or the nearest whole number of steps */
 
 /* One matrix of a batch, from the first row that the tile needs. */
@@ -45,11 +46,14 @@ static side side_of(const job *j, const factor *f, size_t batch, size_t row, siz
     return (side){matrix_of(j, &f->values.array, f->values.block, batch, row),
                   matrix_of(j, &f->extras.array, f->extras.block, batch, row),
                   matrix_of(j, &f->chain_scales.array, f->chain_scales.block, batch, row),
-                  f->lowest, f->scale_lowest, rows};
+                  f->lowest,
+                  f->scale_lowest,
+                  rows};
 }
 
 DT_FN char *place(const matrix *m, size_t row, size_t k) {
-    return m->data + (ptrdiff_t)row * m->row_stride + (ptrdiff_t)(m->block > 1 ? k / m->block : k) * m->column_stride;
+    return m->data + (ptrdiff_t)row * m->row_stride +
+           (ptrdiff_t)(m->block > 1 ? k / m->block : k) * m->column_stride;
 }
 
 DT_FN dt_u32 word_at(const char *address) {
@@ -58,49 +62,67 @@ DT_FN dt_u32 word_at(const char *address) {
     return word;
 }
 
+/* Asks for words that lie `distance` bytes on, where a processor would not guess. They need not
+ * exist. */
+DT_FN void prefetch(const void *from, ptrdiff_t distance, int words) {
+    for (int i = 0; i <= words; i += 16)
+        __builtin_prefetch((void *)((uintptr_t)from + (uintptr_t)(distance + 4 * i)));
+}
+
 /* ---- Filling slabs ---- */
 
 /* Where each place of a slab finds its word in a row. Those beyond K find the last. */
-DT_FN void find_places(const tile *t, const matrix *m, size_t first, int count, ptrdiff_t *offsets) {
+DT_FN void find_places(const tile *t, const matrix *m, size_t first, int count,
+                       ptrdiff_t *offsets) {
     for (int k = 0; k < count; k++)
         offsets[k] = place(m, 0, least(first + (size_t)t->order[k], t->job->k - 1)) - m->data;
 }
 
-DT_FN int is_padding(const tile *t, size_t first, int k) { return first + (size_t)t->order[k] >= t->job->k; }
+DT_FN int is_padding(const tile *t, size_t first, int k) {
+    return first + (size_t)t->order[k] >= t->job->k;
+}
 
 /* Most factors have no scales, which then cost nothing. */
 DT_FN int has_extras(const tile *t, const side *s) {
-    const int is_one = !s->extras.row_stride && !s->extras.column_stride && word_at(s->extras.data) == DT_ONE;
+    const int is_one =
+        !s->extras.row_stride && !s->extras.column_stride && word_at(s->extras.data) == DT_ONE;
     return !is_one || s->scale_lowest > 0 || t->job->unit.kind == DT_DOUBLE_FMA;
 }
 
 /* Turns values and their extras into elements, in place. */
-TARGET static void make_elements(const tile *t, const side *s, dt_u32 *restrict values, int *restrict extras,
-                                 int count) {
+TARGET static void make_elements(const tile *t, const side *s, dt_u32 *restrict values,
+                                 int *restrict extras, int count) {
     const dt_unit u = t->job->unit;
     const int lowest = s->lowest, scale_lowest = s->scale_lowest;
-#define EACH_ELEMENT(scale, scale_lowest)                                        \
-    for (int i = 0; i < count; i++) {                                            \
-        dt_element e = dt_operand(u, values[i], lowest, scale, scale_lowest);    \
-        values[i] = e.value, extras[i] = e.exponent;                             \
+#define EACH_ELEMENT(scale, scale_lowest)                                     \
+    for (int i = 0; i < count; i++) {                                         \
+        dt_element e = dt_operand(u, values[i], lowest, scale, scale_lowest); \
+        values[i] = e.value, extras[i] = e.exponent;                          \
     }
-    if (u.flushes) for (int i = 0; i < count; i++) values[i] = dt_plain_operand(u, values[i], lowest);
+    if (u.flushes)
+        for (int i = 0; i < count; i++) values[i] = dt_plain_operand(u, values[i], lowest);
     else if (!dt_uses_exponents(u)) return;
     else if (has_extras(t, s)) EACH_ELEMENT((dt_u32)extras[i], scale_lowest)
     else EACH_ELEMENT(DT_ONE, 0)
 }
 
 /* Copies words into the lanes of `count` lines, in the order in which they lie in memory. */
-TARGET static void gather_lines(const tile *t, const matrix *m, size_t row, size_t rows, size_t first, int count,
-                                dt_u32 *restrict to) {
+TARGET static void gather_lines(const tile *t, const matrix *m, size_t row, size_t rows,
+                                size_t first, int count, dt_u32 *restrict to) {
     const size_t pitch = sizeof(dt_line) / sizeof *to;
     const char *from = place(m, row, 0);
     ptrdiff_t offsets[DT_MAX_TERMS];
     find_places(t, m, first, count, offsets);
     if (m->row_stride == 4)
-        for (int k = 0; k < count; k++) memcpy(to + (size_t)k * pitch, from + offsets[k], 4 * rows);
-    else for (size_t i = 0; i < rows; i++, from += m->row_stride)
-        for (int k = 0; k < count; k++) to[(size_t)k * pitch + i] = word_at(from + offsets[k]);
+        for (int k = 0; k < count; k++) {
+            prefetch(from + offsets[k], AHEAD * m->column_stride, DT_LANES);
+            memcpy(to + (size_t)k * pitch, from + offsets[k], 4 * rows);
+        }
+    else
+        for (size_t i = 0; i < rows; i++, from += m->row_stride) {
+            prefetch(from + offsets[0], AHEAD * m->row_stride, SLAB);
+            for (int k = 0; k < count; k++) to[(size_t)k * pitch + i] = word_at(from + offsets[k]);
+        }
 }
 
 /* Fills b's slab from a panel. Lanes without a column, and places beyond K, hold zeros. */
@@ -109,7 +131,8 @@ TARGET static void fill_lines(const tile *t, size_t row, size_t first, int count
     dt_line *lines = t->b_slab;
     if (rows < DT_LANES) memset(lines, 0, (size_t)count * sizeof *lines);
     gather_lines(t, &t->b.values, row, rows, first, count, (dt_u32 *)lines);
-    if (has_extras(t, &t->b)) gather_lines(t, &t->b.extras, row, rows, first, count, (dt_u32 *)lines + DT_LANES);
+    if (has_extras(t, &t->b))
+        gather_lines(t, &t->b.extras, row, rows, first, count, (dt_u32 *)lines + DT_LANES);
     for (int k = 0; k < count; k++) {
         if (is_padding(t, first, k)) lines[k] = (dt_line){0};
         make_elements(t, &t->b, lines[k].value, lines[k].exponent, DT_LANES);
@@ -126,12 +149,16 @@ TARGET static void fill_rows(const tile *t, size_t first, int count) {
     for (size_t row = 0; row < t->a.rows; row++) {
         dt_u32 values[DT_MAX_TERMS];
         const char *from = place(&t->a.values, row, 0);
+        prefetch(from + value_offsets[0], AHEAD * t->a.values.row_stride, SLAB);
         if (is_run) memcpy(values, from + value_offsets[0], 4 * (size_t)count);
-        else for (int k = 0; k < count; k++) values[k] = word_at(from + value_offsets[k]);
+        else
+            for (int k = 0; k < count; k++) values[k] = word_at(from + value_offsets[k]);
         if (has_extras(t, &t->a))
-            for (int k = 0; k < count; k++) extras[k] = (int)word_at(place(&t->a.extras, row, 0) + extra_offsets[k]);
+            for (int k = 0; k < count; k++)
+                extras[k] = (int)word_at(place(&t->a.extras, row, 0) + extra_offsets[k]);
         if (first + (size_t)count > t->job->k)
-            for (int k = 0; k < count; k++) if (is_padding(t, first, k)) values[k] = 0, extras[k] = 0;
+            for (int k = 0; k < count; k++)
+                if (is_padding(t, first, k)) values[k] = 0, extras[k] = 0;
         make_elements(t, &t->a, values, extras, count);
         dt_element *elements = &t->a_slab[row * (size_t)count];
         for (int k = 0; k < count; k++) elements[k] = (dt_element){values[k], extras[k]};
@@ -140,10 +167,11 @@ TARGET static void fill_rows(const tile *t, size_t first, int count) {
 
 /* ---- A tile ---- */
 
-DT_STAGE void run_panel(const dt_unit u, const dt_element *a, const dt_line *b, int count, dt_sums *sums, size_t rows) {
-    for (const dt_sums *end = sums + rows; sums < end; sums++, a += count) {
-        for (int j = 0; j < DT_LANES; j += 16) __builtin_prefetch(&sums[sums + 1 < end].chain[j]);
-        dt_run_steps(u, a, b, count, sums->chain);
+DT_STAGE void run_panel(const tile *t, int count, dt_sums *sums) {
+    const dt_unit u = t->job->unit;
+    for (size_t row = 0; row < t->a.rows; row++) {
+        prefetch(sums[row].chain, sizeof *sums, DT_LANES - 1);
+        dt_run_steps(u, &t->a_slab[row * (size_t)count], t->b_slab, count, sums[row].chain);
     }
 }
 
@@ -155,7 +183,7 @@ TARGET static int run_chain(const tile *t, size_t first, size_t end) {
         for (size_t panel = 0; panel < t->panels; panel++) {
             if (atomic_load_explicit(t->job->stop, memory_order_relaxed)) return 0;
             fill_lines(t, panel * DT_LANES, first, count);
-            run_panel(t->job->unit, t->a_slab, t->b_slab, count, &t->sums[panel * t->a.rows], t->a.rows);
+            run_panel(t, count, &t->sums[panel * t->a.rows]);
         }
     }
     return 1;
@@ -170,8 +198,8 @@ TARGET static void close_chain(const tile *t, size_t first, size_t end) {
         const char *a_scale = place(&t->a.chain_scales, 0, first);
         for (size_t row = 0; row < t->a.rows; row++)
             dt_close_chain(t->job->unit, t->job->schedule, end,
-                           word_at(a_scale + (ptrdiff_t)row * t->a.chain_scales.row_stride), b_scales,
-                           &t->sums[panel * t->a.rows + row]);
+                           word_at(a_scale + (ptrdiff_t)row * t->a.chain_scales.row_stride),
+                           b_scales, &t->sums[panel * t->a.rows + row]);
     }
 }
 
@@ -180,7 +208,8 @@ DT_FN void move_totals(const tile *t, int loads) {
     const int halves = t->job->unit.kind == DT_DOUBLE_FMA ? 2 : 1;
     for (size_t i = 0; i < t->panels * t->a.rows; i++) {
         const size_t left = i / t->a.rows * DT_LANES, columns = least(DT_LANES, t->b.rows - left);
-        const size_t run = t->out.column_stride == 4 && halves == 1 ? columns : 1; /* words that lie together */
+        const size_t run =
+            t->out.column_stride == 4 && halves == 1 ? columns : 1; /* words that lie together */
         char *out = place(&t->out, i % t->a.rows, left);
         if (loads) memset(t->sums[i].total, 0, sizeof t->sums[i].total);
         for (int half = 0; half < halves; half++)
@@ -218,8 +247,10 @@ TARGET size_t PRODUCT(const job *j, size_t first, size_t last) {
     tile t = {j, .slab = dt_higher(SLAB / j->unit.terms, 1) * j->unit.terms};
     for (int k = 0; k < t.slab; k++) t.order[k] = dt_dealt(j->unit, k);
 
-    const size_t rows = least(j->tile_m, j->m), sums = rows * pieces(least(j->tile_n, j->n), DT_LANES);
-    const size_t bytes = (size_t)t.slab * (sizeof(dt_line) + rows * sizeof(dt_element)) + sums * sizeof(dt_sums);
+    const size_t rows = least(j->tile_m, j->m),
+                 sums = rows * pieces(least(j->tile_n, j->n), DT_LANES);
+    const size_t bytes =
+        (size_t)t.slab * (sizeof(dt_line) + rows * sizeof(dt_element)) + sums * sizeof(dt_sums);
     if (!(t.b_slab = aligned_alloc(64, pieces(bytes, 64) * 64))) return 0;
     t.sums = (dt_sums *)(t.b_slab + t.slab);
     t.a_slab = (dt_element *)(t.sums + sums);
