@@ -380,7 +380,7 @@ DT_STAGE void dt_exact_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL co
             sum.quantum[j] = t.quantum;
         }
     dt_accumulate(u, &sum, DT_NEAREST_EVEN, u.mantissa_bits, c);
-    DT_EACH_LANE c[j] |= (dt_u32)all_minus[j] & DT_SIGN; /* which only changes a sum of negative zeros */
+    DT_EACH_LANE c[j] |= (dt_u32)all_minus[j] & DT_SIGN; /* only changes a sum of negative zeros */
 }
 
 #endif

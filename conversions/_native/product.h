@@ -13,8 +13,9 @@
 #define DT_LANES 32 /* enough to fill four vector registers */
 #endif
 #define DT_EACH_LANE _Pragma("GCC unroll 1") _Pragma("GCC ivdep") for (int j = 0; j < DT_LANES; j++)
-/* The empty asm stops GCC from fusing two turns of an outer loop, which moves sums out of registers. */
-#define DT_HOT_LANES _Pragma("GCC ivdep") for (int j = ({ __asm__ volatile(""); 0; }); j < DT_LANES; j++)
+/* The empty asm stops GCC from fusing two turns of an outer loop, which spills the sums. */
+#define DT_HOT_LANES \
+    _Pragma("GCC ivdep") for (int j = ({ __asm__ volatile(""); 0; }); j < DT_LANES; j++)
 #define DT_STAGE TARGET static __attribute__((noinline, unused))
 #define DT_LOCAL
 #include "dt_sums.h"

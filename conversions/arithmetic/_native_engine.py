@@ -15,7 +15,7 @@ from conversions.arithmetic._problem import UnitProblem
 
 _LANES = 64  # the most columns that are computed at once, whether they are there or not
 # The larger a tile, the less copying.
-_TILES = ((512, 256), (256, 256), (256, 128), (128, 128), (128, 64), (64, 64), (32, 64))
+_TILES = ((256, 256), (256, 128), (128, 128), (128, 64), (64, 64), (32, 64))
 _TILES_A_THREAD = 4  # so that none is left working alone for long
 _PRODUCTS_A_THREAD = 1 << 20  # fewer take less time than starting the thread
 _SWAPPED = {"a_first": "b_first", "b_first": "a_first"}

@@ -92,14 +92,16 @@ DT_FN dt_element element_at(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar *d
         if (x.is_tf32) value &= ~0u << 13;
         if (job.scales_in_unit) extra = scale_at(scales, x, row, k);
     }
-    if (dt_uses_exponents(job.unit)) return dt_operand(job.unit, value, x.lowest, extra, x.scale_lowest);
+    if (dt_uses_exponents(job.unit))
+        return dt_operand(job.unit, value, x.lowest, extra, x.scale_lowest);
     const dt_element plain = {dt_plain_operand(job.unit, value, x.lowest), (int)extra};
     return plain;
 }
 
 // The row and the place of a slab's i-th element, in the order of memory.
 DT_FN Place slab_place(Factor x, uint i, uint rows) {
-    const Place place = {x.k_along_rows ? i / SLAB : i % rows, x.k_along_rows ? i % SLAB : i / rows};
+    const Place place = {x.k_along_rows ? i / SLAB : i % rows,
+                         x.k_along_rows ? i % SLAB : i / rows};
     return place;
 }
 
@@ -111,12 +113,15 @@ DT_FN dt_result finished(Job job, ulong sum, ulong first_scale, ulong last_scale
     // The first turn only rounds an integer, the next two scale, and the last adds c.
     for (int i = 0; i < (3 + job.adds_c_last) * job.finishes; i++) {
         const ulong scale = i == 1 ? first_scale : last_scale;
-        const dt_number factor = i == 3 ? dt_unpack(DT_ONE, dt_ieee(32, 23)) : dt_unpack(scale, total);
+        const dt_number factor =
+            i == 3 ? dt_unpack(DT_ONE, dt_ieee(32, 23)) : dt_unpack(scale, total);
         if (i) x = dt_exact_fma(x, factor, dt_unpack(i == 3 ? c : minus_zero, total));
         const dt_format kept = i == 1 && job.rounds_before_c ? job.early_format : total;
-        x = dt_unpack(dt_round(x, dt_make_rule(kept, DT_NEAREST_EVEN, 0, DT_NAN_RAISE), 0).code, kept);
+        x = dt_unpack(dt_round(x, dt_make_rule(kept, DT_NEAREST_EVEN, 0, DT_NAN_RAISE), 0).code,
+                      kept);
     }
-    dt_result result = dt_round(x, dt_make_rule(job.result_format, DT_NEAREST_EVEN, job.saturates, DT_NAN_RAISE), 0);
+    dt_result result = dt_round(
+        x, dt_make_rule(job.result_format, DT_NEAREST_EVEN, job.saturates, DT_NAN_RAISE), 0);
     if (x.is_nan) result.code = job.nan_code;
     return result;
 }
@@ -157,7 +162,8 @@ GPU_KERNEL void unit_sums(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar *a,
             const Place at = slab_place(job.a, i, ROWS);
             const ulong k = first + dt_dealt(unit, (int)at.column);
             if (at.column >= count) continue;
-            a_slab[at.row * PITCH + at.column] = element_at(numbers, a, a_scales, job, job.a, top + at.row, k);
+            a_slab[at.row * PITCH + at.column] =
+                element_at(numbers, a, a_scales, job, job.a, top + at.row, k);
         }
         for (uint i = worker; i < COLUMNS * SLAB; i += THREADS) {
             const Place at = slab_place(job.b, i, COLUMNS);
@@ -165,34 +171,41 @@ GPU_KERNEL void unit_sums(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar *a,
             if (at.column >= count) continue;
             const dt_element e = element_at(numbers, b, b_scales, job, job.b, left + at.row, k);
             GPU_LOCAL dt_line *line = b_slab + at.row / DT_LANES * SLAB + at.column;
-            line->value[at.row % DT_LANES] = e.value, line->exponent[at.row % DT_LANES] = e.exponent;
+            line->value[at.row % DT_LANES] = e.value;
+            line->exponent[at.row % DT_LANES] = e.exponent;
         }
         GPU_BARRIER();
-        dt_run_steps(unit, a_slab + worker % ROWS * PITCH, b_slab + worker / ROWS * SLAB, (int)count, sums.chain);
+        dt_run_steps(unit, a_slab + worker % ROWS * PITCH, b_slab + worker / ROWS * SLAB,
+                     (int)count, sums.chain);
         if (first + count == end) {
             uint b_scale[DT_LANES];
-            const uint a_scale = job.scales_in_unit ? DT_ONE : scale_at(a_scales, job.a, row, first);
-            DT_EACH_LANE b_scale[j] = job.scales_in_unit ? DT_ONE : scale_at(b_scales, job.b, column + j, first);
+            const int are_used = job.scales_in_unit;
+            const uint a_scale = are_used ? DT_ONE : scale_at(a_scales, job.a, row, first);
+            DT_EACH_LANE
+                b_scale[j] = are_used ? DT_ONE : scale_at(b_scales, job.b, column + j, first);
             dt_close_chain(unit, job.schedule, end, a_scale, b_scale, &sums);
         }
         first += count;
         GPU_BARRIER();
     }
-    DT_EACH_LANE if (row < job.a.rows && column + j < job.b.rows)
-        store_item(out, width, row * job.b.rows + column + j, dt_get64(sums.total, j));
+    DT_EACH_LANE
+        if (row < job.a.rows && column + j < job.b.rows)
+            store_item(out, width, row * job.b.rows + column + j, dt_get64(sums.total, j));
 }
 
 GPU_KERNEL void unit_results(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar *sums,
-                             GPU_GLOBAL const uchar *first_scale, GPU_GLOBAL const uchar *last_scale,
-                             GPU_GLOBAL const uchar *c, GPU_GLOBAL uchar *out GPU_THREAD_IDS) {
+                             GPU_GLOBAL const uchar *first_scale,
+                             GPU_GLOBAL const uchar *last_scale, GPU_GLOBAL const uchar *c,
+                             GPU_GLOBAL uchar *out GPU_THREAD_IDS) {
     Job job;
     READ_JOB;
     const ulong index = GPU_GLOBAL_ID(0), row = index / job.b.rows, column = index % job.b.rows;
     const uint width = job.total_format.bits;
     if (row >= job.a.rows) return;
-    const dt_result result = finished(
-        job, load_item(sums, width, index), item_at(first_scale, width, job.first_scale, row, column),
-        item_at(last_scale, width, job.last_scale, row, column), item_at(c, width, job.c, row, column));
+    const dt_result result = finished(job, load_item(sums, width, index),
+                                      item_at(first_scale, width, job.first_scale, row, column),
+                                      item_at(last_scale, width, job.last_scale, row, column),
+                                      item_at(c, width, job.c, row, column));
     if (result.refused) refuse(numbers);
     store_item(out, job.result_width, index, result.code);
 }

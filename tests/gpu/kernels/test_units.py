@@ -53,6 +53,13 @@ def test_a_unit_with_a_build_of_its_own(device):
     assert_as_on_host(device, a, b, promote_every=128, **options)
 
 
+@pytest.mark.usefixtures("specialized")
+@pytest.mark.parametrize("terms", [48, 128])
+def test_long_steps_fit_in_group_memory(emulator, terms):
+    a, b, options = every_regime(next(case for case in OWN if case.unit.terms == terms), 300, 5)
+    assert_as_on_host(emulator, a, b, **options)
+
+
 @pytest.mark.parametrize("steps", [(2, None), (None, 3), (2, 3), (5, 2)], ids=str)
 @pytest.mark.parametrize("accumulator", ["Float", "Half", "Double"])
 def test_every_schedule(device, accumulator, steps):
