@@ -170,21 +170,27 @@ DT_STAGE void dt_find_specials(DT_LOCAL const dt_element *a, DT_LOCAL const dt_l
 /* How many products cannot overflow an int, once they are cut. */
 DT_FN int dt_safe_count(const dt_unit u) { return 1 << (29 - u.bits); }
 
-/* The twin of dt_add_cut for products that a float holds, which converting to int cuts. Gives 0,
- * with `sum` as it was, if any lane is out of its reach. */
+/* Adds products that a float holds, times powers of two. Converting them to int cuts them. */
+DT_FN void dt_add_scaled(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
+                         DT_PRIVATE const dt_u32 *scale, DT_PRIVATE dt_u32 *sum) {
+    for (int k = 0; k < count; k++) DT_HOT_LANES
+        sum[j] += (dt_u32)(int)(dt_float(a[k].value) * dt_float(b[k].value[j]) * dt_float(scale[j]));
+}
+
+/* The twin of dt_add_cut for products that a float holds. Gives 0, with `sum` as it was, if any
+ * lane is out of its reach. */
 DT_STAGE int dt_quick_cut(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
                           DT_PRIVATE const int *top, int bits, DT_PRIVATE dt_u64 *sum) {
-    int marked[DT_LANES], part[DT_LANES], fails = 0;
-    float scale[DT_LANES];
+    int marked[DT_LANES], fails = 0;
+    dt_u32 scale[DT_LANES], part[DT_LANES];
     DT_HOT_LANES marked[j] = dt_higher(top[j], -2 * DT_NEAR); /* only zeros lie lower */
     for (int k = 0; k < count; k++)
         DT_HOT_LANES marked[j] = dt_higher(marked[j], a[k].exponent + b[k].exponent[j]);
     DT_HOT_LANES fails |= 2 * DT_NEAR - marked[j];
     if (fails < 0) return 0;
-    DT_HOT_LANES scale[j] = dt_float((dt_u32)(127 + bits - marked[j]) << 23), part[j] = 0;
-    for (int k = 0; k < count; k++)
-        DT_HOT_LANES part[j] += (int)(dt_float(a[k].value) * dt_float(b[k].value[j]) * scale[j]);
-    DT_EACH_LANE sum[j] += (dt_u64)part[j];
+    DT_HOT_LANES scale[j] = (dt_u32)(127 + bits - marked[j]) << 23, part[j] = 0;
+    dt_add_scaled(a, b, count, scale, part);
+    DT_EACH_LANE sum[j] += (dt_u64)(int)part[j];
     return 1;
 }
 
@@ -269,28 +275,23 @@ DT_FN int dt_quick_step(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL 
     int top[DT_LANES];
     if (!dt_quick_top(u, a, b, count, c, top)) return 0;
 
-    /* Converting to int cuts a term. */
-    dt_u32 scale[DT_LANES], sum[DT_LANES], overflows[DT_LANES];
+    dt_u32 scale[DT_LANES], sum[DT_LANES], overflows = 0;
     DT_HOT_LANES {
         scale[j] = (dt_u32)(127 + u.bits - top[j]) << 23;
         sum[j] = (dt_u32)(int)(dt_float(dt_finite_part(c[j])) * dt_float(scale[j]));
-        overflows[j] = 0;
     }
-    for (int k = 0; k < count;) {
-        int part[DT_LANES];
+    if (count < dt_safe_count(u)) dt_add_scaled(a, b, count, scale, sum); /* with room for c */
+    else for (int k = 0; k < count; k += dt_safe_count(u)) {
+        dt_u32 part[DT_LANES];
         DT_HOT_LANES part[j] = 0;
-        for (const int end = dt_lower(k + dt_safe_count(u), count); k < end; k++) DT_HOT_LANES
-            part[j] +=
-                (int)(dt_float(a[k].value) * dt_float(b[k].value[j]) * dt_float(scale[j]));
+        dt_add_scaled(a + k, b + k, dt_lower(dt_safe_count(u), count - k), scale, part);
         DT_HOT_LANES {
-            const dt_u32 next = sum[j] + (dt_u32)part[j];
-            overflows[j] |= (next ^ sum[j]) & (next ^ (dt_u32)part[j]);
+            const dt_u32 next = sum[j] + part[j];
+            overflows |= (next ^ sum[j]) & (next ^ part[j]);
             sum[j] = next;
         }
     }
-    dt_u32 any = 0;
-    DT_HOT_LANES any |= overflows[j];
-    if (any & DT_SIGN) return 0;
+    if (overflows & DT_SIGN) return 0;
 
     dt_u32 result[DT_LANES];
     if (u.exponent_bits == 8) {
