@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conversions import _native
-from conversions._blocks.floats import INF_BITS, narrow, scalar_value
-from conversions._blocks.scaling import PLAIN_METHOD, Scaling
-from conversions._inputs import value_form
+from conversions._blocks.floats import INF_BITS, narrow, scalar_value, widen
+from conversions._blocks.scaling import EXTREMES, FINISHES, PLAIN_METHOD, Scaling, Steps
+from conversions._inputs import Shape, value_form
 from conversions._native.source import c_fields
 from conversions._plans import ROUNDINGS, Array, Randomness, container
 
@@ -78,6 +78,29 @@ def quantize(
     """Fill `data`, and `scales` if it `chooses`. Gives whether all the values were finite."""
     call = _call(values, scaling, rounding)
     return _native._loops.quantize(call, grid, values, data, scales, randomness, chooses) < 0
+
+
+def statistics(values: Array, grid: Geometry, scaling: Scaling, blocks: Shape) -> Array | None:
+    """What `numpy_engine.statistics` gives for contiguous values, or None if it takes them all."""
+    recipe, found = scaling.recipe, np.empty((3, *blocks), np.float32)
+    if recipe.measures is None and not recipe.needs_only_peak:
+        return None
+    _native._loops.extremes(_call(values, scaling), grid, values, *found)
+    if recipe.measures is EXTREMES:
+        return widen(np.stack([found[0], -found[1]]))
+    return np.abs(widen(found[2:])) if recipe.measures else widen(found[2:])
+
+
+def run_steps(values: Array, data: Array, grid: Geometry, scaling: Scaling, steps: Steps) -> None:
+    """Fill `data` with the elements of finite, contiguous values, rounded to nearest even."""
+    # Without an origin or a bias, these zeros leave every value and its sign as they are.
+    terms = [
+        np.full(steps.factors.shape, zero, np.float32) if given is None else narrow(given)
+        for given, zero in ((steps.origins, 0.0), (steps.factors, 0.0), (steps.biases, -0.0))
+    ]
+    manner = steps.divides, steps.narrows, FINISHES.index(steps.finish), steps.shift
+    call = _call(values, scaling)
+    _native._loops.run_steps(call, grid, values, data, terms, manner, steps.table)
 
 
 def dequantize(

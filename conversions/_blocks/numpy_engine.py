@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from conversions._blocks.floats import as_doubles, fits_single, narrow, single
-from conversions._blocks.scaling import Measures, Scaling, Scheme, Spread
+from conversions._blocks.scaling import HAIR, Measures, Scaling, Scheme, Spread
 from conversions._chunks import Box, boxes, extents
 from conversions._codec import decode, encode, pack, unpack
 from conversions._plans import Array
@@ -81,6 +81,7 @@ def statistics(
                 found = np.maximum.reduceat(found, starts, axis)
             place = greatest[blocks_of(box, sizes)]
             np.maximum(place, found, out=place)
+    results[np.abs(results) == HAIR] *= 0
     return results
 
 

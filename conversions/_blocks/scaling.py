@@ -51,6 +51,34 @@ def centre(element: NumberFormat) -> int:
     return 0 if element.signed else 1 << element.bits - 1
 
 
+class Steps(NamedTuple):
+    """element = finish((value - origin) * factor + bias) + shift, with an array item a block.
+
+    Each operation rounds to float32, and the last two to the scale's type if it `narrows`.
+    """
+
+    factors: Array
+    divides: bool = False  # by the factors instead
+    origins: Array | None = None
+    biases: Array | None = None
+    narrows: bool = False
+    finish: str = "nearest"  # in the caller's rounding mode; or "floor"; or "away", for ties
+    shift: int = 0
+    table: Array | None = None  # takes the place of `finish`: see `steps.look_up`
+
+
+FINISHES = ("nearest", "floor", "away")
+
+
+def _highest(values: Array) -> Array:
+    """The values, with a zero moved a hair to its side, so that the greatest is +0 and not -0."""
+    return np.where(values == 0, np.copysign(HAIR, values), values)
+
+
+HAIR = 2.0**-900
+EXTREMES = (_highest, lambda values: _highest(-values))  # the maximum, and minus the minimum
+
+
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """One way to quantize within a scheme.
@@ -61,9 +89,11 @@ class Recipe:
         choose: `(scaling, *statistics)` gives the codes of finite blocks' parts. Any further
             arrays that it gives are not stored, and only passed on to `apply`.
         apply: `(scaling, values, spread, *parts)` gives the values that are rounded to elements.
-        method: Its twin in the enum of dt_blocks.h. Without one, only the NumPy engine quantizes.
+        method: Its twin in the enum of dt_blocks.h, which devices need.
+        steps: `(scaling, *parts)` gives what `apply` does as `Steps`, for the native engine.
         measures: A block's statistics are the greatest of each of these over its values. With
             None, `choose` gets the values themselves along a first axis, padded with zeros.
+        needs_only_peak: Whether, of those values, the first of the largest magnitude will do.
         rounds_itself: Whether `apply` gives whole codes, so that no other rounding can be had.
         global_scale: Derives that from the tensor's largest magnitude and `Scaling.span`.
         global_divides: Whether the global scale divides the blocks' scales.
@@ -75,6 +105,8 @@ class Recipe:
     apply: Callable[..., Array]
     method: int | None = None
     measures: Measures = (np.abs,)
+    steps: Callable[..., Steps] | None = None
+    needs_only_peak: bool = False
     rounds_itself: bool = False
     global_scale: Callable[[float, float], float] | None = None
     global_divides: bool = False

@@ -3,8 +3,10 @@
 import numpy as np
 
 from conversions._blocks.floats import narrow, single, widen
-from conversions._blocks.scaling import Elements, Recipe, Scaling, Spread
+from conversions._blocks.scaling import Elements, Scaling, Steps
 from conversions._blocks.schemes.float_scales import float_scheme, reciprocal, stored, units
+from conversions._blocks.schemes.ggml import factors_for, first_peaks
+from conversions._blocks.steps import look_up, ordinals, stepped_recipe
 from conversions._plans import Array
 from dtypes import IntFormat
 
@@ -25,31 +27,22 @@ def _levels(scaling: Scaling) -> Array:
     return np.frombuffer(scaling.codebook)
 
 
-def _nearest(levels: Array, values: Array, passes: np.ufunc) -> Array:
-    """The codes of the levels nearest to float32 values. `passes` settles ties at a midpoint."""
-    order = np.argsort(levels, kind="stable").astype(np.uint8)
-    ranks = np.zeros(values.shape, np.uint8)
-    for midpoint in narrow((levels[order[:-1]] + levels[order[1:]]) / 2):
-        # A subnormal is compared by its bits, since the processor may take it for zero.
-        is_tiny = abs(midpoint) < np.finfo(np.float32).tiny
-        pair = (_ordinal(values), _ordinal(midpoint)) if is_tiny else (values, midpoint)
-        ranks += passes(*pair)
-    return order.take(ranks)
-
-
-def _ordinal(singles: Array) -> Array:
-    bits = singles.view(np.int32)
-    return np.asarray((bits & 0x7FFFFFFF) * (bits >> 31 | 1))
+def _table(scaling: Scaling, ties: str) -> Array:
+    """The least float32 that is nearest to each level, as `look_up` takes it."""
+    levels = _levels(scaling)
+    order = np.argsort(levels, kind="stable")
+    bounds = ordinals(narrow((levels[order[:-1]] + levels[order[1:]]) / 2)) + (ties == "down")
+    return np.array([[np.iinfo(np.int32).min, *bounds], order], np.int32)
 
 
 def _by_maximum(scaling: Scaling, largest: Array) -> tuple[Array]:
     return (stored(scaling, single(largest / np.abs(_levels(scaling)).max())),)
 
 
-def _round_down_ties(scaling: Scaling, values: Array, spread: Spread, scales: Array) -> Array:
-    steps = units(scaling, scales)
-    factors = reciprocal(np.copysign(np.maximum(np.abs(steps), _LEAST_MAXIMUM), steps))
-    return _nearest(_levels(scaling), narrow(values * spread(factors)), np.greater)
+def _round_down_ties(scaling: Scaling, scales: Array) -> Steps:
+    values = units(scaling, scales)
+    factors = reciprocal(np.copysign(np.maximum(np.abs(values), _LEAST_MAXIMUM), values))
+    return Steps(factors, table=_table(scaling, ties="down"))
 
 
 def _by_search(scaling: Scaling, values: Array) -> tuple[Array, Array]:
@@ -59,14 +52,15 @@ def _by_search(scaling: Scaling, values: Array) -> tuple[Array, Array]:
     first brought near 1 by a power of two, which changes no bit and keeps the sums in range.
     """
     levels = _levels(scaling)
-    table, lowest = narrow(levels), np.float32(levels[np.abs(levels).argmax()])
-    peaks = np.take_along_axis(values, np.abs(values).argmax(axis=0)[None], 0)[0]
+    table, lowest = _table(scaling, ties="up"), np.float32(first_peaks(levels))
+    table[1] = narrow(levels[table[1]]).view(np.int32)  # so that a look-up gives the level
+    peaks = first_peaks(values)
     powers = np.ldexp(1.0, np.frexp(peaks)[1])
     x, peak = narrow(values / powers), narrow(peaks / powers)
     weights, step = x * x, abs(lowest) / np.float32(127)
 
     def sums(factors: Array) -> tuple[Array, Array]:
-        q = table.take(_nearest(levels, factors * x, np.greater_equal))
+        q = look_up(table, factors * x).view(np.float32)
         weighted = weights * q
         return np.asarray(sum(weighted * x)), np.asarray(sum(weighted * q))
 
@@ -82,22 +76,19 @@ def _by_search(scaling: Scaling, values: Array) -> tuple[Array, Array]:
     return stored(scaling, found), found.clip(-scaling.scale.max, scaling.scale.max)
 
 
-def _round_up_ties(
-    scaling: Scaling, values: Array, spread: Spread, scales: Array, unrounded: Array | None = None
-) -> Array:
-    factors = reciprocal(units(scaling, scales) if unrounded is None else unrounded)
-    return _nearest(_levels(scaling), narrow(values * spread(factors)), np.greater_equal)
+def _round_up_ties(scaling: Scaling, scales: Array, unrounded: Array | None = None) -> Steps:
+    return Steps(factors_for(scaling, scales, unrounded), table=_table(scaling, ties="up"))
 
 
 _RECIPES = (
-    Recipe(
+    stepped_recipe(
         "bitsandbytes",
         "puts a block's maximum on the codebook's",
         _by_maximum,
         _round_down_ties,
         rounds_itself=True,
     ),
-    Recipe(
+    stepped_recipe(
         "iq4_nl",
         "searches for the scale with the least weighted error, as llama.cpp does",
         _by_search,

@@ -5,9 +5,10 @@ They multiply by the reciprocal of a float32 scale, and only then round that sca
 
 import numpy as np
 
-from conversions._blocks.floats import LARGEST, single
-from conversions._blocks.scaling import Recipe, Scaling, Spread, centre
-from conversions._blocks.schemes.float_scales import EXTREMES, reciprocal, stored, units
+from conversions._blocks.floats import single
+from conversions._blocks.scaling import EXTREMES, Scaling, Steps, centre
+from conversions._blocks.schemes.float_scales import reciprocal, stored, units
+from conversions._blocks.steps import stepped_recipe
 from conversions._plans import Array
 
 
@@ -17,66 +18,63 @@ def _with_codes(scaling: Scaling, *floats: Array) -> tuple[Array, ...]:
     return (*(stored(scaling, each) for each in kept), *kept)
 
 
-def _scaled(
-    scaling: Scaling, values: Array, spread: Spread, scales: Array, unrounded: Array | None
-) -> Array:
+def factors_for(scaling: Scaling, scales: Array, unrounded: Array | None) -> Array:
     """Scales that the caller gave come with no unrounded ones."""
-    factors = reciprocal(units(scaling, scales) if unrounded is None else unrounded)
-    return single(values * spread(factors))
+    return reciprocal(units(scaling, scales) if unrounded is None else unrounded)
+
+
+def first_peaks(values: Array) -> Array:
+    """Along the first axis, the first value with the largest magnitude."""
+    return np.asarray(np.take_along_axis(values, np.abs(values).argmax(axis=0)[None], 0)[0])
 
 
 def _by_peak(scaling: Scaling, values: Array) -> tuple[Array, ...]:
-    peaks = np.take_along_axis(values, np.abs(values).argmax(axis=0)[None], 0)[0]
-    return _with_codes(scaling, peaks / -(2 ** (scaling.element.bits - 1)))
+    return _with_codes(scaling, first_peaks(values) / -(2 ** (scaling.element.bits - 1)))
 
 
-def _half_up(
-    scaling: Scaling, values: Array, spread: Spread, scales: Array, unrounded: Array | None = None
-) -> Array:
-    half = 2 ** (scaling.element.bits - 1)
-    shifted = single(_scaled(scaling, values, spread, scales, unrounded) + (half + 0.5))
-    return np.asarray(np.floor(shifted) - half + centre(scaling.element))
+def _half_up(scaling: Scaling, scales: Array, unrounded: Array | None = None) -> Steps:
+    half, factors = 2 ** (scaling.element.bits - 1), factors_for(scaling, scales, unrounded)
+    biases = np.full_like(factors, half + 0.5)
+    return Steps(factors, biases=biases, finish="floor", shift=centre(scaling.element) - half)
 
 
 def _by_maximum(scaling: Scaling, largest: Array) -> tuple[Array, ...]:
     return _with_codes(scaling, largest / (2 ** (scaling.element.bits - 1) - 1))
 
 
-def _half_away(
-    scaling: Scaling, values: Array, spread: Spread, scales: Array, unrounded: Array | None = None
-) -> Array:
-    scaled = _scaled(scaling, values, spread, scales, unrounded)
-    return np.asarray(np.trunc(scaled + np.copysign(0.5, scaled)) + centre(scaling.element))
+def _half_away(scaling: Scaling, scales: Array, unrounded: Array | None = None) -> Steps:
+    return Steps(
+        factors_for(scaling, scales, unrounded), finish="away", shift=centre(scaling.element)
+    )
 
 
 def _by_range(scaling: Scaling, highest: Array, minus_lowest: Array) -> tuple[Array, ...]:
     return _with_codes(scaling, single(highest + minus_lowest) / scaling.element.max, -minus_lowest)
 
 
-def _from_minimum(
-    scaling: Scaling, values: Array, spread: Spread, scales: Array, offsets: Array, *floats: Array
-) -> Array:
+def _from_minimum(scaling: Scaling, scales: Array, offsets: Array, *floats: Array) -> Steps:
     unrounded, lowest = floats or (None, units(scaling, offsets))
-    above = single(values - spread(lowest)).clip(-LARGEST, LARGEST)
-    return np.asarray(np.floor(single(_scaled(scaling, above, spread, scales, unrounded) + 0.5)))
+    factors = factors_for(scaling, scales, unrounded)
+    return Steps(factors, origins=lowest, biases=np.full_like(factors, 0.5), finish="floor")
 
 
-Q4_0 = Recipe(
+Q4_0 = stepped_recipe(
     "q4_0",
     "puts a block's first peak, with its sign, on the lowest code, and rounds ties up",
     _by_peak,
     _half_up,
     measures=None,
+    needs_only_peak=True,
     rounds_itself=True,
 )
-Q8_0 = Recipe(
+Q8_0 = stepped_recipe(
     "q8_0",
     "puts a block's maximum on the highest code, and rounds ties away from zero",
     _by_maximum,
     _half_away,
     rounds_itself=True,
 )
-Q4_1 = Recipe(
+Q4_1 = stepped_recipe(
     "q4_1",
     "counts from a block's minimum before the scale and offset are rounded, and rounds ties up",
     _by_range,

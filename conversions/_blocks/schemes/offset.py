@@ -3,16 +3,24 @@
 import numpy as np
 
 from conversions._blocks.floats import single
-from conversions._blocks.scaling import SCALES, Elements, Recipe, Scaling, Spread, StoredPart
+from conversions._blocks.scaling import (
+    EXTREMES,
+    SCALES,
+    Elements,
+    Scaling,
+    Spread,
+    Steps,
+    StoredPart,
+)
 from conversions._blocks.schemes import ggml
 from conversions._blocks.schemes.float_scales import (
-    EXTREMES,
     INTEGERS,
-    divided,
+    divisors,
     float_scheme,
     stored,
     units,
 )
+from conversions._blocks.steps import stepped_recipe
 from conversions._plans import Array
 
 
@@ -21,9 +29,8 @@ def _choose(scaling: Scaling, highest: Array, minus_lowest: Array) -> tuple[Arra
     return stored(scaling, scales), stored(scaling, -minus_lowest)
 
 
-def _apply(scaling: Scaling, values: Array, spread: Spread, scales: Array, offsets: Array) -> Array:
-    above = single(values - spread(units(scaling, offsets)))
-    return single(np.nan_to_num(divided(scaling, above, spread, scales)))  # Inf / Inf
+def _steps(scaling: Scaling, scales: Array, offsets: Array) -> Steps:
+    return Steps(divisors(scaling, scales), divides=True, origins=units(scaling, offsets))
 
 
 def _restore(
@@ -37,7 +44,7 @@ _STORY = "counts from a block's minimum, with the scale and offset as they are s
 
 OFFSET = float_scheme(
     "offset",
-    recipes=(Recipe("min_max", _STORY, _choose, _apply, measures=EXTREMES), ggml.Q4_1),
+    recipes=(stepped_recipe("min_max", _STORY, _choose, _steps, measures=EXTREMES), ggml.Q4_1),
     elements=Elements(
         "an unsigned integer of 2 to 8 bits", lambda fmt: INTEGERS.takes(fmt) and not fmt.signed
     ),
