@@ -94,10 +94,10 @@ def statistics(values: Array, grid: Geometry, scaling: Scaling, blocks: Shape) -
 def run_steps(values: Array, data: Array, grid: Geometry, scaling: Scaling, steps: Steps) -> None:
     """Fill `data` with the elements of finite, contiguous values, rounded to nearest even."""
     # Without an origin or a bias, these zeros leave every value and its sign as they are.
-    terms = [
+    terms = tuple(
         np.full(steps.factors.shape, zero, np.float32) if given is None else narrow(given)
         for given, zero in ((steps.origins, 0.0), (steps.factors, 0.0), (steps.biases, -0.0))
-    ]
+    )
     manner = steps.divides, steps.narrows, FINISHES.index(steps.finish), steps.shift
     call = _call(values, scaling)
     _native._loops.run_steps(call, grid, values, data, terms, manner, steps.table)

@@ -116,8 +116,38 @@ class _Quantizer:
         is_known = self.native and self.scaling.recipe.method is not None
         return is_known and (self.chooses or bool((self.scaling.units(parts[0]) > 0).all()))
 
+    def _dense(self, values: Array) -> Array:
+        """A region as the native engine reads it."""
+        if not (fits_single(values) and values.dtype.isnative):
+            values = narrow(as_doubles(values, self.engine))
+        return gathered(values, values.dtype)
+
+    @np.errstate(all="ignore")
+    def _fill_by_steps(self, values: Array, data: Array, parts: Sequence[Array]) -> bool:
+        """Let C go over the values, and the recipe choose the parts. Gives whether they could."""
+        scaling, recipe = self.scaling, self.scaling.recipe
+        fits = values.size <= 4 * _REGION or _is_dense(values)
+        usable = self.native and self.rounding == "nearest_even" and fits
+        grid = usable and native_engine.geometry(values.shape, self.sizes, scaling)
+        if not (grid and recipe.steps):
+            return False
+        values, chosen = self._dense(values), parts
+        if self.chooses:
+            found = native_engine.statistics(values, grid, scaling, parts[0].shape)
+            if found is None:
+                found = numpy_engine.statistics(values, self.sizes, scaling.scheme, "native", None)
+            if scaling.is_spoilt(chosen := scaling.choose(found)).any():
+                return False
+        codes = np.empty(data.shape, data.dtype)
+        native_engine.run_steps(values, codes, grid, scaling, recipe.steps(scaling, *chosen))
+        for place, items in zip((data, *parts), (codes, *chosen), strict=False):
+            place[...] = items
+        return True
+
     def _fill_region(self, region: Box, data: Array, parts: Sequence[Array]) -> bool:
         values, scaling = self.values[region], self.scaling
+        if self._fill_by_steps(values, data, parts):
+            return True
         in_single = fits_single(values) or scaling.scheme.reads_single
         usable = self._has_twin(parts) and in_single and values.size <= 4 * _REGION
         grid = usable and native_engine.geometry(values.shape, self.sizes, scaling)
@@ -127,10 +157,8 @@ class _Quantizer:
                 lambda box: self._bits(region, box),
                 *(self.engine, self.chooses),
             )
-        if not (fits_single(values) and values.dtype.isnative):
-            values = narrow(as_doubles(values, self.engine))
         codes, scales = np.empty(data.shape, data.dtype), parts[0].copy()
-        values, random = gathered(values, values.dtype), Randomness(bits=self._bits(region))
+        values, random = self._dense(values), Randomness(bits=self._bits(region))
         finite = native_engine.quantize(
             values, codes, scales, grid, scaling, self.rounding, random, self.chooses
         )

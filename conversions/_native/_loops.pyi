@@ -30,6 +30,19 @@ def quantize(
 def dequantize(
     call: _Call, grid: _Grid, values: object, data: object, scales: object, terms: _Terms, /
 ) -> int: ...
+def extremes(
+    call: _Call, grid: _Grid, values: object, highest: object, lowest: object, peaks: object, /
+) -> int: ...
+def run_steps(
+    call: _Call,
+    grid: _Grid,
+    values: object,
+    data: object,
+    origins_factors_and_biases: tuple[object, ...],
+    manner: tuple[bool, bool, int, int],
+    table: object,
+    /,
+) -> int: ...
 def sum_errors(
     call: _Call,
     before: object,

@@ -30,6 +30,12 @@ typedef struct {
     float low, high, parts;
 } bounds;
 
+/* What a Steps of scaling.py has beside its arrays. */
+enum { NEAREST, FLOOR, AWAY };
+typedef struct {
+    int divides, narrows, finish, shift;
+} manner;
+
 struct job {
     plan plan;
     stream source, target;
@@ -42,6 +48,8 @@ struct job {
     stream scales;
     int chooses; /* `quantize` writes the scales; otherwise it reads them */
     stream levels, zero_points, offsets; /* for `dequantize`; those that a scheme lacks have no data */
+    stream per_block[3]; /* float32s: what `extremes` finds, or the terms of `run_steps` */
+    manner steps;
     size_t batch_rows, block_rows, block_columns;
     size_t span; /* columns in a task: whole blocks, and whole bytes of packed elements */
 
@@ -54,7 +62,7 @@ struct job {
  * `largest` gives the complement of the largest float32 magnitude, so that the minimum over all
  * tasks is always the answer. */
 typedef struct {
-    worker convert, largest, quantize, dequantize, sum_errors;
+    worker convert, largest, quantize, dequantize, extremes, run_steps, sum_errors;
 } workers;
 
 extern const workers portable_workers, avx2_workers, avx512_workers;

@@ -236,6 +236,43 @@ static PyObject *dequantize(PyObject *module, PyObject *args) {
     return finish(&c, ready ? c.workers->dequantize : NULL, bands(j) * pieces(j->columns, j->span));
 }
 
+static int borrow_three(call *c, PyObject *arrays[3], int flags) {
+    for (int k = 0; k < 3; k++) {
+        c->job.per_block[k].width = 32;
+        if (!borrow_blocks(c, arrays[k], flags, &c->job.per_block[k])) return 0;
+    }
+    return 1;
+}
+
+static PyObject *extremes(PyObject *module, PyObject *args) {
+    call c;
+    job *j = &c.job;
+    PyObject *values, *found[3];
+    if (!PyArg_ParseTuple(args, "O&O&OOOO", parse_call, &c, parse_geometry, j, &values, &found[0],
+                          &found[1], &found[2]))
+        return NULL;
+    int ready = borrow_lanes(&c, values, PyBUF_SIMPLE, &j->source) &&
+                borrow_three(&c, found, PyBUF_WRITABLE);
+    return finish(&c, ready ? c.workers->extremes : NULL, bands(j) * pieces(j->columns, j->span));
+}
+
+static PyObject *run_steps(PyObject *module, PyObject *args) {
+    call c;
+    job *j = &c.job;
+    manner *m = &j->steps;
+    PyObject *values, *data, *arrays[3], *table;
+    if (!PyArg_ParseTuple(args, "O&O&OO(OOO)(ppii)O", parse_call, &c, parse_geometry, j, &values,
+                          &data, &arrays[0], &arrays[1], &arrays[2], &m->divides, &m->narrows,
+                          &m->finish, &m->shift, &table))
+        return NULL;
+    j->levels.width = 32;
+    int ready = borrow_lanes(&c, values, PyBUF_SIMPLE, &j->source) &&
+                borrow_lanes(&c, data, PyBUF_WRITABLE, &j->target) &&
+                borrow_three(&c, arrays, PyBUF_SIMPLE) &&
+                borrow(&c, table, PyBUF_SIMPLE, &j->levels, 2, (size_t)1 << j->target.width);
+    return finish(&c, ready ? c.workers->run_steps : NULL, bands(j) * pieces(j->columns, j->span));
+}
+
 static PyObject *sum_errors(PyObject *module, PyObject *args) {
     call c;
     job *j = &c.job;
@@ -262,6 +299,8 @@ static PyMethodDef methods[] = {
     {"largest", largest, METH_VARARGS, NULL},
     {"quantize", quantize, METH_VARARGS, NULL},
     {"dequantize", dequantize, METH_VARARGS, NULL},
+    {"extremes", extremes, METH_VARARGS, NULL},
+    {"run_steps", run_steps, METH_VARARGS, NULL},
     {"sum_errors", sum_errors, METH_VARARGS, NULL},
     {"multiply", multiply, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

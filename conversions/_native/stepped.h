@@ -67,7 +67,8 @@ STAGE void to_integers(const dt_u32 *restrict in, size_t n, const job *j, uint8_
     int finish = j->steps.finish, shift = j->steps.shift, mask = (int)dt_mask(f.bits);
     int high = (int)f.max_code, low = -(int)dt_sign_bit(f);
     EACH(float x = within(dt_float(in[i]), 1024);
-         float nearest = x + 0x1.8p23f - 0x1.8p23f, rest = x - nearest;
+         float nearest = x + 0x1.8p23f - 0x1.8p23f;
+         float rest = x - nearest;
          int q = (int)nearest + shift - ((finish == FLOOR) & (rest < 0));
          q += (finish == AWAY) * (((rest == 0.5f) & (x > 0)) - ((rest == -0.5f) & (x < 0)));
          out[i] = (uint8_t)((q < low ? low : q > high ? high : q) & mask))

@@ -232,5 +232,6 @@ static TARGET size_t dequantize(const job *j, size_t first, size_t last) {
 }
 
 #include "errors.h"
+#include "stepped.h"
 
-const workers WORKERS = {convert, largest, quantize, dequantize, sum_errors};
+const workers WORKERS = {convert, largest, quantize, dequantize, extremes, run_steps, sum_errors};

@@ -189,6 +189,40 @@ def test_engines_agree_on_any_bits(fmt, shape, axis, every_engine):
             assert_same(bits_of(tensor.dequantize(to=dtype, engine=engine)), bits_of(wanted))
 
 
+def hard_values(shape):
+    """Rows of many sizes, whose few digits make ties and peaks of both signs, among zeros."""
+    random = np.random.default_rng(2)
+    sizes = np.resize([0, 0, -8, -24, -140, 12, 20, 123, -500], shape[:-1])[..., None]
+    values = np.ldexp(random.integers(-30, 31, shape) / 2, sizes).astype(F32)
+    rows = values.reshape(-1, shape[-1])
+    rows[0], rows[1, ::2], rows[1, 1::2] = (
+        random.standard_normal(shape[-1]),
+        -0.0,
+        abs(rows[1, 1::2]),
+    )
+    return values
+
+
+@pytest.mark.parametrize(
+    "fmt",
+    [
+        *(fmt for fmt in FORMATS if any(recipe.steps for recipe in fmt.scheme.recipes)),
+        BlockFormat("g", "BF8", 32, "Half", "plain"),
+        BlockFormat("g", "Int16", 32, "BFloat16"),
+    ],
+    ids=label,
+)
+@pytest.mark.parametrize(("shape", "axis"), [((9, 2100), 1), ((2, 70, 19), 1)])
+def test_engines_quantize_alike(fmt, shape, axis, every_engine):
+    values = hard_values(shape)
+    for recipe in (each.name for each in fmt.scheme.recipes if each.steps):
+        if recipe == "iq4_nl" and fmt.block_size == "tensor":
+            continue  # its sums take a step for each value of a block
+        wanted = quantize(values, fmt, axis=axis, recipe=recipe, engine="numpy")
+        for engine in every_engine():
+            assert quantize(values, fmt, axis=axis, recipe=recipe, engine=engine) == wanted, recipe
+
+
 @pytest.mark.parametrize("fmt", FORMATS, ids=label)
 def test_extreme_blocks_stay_in_their_place(fmt):
     top = np.finfo(F32).max
