@@ -21,6 +21,7 @@ ARGUMENTS = FIRST | {
     "fp8_1x128_e8m0": ("FP8", 128, "E8M0"),
     "fp8_row": ("FP8", "row", "Float"),
     "fp8_tensor": ("FP8", "tensor", "Float"),
+    "nvfp4_16x16": ("FP4", (16, 16), "UE4M3"),
     "int4_1x128": ("Int4", 128, "BFloat16", "symmetric"),
     "uint4_1x128": ("UInt4", 128, "Half", "zero_point"),
     "q4_0": ("UInt4", 32, "Half", "symmetric"),
@@ -35,6 +36,7 @@ ARGUMENTS = FIRST | {
 OWN_RECIPES = {
     "fp8_128x128_e8m0": "rceil",
     "fp8_1x128_e8m0": "rceil",
+    "nvfp4_16x16": "transformer_engine",
     "q4_0": "q4_0",
     "q4_1": "q4_1",
     "q8_0": "q8_0",

@@ -46,7 +46,10 @@ STAGE void spread(const dt_u32 *restrict factors, size_t n, size_t offset, size_
     else if (b.method == DT_PLAIN) { loop }                                              \
     else if (b.method == DT_MODELOPT) { loop }                                           \
     else if (b.method == DT_TORCHAO) { loop }                                            \
-    else { b.method = DT_COMPRESSED_TENSORS; loop }
+    else if (b.method == DT_COMPRESSED_TENSORS) { loop }                                 \
+    else if (b.method == DT_TRANSFORMER_ENGINE) { loop }                                 \
+    else if (b.method == DT_DEEPGEMM) { loop }                                           \
+    else { b.method = DT_DEEPGEMM_UE8M0; loop }
 
 /* A scale that is no power of two is a positive float, rounded to nearest. */
 DT_FN dt_blocks with_float_scale(dt_blocks b) {
@@ -69,6 +72,8 @@ STAGE void choose_scales(const dt_u32 *restrict largest, size_t n, const dt_bloc
 STAGE void apply(const dt_u32 *restrict in, const dt_u32 *restrict factors, size_t n,
                  const dt_blocks *blocks, dt_u32 *restrict out) {
     dt_blocks b = *blocks;
+    if (b.method > DT_RCEIL && !dt_block_divides(b)) b.method = DT_TORCHAO; /* one multiplication */
+    if (b.method > DT_COMPRESSED_TENSORS) __builtin_unreachable();
     BY_METHOD(EITHER(b.element.rounding > DT_TOWARD_ZERO,
                      EACH(out[i] = dt_block_apply(in[i], factors[i], b))))
 }

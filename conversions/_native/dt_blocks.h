@@ -11,14 +11,20 @@
 #define DT_PRIVATE /* the address space of local variables, where a language has one */
 #endif
 
-/* Four rules for a power-of-two scale, a plain float scale, and three two-level recipes. */
-enum { DT_FLOOR, DT_CEIL, DT_EVEN, DT_RCEIL, DT_PLAIN, DT_MODELOPT, DT_TORCHAO, DT_COMPRESSED_TENSORS };
+/* Four rules for a power-of-two scale, a plain float scale, four two-level recipes, and two more
+ * ways to a plain scale. */
+enum {
+    DT_FLOOR, DT_CEIL, DT_EVEN, DT_RCEIL, DT_PLAIN, DT_MODELOPT, DT_TORCHAO, DT_COMPRESSED_TENSORS,
+    DT_TRANSFORMER_ENGINE, DT_DEEPGEMM, DT_DEEPGEMM_UE8M0
+};
 
 typedef struct {
     int method, max_exponent;
     dt_rule element, scale;
     dt_u32 element_max, global_scale, threshold, scale_low, scale_high, empty_scale;
 } dt_blocks;
+
+DT_FN int dt_block_is_plain(dt_blocks b) { return b.method == DT_PLAIN || b.method >= DT_DEEPGEMM; }
 
 DT_FN dt_u32 dt_significand(dt_u32 x) { return (x & 0x7fffffu) | 1u << 23; }
 
@@ -48,6 +54,7 @@ DT_FN dt_u32 dt_arithmetic(dt_u32 x, dt_u32 y, int divide) {
 DT_FN dt_u32 dt_multiply(dt_u32 x, dt_u32 y) { return dt_arithmetic(x, y, 0); }
 DT_FN dt_u32 dt_divide(dt_u32 x, dt_u32 y) { return dt_arithmetic(x, y, 1); }
 DT_FN dt_u32 dt_positive_finite(dt_u32 x) { return dt_min(dt_max(x, 1), DT_INF - 1); }
+DT_FN dt_u32 dt_reciprocal(dt_u32 x) { return dt_positive_finite(dt_divide(DT_ONE, dt_positive_finite(x))); }
 
 /* `global_scale` is DT_ONE for a format that has none. This takes a pointer because NVIDIA's OpenCL
  * compiler keeps so large a returned struct in memory, and then folds none of its constants. */
@@ -76,9 +83,9 @@ DT_FN void dt_fill_blocks(DT_PRIVATE dt_blocks *b, dt_format element, dt_format 
 /* The global scale that a two-level recipe derives from a tensor's largest magnitude. */
 DT_FN dt_u32 dt_block_global_scale(dt_u32 largest, dt_blocks b) {
     dt_u32 span = dt_multiply(b.element_max, b.scale_high), size = dt_positive_finite(largest);
-    dt_u32 wanted = b.method == DT_COMPRESSED_TENSORS
-                        ? dt_multiply(dt_positive_finite(dt_divide(DT_ONE, size)), span)
-                        : dt_max(dt_divide(size, span), b.method == DT_TORCHAO ? 6u << 23 : 1u << 9);
+    dt_u32 wanted = b.method == DT_COMPRESSED_TENSORS ? dt_multiply(dt_reciprocal(size), span)
+                  : b.method == DT_TRANSFORMER_ENGINE ? dt_divide(span, size)
+                  : dt_max(dt_divide(size, span), b.method == DT_TORCHAO ? 6u << 23 : 1u << 9);
     return largest == 0 ? DT_ONE : dt_positive_finite(wanted);
 }
 
@@ -92,10 +99,15 @@ DT_FN dt_u32 dt_block_scale(dt_u32 largest, dt_blocks b) {
         /* rceil's float32 quotient is subnormal at code 0, where it loses one more bit. */
         field += (normal & 0x7fffffu) > b.threshold + (dt_u32)((b.method == DT_RCEIL) & (field == 0));
         code = dt_min(field < 0 ? 0 : (dt_u32)field, 254);
-    } else if (b.method == DT_PLAIN) {
-        code = largest == 0 ? DT_ONE : dt_positive_finite(dt_divide(largest, b.element_max));
+    } else if (dt_block_is_plain(b)) {
+        dt_u32 size = b.method == DT_PLAIN ? largest : dt_max(largest, 0x38d1b717u); /* 1e-4 */
+        code = size == 0 ? DT_ONE : dt_positive_finite(dt_divide(size, b.element_max));
+        if (b.method == DT_DEEPGEMM_UE8M0) code = dt_min((code + 0x7fffffu) & DT_INF, 254u << 23);
         if (b.scale.format.bits < 32)
             code = dt_max(dt_narrow(dt_min(code, b.scale_high), 0, 23, b.scale, 0), 1);
+    } else if (b.method == DT_TRANSFORMER_ENGINE) {
+        dt_u32 share = dt_positive_finite(dt_multiply(b.global_scale, dt_reciprocal(b.element_max)));
+        code = dt_narrow(dt_min(dt_multiply(largest, share), b.scale_high), 0, 23, b.scale, 0);
     } else {
         dt_u32 scale = dt_divide(largest, b.method != DT_MODELOPT ? b.element_max
                                  : dt_positive_finite(dt_multiply(b.element_max, b.global_scale)));
@@ -120,21 +132,26 @@ DT_FN dt_u32 dt_block_wide_scale(dt_number x, dt_blocks b) {
 
 /* What an element of 1 is worth under this scale. */
 DT_FN dt_u32 dt_block_unit(dt_u32 scale, dt_blocks b) {
-    if (b.method == DT_PLAIN) /* Float and BFloat16 have float32's bias */
+    if (dt_block_is_plain(b)) /* Float and BFloat16 have float32's bias */
         return b.scale.format.bias == 127 ? scale << (32 - b.scale.format.bits)
                                           : dt_widen(scale, b.scale.format);
     if (b.method <= DT_RCEIL) return scale == 255 ? DT_NAN : dt_max(scale << 23, 1u << 22);
     return dt_arithmetic(dt_widen(scale, b.scale.format), b.global_scale,
-                         b.method == DT_COMPRESSED_TENSORS);
+                         b.method >= DT_COMPRESSED_TENSORS);
 }
 
-DT_FN int dt_block_divides(dt_blocks b) { return b.method > DT_RCEIL && b.method != DT_TORCHAO; }
+DT_FN int dt_block_divides(dt_blocks b) {
+    return b.method == DT_PLAIN || b.method == DT_MODELOPT || b.method == DT_COMPRESSED_TENSORS;
+}
 
 /* What the block's values are multiplied or divided by; 0 marks a block with the NaN scale. */
 DT_FN dt_u32 dt_block_factor(dt_u32 scale, dt_blocks b) {
     dt_u32 factor;
     if (b.method <= DT_RCEIL) factor = dt_block_unit(254 - scale, b);
     else if (dt_block_divides(b)) factor = dt_positive_finite(dt_block_unit(scale, b));
+    else if (dt_block_is_plain(b)) factor = dt_reciprocal(dt_block_unit(scale, b));
+    else if (b.method == DT_TRANSFORMER_ENGINE) factor = dt_reciprocal(
+        dt_multiply(dt_widen(scale, b.scale.format), dt_reciprocal(b.global_scale)));
     else factor = dt_positive_finite(
         dt_divide(dt_divide(DT_ONE, b.global_scale), dt_widen(scale, b.scale.format)));
     return dt_if(scale == (dt_u32)b.scale.format.nan_code, 0, factor);

@@ -259,6 +259,14 @@ class Output:
             words = (*grid[:-1], -(-grid[-1] // max(per_word, 1)))
             if per_word > 1 and given.shape == words and not kernel.scale_layout:
                 return raw.view(item).reshape(rows, words[-1] * per_word)[:, : grid[-1]].ravel()
+            # Its scales that are powers of two may come so too, as their exponent fields.
+            words = (*grid[:-1], -(-grid[-1] // 4))
+            if (
+                given.item == item.itemsize == 4
+                and given.shape == words != grid
+                and not given.holds_lanes
+            ):
+                return raw.reshape(rows, -1)[:, : grid[-1]].ravel().astype(item) << 23
             any_shape = len(given.shape) <= 1 or kernel.scale_layout or kernel.transpose
             if raw.size != prod(grid) * item.itemsize or not (any_shape or given.shape == grid):
                 raise InvalidValueError(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from conversions._blocks.scaling import Recipe, Scaling, Scheme, Spread
+from conversions._blocks.schemes.plain import DEEPGEMM_LEAST
 from conversions._codec import decode
 from conversions._plans import Array
 from dtypes import DataType, IntFormat, NumberFormat
@@ -72,11 +73,18 @@ _RULES = (
     ),
 )
 
+_DEEPGEMM = Recipe(
+    "deepgemm",
+    "is rceil, but takes a block's maximum for at least 1e-4",
+    lambda scaling, largest: _RULES[-1].choose(scaling, np.maximum(largest, DEEPGEMM_LEAST)),
+    _apply,
+)
+
 POWER_OF_TWO = Scheme(
     "power_of_two",
     takes_scale=lambda layout: layout.dtype is DataType.E8M0,
     units=_units,
-    recipes=_RULES,
+    recipes=(*_RULES, _DEEPGEMM),
     option="scale_rule",
     reads_single=False,
 )

@@ -54,6 +54,18 @@ def _times_global(scaling: Scaling, largest: Array) -> tuple[Array]:
     return _stored(scaling, single(scaling.global_scale * single(largest / scaling.element.max)))
 
 
+def _times_a_share(scaling: Scaling, largest: Array) -> tuple[Array]:
+    """Here alone a scale may be zero."""
+    share = positive_finite(single(scaling.global_scale * single(1 / scaling.element.max)))
+    return (encode(single(largest * share), scaling.scale, saturate=True),)
+
+
+def _by_reciprocals(scaling: Scaling, values: Array, spread: Spread, scales: Array) -> Array:
+    inverse = positive_finite(single(1 / scaling.global_scale))
+    units = positive_finite(single(decode(scales, scaling.scale, to=DataType.Double) * inverse))
+    return single(values * spread(positive_finite(single(1 / units))))
+
+
 _RECIPES = (
     Recipe(
         "modelopt",
@@ -81,6 +93,15 @@ _RECIPES = (
         global_scale=lambda largest, span: max(
             rounded(rounded(1 / largest) * rounded(span)), SMALLEST
         ),
+        global_divides=True,
+    ),
+    Recipe(
+        "transformer_engine",
+        "multiplies by reciprocals throughout, and lets a scale be zero",
+        _times_a_share,
+        _by_reciprocals,
+        method=8,
+        global_scale=lambda largest, span: max(rounded(rounded(span) / largest), SMALLEST),
         global_divides=True,
     ),
 )

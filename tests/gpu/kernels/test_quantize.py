@@ -14,7 +14,7 @@ from tests.gpu.kernels.helpers import CUSTOM, assert_same_bits, name_of, normal,
 from tests.oracle import ROUNDINGS
 
 RULES = ("floor", "ceil", "even", "rceil")
-RECIPES = ("modelopt", "torchao", "compressed_tensors")
+RECIPES = ("modelopt", "torchao", "compressed_tensors", "transformer_engine")
 FORMATS = [
     *map(BlockFormat.get, BlockFormat.names()[:9]),
     BlockFormat("odd", CUSTOM[0], 7, "E8M0"),
@@ -31,7 +31,9 @@ FORMATS = [
 def methods(fmt):
     if fmt.has_global_scale:
         return [{"recipe": recipe} for recipe in RECIPES]
-    return [{"scale_rule": rule} for rule in RULES] if fmt.scale.name == "E8M0" else [{}]
+    if fmt.scale.name == "E8M0":
+        return [{"scale_rule": rule} for rule in RULES]
+    return [{}, {"recipe": "deepgemm"}, {"recipe": "deepgemm_ue8m0"}]
 
 
 def check(buffer, fmt, **options):
