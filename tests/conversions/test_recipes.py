@@ -99,6 +99,25 @@ def test_the_engines_agree_on_any_bits(fmt, options, rounding, every_engine):
     assert last.dequantize().shape == values.shape
 
 
+@pytest.mark.parametrize(
+    ("fmt", "options"),
+    [
+        ("fp8_1x128", {"recipe": "deepgemm"}),
+        ("fp8_1x128_e8m0", {"scale_rule": "deepgemm"}),
+        ("nvfp4", {"recipe": "transformer_engine"}),
+    ],
+)
+def test_own_scales_give_the_same_tensor(fmt, options, engine):
+    first = quantize(WEIGHTS, fmt, engine="numpy", **options)
+    assert quantize(WEIGHTS, fmt, scales=first.scales, engine=engine, **options) == first
+    assert np.array_equal(first.dequantize(engine=engine), first.dequantize(engine="numpy"))
+    zeroed = first.scales * (np.arange(96) % 2).astype(first.scales.dtype)[:, None]
+    ours, specified = (
+        quantize(WEIGHTS, fmt, scales=zeroed, engine=x, **options) for x in (engine, "numpy")
+    )
+    assert ours == specified
+
+
 def test_explain_names_them():
     codes, powers = deepgemm(WEIGHTS, powers=True)
     cases = [
