@@ -13,6 +13,7 @@ import numpy as np
 
 import dtypes
 from conversions import BlockFormat, BlockTensor, decode, pack, quantize
+from conversions._blocks.built_in import FIRST
 from conversions._blocks.format import shares_a_scale
 from conversions._plans import Array, container
 from conversions.testing import _points
@@ -277,8 +278,8 @@ def packed_arrays(
 
 
 def block_formats(*, custom: bool = True) -> st.SearchStrategy[BlockFormat]:
-    """The built-in block formats and, with `custom`, others of every block shape and scale type."""
-    built_in = st.sampled_from(BlockFormat.names()).map(BlockFormat.get)
+    """The MX formats, NVFP4 and block FP8 and, with `custom`, others of their schemes."""
+    built_in = st.sampled_from(tuple(FIRST)).map(BlockFormat.get)
     elements = ("FP4", "FP6", "BF6", "FP8", "BF8", "FP8_FNUZ", "Int4", "Int8", "Half")
     sides = st.integers(1, 8)
     made = st.builds(
@@ -308,7 +309,8 @@ def block_tensors(
 ) -> st.SearchStrategy[BlockTensor]:
     """Hard values quantized along any axis, with any scale rule or recipe.
 
-    Without a `block_format` they have any. Without a `shape` they have up to 4 rows of 70 values.
+    Without a `block_format` they have one of `block_formats()`. Without a `shape` they have up to
+    4 rows of 70 values.
     """
     formats = block_formats() if block_format is None else st.just(BlockFormat.get(block_format))
     return _block_tensor(formats, shape)

@@ -229,8 +229,9 @@ def find_block_format(spec: object, own: Iterable[BlockFormat] = ()) -> BlockFor
     name = _folded(spec)
     if found := next((fmt for fmt in own if _folded(fmt.name) == name), None):
         return found
-    # `get` has advice on a name such as mxfp8 or nvfp8, unless it was registered as a type.
-    is_block = name in _BUILT_IN or (name.startswith(("mx", "nvfp")) and not _is_type(spec))
+    # `get` has advice on a name such as mxfp8 or nvfp8. A type of the same name comes first.
+    may_be_block = name in _BUILT_IN or name.startswith(("mx", "nvfp"))
+    is_block = name in built_in.FIRST or (may_be_block and not _is_type(spec))
     return BlockFormat.get(spec) if is_block else None
 
 

@@ -91,18 +91,12 @@ OTHER_MEANINGS = {
 # These belong to `conversions`, whose test kit takes them where it takes a type.
 BLOCK_FORMATS = (
     *("mxfp8", "mxfp8_e4m3", "mxfp8_e5m2", "mxfp6", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp4", "mxint8"),
-    *("nvfp4", "fp8_128x128", "fp8_1x128", "fp8_128x128_e8m0", "fp8_1x128_e8m0", "fp8_row"),
-    *(
-        "fp8_tensor",
-        "int4_1x128",
-        "uint4_1x128",
-        "q4_0",
-        "q4_1",
-        "q8_0",
-        "iq4_nl",
-        "nf4",
-        "bnb_fp4",
-    ),
+    *("nvfp4", "fp8_128x128", "fp8_1x128"),
+)
+# So do these, unless a program has registered a type of that name.
+FREE_BLOCK_FORMATS = (
+    *("fp8_128x128_e8m0", "fp8_1x128_e8m0", "fp8_row", "fp8_tensor", "nvfp4_16x16", "int4_1x128"),
+    *("uint4_1x128", "q4_0", "q4_1", "q8_0", "iq4_nl", "nf4", "bnb_fp4"),
 )
 
 # Names that leave the FP8 flavour to the GPU: their meaning under OCP, and under FNUZ.

@@ -12,6 +12,7 @@ from dtypes._names._dialects import (
     BLOCK_FORMATS,
     BY_DIALECT,
     BY_FLAVOR,
+    FREE_BLOCK_FORMATS,
     OTHER_MEANINGS,
     OWN_NAMES,
     PREFIXES,
@@ -124,7 +125,7 @@ def _why_unreadable(name: str, key: str, dialect: str | None) -> str:
             Remedy(option),
             " you mean",
         )
-    if key in BLOCK_FORMATS or key.startswith(("mxfp", "mxint", "nvfp")):
+    if key in BLOCK_FORMATS + FREE_BLOCK_FORMATS or key.startswith(("mxfp", "mxint", "nvfp")):
         return (
             f"{quote(name)} is not an element type such as FP4 or FP8; "
             "block formats go to conversions.quantize"

@@ -3,6 +3,8 @@
 import itertools
 import math
 import pickle
+import subprocess
+import sys
 from fractions import Fraction
 
 import ml_dtypes
@@ -328,11 +330,25 @@ def test_the_direction_of_a_global_scale_is_a_bool():
 
 
 @pytest.mark.parametrize("name", BlockFormat.names())
-def test_a_block_formats_name_never_means_a_type(name):
+def test_a_block_format_is_no_element_type(name):
     with pytest.raises(dtypes.InvalidValueError, match=r"conversions\.quantize"):
         encode([1.0], name)
+
+
+@pytest.mark.parametrize("name", BlockFormat.names()[:9])
+def test_the_first_block_formats_names_cannot_be_registered(name):
     with pytest.raises(dtypes.InvalidValueError, match="already means a block format"):
         dtypes.register_format(dtypes.IntFormat(name, 3))
+
+
+def test_a_type_that_is_registered_as_nf4_keeps_that_name():
+    program = """
+import dtypes
+from conversions.testing import assert_matches
+dtypes.register_format(dtypes.IntFormat("nf4", 4))
+assert_matches([3, -1, 2], [3, 15, 2], "nf4")
+"""
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 
 @pytest.mark.parametrize(

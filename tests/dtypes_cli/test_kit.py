@@ -150,7 +150,7 @@ def test_block_vectors(cli, name):
     expected = conversions.quantize(inputs, name)
     assert vectors["data"] == expected.data.ravel().tolist()
     assert len(vectors["scales"]) == expected.scales.size
-    assert ("global_scale_bits" in vectors) == (name == "nvfp4")
+    assert ("global_scale_bits" in vectors) == name.startswith("nvfp4")
     assert ("zero_points" in vectors) == (name == "uint4_1x128")
     assert ("offsets" in vectors) == (name == "q4_1")
 
