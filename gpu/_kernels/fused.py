@@ -136,6 +136,8 @@ class FusedLauncher:
         words, starts = [*[0] * _POINTERS, *numbers], [_POINTERS, *range(_POINTERS)]
         self._launch = cuda_device(index).launches(source, steps, words, starts)
         self.scratch_bytes = 4 * plan.scratch_words
+        is_lone_search = plan.scratch_words == 1 and steps[0][1] == 1
+        self._zeroed_bytes = 0 if is_lone_search else self.scratch_bytes
 
     def __call__(
         self,
@@ -151,7 +153,7 @@ class FusedLauncher:
         """Launch on contiguous arrays at these addresses, which are multiples of 16."""
         # The rounding comes first in a job, so its seed and offset follow the flag of refusal.
         words = [source, bits_ptr, target, clips_ptr, scratch_ptr, 0, seed, offset]
-        self._launch(stream, words, scratch_ptr, self.scratch_bytes)
+        self._launch(stream, words, scratch_ptr, self._zeroed_bytes)
 
 
 @functools.lru_cache(1024, typed=True)

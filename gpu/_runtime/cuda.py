@@ -194,13 +194,19 @@ class CudaDevice(Device):
             for name, groups, threads in steps
         ]
 
-        def launch(stream: int, first_words: list[Any], scratch: int, scratch_bytes: int) -> None:
-            with lock, self._driver("launch"):
+        context, arguments = self._context, ctypes.addressof(table)
+
+        def launch(stream: int, first_words: list[Any], scratch: int, zeroed_bytes: int) -> None:
+            with lock:
                 held[: len(first_words)] = first_words
-                if scratch_bytes:
-                    _call(driver.cuMemsetD32Async, scratch, 0, scratch_bytes // 4, stream)
-                for kernel in kernels:
-                    _call(driver.cuLaunchKernel, *kernel, stream, ctypes.addressof(table), 0)
+                driver.cuCtxPushCurrent(context)  # `_driver` would cost as much as the launch.
+                try:
+                    if zeroed_bytes:
+                        _call(driver.cuMemsetD32Async, scratch, 0, zeroed_bytes // 4, stream)
+                    for kernel in kernels:
+                        _call(driver.cuLaunchKernel, *kernel, stream, arguments, 0)
+                finally:
+                    driver.cuCtxPopCurrent()
 
         return launch
 

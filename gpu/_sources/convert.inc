@@ -19,7 +19,7 @@ DT_FN dt_result converted(ulong code, Job job, dt_rule rule, uint random) {
         result.code = to.bits == 32 ? dt_decode(code, from) : dt_decode_to(code, from, to);
         return result;
     }
-    if (job.fits_float) return dt_encode(dt_decode(code, from), rule, random);
+    if (job.fits_float) return encoded(dt_decode(code, from), rule, random);
     return dt_round(dt_unpack(code, from), rule, random);
 }
 

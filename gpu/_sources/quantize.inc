@@ -63,7 +63,8 @@ GPU_KERNEL void find_greatest(PARAMETERS GPU_THREAD_IDS) {
         }
     }
     largest = team_max(largest, GROUP_SIZE, worker, maxima);
-    if (worker == 0) GPU_ATOMIC_MAX(scratch, largest);
+    if (worker == 0 && last_group == 0) scratch[0] = largest;  // which spares the zeroing
+    else if (worker == 0) GPU_ATOMIC_MAX(scratch, largest);
 }
 
 #if ONE_PASS

@@ -25,9 +25,24 @@ DT_FN uint rounded_in_place(uint bits, dt_format f) {
     return rounded | (f.has_negative_zero || rounded != 0 ? bits & DT_SIGN : 0);
 }
 
+// dt_decode for a finite code of a small float. Read as if it were normal, a subnormal code is too
+// large, and a normal one is too large if read as subnormal, so the lesser reading is right.
+DT_FN uint finite_value(uint code, dt_format f) {
+    const uint magnitude = code & ~(uint)dt_sign_bit(f), lowest = (uint)(128 - f.bias) << 23;
+    const float normal = dt_float((magnitude << (23 - f.mantissa_bits)) + lowest - (1u << 23));
+    return dt_bits(fmin(normal, fma(2.0f, normal, -dt_float(lowest)))) | (code ^ magnitude) << (32 - f.bits);
+}
+
+// Any rounding of a value that is not NaN, and that saturates or is within the format's range.
+DT_FN uint rounded_safely(uint bits, dt_rule rule, uint random) {
+    if (rounds_in_place(rule)) return rounded_in_place(bits, rule.format);
+    const ulong code = encoded(bits, rule, random).code;
+    return is_small_float(rule.format) ? finite_value((uint)code, rule.format) : dt_decode(code, rule.format);
+}
+
 // What the host would refuse becomes NaN, since nobody waits to hear of it.
 DT_FN uint rounded_by_code(uint bits, dt_rule rule, uint random) {
-    const dt_result result = dt_encode(bits, rule, random);
+    const dt_result result = encoded(bits, rule, random);
     return result.refused ? DT_NAN : dt_decode(result.code, rule.format);
 }
 

@@ -23,15 +23,17 @@ DT_FN void round_run(GPU_PRIVATE const Run *in, GPU_GLOBAL const uchar *random_b
     }
     const int saturates = rule.limit_inf == f.max_code && !rule.refuses_overflow;
     const int is_safe = saturates ? largest <= DT_INF : f.is_signed && largest <= dt_bits(highest_of(f));
-    if (rounds_in_place(rule) && is_safe) {
+    uint randoms[8];
+    UNROLL for (uint lane = 0; lane < job.walk.lanes; lane++) {
+        const ulong index = index_of(job.walk, place, has_lane(job.walk, place, lane) ? lane : 0);
+        randoms[lane] = random_at(job.rounding, random_bits, index);
+    }
+    if (is_safe && (rounds_in_place(rule) || is_small_float(f))) {
         UNROLL for (uint lane = 0; lane < job.walk.lanes; lane++)
-            values[lane] = rounded_in_place(values[lane], f);
+            values[lane] = rounded_safely(values[lane], rule, randoms[lane]);
     } else {
-        UNROLL for (uint lane = 0; lane < job.walk.lanes; lane++) {
-            if (!has_lane(job.walk, place, lane)) continue;
-            const uint random = random_at(job.rounding, random_bits, index_of(job.walk, place, lane));
-            values[lane] = rounded_by_code(values[lane], rule, random);
-        }
+        UNROLL for (uint lane = 0; lane < job.walk.lanes; lane++)
+            values[lane] = rounded_by_code(values[lane], rule, randoms[lane]);
     }
     store_restored(&out, target, job.source, clips, job.clips, job.walk, place);
 }

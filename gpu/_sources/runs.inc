@@ -140,3 +140,26 @@ DT_FN uint random_at(Rounding rounding, GPU_GLOBAL const uchar *bits, ulong inde
     if (rounding.is_near) return dt_random_near(dt_key(rounding.seed), (uint)index);
     return dt_random(dt_key(rounding.seed), (uint)index, (uint)(index >> 32));
 }
+
+// A signed float format so far above float32's subnormals that no random bits can round one up.
+DT_FN int is_small_float(dt_format f) {
+    return f.family == DT_FLOAT && f.is_signed && f.bits <= 16 && f.mantissa_bits >= 1 &&
+           f.bias + f.mantissa_bits <= 95 && dt_max_exponent(f) <= 100 && f.max_code >> f.mantissa_bits != 0;
+}
+
+// dt_encode, with a twin for stochastic rounding. A GPU shifts 64 bits cheaply, which sets the code
+// and its 32-bit fraction side by side, so that adding the random bits carries into the code.
+DT_FN dt_result encoded(uint bits, dt_rule rule, uint random) {
+    const dt_format f = rule.format;
+    if (!SPECIALIZED || rule.rounding != DT_STOCHASTIC || !is_small_float(f))
+        return dt_encode(bits, rule, random);
+    const uint dropped = 23 - f.mantissa_bits, lowest = 128 - f.bias, size = bits & ~DT_SIGN;
+    const uint x = dt_min(size, ((uint)rule.limit_inf << dropped) + ((lowest - 1) << 23));
+    const uint field = dt_min(x >> 23, lowest);
+    const ulong exact = (ulong)(x - ((field - 1) << 23)) << 32 >> dt_min(dropped + lowest - field, 63);
+    uint code = (uint)((exact + random) >> 32);
+    code |= f.has_negative_zero || code != 0 ? bits >> 31 << (f.bits - 1) : 0;
+    const dt_result result = {size > DT_INF ? dt_narrow_nan(bits, rule) & ~DT_REFUSED : code,
+                              size > DT_INF && rule.refuses_nan};
+    return result;
+}

@@ -61,12 +61,10 @@ DT_FN void clear_results(GPU_PRIVATE Results *out, Job job) {
 
 DT_FN void put_result(GPU_PRIVATE Results *out, Job job, dt_blocks b, uint lane, uint scaled,
                       uint unit, int tame, uint random) {
-    const dt_format f = b.element.format;
-    const uint element = rounds_in_place(b.element) ? rounded_in_place(scaled, f)
-                                                    : rounded_by_code(scaled, b.element, random);
+    const uint element = rounded_safely(scaled, b.element, random);
     out->values.words[lane] =
         tame ? dt_bits(dt_float(element) * dt_float(unit)) : dt_block_value(element, unit);
-    mark_clip(out, job.clips, lane, scaled, f);
+    mark_clip(out, job.clips, lane, scaled, b.element.format);
 }
 
 DT_FN void store_results(GPU_PRIVATE Results *out, Arrays arrays, Job job, Place place) {
@@ -84,7 +82,7 @@ DT_FN void put_result(GPU_PRIVATE Results *out, Job job, dt_blocks b, uint lane,
                       uint unit, int tame, uint random) {
     const int shortcut = dt_shortcut_for(b.element);
     put_lane(out, job.target, lane, shortcut ? dt_shortcut(scaled, shortcut, b.element)
-                                             : dt_encode(scaled, b.element, random).code);
+                                             : encoded(scaled, b.element, random).code);
 }
 
 DT_FN void store_results(GPU_PRIVATE Results *out, Arrays arrays, Job job, Place place) {
@@ -110,7 +108,7 @@ DT_FN void scale_run(Arrays arrays, Job job, dt_blocks b, Place place, uint scal
         }
         const uint random = random_at(job.rounding, arrays.random_bits, index_of(walk, place, lane));
         const ulong code = get_lane(&in, job.source, lane);
-#if !RESTORES
+#if !RESTORES && !ONE_PASS
         if (job.is_wide) {
             const dt_number x = dt_unpack(code, job.source.format);
             put_lane(&out, job.target, lane, dt_block_wide_encode(x, factor, b, random));

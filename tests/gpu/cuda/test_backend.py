@@ -12,6 +12,7 @@ import pytest
 
 import gpu
 from dtypes import InvalidTypeError, InvalidValueError
+from dtypes_cli._commands import check, doctor
 from gpu._kernels import fused, jobs
 from tests.gpu.helpers import HAS_NVIDIA, portable_kernel
 from tests.gpu.runtime import test_launch, test_prelude
@@ -131,6 +132,12 @@ def test_only_a_program_that_asks_gets_cuda(stand_in, monkeypatch):
         gpu.device()
 
 
+def test_the_command_knows_the_backend(stand_in, monkeypatch):
+    monkeypatch.setenv("GPU_DTYPES_DEVICE", "cuda")
+    assert doctor._backend("cuda") == {"devices": ["Stand-in"], "problem": None}
+    assert check._rival(None) == check._rival("cuda") == (stand_in, None)
+
+
 @pytest.mark.parametrize("setting", ["pass", "sys.modules['cuda'] = None"])
 def test_a_missing_driver_or_extra_says_what_to_install(setting):
     hide = "os.environ['CUDA_VISIBLE_DEVICES'] = ''" if HAS_NVIDIA else "pass"
@@ -140,8 +147,8 @@ def test_a_missing_driver_or_extra_says_what_to_install(setting):
 
 
 def test_the_fused_launcher_only_enqueues(stand_in, driver):
-    launcher = fused.cuda_launcher(0, "bf16", (64, 64), "nvfp4", rounding="stochastic")
-    assert launcher is fused.cuda_launcher(0, "bf16", (64, 64), "nvfp4", rounding="stochastic")
+    launcher = fused.cuda_launcher(0, "bf16", (64, 640), "nvfp4", rounding="stochastic")
+    assert launcher is fused.cuda_launcher(0, "bf16", (64, 640), "nvfp4", rounding="stochastic")
     scratch = np.ones(launcher.scratch_bytes, np.uint8)
     driver.calls.clear()
     launcher(77, 160, 320, scratch.ctypes.data, seed=2**64 - 1, offset=9)

@@ -1,7 +1,10 @@
 """What only a real GPU can show: sharing with torch, CuPy and JAX, streams, graphs and errors."""
 
 import gc
+import json
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -117,6 +120,17 @@ def test_own_kernels_can_use_nvidias_headers_beside_ours(cuda):
     assert (conversions.encode(values, "fp8", saturate=True) == codes.read().T).all()
 
 
+def test_the_command_checks_cuda_and_lists_it(cuda):
+    def report(*words):
+        command = [sys.executable, "-m", "dtypes_cli", *words, "--json"]
+        return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+    checked = report("check", "--device", "cuda")
+    assert checked["device"] == {"kind": "cuda", "name": cuda.name}
+    assert {each["verdict"] for each in checked["formats"]} == {"pass"}
+    assert cuda.name in report("doctor")["backends"]["cuda"]["devices"]
+
+
 def fake_quantize(x, fmt, **options):
     launcher = cuda_launcher(0, str(x.dtype), tuple(x.shape), fmt, **options)
     out, scratch = torch.empty_like(x), x.new_empty(launcher.scratch_bytes, dtype=torch.uint8)
@@ -159,8 +173,9 @@ def test_the_fused_launcher_gives_the_hosts_values(cuda, dtype, fmt, options):
         assert torch.equal(got.view(torch.uint8), expected.view(torch.uint8))
 
 
-def test_a_graph_captures_the_fused_launcher_even_on_its_first_call(cuda):
-    x, graph = torch.zeros(96, 48, device="cuda"), torch.cuda.CUDAGraph()
+@pytest.mark.parametrize("rows", [96, 9600])
+def test_a_graph_captures_the_fused_launcher_even_on_its_first_call(cuda, rows):
+    x, graph = torch.zeros(rows, 48, device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         out = fake_quantize(x, "nvfp4", rounding="toward_zero")
     for size in (100, 0.01):

@@ -99,4 +99,5 @@ def test_clips_are_marked(device):
 
 @pytest.mark.usefixtures("specialized")
 def test_builds_for_large_jobs(device):
-    check_blocks(device.upload(over_the_range(-140, 100, 64), "BFloat16"), "nvfp4")
+    buffer = device.upload(over_the_range(-140, 100, 64), "BFloat16")
+    check_blocks(buffer, "mxfp4", rounding="stochastic", seed=1)
