@@ -55,11 +55,14 @@ def quantize(
     def explain() -> None:
         conversions.quantize(buffer.values(), fmt, axis=axis, global_scale=global_scale)
 
+    # These come first: zeroing them would push out of the cache what the search leaves there.
+    data = device.empty(packed_shape(shape, fmt.element), DataType.UInt8)
+    scales = device.empty(scales_shape, fmt.scale)
     scaling = with_global_scale(fmt, scaling, global_scale, partial(_largest, buffer, explain))
     blocking = Blocking(fmt, shape, axis, scaling)
     result = BlockBuffer(
-        device.empty(packed_shape(shape, fmt.element), DataType.UInt8),
-        device.empty(scales_shape, fmt.scale),
+        data,
+        scales,
         fmt,
         shape,
         axis=axis,

@@ -105,7 +105,7 @@ def scaling_passes(
 def _division(blocking: Blocking, source: Lanes, target: Lanes) -> tuple[int, int, int] | None:
     """Lanes in a run, threads in a team and runs in a thread, if a team can hold a block."""
     if blocking.format.block_size == "tensor":
-        return _MAX_LANES, 1, 1
+        return 4 if target.width == 32 else _MAX_LANES, 1, 1  # four floats fill one vector
     height, width, axis = blocking.sides
     lanes = math.gcd(width, _MAX_LANES)
     if lanes * source.width % 8 or lanes * target.width % 8:

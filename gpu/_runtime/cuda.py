@@ -194,7 +194,7 @@ class CudaDevice(Device):
             for name, groups, threads in steps
         ]
 
-        context, arguments = self._context, ctypes.addressof(table)
+        context = self._context
 
         def launch(stream: int, first_words: list[Any], scratch: int, zeroed_bytes: int) -> None:
             with lock:
@@ -204,7 +204,7 @@ class CudaDevice(Device):
                     if zeroed_bytes:
                         _call(driver.cuMemsetD32Async, scratch, 0, zeroed_bytes // 4, stream)
                     for kernel in kernels:
-                        _call(driver.cuLaunchKernel, *kernel, stream, arguments, 0)
+                        _call(driver.cuLaunchKernel, *kernel, stream, ctypes.addressof(table), 0)
                 finally:
                     driver.cuCtxPopCurrent()
 

@@ -1,5 +1,6 @@
 """What only a real GPU can show: sharing with torch, CuPy and JAX, streams, graphs and errors."""
 
+import doctest
 import gc
 import json
 import os
@@ -129,6 +130,12 @@ def test_the_command_checks_cuda_and_lists_it(cuda):
     assert checked["device"] == {"kind": "cuda", "name": cuda.name}
     assert {each["verdict"] for each in checked["formats"]} == {"pass"}
     assert cuda.name in report("doctor")["backends"]["cuda"]["devices"]
+
+
+def test_the_manuals_examples_print_what_they_show(cuda, pytestconfig):
+    page = pytestconfig.rootpath / "docs" / "cuda.md"
+    failed, attempted = doctest.testfile(str(page), module_relative=False)
+    assert (failed, attempted > 0) == (0, True)
 
 
 def fake_quantize(x, fmt, **options):

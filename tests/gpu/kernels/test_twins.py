@@ -15,14 +15,15 @@ FORMATS = [
 SOURCE = """
 DT_FN int rounds_alike(uint bits, dt_format f, int saturate) {
     const dt_rule rule = dt_make_rule(f, DT_STOCHASTIC, saturate, DT_NAN_RAISE);
-    // Both codes rise once at most with the random bits, so it is enough to look on both sides of that.
+    // Both codes rise once at most with the random bits, so both sides of that step are enough.
     const ulong below = dt_encode(bits, rule, 0).code;
     uint last = 0;
     for (uint step = DT_SIGN; step != 0; step /= 2)
         last |= dt_encode(bits, rule, last | step).code == below ? step : 0;
     int same = 1;
     for (uint i = 0; i < 2; i++) {
-        const dt_result ours = encoded(bits, rule, last + i), theirs = dt_encode(bits, rule, last + i);
+        const dt_result ours = encoded(bits, rule, last + i);
+        const dt_result theirs = dt_encode(bits, rule, last + i);
         same &= ours.code == theirs.code && ours.refused == theirs.refused;
     }
     for (int mode = 0; saturate && (bits & ~DT_SIGN) <= DT_INF && mode <= DT_UP; mode += DT_UP) {
@@ -44,10 +45,12 @@ DT_FN int divides_alike(uint bits, uint index) {
 GPU_KERNEL void compare(GPU_GLOBAL const uint *formats, GPU_VALUE(uint) stride,
                         GPU_GLOBAL uint *faults GPU_THREAD_IDS) {
     const dt_format f = {(int)formats[0], (int)formats[1], (int)formats[2], (int)formats[3],
-                         (int)formats[4], (int)formats[5], (int)formats[6], formats[7], formats[8], formats[9]};
+                         (int)formats[4], (int)formats[5], (int)formats[6],
+                         formats[7], formats[8], formats[9]};
     for (uint sign = 0; sign < 2; sign++) {
         const uint bits = sign << 31 | GPU_GLOBAL_ID(0) * stride;
-        if (!rounds_alike(bits, f, 0) || !rounds_alike(bits, f, 1)) GPU_ATOMIC_MAX(faults, bits | 1);
+        if (!rounds_alike(bits, f, 0) || !rounds_alike(bits, f, 1))
+            GPU_ATOMIC_MAX(faults, bits | 1);
         if (!divides_alike(bits, bits + (uint)f.max_code)) GPU_ATOMIC_MAX(faults + 1, bits);
     }
 }
