@@ -10,6 +10,7 @@ from conversions._blocks.format import (
     stored_parts,
 )
 from conversions._blocks.quantizer import (
+    largest_magnitude,
     refuse_complex_blocks,
     stored_global_scale,
     with_global_scale,
@@ -18,12 +19,14 @@ from conversions._blocks.scaling import Scaling
 from conversions._blocks.tensor import checked_facts, item_type, stored_scaling
 from conversions._chunks import Box, boxes
 from conversions._dlpack import CPU, CUDA, Exported, capsule, dense_strides
-from conversions._files.atomic import check_writable, replacing
+from conversions._files.atomic import replacing
 from conversions._files.kinds import refuse_foreign
-from conversions._files.npy import NPY_MAGIC, read_npy
+from conversions._files.npy import NPY_MAGIC, npy_header, read_npy
+from conversions._files.outputs import check_output
 from conversions._files.schema import located
 from conversions._forms import refuse_complex, value_layout
 from conversions._inputs import Shape, as_array, as_codes, as_integers, as_shape
+from conversions._loss import loss_of
 from conversions._native.source import TAKEN_NAMES, c_fields, matrix_source
 from conversions._options import randomness, rounding_step, seeded, spread_bits
 from conversions._plans import NAN_POLICIES, ROUNDINGS, Step
@@ -33,6 +36,14 @@ from conversions.arithmetic._operands import Outline
 from conversions.arithmetic._plan import ProductPlan, plan_product
 from conversions.arithmetic._problem import Factor
 from conversions.arithmetic._request import nan_code
+from conversions.checkpoints._report import Progress, Source, counter, opened
+from conversions.checkpoints._selection import (
+    Patterns,
+    float_values,
+    select,
+    selected,
+    why_not_floats,
+)
 
 __all__ = [
     "CPU",
@@ -45,10 +56,13 @@ __all__ = [
     "Exported",
     "Factor",
     "Outline",
+    "Patterns",
     "ProductPlan",
+    "Progress",
     "Rows",
     "Scaling",
     "Shape",
+    "Source",
     "Step",
     "as_array",
     "as_codes",
@@ -58,16 +72,22 @@ __all__ = [
     "boxes",
     "c_fields",
     "capsule",
-    "check_writable",
+    "check_output",
     "checked_facts",
     "chosen_recipe",
     "code_form",
+    "counter",
     "dense_strides",
     "find_block_format",
+    "float_values",
     "item_type",
+    "largest_magnitude",
     "located",
+    "loss_of",
     "matrix_source",
     "nan_code",
+    "npy_header",
+    "opened",
     "packed_shape",
     "plan_product",
     "randomness",
@@ -81,6 +101,8 @@ __all__ = [
     "scaling_for",
     "schedule_fields",
     "seeded",
+    "select",
+    "selected",
     "shares_a_scale",
     "spread_bits",
     "stored_global_scale",
@@ -88,5 +110,6 @@ __all__ = [
     "stored_scaling",
     "unit_fields",
     "value_layout",
+    "why_not_floats",
     "with_global_scale",
 ]

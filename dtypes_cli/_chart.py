@@ -1,7 +1,9 @@
-"""The picture that `dtypes plot` draws. Magnitudes are on a base-2 logarithmic axis."""
+"""The pictures of `dtypes plot`, with magnitudes on a base-2 logarithmic axis, and of `diff`."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +14,12 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from dtypes import FloatFormat, NumberFormat
 from dtypes_cli._input.arrays import Array
+from dtypes_cli._output import printable
 
 # Okabe and Ito's colours, which readers with any kind of colour vision tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444")
 _DASHES = ("-", "--", ":")
+_MARKERS = "os^"
 _GREY = "#555555"
 _NEAR = 48  # a format that reaches past 2^48 would squeeze the narrow ones into a sliver
 _SMOOTH = 80  # binades beyond which the teeth of the error would blur, so only their tips show
@@ -144,4 +148,38 @@ def draw(formats: Sequence[NumberFormat], histogram: Histogram | None) -> Figure
         panel.set_axisbelow(True)
         panel.tick_params(which="both", length=0)
         panel.spines[:].set_visible(False)
+    return figure
+
+
+def draw_errors(errors: Mapping[str, float], title: str) -> Figure:
+    """Each tensor's relative error by the first number in its name, with a line for each kind."""
+    kinds: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
+    for name, error in errors.items():
+        if error:
+            number = re.search(r"\d{1,9}", name)
+            kinds[re.sub(r"\d+", "*", name)].append((int(number[0]) if number else -1, error))
+    figure = Figure(figsize=(11, 5), layout=ConstrainedLayoutEngine(w_pad=0.12, h_pad=0.08))
+    axes, lines, labels = figure.subplots(), [], []
+    for row, kind in enumerate(sorted(kinds, key=lambda kind: -max(y for _, y in kinds[kind]))):
+        turn, place = divmod(row, len(_COLOURS))
+        layers, shares = zip(*sorted(kinds[kind]), strict=True)
+        style: dict[str, Any] = {"color": "#BBBBBB", "marker": ".", "zorder": 1}
+        if has_style := turn < len(_MARKERS):  # only the worst kinds fit in the legend
+            style = {"color": _COLOURS[place], "marker": _MARKERS[turn], "markersize": 4}
+        width = 1.2 * (len(set(layers)) == len(layers))  # a layer's experts are only dots
+        lines += axes.plot(layers, shares, linewidth=width, **style)[:has_style]
+        labels += [printable(kind)[-60:].replace("$", r"\$")] * has_style
+    equal = f"{len(errors) - sum(map(len, kinds.values())):,} of {len(errors):,} tensors have none"
+    axes.set_title(
+        f"Relative RMS error of {printable(title)} ({equal})", loc="left", parse_math=False
+    )
+    axes.set_xlabel("Layer")
+    axes.set_ylim(0, 1.08 * max(errors.values(), default=0) or 1)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: "none" if x < 0 else f"{x:.0f}"))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
+    axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9)
+    axes.grid(color="#E8E8E8")
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
     return figure

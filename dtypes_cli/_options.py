@@ -15,6 +15,7 @@ PATH = click.Path(path_type=Path, readable=False)
 
 _FORMAT_FLAGS = ("-f", "--format")
 _NEGATIVE_NUMBER = re.compile(r"-([\d.\N{INFINITY}]|inf|nan)", re.IGNORECASE)
+_SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?(?:([KMGT])(I)?)?B?")
 _FLOAT_TYPES = (DataType.Half, DataType.BFloat16, DataType.Float, DataType.Double)
 _ELEMENT_OPTIONS = ("saturate", "nan")
 _BLOCK_OPTIONS = ("scale_rule", "recipe", "axis")
@@ -108,9 +109,24 @@ def formats_option(default: str = "") -> Callable[[Callback], Callback]:
     )
 
 
-def output_option(help: str, required: bool = False) -> Callable[[Callback], Callback]:
+def output_option(
+    help: str, required: bool = False, metavar: str = "FILE"
+) -> Callable[[Callback], Callback]:
     """`-o`."""
-    return click.option("-o", "--output", type=PATH, metavar="FILE", required=required, help=help)
+    return click.option("-o", "--output", type=PATH, metavar=metavar, required=required, help=help)
+
+
+def layout_option(flag: str = "--layout") -> Callable[[Callback], Callback]:
+    """An option that gives a Checkpoint its `layout`."""
+    help = "Whose conventions to read by, such as modelopt or comfyui, where no config says."
+    return click.option(flag, metavar="NAME", help=help)
+
+
+def read_size(ctx: click.Context, option: object, text: str) -> int:
+    """A number of bytes, such as 500MB or 4GiB."""
+    if not (found := _SIZE.fullmatch(text.strip().upper())):
+        raise click.BadParameter(f"{text} is not a size such as 500MB or 4GiB.")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** " KMGT".index(found[2] or " "))
 
 
 def _read_float_type(ctx: click.Context, option: object, name: str | None) -> DataType | None:
@@ -177,6 +193,18 @@ def stacked(*options: Callable[[Any], Any]) -> Callable[[Callback], Callback]:
 
 rounding_options = stacked(*_ROUNDING_OPTIONS)
 conversion_options = stacked(*_ROUNDING_OPTIONS, *_SCALING_OPTIONS)
+block_options = stacked(_ROUNDING_OPTIONS[0], _ROUNDING_OPTIONS[-1], *_SCALING_OPTIONS)
+filter_options = stacked(
+    click.option(
+        "--include",
+        metavar="PATTERN",
+        multiple=True,
+        help="Take only tensors whose whole name matches, such as '*.weight'. Repeatable.",
+    ),
+    click.option(
+        "--exclude", metavar="PATTERN", multiple=True, help="Leave out these tensors. Repeatable."
+    ),
+)
 
 
 def _applies(option: str, fmt: Format) -> bool:

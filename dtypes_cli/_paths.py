@@ -1,49 +1,27 @@
 """Writing files: never over an input, and never in part."""
 
-import os
 import re
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
 import numpy as np
-from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from conversions._internal import check_writable, replacing
+from conversions._internal import check_output, npy_header, replacing
 from dtypes import InvalidValueError
 
 TENSOR_SUFFIXES = (".npy", ".safetensors")
 HEADER_SUFFIXES = (".h", ".hpp", ".cuh", ".inc")
 
 _OUR_TEXT = re.compile(rb'#define DT_|"input_type": ')  # near the start of a header or of vectors
-
-
-def check_output(
-    output: Path, *inputs: Path, replace: bool = True, suffixes: tuple[str, ...] = ()
-) -> None:
-    """Refuse, before any work is done, an output that cannot or must not be written."""
-    for source in inputs:
-        with suppress(OSError):  # one of them does not exist
-            status = os.stat(0 if str(source) == "-" else source)  # noqa: PTH116
-            if os.path.samestat(output.stat(), status):
-                raise InvalidValueError(
-                    f"{output} is the same file as the input, {source}; choose another output"
-                )
-    if output.is_dir():
-        raise InvalidValueError(f"{output} is a folder; name a file to write")
-    if suffixes and output.suffix.lower() not in suffixes:
-        raise InvalidValueError(f"cannot write {output}; end its name in {' or '.join(suffixes)}")
-    if not output.parent.is_dir():
-        raise InvalidValueError(f"cannot write {output}: there is no folder {output.parent}")
-    check_writable(output)
-    if not replace and os.path.lexists(output):
-        raise InvalidValueError(f"{output} exists; pass --force to replace it")
 
 
 @contextmanager
@@ -96,5 +74,19 @@ def write_npy(array: NDArray[Any], output: Path) -> None:
     with writing(output) as file:
         # np.save writes a real file through C, and does not notice when the last part fails.
         array = np.asarray(array, order="C")
-        npy_format.write_array_header_1_0(file, npy_format.header_data_from_array_1_0(array))
+        file.write(npy_header(array.dtype, array.shape))
         file.write(array.data)
+
+
+def check_picture(output: Path, *inputs: Path) -> None:
+    """Refuse, before any work is done, a picture that cannot be written."""
+    check_output(output, *inputs, suffixes=(".png", ".svg"))
+    if not find_spec("matplotlib"):
+        raise InvalidValueError("a plot needs matplotlib: pip install 'gpu-dtypes[plot]'")
+
+
+def write_picture(figure: Any, output: Path) -> None:
+    """Write a matplotlib figure."""
+    with writing(output) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a file's name may be in any script
+        figure.savefig(file, format=output.suffix[1:].lower(), dpi=150)

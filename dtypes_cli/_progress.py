@@ -11,24 +11,23 @@ _SECONDS_BETWEEN_LINES = 3.0
 
 
 @contextmanager
-def progress(verb: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Give a function that records work done, out of `total`."""
+def progress(verb: str) -> Iterator[Callable[[int, int], None]]:
+    """Give a function that shows the work done, out of a total."""
     if sys.stderr and sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import Progress
 
         with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task(verb, total=total)
-            yield lambda amount: bar.advance(task, amount)
+            task = bar.add_task(verb, total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
         return
 
-    done, last_line = 0, time.monotonic()
+    last_line = time.monotonic()
 
-    def advance(amount: int) -> None:
-        nonlocal done, last_line
-        done += amount
+    def show(done: int, total: int) -> None:
+        nonlocal last_line
         if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
             note(f"{verb}: {done / max(total, 1):.0%}")
             last_line = time.monotonic()
 
-    yield advance
+    yield show

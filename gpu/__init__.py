@@ -1,5 +1,6 @@
 """Bits on a device: typed buffers, OpenCL, Metal and CUDA, and kernels for narrow numbers."""
 
+from gpu._check import check_codecs
 from gpu._dispatch import (
     Dispatcher,
     KernelInstance,
@@ -74,6 +75,7 @@ __all__ = [
     "Tile",
     "TileInfo",
     "WrittenKernel",
+    "check_codecs",
     "codec_header",
     "combine_sources",
     "decode",

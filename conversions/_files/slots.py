@@ -18,7 +18,7 @@ from conversions._plans import Array
 from dtypes import DataType, byte_count, spell
 
 
-class Slot(NamedTuple):
+class FileSlot(NamedTuple):
     """Where an array's bytes go in its file."""
 
     start: int
@@ -32,14 +32,16 @@ def bytes_in(part: Part, count: int | None = None) -> int:
     return byte_count(count, DataType.UInt8 if dtype is DataType.Bool else dtype)
 
 
-def lay_out(path: Path, parts: Mapping[str, Part], metadata: Mapping[str, str]) -> dict[str, Slot]:
+def lay_out(
+    path: Path, parts: Mapping[str, Part], metadata: Mapping[str, str]
+) -> dict[str, FileSlot]:
     """Write a safetensors file's header, and give the place of each array."""
     header: dict[str, object] = {"__metadata__": metadata}
     slots, end = {}, 0
     # With the widest items first, every array is aligned although there are no gaps.
     for name in sorted(parts, key=lambda name: (-bytes_in(parts[name], 1), name)):
         dtype, shape = parts[name].in_header()
-        slots[name] = Slot(end, bytes_in(parts[name]))
+        slots[name] = FileSlot(end, bytes_in(parts[name]))
         offsets = [end, end := end + slots[name].size]
         header[name] = {
             "dtype": spell(dtype, "safetensors"),
@@ -49,11 +51,11 @@ def lay_out(path: Path, parts: Mapping[str, Part], metadata: Mapping[str, str]) 
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     opening = path.write_bytes(len(text).to_bytes(8, "little") + text)
-    return {name: Slot(opening + start, size) for name, (start, size) in slots.items()}
+    return {name: FileSlot(opening + start, size) for name, (start, size) in slots.items()}
 
 
 @contextmanager
-def filling(path: Path, slots: Mapping[str, Slot]) -> Iterator[Callable[[str, Array], None]]:
+def filling(path: Path, slots: Mapping[str, FileSlot]) -> Iterator[Callable[[str, Array], None]]:
     """Give a function that adds an array's bytes to those that a slot already has."""
     filled = dict.fromkeys(slots, 0)
     with path.open("r+b") as file:

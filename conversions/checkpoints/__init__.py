@@ -1,5 +1,22 @@
 """Whole models, in the conventions of the stacks that quantize them."""
 
+from conversions._loss import Loss
 from conversions.checkpoints._checkpoint import Checkpoint, TensorInfo
+from conversions.checkpoints._convert import convert
+from conversions.checkpoints._examine import Inspection, TensorDifference, diff, inspect
+from conversions.checkpoints._report import ConversionReport
+from conversions.checkpoints._rewrite import dequantize_file, quantize_file
 
-__all__ = ["Checkpoint", "TensorInfo"]
+__all__ = [
+    "Checkpoint",
+    "ConversionReport",
+    "Inspection",
+    "Loss",
+    "TensorDifference",
+    "TensorInfo",
+    "convert",
+    "dequantize_file",
+    "diff",
+    "inspect",
+    "quantize_file",
+]

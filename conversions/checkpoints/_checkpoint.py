@@ -23,7 +23,7 @@ from conversions.checkpoints._choosing import PLAIN, Chooser, Chosen, as_stored
 from conversions.checkpoints._joining import alone, holds_codes, join
 from conversions.checkpoints._layout import StoredWeight
 from conversions.checkpoints._settings import CONFIG_FILES, Settings, quantization_sections
-from conversions.checkpoints._shards import files_in, model_folder, open_shards
+from conversions.checkpoints._shards import StoredTensor, files_in, model_folder, open_shards
 from conversions.checkpoints._stacks import LAYOUTS
 from conversions.checkpoints._stacks.gguf import GGUF, is_gguf, open_gguf
 from dtypes import DataType, InvalidTypeError, InvalidValueError, NumberFormat, Spec, numpy_dtype
@@ -178,3 +178,9 @@ def _reopened(arguments: bytes) -> Checkpoint:
     """A worker gets the same checkpoint with each job, and reads its headers only once."""
     _, path, layout, config = pickle.loads(arguments)
     return Checkpoint(path, layout=layout, config=config)
+
+
+def stored_tensors(checkpoint: Checkpoint, name: str) -> list[StoredTensor]:
+    """How the files list a tensor's parts, with its elements first."""
+    weight = checkpoint._weights[name]
+    return list(({weight.data: weight.parts[weight.data]} | dict(weight.parts)).values())

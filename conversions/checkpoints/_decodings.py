@@ -9,6 +9,7 @@ from conversions._blocks.floats import narrow, widen
 from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._blocks.tensor import BlockTensor
 from conversions._codec import decode, pack, round_to, unpack
+from conversions._inputs import as_bits
 from conversions._plans import Array
 from conversions.checkpoints._grids import bits_of, block_of, format_of, grid_of
 from conversions.checkpoints._layout import (
@@ -51,6 +52,12 @@ def scale_type(weight: StoredWeight, suffix: str) -> DataType:
     dtype = weight.parts[suffix].dtype
     assert isinstance(dtype, DataType)
     return {DataType.UInt8: DataType.E8M0, DataType.FP8: DataType.UE4M3}.get(dtype, dtype)
+
+
+def float_scales(tensor: BlockTensor, to: DataType | None = None) -> Array:
+    """A tensor's scales as floats: of their own type, if that is one, and otherwise float32."""
+    own = tensor.format.scale
+    return decode(as_bits(tensor.scales), own, to=to or (own if own in FLOATS else DataType.Float))
 
 
 def global_scale(weight: StoredWeight, suffix: str, shape: tuple[int, ...]) -> Array:

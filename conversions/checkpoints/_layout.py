@@ -11,6 +11,7 @@ import numpy as np
 
 from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._blocks.layouts import Translator
+from conversions._blocks.tensor import BlockTensor
 from conversions._codec import round_to
 from conversions._files.storage import Tensor
 from conversions._plans import Array
@@ -155,6 +156,58 @@ def as_in_to_layout(layout: str, block_format: str) -> dict[str, Any]:
     return {"format": block_format} | {fact: getattr(row, fact) for fact in facts}
 
 
+class WeightStorage(NamedTuple):
+    """How a stack is given weights of one block format.
+
+    Attributes:
+        settings: What its config says of them. Formats with equal settings have the same codes.
+        arrays: `(band, shape)` gives, by suffix, the arrays for some rows of a weight of that
+            shape. Those with fewer than two axes are the whole weight's.
+        multiple: What a weight's rows and columns must be multiples of, for the stack to load it.
+        recipe: The stack's own recipe or scale rule, unless that is the format's default.
+    """
+
+    settings: Mapping[str, Any]
+    arrays: Callable[[BlockTensor, tuple[int, ...]], dict[str, Array]]
+    multiple: tuple[int, int]
+    recipe: str | None = None
+
+
+class InputScale(NamedTuple):
+    """The global scale of an NVFP4 layer's input. If it is required and not known, it is 1."""
+
+    suffix: str
+    shape: tuple[int, ...]
+    divides: bool
+    is_required: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Writing:
+    """What `convert` needs to know of a stack.
+
+    Attributes:
+        holds: The formats that it takes, in words.
+        storage: Gives None for any other.
+        configs: `(settings, layers in floats, whether inputs have scales)` gives what goes into
+            each config file.
+        usual: The formats that an element type alone stands for, best first.
+        scales_like_floats: Whether float scales have the type of the model's other floats.
+    """
+
+    holds: str
+    storage: Callable[[BlockFormat], WeightStorage | None]
+    configs: Callable[[Mapping[str, Any], list[str], bool], dict[str, Any]] = lambda *_: {}
+    usual: tuple[BlockFormat, ...] = ()
+    scales_like_floats: bool = False
+    inputs: InputScale | None = None
+
+
+def in_layout(layout: str) -> Callable[[BlockTensor, tuple[int, ...]], dict[str, Array]]:
+    """A WeightStorage's `arrays` where `to_layout` has them. An inverted global scale may be rounded."""
+    return lambda band, _: band.to_layout(layout, allow_inexact=True)
+
+
 @dataclass(frozen=True, eq=False)
 class StackLayout:
     """How one stack stores a model.
@@ -169,6 +222,7 @@ class StackLayout:
             scale of its input.
         refused: The suffixes of parts that change a weight's values in a way that we do not decode.
         swaps_axes: Whether the model's float parameter has the last two axes the other way round.
+        writing: How to write it, if `convert` can.
     """
 
     name: str
@@ -181,6 +235,7 @@ class StackLayout:
     extras: tuple[str, ...] = ()
     refused: tuple[str, ...] = ()
     swaps_axes: bool = False
+    writing: Writing | None = None
 
 
 def undecodable(source: str, what: str) -> InvalidValueError:

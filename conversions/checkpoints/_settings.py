@@ -99,6 +99,9 @@ CONFIG_FILES = {
     "quantize_config.json": "gptq",
     "quant_config.json": "awq",
 }
+# The keys of such a section, and of the inner configs that may have one.
+SECTIONS = ("quantization", "quantization_config", "compression_config")
+LEVELS = ("text_config", "llm_config")
 # Where a section names no method, a key that only one stack writes there does.
 _TELLING_KEYS = {"quant_algo": "modelopt", "config_groups": "compressed-tensors", "bits": "mlx"}
 
@@ -106,8 +109,8 @@ _TELLING_KEYS = {"quant_algo": "modelopt", "config_groups": "compressed-tensors"
 def _sections(config: Settings, is_own_file: bool) -> list[Settings]:
     found = [
         level.child(key)
-        for level in (config, config.child("text_config"), config.child("llm_config"))
-        for key in ("quantization", "quantization_config", "compression_config")
+        for level in (config, *map(config.child, LEVELS))
+        for key in SECTIONS
         if not isinstance(level.values.get(key), str | bool)  # some models' own switch
     ]
     found = [section for section in found if section.values]

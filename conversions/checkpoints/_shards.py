@@ -15,7 +15,7 @@ from dtypes import DataType, InvalidValueError, NumberFormat
 from dtypes._internal import quote
 
 _INDEX_ENDING = ".safetensors.index.json"
-_SINGLE = "model.safetensors"
+SINGLE, INDEX = "model.safetensors", f"model{_INDEX_ENDING}"
 _NUMBERED = re.compile(r"(.*-)(\d{5,6})(-of-(\d{5,6})\.(?:safetensors|gguf))")
 
 
@@ -73,8 +73,8 @@ def _listed(folder: Path, ending: str) -> list[Path]:
 
 def files_in(folder: Path) -> list[Path]:
     """What to open in a folder: one index, or safetensors files, or one model's GGUF files."""
-    indexes, single = _listed(folder, _INDEX_ENDING), folder / _SINGLE
-    if (usual := folder / f"model{_INDEX_ENDING}") in indexes:
+    indexes, single = _listed(folder, _INDEX_ENDING), folder / SINGLE
+    if (usual := folder / INDEX) in indexes:
         # Merging shards often leaves their index behind. transformers takes the single file too.
         is_stale = single.is_file() and single not in _weight_map(usual).values()
         return [single if is_stale else usual]

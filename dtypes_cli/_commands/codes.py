@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 import conversions
-from conversions._internal import located
+from conversions._internal import check_output, located
 from dtypes import ElementLayout, InvalidValueError, NumberFormat
 from dtypes_cli._bits import fields, hexadecimal, kind, number
 from dtypes_cli._formats import Format, element_only, naming_options, not_complex
@@ -37,7 +37,7 @@ from dtypes_cli._options import (
     rounding_options,
 )
 from dtypes_cli._output import print_facts, print_json, print_table, say
-from dtypes_cli._paths import check_output, write_npy
+from dtypes_cli._paths import write_npy
 
 _MOST_TABLE_BITS = 16
 _MOST_LINES = 1 << 16

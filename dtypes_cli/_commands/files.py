@@ -1,190 +1,129 @@
-"""`dtypes quantize` and `dequantize`: from one file of tensors to another."""
+"""`dtypes convert`, `quantize` and `dequantize`: from one checkpoint to another."""
 
-from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
-import numpy as np
 
-import conversions
 import dtypes
-from conversions import BlockTensor, EncodedArray, TensorFile
-from conversions._internal import located
-from dtypes import ElementLayout, InvalidValueError
-from dtypes_cli._formats import Format, naming_options, not_complex
-from dtypes_cli._input.arrays import Array
-from dtypes_cli._loss import Loss
+from conversions.checkpoints import (
+    Checkpoint,
+    ConversionReport,
+    Loss,
+    convert,
+    dequantize_file,
+    quantize_file,
+)
+from dtypes import ElementLayout
+from dtypes_cli._formats import Format, naming_options, not_complex, spec_of
 from dtypes_cli._options import (
     PATH,
     Command,
     axis_option,
+    block_options,
     conversion_options,
+    filter_options,
     float_type_option,
     force_option,
     format_option,
     json_option,
+    layout_option,
     options_for,
     output_option,
+    read_size,
 )
-from dtypes_cli._output import byte_size, counted, percent, print_json, print_table, say
-from dtypes_cli._paths import check_output, cleaning_up_if_terminated, write_npy
+from dtypes_cli._output import byte_size, counted, joined, percent, print_json, print_table, say
+from dtypes_cli._paths import cleaning_up_if_terminated
 from dtypes_cli._progress import progress
-from dtypes_cli._tensors import (
-    NameFilter,
-    filter_options,
-    foreign_scales,
-    is_quantized,
-    size_of,
-    why_not_floats,
+
+_SHOWN_NAMES = 3
+
+
+def _outcome(source: Path, report: ConversionReport) -> dict[str, Any]:
+    return {
+        "input": str(source),
+        "output": str(report.target),
+        "input_bytes": report.source_bytes,
+        "output_bytes": report.target_bytes,
+        "unchanged": [{"name": name, "reason": reason} for name, reason in report.left.items()],
+        "dropped": report.dropped,
+    }
+
+
+def _losses(report: ConversionReport) -> dict[str, Any]:
+    tensors = [{"name": name, **loss.facts()} for name, loss in report.converted.items()]
+    return {"tensors": tensors, "total": report.total.facts()}
+
+
+def _some(names: list[str] | tuple[str, ...]) -> str:
+    more = len(names) - _SHOWN_NAMES
+    return joined(names[:_SHOWN_NAMES]) + f" and {more:,} more" * (more > 0)
+
+
+def _print_outcome(report: ConversionReport, left: str = "unchanged", names: bool = False) -> None:
+    sizes = f"{byte_size(report.target_bytes)}, from {byte_size(report.source_bytes)}"
+    done = f"{counted(len(report.converted), 'tensor')} in {report.format.name}"
+    say(f"Wrote {report.target} ({sizes}): {done}.")
+    for reason in dict.fromkeys(report.left.values()):
+        alike = [name for name, why in report.left.items() if why == reason]
+        say(f"{counted(len(alike), 'tensor')} {left}: {reason}{f' ({_some(alike)})' * names}.")
+    if report.dropped:
+        say(f"Not carried over: {_some(report.dropped)}.")
+
+
+def _print_losses(report: ConversionReport) -> None:
+    def row(name: str, loss: Loss) -> dict[str, object]:
+        counts = {"Overflow": f"{loss.overflow:,}", "Underflow": f"{loss.underflow:,}"}
+        return {"Tensor": name, "Error": percent(loss.relative_error), **counts}
+
+    rows = [row(name, loss) for name, loss in report.converted.items()]
+    print_table(rows + [row("(all)", report.total)] * (len(rows) > 1), left=("Tensor",))
+    say()
+
+
+@click.command("convert", cls=Command)
+@click.argument("source", type=PATH)
+@format_option(
+    "A block format; fp8, int4 or int8 for the layout's usual blocks; or an ordinary float type.  "
+    "[required]"
 )
+@click.option(
+    "--layout",
+    metavar="NAME",
+    help="compressed-tensors, modelopt, deepseek, plain or gguf. Default: the format's usual one.",
+)
+@output_option("The folder to write, or for a GGUF source the .gguf file.", True, "TARGET")
+@filter_options
+@layout_option("--source-layout")
+@click.option(
+    "--shard-size",
+    metavar="SIZE",
+    callback=read_size,
+    default="4GiB",
+    help="The most that a shard holds. Default: 4GiB.",
+)
+@block_options
+@force_option
+@json_option
+@naming_options
+def convert_command(source: Path, fmt: Format, output: Path, json: bool, **options: Any) -> None:
+    """Write a model in another format, so that its stack loads it.
 
-Converter = Callable[[str, Any], Any]
-
-_FILTERED = "left out by the name filter"
-_FOREIGN_SUFFIXES = (".npz", ".gguf", ".onnx", ".pt", ".pth")
-_MOST_HELD_BYTES = 1 << 28
-
-
-def _why_not_quantized(file: TensorFile, name: str, fmt: Format, axis: int) -> str | None:
-    if reason := why_not_floats(file, name):
-        return reason
-    if dtypes.number_format(dtype := file.dtype(name)).bits <= 8:
-        return f"already narrow ({dtype.name})"
-    rank = len(file.shape(name))
-    if not isinstance(fmt, ElementLayout) and not -rank <= axis < rank:
-        return f"has no axis {axis}" if rank else "a scalar"
-    return None
-
-
-def _quantized(values: Array, fmt: Format, options: dict[str, Any], loss: Loss) -> object:
-    if not isinstance(fmt, ElementLayout):
-        tensor = conversions.quantize(values, fmt, **options)
-        loss.add_blocks(values, tensor.dequantize(), tensor)
-        return tensor
-    if fmt.is_packed and not values.ndim:
-        fmt = dtypes.element_layout(fmt.lane_dtype)  # words would give a scalar an axis
-    codes = conversions.encode(values, fmt.dtype, **options)
-    encoded = EncodedArray(codes, fmt.dtype, count=values.shape[-1] if values.ndim else None)
-    loss.add(values, encoded.decode(), fmt.format)
-    return encoded
-
-
-def _why_not_dequantized(file: TensorFile, name: str, is_named: bool) -> str | None:
-    if is_quantized(file, name):
-        return None
-    if why_not_floats(file, name) or dtypes.number_format(dtype := file.dtype(name)).bits > 8:
-        return "not quantized"
-    return None if is_named else f"plain {dtype.name}, which may need scales; --include takes it"
-
-
-def _dequantized(tensor: Any, to: dtypes.DataType) -> Array:
-    values: Array = tensor
-    if isinstance(tensor, BlockTensor):  # float64 is exact, so that a narrow type rounds once
-        values = tensor.dequantize(to="float32" if to is dtypes.DataType.Float else "float64")
-    elif isinstance(tensor, EncodedArray):
-        values = tensor.decode()
-    if values.dtype == dtypes.numpy_dtype(to):
-        return values
-    result = conversions.encode(values, to).view(dtypes.numpy_dtype(to))
-    if np.count_nonzero(np.isinf(result)) > np.count_nonzero(np.isinf(values)):
-        raise InvalidValueError(f"it has values too large for {to.name}; use a wider --to")
-    return result
-
-
-def _check_output(source: Path, output: Path, force: bool, refused: tuple[str, ...]) -> None:
-    check_output(output, source, replace=force)
-    if str(output) == "-" or output.suffix.lower() in refused:
-        raise InvalidValueError(f"cannot write {output}; name a .safetensors file")
-
-
-def _chosen(
-    file: TensorFile, names: NameFilter, why_not: Callable[[str], str | None], verb: str
-) -> tuple[list[str], dict[str, str]]:
-    """The tensors to convert, and why each of the others stays as it is."""
-    selected = set(names.select(file))
-    reasons = {name: why_not(name) if name in selected else _FILTERED for name in file}
-    kept = {name: reason for name, reason in reasons.items() if reason}
-    for scale, weight in foreign_scales(file):
-        if len(kept) == len(file) or not {scale, weight} <= kept.keys():
-            raise InvalidValueError(
-                f"{file.path}: {weight!r} holds another program's codes, and {scale!r} scales "
-                f"them; cannot {verb} either alone, so leave both out with --exclude"
-            )
-    if len(kept) == len(file):
-        why = "; ".join(dict.fromkeys(kept.values())) or "it is empty"
-        raise InvalidValueError(f"{file.path} has no tensor to {verb}: {why}")
-    return [name for name in file if name not in kept], kept
-
-
-def _converted(
-    file: TensorFile, names: list[str], convert: Converter, scratch: Path
-) -> dict[str, Any]:
-    """Each tensor's result. To bound the memory, batches are saved and mapped back."""
-    results: dict[str, Any] = {}
-    batch: dict[str, Any] = {}
-    held = 0
-    with progress("converting", sum(size_of(file, name) for name in names)) as advance:
-        for name in names:
-            if held > _MOST_HELD_BYTES:
-                conversions.save(path := scratch / str(len(results)), batch)
-                results.update(TensorFile(path))
-                batch, held = {}, 0
-            tensor = file[name]
-            with located(f"{file.path}: tensor {name!r}"):
-                batch[name] = convert(name, tensor)
-            held += _bytes_held(batch[name])
-            advance(size_of(file, name))
-    return results | batch
-
-
-def _bytes_held(tensor: Array | EncodedArray | BlockTensor) -> int:
-    if isinstance(tensor, BlockTensor):
-        return tensor.data.nbytes + tensor.scales.nbytes
-    return (tensor.codes if isinstance(tensor, EncodedArray) else tensor).nbytes
-
-
-def _write(
-    file: TensorFile, names: list[str], convert: Converter, output: Path, force: bool
-) -> None:
-    # Beside the output, since the system's temporary folder may itself be in memory.
-    scratch = TemporaryDirectory(".tmp", ".", output.parent, ignore_cleanup_errors=True)
-    with cleaning_up_if_terminated(), scratch:
-        changed = _converted(file, names, convert, Path(scratch.name))
-        check_output(output, file.path, replace=force)  # again, since the work may have been long
-        if output.suffix.lower() == ".npy":
-            write_npy(changed[names[0]], output)
-        else:
-            tensors = {name: changed[name] if name in changed else file[name] for name in file}
-            conversions.save(output, tensors, metadata=file.metadata)
-
-
-def _outcome(file: TensorFile, output: Path, kept: dict[str, str]) -> dict[str, Any]:
-    return {
-        "input": str(file.path),
-        "output": str(output),
-        "input_bytes": file.path.stat().st_size,
-        "output_bytes": output.stat().st_size,
-        "unchanged": [{"name": name, "reason": reason} for name, reason in kept.items()],
-    }
-
-
-def _print_outcome(outcome: dict[str, Any], done: str) -> None:
-    sizes = (byte_size(outcome[key]) for key in ("output_bytes", "input_bytes"))
-    say("Wrote {} ({}, from {}): {}.".format(outcome["output"], *sizes, done))
-    reasons = [entry["reason"] for entry in outcome["unchanged"]]
-    for reason in dict.fromkeys(reasons):
-        say(f"{counted(reasons.count(reason), 'tensor')} unchanged: {reason}.")
-
-
-def _loss_row(name: str, loss: Loss) -> dict[str, object]:
-    return {
-        "Tensor": name,
-        "Error": percent(loss.relative_error),
-        "Overflow": f"{loss.overflow:,}",
-        "Underflow": f"{loss.underflow:,}",
-    }
+    SOURCE is a Hugging Face folder, a shard index, a safetensors file or a GGUF file, quantized or
+    not. Only linear layers' weights are quantized. The config and the tokenizer go with them.
+    """
+    for key in ("rounding", "recipe", "scale_rule"):
+        options[key] = options[key] and options[key].replace("-", "_")
+    with cleaning_up_if_terminated(), progress("converting") as show:
+        report = convert(source, output, spec_of(fmt), progress=show, **options)
+    if json:
+        facts = {"format": report.format.name, "layout": report.layout}
+        kept = {"kept_codes": report.kept_codes}
+        return print_json(facts | _outcome(source, report) | kept | _losses(report))
+    _print_losses(report)
+    _print_outcome(report, "left as stored" if report.layout == "gguf" else "left in floats", True)
+    kept_codes = f" {counted(len(report.kept_codes), 'tensor')} kept every code."
+    return say(f"The layout is {report.layout}.{kept_codes * bool(report.kept_codes)}")
 
 
 @click.command(cls=Command)
@@ -192,60 +131,38 @@ def _loss_row(name: str, loss: Loss) -> dict[str, object]:
 @format_option("The block format, or a type to round to without scaling.  [required]")
 @output_option("The safetensors file to write.", required=True)
 @filter_options
+@layout_option()
 @conversion_options
 @axis_option
 @force_option
 @json_option
 @naming_options
 def quantize(
-    source: Path,
-    fmt: Format,
-    output: Path,
-    include: tuple[str, ...],
-    exclude: tuple[str, ...],
-    force: bool,
-    json: bool,
-    **given_options: Any,
+    source: Path, fmt: Format, output: Path, layout: str | None, json: bool, **given: Any
 ) -> None:
-    """Convert the float tensors of a .safetensors or .npy file, and sum up the error.
+    """Convert a checkpoint's float tensors, and sum up the error.
 
-    Other tensors and the metadata pass through. Error is the RMS error over the RMS value;
-    Overflow counts values beyond the range, and Underflow those that became zero.
+    The output is one file for this library to read; `convert` writes what other stacks load. Other
+    tensors and the metadata pass through. Error is the RMS error over the RMS value; Overflow
+    counts values beyond the range, and Underflow those that became zero.
     """
-    (options,) = options_for([not_complex(fmt)], given_options)
-    file = TensorFile(source)
-    _check_output(source, output, force, (".npy", *_FOREIGN_SUFFIXES))
-    axis = options.get("axis", -1)
-    names, kept = _chosen(
-        file,
-        NameFilter(include, exclude),
-        lambda name: _why_not_quantized(file, name, fmt, axis),
-        "quantize",
-    )
-    losses, total = {name: Loss() for name in names}, Loss()
-    _write(
-        file,
-        names,
-        lambda name, tensor: _quantized(np.asarray(tensor), fmt, options, losses[name]),
-        output,
-        force,
-    )
-    for loss in losses.values():
-        total.merge(loss)
-
-    outcome = _outcome(file, output, kept)
+    choices = {key: given.pop(key) for key in ("include", "exclude", "force")}
+    (options,) = options_for([not_complex(fmt)], given)
+    checkpoint = Checkpoint(source, layout=layout)
+    with cleaning_up_if_terminated(), progress("converting") as show:
+        report = quantize_file(
+            checkpoint, output, spec_of(fmt), progress=show, **choices, **options
+        )
     if json:
-        tensors = [{"name": name, **loss.facts()} for name, loss in losses.items()]
-        print_json({"format": fmt.name, **outcome, "tensors": tensors, "total": total.facts()})
+        print_json({"format": fmt.name} | _outcome(source, report) | _losses(report))
         return
-    rows = [_loss_row(name, loss) for name, loss in (*losses.items(), ("(all)", total))]
-    print_table(rows if len(losses) > 1 else rows[:1], left=("Tensor",))
-    say()
-    _print_outcome(outcome, f"{counted(len(losses), 'tensor')} in {fmt.name}")
+    _print_losses(report)
+    _print_outcome(report)
+    total = report.total
     clips = not isinstance(fmt, ElementLayout) or not fmt.format.has_nan or "saturate" in options
     if total.overflow and not clips:
         say("Values that overflowed may now be NaN or Inf; --saturate keeps them finite.")
-    if spoiled := [name for name, loss in losses.items() if loss.became_non_finite]:
+    if spoiled := [name for name, loss in report.converted.items() if loss.became_non_finite]:
         count = total.became_non_finite
         say(f"Finite values that became NaN or Inf: {count:,}, first in {spoiled[0]!r}.")
     if total.non_finite:
@@ -257,38 +174,26 @@ def quantize(
 @output_option("The file to write: safetensors, or .npy for a single tensor.", required=True)
 @float_type_option("--to", "The type of the values. Default: float32.")
 @filter_options
+@layout_option()
 @force_option
 @json_option
 def dequantize(
     source: Path,
     output: Path,
     to: dtypes.DataType | None,
-    include: tuple[str, ...],
-    exclude: tuple[str, ...],
-    force: bool,
+    layout: str | None,
     json: bool,
+    **choices: Any,
 ) -> None:
-    """Convert the tensors that `quantize` wrote back to floats.
+    """Convert a checkpoint's quantized tensors to floats, in one file.
 
     Other tensors and the metadata pass through.
     """
-    file, to = TensorFile(source), to or dtypes.DataType.Float
-    _check_output(source, output, force, _FOREIGN_SUFFIXES)
-    if output.suffix.lower() == ".npy" and (len(file) > 1 or to is dtypes.DataType.BFloat16):
-        raise InvalidValueError(
-            f"{output} could hold only one tensor, and no bfloat16; write a .safetensors file"
-        )
-    names, kept = _chosen(
-        file,
-        NameFilter(include, exclude),
-        lambda name: _why_not_dequantized(file, name, bool(include)),
-        "dequantize",
-    )
-    _write(file, names, lambda name, tensor: _dequantized(tensor, to), output, force)
-
-    outcome = _outcome(file, output, kept)
+    checkpoint, to = Checkpoint(source, layout=layout), to or dtypes.DataType.Float
+    with cleaning_up_if_terminated(), progress("converting") as show:
+        report = dequantize_file(checkpoint, output, to, progress=show, **choices)
     if json:
-        tensors = [{"name": name, "format": file.dtype(name).name} for name in names]
-        print_json({"to": to.name, **outcome, "tensors": tensors})
+        tensors = [{"name": x, "format": checkpoint.info(x).format} for x in report.converted]
+        print_json({"to": to.name, **_outcome(source, report), "tensors": tensors})
     else:
-        _print_outcome(outcome, f"{counted(len(names), 'tensor')} in {to.name}")
+        _print_outcome(report)

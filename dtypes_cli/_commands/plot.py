@@ -1,41 +1,54 @@
 """`dtypes plot`."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
 import numpy as np
 
 import conversions
+from conversions._internal import boxes, float_values, selected, why_not_floats
+from conversions.checkpoints import Checkpoint
 from dtypes import InvalidValueError, number_format
 from dtypes_cli._formats import Format, element_only, naming_options
 from dtypes_cli._input.arrays import Array, is_tensor_file, read_file, text_options
 from dtypes_cli._input.numbers import read_literal, values_for
 from dtypes_cli._input.text import TextOptions
-from dtypes_cli._options import PATH, Command, formats_option, output_option
+from dtypes_cli._options import (
+    PATH,
+    Command,
+    filter_options,
+    formats_option,
+    layout_option,
+    output_option,
+)
 from dtypes_cli._output import counted, printable, say
-from dtypes_cli._paths import check_output, writing
-from dtypes_cli._tensors import NameFilter, filter_options, pieces, why_not_floats
+from dtypes_cli._paths import check_picture, write_picture
 
 _BINS_A_BINADE = 4
+_PIECE = 1 << 21  # values
 _MOST_FORMATS = 21  # as many as there are styles of line
 _TAIL = 1e-4  # the share of tiny values left out, lest a few of them stretch the axis
 
 
-def _arrays(path: Path, names: NameFilter, text: TextOptions) -> Iterator[Array]:
+def _arrays(
+    path: Path,
+    include: tuple[str, ...],
+    exclude: tuple[str, ...],
+    layout: str | None,
+    text: TextOptions,
+) -> Iterator[Array]:
     if text.columns or not is_tensor_file(path):  # read_file refuses --column on tensors
         array, typed = read_file(path, read_literal, text)
         double = number_format("float64")
         yield values_for(array, double) if typed else conversions.round_to(array, double)
         return
-    file = conversions.TensorFile(path)
-    for name in names.select(file):
-        if not why_not_floats(file, name):
-            tensor = np.atleast_1d(np.asarray(file[name]))
-            yield from (tensor[piece] for piece in pieces(tensor.shape))
+    checkpoint = Checkpoint(path, layout=layout)
+    for name in selected(checkpoint, include, exclude):
+        if not why_not_floats(checkpoint, name):
+            tensor = np.atleast_1d(float_values(checkpoint, name))
+            yield from (tensor[box] for box in boxes(tensor.shape, (1,) * tensor.ndim, _PIECE))
 
 
 def _histogram(path: Path, arrays: Iterator[Array]) -> tuple[str, Array, Array]:
@@ -63,6 +76,7 @@ def _histogram(path: Path, arrays: Iterator[Array]) -> tuple[str, Array, Array]:
 @formats_option("BFloat16, Half, BF8, FP8, BF6, FP6, FP4")
 @output_option("The picture to write: .png or .svg.", required=True)
 @filter_options
+@layout_option()
 @text_options
 @naming_options
 def plot(
@@ -71,6 +85,7 @@ def plot(
     output: Path,
     include: tuple[str, ...],
     exclude: tuple[str, ...],
+    layout: str | None,
     text: TextOptions,
 ) -> None:
     """Draw the range of formats, and their relative error against magnitude.
@@ -80,20 +95,13 @@ def plot(
     lanes = list(dict.fromkeys(element_only(fmt).format for fmt in formats))
     if len(lanes) > _MOST_FORMATS:
         raise InvalidValueError(f"a plot has at most {_MOST_FORMATS} formats, not {len(lanes)}")
-    check_output(output, *([source] if source else []), suffixes=(".png", ".svg"))
-    if (include or exclude) and not (source and is_tensor_file(source)):
-        raise click.UsageError("--include and --exclude need a FILE of tensors.")
-    if not find_spec("matplotlib"):
-        raise InvalidValueError("plot needs matplotlib: pip install 'gpu-dtypes[plot]'")
+    check_picture(output, *([source] if source else []))
+    if (include or exclude or layout) and not (source and is_tensor_file(source)):
+        raise click.UsageError("--include, --exclude and --layout need a FILE of tensors.")
     from dtypes_cli._chart import Histogram, draw
 
     histogram = None
     if source:
-        histogram = Histogram(
-            *_histogram(source, _arrays(source, NameFilter(include, exclude), text))
-        )
-    figure = draw(lanes, histogram)
-    with writing(output) as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # a file's name may be in any script
-        figure.savefig(file, format=output.suffix[1:].lower(), dpi=150)
+        histogram = Histogram(*_histogram(source, _arrays(source, include, exclude, layout, text)))
+    write_picture(draw(lanes, histogram), output)
     say(f"Wrote {output}.")

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import conversions
-from conversions._internal import NPY_MAGIC, located, read_npy, refuse_foreign
+from conversions._internal import NPY_MAGIC, located, read_npy, refuse_foreign, select
 from dtypes import DTypesError, InvalidValueError
 from dtypes_cli._input.numbers import Parser, read_all
 from dtypes_cli._input.tables import read_table
@@ -23,7 +23,6 @@ from dtypes_cli._input.text import DELIMITERS, TextOptions, decoded
 from dtypes_cli._options import stacked
 from dtypes_cli._output import joined, note
 from dtypes_cli._paths import TENSOR_SUFFIXES
-from dtypes_cli._tensors import NameFilter
 
 Array: TypeAlias = NDArray[Any]
 
@@ -119,7 +118,7 @@ def is_tensor_file(path: Path) -> bool:
 def only_tensor(path: Path, name: str | None, remedy: str) -> Any:
     """The one tensor of a .npy or safetensors file, or the one of this name among several."""
     file = conversions.TensorFile(path)
-    names = NameFilter((name,) if name and len(file) > 1 else (), ()).select(file)
+    names = select(path, dict.fromkeys(file, ()), name if name and len(file) > 1 else (), ())
     if len(names) != 1:
         raise InvalidValueError(f"{path} has {len(names)} tensors, where one is needed; {remedy}")
     return file[names[0]]

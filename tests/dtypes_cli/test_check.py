@@ -27,7 +27,7 @@ def no_hardware(monkeypatch):
 
 @pytest.fixture
 def no_device(no_hardware, monkeypatch):
-    monkeypatch.setattr(gpu, "devices", lambda: ())
+    monkeypatch.setattr("gpu._check.devices", lambda: ())
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def test_odd_tensors(cli, opencl):
 def test_pieces_give_the_figures_of_the_whole(cli, no_device, monkeypatch, name):
     np.save("w.npy", np.random.default_rng(2).standard_normal((130, 2, 150)).astype(">f4"))
     (whole,) = cli.json(f"check w.npy -f {name}")["formats"]
-    monkeypatch.setattr("dtypes_cli._tensors.PIECE", 2000)
+    monkeypatch.setattr("gpu._comparison.PIECE", 2000)
     (pieces,) = cli.json(f"check w.npy -f {name}")["formats"]
     for key in ("compared", "packed_bytes", "overflow", "underflow", "relative_error"):
         assert pieces[key] == pytest.approx(whole[key], rel=1e-12)
@@ -103,7 +103,9 @@ def test_pieces_give_the_figures_of_the_whole(cli, no_device, monkeypatch, name)
 
 def test_a_device_that_encodes_wrongly_fails(cli, model, opencl, monkeypatch):
     encode = gpu.encode
-    monkeypatch.setattr(gpu, "encode", lambda data, dtype, **_: encode(data, dtype, rounding="up"))
+    monkeypatch.setattr(
+        "gpu._comparison.encode", lambda data, dtype, **_: encode(data, dtype, rounding="up")
+    )
     text = cli.prose("check m.safetensors -f fp8", status=1)
     assert "MISMATCH" in text
     assert "encode differs in w" in text
@@ -116,8 +118,8 @@ def test_a_device_that_decodes_one_bit_wrongly_fails(cli, model, opencl, monkeyp
         values.view(np.uint32)[-1, 7] ^= len(values) == 2
         return opencl.upload(values, to)
 
-    monkeypatch.setattr(gpu, "decode", decode)
-    monkeypatch.setattr("dtypes_cli._tensors.PIECE", 800)  # four rows, then two
+    monkeypatch.setattr("gpu._comparison.decode", decode)
+    monkeypatch.setattr("gpu._comparison.PIECE", 800)  # four rows, then two
     report = cli.json("check m.safetensors -f FP4x8 mxfp4", status=1)
     for entry in report["formats"]:
         (fault,) = entry["mismatches"]
@@ -129,7 +131,7 @@ def test_a_wrong_scale_fails(cli, model, opencl, monkeypatch):
         wrong = conversions.quantize(buffer.values(), block_format, scale_rule="ceil")
         return gpu.BlockBuffer.upload(wrong, opencl)
 
-    monkeypatch.setattr(gpu, "quantize", quantize)
+    monkeypatch.setattr("gpu._comparison.quantize", quantize)
     assert "scale_rule:ceil" in cli.prose("check m.safetensors -f mxfp4", status=1)
 
 

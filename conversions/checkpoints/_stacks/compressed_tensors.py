@@ -1,10 +1,14 @@
 """compressed-tensors, which llm-compressor writes and vLLM and transformers load."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from math import gcd, lcm
+from typing import Any
 
 import numpy as np
 
-from conversions._blocks.format import BlockSize
+from conversions._blocks.format import BlockFormat, BlockSize
+from conversions._blocks.tensor import BlockTensor
 from conversions._codec import pack, unpack
 from conversions._plans import Array
 from conversions.checkpoints._decodings import (
@@ -13,6 +17,7 @@ from conversions.checkpoints._decodings import (
     ZERO_POINTS,
     check_element,
     fit_rows,
+    float_scales,
     grouped,
     scale_type,
     word_rows,
@@ -34,13 +39,17 @@ from conversions.checkpoints._layout import (
     Convention,
     Declared,
     Decoding,
+    InputScale,
     StackLayout,
     StoredWeight,
+    WeightStorage,
+    Writing,
     as_in_to_layout,
+    in_layout,
     undecodable,
 )
 from conversions.checkpoints._settings import Settings
-from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, number_format
+from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, number_format, numpy_dtype
 from dtypes._internal import Message, quote
 
 SHAPE = "weight_shape"
@@ -179,14 +188,115 @@ _SPARSE = Convention(
     may_have=("shape", "row_offsets", "weight_scale"),
 )
 
+_INPUTS = InputScale("input_global_scale", (1,), divides=True, is_required=False)
+_RECIPE = "compressed_tensors"
+
+
+def _as_words(rows: Array) -> Array:
+    return np.pad(rows, [(0, 0), (0, -rows.shape[1] % 4)]).view(np.int32)
+
+
+def _integer_arrays(band: BlockTensor, shape: tuple[int, ...]) -> dict[str, Array]:
+    """Undo `_fit_packed`. Unsigned codes are stored as they are, and so mean 2^(bits-1) less."""
+    element = number_format(band.format.element)
+    middle, unsigned = element.signed << element.bits - 1, integers(element.bits, signed=False)
+    flips = pack(np.full(shape[-1], middle, np.uint8), unsigned)
+    arrays = {PACKED_INTEGERS.data: _as_words(band.data ^ flips), SHAPE: np.array(shape, np.int64)}
+    if band.zero_points is not None:
+        codes = (band.zero_points.T.astype(np.int16) + middle).astype(np.uint8)
+        arrays[ZERO_POINTS] = _as_words(pack(codes, unsigned)).T
+    return arrays | {PACKED_INTEGERS.scales: float_scales(band)}
+
+
+def _byte_arrays(band: BlockTensor, shape: tuple[int, ...]) -> dict[str, Array]:
+    fmt = band.format
+    scales = band.scales if fmt == BlockFormat.get("mxfp8_e4m3") else float_scales(band)
+    return {
+        SCALED_BYTES.data: band.data.view(numpy_dtype(fmt.element)),
+        SCALED_BYTES.scales: scales.ravel() if fmt.block_size == "tensor" else scales,
+    }
+
+
+def _strategy(block: BlockSize) -> dict[str, Any]:
+    """Undo `_block`."""
+    if isinstance(block, str):
+        return {"strategy": "channel" if block == "row" else block}
+    if isinstance(block, tuple):
+        return {"strategy": "block", "block_structure": list(block)}
+    return {"strategy": "group", "group_size": block}
+
+
+_PRESETS: dict[str, tuple[str, dict[str, str], Any, str]] = {
+    "nvfp4": (
+        "nvfp4-pack-quantized",
+        {"strategy": "tensor_group", "scale_dtype": "torch.float8_e4m3fn"},
+        *(in_layout("compressed-tensors"), _RECIPE),
+    ),
+    "mxfp4": (
+        "mxfp4-pack-quantized",
+        {"scale_dtype": "torch.uint8"},
+        *(in_layout("compressed-tensors"), "even"),
+    ),
+    "mxfp8_e4m3": ("mxfp8-quantized", {"scale_dtype": "torch.uint8"}, _byte_arrays, "even"),
+}
+
+
+def _storage(fmt: BlockFormat) -> WeightStorage | None:
+    element, block, scheme = number_format(fmt.element), fmt.block_size, fmt.scheme.name
+    is_integer = isinstance(element, IntFormat)
+    weights = {"num_bits": element.bits, "type": "int" if is_integer else "float"}
+    weights |= {"symmetric": scheme != "zero_point", "dynamic": False, **_strategy(block)}
+    rows, columns = (1, 1) if isinstance(block, str) else fmt.block_shape((1, 1))
+    recipe: str | None = _RECIPE
+    if fmt.name in _PRESETS and fmt == BlockFormat.get(fmt.name):
+        packing, more, arrays, recipe = _PRESETS[fmt.name]
+        weights |= more
+    elif fmt.element is DataType.FP8 and scheme in ("plain", "power_of_two"):
+        packing, arrays = "float-quantized", _byte_arrays
+        recipe = _RECIPE if scheme == "plain" else None
+    elif scheme in ("symmetric", "zero_point") and weights["strategy"] in ("channel", "group"):
+        packing, arrays = "pack-quantized", _integer_arrays
+        columns = lcm(columns, 32 // gcd(32, element.bits))  # whole words
+    else:
+        return None
+    return WeightStorage({"weights": weights, "format": packing}, arrays, (rows, columns), recipe)
+
+
+def _configs(group: Mapping[str, Any], ignored: list[str], has_inputs: bool) -> dict[str, Any]:
+    inputs = group["weights"] | {"dynamic": "local"} if has_inputs else None
+    section = {
+        "quant_method": "compressed-tensors",
+        "format": group["format"],
+        "quantization_status": "compressed",
+        "config_groups": {"group_0": {"targets": ["Linear"], **group, "input_activations": inputs}},
+        "ignore": ignored,
+    }
+    return {"config.json": {"quantization_config": section}}
+
+
+_WRITING = Writing(
+    "nvfp4, mxfp4, mxfp8_e4m3, scaled fp8, and integers by row or group such as int4",
+    _storage,
+    _configs,
+    usual=(
+        BlockFormat.get("fp8_row"),
+        *(format_of(DataType.Int4, size, DataType.Float, "symmetric") for size in (128, 64, 32)),
+        *(format_of(DataType.UInt4, size, DataType.Float, "zero_point") for size in (128, 64, 32)),
+        format_of(DataType.Int8, "row", DataType.Float, "symmetric"),
+    ),
+    scales_like_floats=True,
+    inputs=_INPUTS,
+)
+
 COMPRESSED_TENSORS = StackLayout(
     "compressed-tensors",
     (NVFP4, MXFP4, MXFP6, PACKED_INTEGERS, SCALED_BYTES, _SPARSE),
     methods=("compressed-tensors", "sparseml"),
     declare=_declare,
     extras=(
-        *("input_scale", "input_zero_point", "input_global_scale"),
+        *("input_scale", "input_zero_point", _INPUTS.suffix),
         *("output_scale", "output_zero_point", SHAPE),
     ),
     refused=("weight_codebook", "scale_packed"),
+    writing=_WRITING,
 )

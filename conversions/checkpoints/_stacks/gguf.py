@@ -5,16 +5,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from conversions._blocks.format import BlockFormat
+from conversions._blocks.layouts import Translator
 from conversions._blocks.tensor import BlockTensor
+from conversions._chunks import Box
 from conversions._plans import Array
 from conversions.checkpoints._decodings import global_scale
-from conversions.checkpoints._layout import Decoding, StoredWeight
+from conversions.checkpoints._layout import Decoding, StoredWeight, WeightStorage, Writing
 from conversions.checkpoints._shards import StoredTensor, by_name, whole_series
 from dtypes import DataType, InvalidValueError, lookup, numpy_dtype
 
@@ -133,3 +136,37 @@ def open_gguf(
             parts = {suffix: tensors[key] for suffix, key in keys.items() if weights.pop(key, None)}
             weights[name] = replace(weights[name], parts={_DATA: tensor, **parts})
     return weights, partial(_decoding, gguf_package(path))
+
+
+def decoded_rows(stored: list[StoredTensor], rows: Box) -> Array | BlockTensor:
+    """Some rows of a quantized tensor, from its stored arrays. Each row stands alone."""
+    data, parts = stored[0], {}
+    band = np.asarray(data.read())[rows]
+    parts[_DATA] = data._replace(shape=band.shape, read=band.view)
+    for part in stored[1:]:
+        if part.name == data.name.removesuffix(_DATA) + _GLOBAL_SCALE:
+            whole = StoredWeight(data.name, _DATA, {_DATA: data, _GLOBAL_SCALE: part})
+            scales = global_scale(whole, _GLOBAL_SCALE, data.shape)
+            scales = scales[rows[: scales.ndim]]
+            parts[_GLOBAL_SCALE] = part._replace(shape=scales.shape, read=scales.view)
+    decoding = _decoding(gguf_package(data.file), StoredWeight(data.name, _DATA, parts))
+    assert decoding is not None
+    return cast(Array | BlockTensor, decoding.build())
+
+
+def _arrays(band: BlockTensor, shape: tuple[int, ...]) -> dict[str, Array]:
+    """llama.cpp takes a global scale for each expert of a stack."""
+    arrays = band.to_layout(GGUF)
+    if _GLOBAL_SCALE in arrays:
+        arrays[_GLOBAL_SCALE] = arrays[_GLOBAL_SCALE].repeat(prod(shape[:-2]))
+    return arrays
+
+
+def _storage(fmt: BlockFormat) -> WeightStorage | None:
+    if fmt.name not in _OURS or fmt != BlockFormat.get(fmt.name):
+        return None
+    columns = Translator(GGUF, fmt, "", False).layout.row_multiple
+    return WeightStorage({"type": fmt.name}, _arrays, (1, columns))
+
+
+GGUF_WRITING = Writing(f"{', '.join(_OURS)} and floats", _storage)

@@ -1,12 +1,14 @@
 """NVIDIA's Model Optimizer, whose exports TensorRT-LLM, vLLM and SGLang load."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from conversions._blocks.format import BlockSize
+from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._blocks.tensor import BlockTensor
 from conversions._codec import pack, unpack
 from conversions.checkpoints._decodings import SCALED_BYTES, fit_rows
@@ -16,9 +18,13 @@ from conversions.checkpoints._layout import (
     Convention,
     Declared,
     Decoding,
+    InputScale,
     StackLayout,
     StoredWeight,
+    WeightStorage,
+    Writing,
     as_in_to_layout,
+    in_layout,
     undecodable,
 )
 from conversions.checkpoints._settings import Settings
@@ -108,11 +114,36 @@ MXFP4 = Convention(
     format="mxfp4",
 )
 
+# Its NVFP4 kernels quantize inputs too. A scale of 1 is its own choice where nothing is calibrated.
+_INPUTS = InputScale("input_scale", (), divides=False, is_required=True)
+
+
+def _storage(fmt: BlockFormat) -> WeightStorage | None:
+    numbers = {"dynamic": False, "num_bits": 4, "type": "float", "group_size": 16}
+    storage = WeightStorage(numbers, in_layout("modelopt"), (1, 16), "modelopt")
+    return storage if fmt == BlockFormat.get("nvfp4") else None
+
+
+def _configs(numbers: Mapping[str, Any], ignored: list[str], _: bool) -> dict[str, Any]:
+    """Older loaders read its own file, and newer ones the section in config.json."""
+    group = {"input_activations": numbers, "weights": numbers, "targets": ["Linear"]}
+    own = {"quant_algo": "NVFP4", "kv_cache_quant_algo": None, "group_size": 16}
+    section = {"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": ignored}
+    producer = {"producer": {"name": "modelopt"}}
+    return {
+        "hf_quant_config.json": producer | {"quantization": own | {"exclude_modules": ignored}},
+        "config.json": {
+            "quantization_config": section | producer | {"config_groups": {"group_0": group}}
+        },
+    }
+
+
 MODELOPT = StackLayout(
     "modelopt",
     (NVFP4, MXFP4, SCALED_BYTES),
     methods=("modelopt", "modelopt-fp4", "modelopt-fp8", "modelopt-mxfp8", "modelopt-mixed"),
     declare=_declare,
-    extras=("input_scale", "output_scale", "k_scale", "v_scale"),
+    extras=(_INPUTS.suffix, "output_scale", "k_scale", "v_scale"),
     refused=("pre_quant_scale", "svdquant_lora_a", "svdquant_lora_b"),
+    writing=Writing("nvfp4", _storage, _configs, inputs=_INPUTS),
 )

@@ -1,23 +1,33 @@
 """Runs the host's codecs and another's on the same values, and compares every bit."""
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 import conversions
-import gpu
 from conversions import BlockFormat, BlockTensor
+from conversions._internal import Box, boxes, largest_magnitude, loss_of, shares_a_scale
+from conversions.checkpoints import Loss
 from conversions.testing import explain
 from dtypes import ElementLayout, byte_count
-from dtypes_cli._formats import Format, spec_of
-from dtypes_cli._input.arrays import Array
-from dtypes_cli._loss import Loss
-from dtypes_cli._tensors import pieces
+from gpu._kernels import BlockBuffer, decode, encode, quantize
+from gpu._runtime import Buffer, Device
 
-Options = dict[str, Any]
+Array: TypeAlias = NDArray[Any]
+Options: TypeAlias = dict[str, Any]
+
+PIECE = 1 << 21  # values
+
+
+def _pieces(shape: tuple[int, ...], block: tuple[int, ...]) -> Iterator[Box]:
+    """Indices that cover a shape in pieces of whole blocks and whole packed words."""
+    *leading, last = block or (1,) * len(shape)
+    return boxes(shape, (*leading, math.lcm(last, 64)), PIECE)
 
 
 class Result(NamedTuple):
@@ -28,29 +38,29 @@ class Result(NamedTuple):
     encode: Callable[[], object]
 
 
-def on_engine(engine: str, values: Array, fmt: Format, options: Options) -> Result:
+def _on_engine(engine: str, values: Array, fmt: Any, options: Options) -> Result:
     """Encode and decode on one of the host's engines."""
     convert = conversions.quantize if isinstance(fmt, BlockFormat) else conversions.encode
 
-    def encode() -> Array | BlockTensor:
-        return convert(values, spec_of(fmt), engine=engine, **options)
+    def run() -> Array | BlockTensor:
+        return convert(values, fmt, engine=engine, **options)
 
-    if isinstance(encoded := encode(), BlockTensor):
-        return Result(encoded, encoded.dequantize(engine=engine), encode)
-    decoded = conversions.decode(encoded, spec_of(fmt), count=values.shape[-1], engine=engine)
-    return Result(encoded, decoded, encode)
+    if isinstance(encoded := run(), BlockTensor):
+        return Result(encoded, encoded.dequantize(engine=engine), run)
+    decoded = conversions.decode(encoded, fmt, count=values.shape[-1], engine=engine)
+    return Result(encoded, decoded, run)
 
 
-def on_device(device: gpu.Device, values: Array, fmt: Format, options: Options, to: Any) -> Result:
+def _on_device(device: Device, values: Array, fmt: Any, options: Options, to: Any) -> Result:
     """Encode and decode on a device. The values go there as they are, NaN payloads included."""
     source = device.upload_codes(values.view(f"u{values.itemsize}"), values.dtype)
-    convert = gpu.quantize if isinstance(fmt, BlockFormat) else gpu.encode
+    convert = quantize if isinstance(fmt, BlockFormat) else encode
 
-    def encode() -> gpu.Buffer | gpu.BlockBuffer:
-        return convert(source, spec_of(fmt), **options)
+    def run() -> Buffer | BlockBuffer:
+        return convert(source, fmt, **options)
 
-    encoded = encode()
-    return Result(encoded.read(), gpu.decode(encoded, to=to).read(), encode)
+    encoded = run()
+    return Result(encoded.read(), decode(encoded, to=to).read(), run)
 
 
 def _bytes(array: Array) -> Array:
@@ -70,8 +80,8 @@ def _rate(result: Result, count: int) -> float:
     return count / max(time.perf_counter() - start, 1e-9)
 
 
-def _encode_fault(values: Array, theirs: Result, fmt: Format, options: Options) -> dict[str, Any]:
-    found = explain(values, theirs.encoded, spec_of(fmt), exact_nan=True, **options)
+def _encode_fault(values: Array, theirs: Result, fmt: Any, options: Options) -> dict[str, Any]:
+    found = explain(values, theirs.encoded, fmt, exact_nan=True, **options)
     fault: dict[str, Any] = {"stage": "encode", "causes": found.causes}
     for first in found.differences[:1]:
         fault |= {"part": first.part, "index": first.index, "input": first.input}
@@ -104,9 +114,9 @@ class Comparison:
         refusals: By tensor, why this format could not take it.
     """
 
-    format: Format
+    format: ElementLayout | BlockFormat
     options: Options
-    rival: gpu.Device | str | None
+    rival: Device | str | None
     loss: Loss = field(default_factory=Loss)
     packed_bytes: int = 0
     compared: int = 0
@@ -115,6 +125,11 @@ class Comparison:
     faults: dict[str, dict[str, Any]] = field(default_factory=dict)
     refusals: dict[str, str] = field(default_factory=dict)
     _timed_size: int = 0
+
+    @property
+    def spec(self) -> Any:
+        """The format as the codecs take it."""
+        return self.format.dtype if isinstance(self.format, ElementLayout) else self.format
 
     def add(self, name: str, tensor: Array, advance: Callable[[int], None]) -> None:
         """Compare a tensor, a piece at a time, and add it to the totals."""
@@ -125,10 +140,10 @@ class Comparison:
                 self.refusals[name] = refusal
                 return advance(tensor.size)
             block = fmt.block_shape(tensor.shape, options.get("axis", -1))
-            if fmt.has_global_scale and len(list(pieces(tensor.shape, block))) > 1:
+            if fmt.has_global_scale and len(list(_pieces(tensor.shape, block))) > 1:
                 options = options | {"global_scale": self._global_scale(tensor, fmt)}
             self.packed_bytes += 4 * fmt.has_global_scale
-        for piece in pieces(tensor.shape, block):
+        for piece in _pieces(tensor.shape, block):
             values = np.ascontiguousarray(tensor[piece], tensor.dtype.newbyteorder("="))
             ours, theirs = self.compare(name, values, options, [part.start for part in piece])
             self._count(values, ours, theirs)
@@ -139,13 +154,13 @@ class Comparison:
         self, name: str, values: Array, options: Options, origin: list[int]
     ) -> tuple[Result, Result | None]:
         """Run both sides on values that start at this index of a tensor, and note a difference."""
-        fmt, ours = self.format, on_engine(conversions.engines()[0], values, self.format, options)
+        fmt, ours = self.spec, _on_engine(conversions.engines()[0], values, self.spec, options)
         if self.rival is None:
             return ours, None
         if isinstance(self.rival, str):
-            theirs = on_engine(self.rival, values, fmt, options)
+            theirs = _on_engine(self.rival, values, fmt, options)
         else:
-            theirs = on_device(self.rival, values, fmt, options, ours.decoded.dtype)
+            theirs = _on_device(self.rival, values, fmt, options, ours.decoded.dtype)
         self.compared += values.size
         if name in self.faults:
             return ours, theirs
@@ -161,10 +176,10 @@ class Comparison:
 
     def _count(self, values: Array, ours: Result, theirs: Result | None) -> None:
         if isinstance(tensor := ours.encoded, BlockTensor):
-            self.loss.add_blocks(values, ours.decoded, tensor)
-            self.packed_bytes += tensor.data.nbytes + tensor.scales.nbytes
+            self.loss += loss_of(values, ours.decoded, tensor)
+            self.packed_bytes += tensor.nbytes - 4 * tensor.format.has_global_scale
         elif isinstance(self.format, ElementLayout):
-            self.loss.add(values, ours.decoded, self.format.format)
+            self.loss += loss_of(values, ours.decoded, self.format.format)
             row = values.shape[-1]
             self.packed_bytes += values.size // row * byte_count(row, self.format.dtype)
         if values.size > self._timed_size:
@@ -174,21 +189,11 @@ class Comparison:
     def _why_refused(self, tensor: Array, fmt: BlockFormat) -> str | None:
         if not -tensor.ndim <= (axis := self.options.get("axis", -1)) < tensor.ndim:
             return f"has no axis {axis}"
-        shares_a_scale = fmt.has_global_scale or fmt.block_size == "tensor"
-        if shares_a_scale and not np.isfinite(_largest(tensor)):
+        if shares_a_scale(fmt) and not np.isfinite(largest_magnitude(tensor)):
             return "has NaN or Inf, which would spoil the scale of the whole tensor"
         return None
 
     def _global_scale(self, tensor: Array, fmt: BlockFormat) -> object:
         """The whole tensor's, which its pieces must share."""
         recipe = self.options.get("recipe")
-        return conversions.quantize([_largest(tensor)], fmt, recipe=recipe).global_scale
-
-
-def _largest(tensor: Array) -> np.float32:
-    """The largest magnitude as a float32, or NaN."""
-    maxima = [
-        np.abs(conversions.round_to(tensor[piece], "float32")).max()
-        for piece in pieces(tensor.shape)
-    ]
-    return np.float32(np.max(maxima, initial=0))
+        return conversions.quantize([largest_magnitude(tensor)], fmt, recipe=recipe).global_scale

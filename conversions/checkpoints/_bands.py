@@ -1,0 +1,71 @@
+"""Reading a tensor's values a band of whole rows at a time, which bounds the memory in use."""
+
+from collections.abc import Iterator
+from math import lcm
+
+import numpy as np
+
+from conversions._blocks.tensor import BlockTensor
+from conversions._chunks import Box, boxes
+from conversions._files.encoded import EncodedArray
+from conversions._plans import Array
+from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
+from conversions.checkpoints._stacks import LAYOUTS
+from conversions.checkpoints._stacks.gguf import GGUF, decoded_rows
+from dtypes import Spec
+
+BAND = 1 << 21  # values
+
+
+def is_turned(checkpoint: Checkpoint, name: str) -> bool:
+    """Whether the model's own float parameter has a weight's last two axes the other way round."""
+    layout = LAYOUTS.get(checkpoint.info(name).layout)
+    return bool(layout and layout.swaps_axes) and not name.endswith("weight")
+
+
+class Bands:
+    """One tensor of a checkpoint.
+
+    Attributes:
+        shape: That of the values, with the last two axes swapped if it is `turned`. A scalar has
+            one axis.
+        grain: What a band's start must be a multiple of, on each axis.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, name: str, turned: bool = False) -> None:
+        info, self._turned = checkpoint.info(name), turned
+        self.shape = info.shape or (1,)
+        self.grain = (1,) * len(self.shape)
+        # GGUF's rows stand alone, so even those that only its own package decodes come in bands.
+        self._rows = stored_tensors(checkpoint, name) if info.layout == GGUF else []
+        tensor = None if self._rows else checkpoint[name]
+        self._tensor = tensor.decode() if isinstance(tensor, EncodedArray) else tensor
+        if isinstance(tensor, BlockTensor) and not isinstance(tensor.format.block_size, str):
+            self.grain = tensor.format.block_shape(tensor.shape, tensor.axis)
+        if self._rows or len(self.shape) > 1:
+            self.grain = (*self.grain[:-1], self.shape[-1])
+        if turned:
+            self.shape = (*self.shape[:-2], self.shape[-1], self.shape[-2])
+            self.grain = (*self.grain[:-2], *self.shape[-2:])
+
+    def boxes(self, *grains: tuple[int, ...]) -> Iterator[Box]:
+        """Bands that cover the tensor in order, and that these other grains fit too."""
+        grain = [lcm(*sides) for sides in zip(self.grain, *grains, strict=True)]
+        # Below an axis that blocks run along, only whole axes keep a band's values consecutive.
+        first = next((axis for axis, side in enumerate(grain) if side > 1), len(grain))
+        grain[first + 1 :] = self.shape[first + 1 :]
+        return boxes(self.shape, grain, BAND)
+
+    def piece(self, box: Box) -> Array | BlockTensor:
+        """A band with its codes and scales, if it has any."""
+        if self._tensor is None:
+            return decoded_rows(self._rows, box[:-1])
+        if isinstance(self._tensor, BlockTensor):
+            return self._tensor[box] if self._tensor.shape else self._tensor
+        return np.atleast_1d(self._tensor)[box]
+
+    def values(self, box: Box, to: Spec = None) -> Array:
+        """A band's values: floats as they are stored, or else dequantized `to` a type."""
+        piece = self.piece((*box[:-2], box[-1], box[-2]) if self._turned else box)
+        values = np.atleast_1d(piece.dequantize(to=to)) if isinstance(piece, BlockTensor) else piece
+        return np.ascontiguousarray(values.swapaxes(-1, -2)) if self._turned else values

@@ -1,0 +1,286 @@
+"""`convert`: from any checkpoint to one that another stack loads."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from conversions._blocks.floats import narrow, widen
+from conversions._blocks.format import BlockFormat, shares_a_scale
+from conversions._codec import round_to
+from conversions._files.atomic import replacing
+from conversions._files.outputs import check_output, check_output_folder, replacing_folder
+from conversions._files.reader import as_path
+from conversions._files.schema import tensor_label
+from conversions._files.slots import FileSlot, bytes_in, lay_out
+from conversions._files.storage import Part
+from conversions._loss import Loss
+from conversions._plans import Array
+from conversions.checkpoints import _folders
+from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
+from conversions.checkpoints._gguf_header import lay_out_gguf
+from conversions.checkpoints._jobs import ShardJob, parts_for, run_all, storage_of
+from conversions.checkpoints._layout import FLOATS, part_names
+from conversions.checkpoints._plan import WRITINGS, Planner, TensorPlan, layout_for, requested
+from conversions.checkpoints._report import ConversionReport, Progress, Source, counter, opened
+from conversions.checkpoints._selection import Patterns, extras_of, fused_name
+from conversions.checkpoints._settings import Settings
+from conversions.checkpoints._stacks.gguf import is_gguf
+from dtypes import DataType, DTypesError, InvalidTypeError, InvalidValueError
+from dtypes._internal import Message, Remedy, check_flag, check_integer, quote
+
+_INPUT_SCALES = tuple(writing.inputs.suffix for writing in WRITINGS.values() if writing.inputs)
+_OPTIONS = ("recipe", "scale_rule", "rounding", "seed")
+
+
+def _reworded(part: object) -> object:
+    if isinstance(part, DTypesError) and len(part.args) == 1:
+        part = part.args[0]
+    if isinstance(part, Message):
+        return Message(*map(_reworded, part.parts))
+    if isinstance(part, Remedy) and part.option == "layout":
+        return Remedy("source_layout", part.value)
+    return part
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    """The reader's errors advise `layout`, which here is the target's."""
+    try:
+        yield
+    except InvalidValueError as error:
+        raise InvalidValueError(_reworded(error)) from None
+
+
+def _input_scales(
+    source: Checkpoint, plans: Mapping[str, TensorPlan], layout: str
+) -> dict[str, dict[str, Array]]:
+    """The calibrated scales of NVFP4 layers' inputs. A config has them for all layers or none."""
+    formats = {x: plan.format for x, plan in plans.items() if isinstance(plan.format, BlockFormat)}
+    wanted = WRITINGS[layout].inputs if formats else None
+    if not wanted or not all(fmt.has_global_scale for fmt in formats.values()):
+        return {}
+    found = {}
+    for name in formats:
+        info, stored = source.info(name), {x.name: x for x in stored_tensors(source, name)}
+        given = WRITINGS[info.layout].inputs if info.layout in WRITINGS else None
+        part = given and info.format == "nvfp4" and stored.get(part_names(name, given.suffix)[0])
+        if given and part and prod(part.shape) == 1:
+            scale = widen(round_to(part.read(), DataType.Float).ravel())
+            found[name] = narrow(scale if given.divides == wanted.divides else 1 / scale)
+        elif wanted.is_required:
+            found[name] = np.ones(1, np.float32)
+        else:
+            return {}
+    return {name: {wanted.suffix: scale.reshape(wanted.shape)} for name, scale in found.items()}
+
+
+@dataclass
+class _ModelWriter:
+    """One call, once it is planned."""
+
+    source: Checkpoint
+    layout: str
+    format: BlockFormat | DataType
+    plans: dict[str, TensorPlan]
+    options: dict[str, Any]
+    executor: Executor | None
+    progress: Progress | None
+    shard_size: int
+
+    def __post_init__(self) -> None:
+        self.inputs = _input_scales(self.source, self.plans, self.layout)
+        self.parts: dict[str, dict[str, Part]] = {}
+        owners: dict[str, str] = {}
+        for name, plan in self.plans.items():
+            self.parts[name] = parts_for(self.source, name, plan, self.layout) | {
+                part_names(name, suffix)[0]: Part(DataType.Float, scale.shape)
+                for suffix, scale in self.inputs.get(name, {}).items()
+            }
+            for key in self.parts[name]:
+                if owners.setdefault(key, name) != name:
+                    raise InvalidValueError(
+                        f"{self.source.path}: {tensor_label(owners[key])} and {tensor_label(name)} "
+                        f"would both be stored under {key!r}; remove or rename one"
+                    )
+
+    def shards(self) -> list[list[str]]:
+        """The tensors of each of the source's files, cut again where they would grow too large."""
+        shards: list[list[str]] = []
+        home, room = None, 0
+        for file, name in sorted((self.source.info(name).file, name) for name in self.plans):
+            size = sum(map(bytes_in, self.parts[name].values()))
+            if file != home or size > room:
+                home, room = file, self.shard_size
+                shards.append([])
+            shards[-1].append(name)
+            room -= size
+        return shards
+
+    def parts_of(self, names: list[str]) -> dict[str, Part]:
+        return {key: part for name in names for key, part in self.parts[name].items()}
+
+    def job(self, names: list[str], path: Path, slots: Mapping[str, FileSlot]) -> ShardJob:
+        return ShardJob(
+            *(self.source, self.layout, self.options),
+            plans={name: self.plans[name] for name in names},
+            input_scales={name: self.inputs[name] for name in names if name in self.inputs},
+            largest={},
+            path=path,
+            slots={key: slots[key] for key in self.parts_of(names)},
+        )
+
+    def run(self, jobs: list[ShardJob]) -> dict[str, Loss]:
+        fmt = self.format
+        surveys = isinstance(fmt, BlockFormat) and shares_a_scale(fmt)
+        total = sum(prod(self.source.info(name).shape) for name in self.plans)
+        advance = counter(self.progress, total * (1 + surveys))
+        if isinstance(fmt, BlockFormat) and surveys:
+            group = fused_name if fmt.has_global_scale else str
+            found = run_all(ShardJob.survey, jobs, self.executor, advance)
+            peaks: defaultdict[str, float] = defaultdict(float)
+            for name, largest in found.items():
+                peaks[group(name)] = max(peaks[group(name)], largest)
+            jobs = [
+                replace(job, largest={x: peaks[group(x)] for x in job.plans if x in found})
+                for job in jobs
+            ]
+        return run_all(ShardJob.write, jobs, self.executor, advance)
+
+    def to_gguf(self, path: Path) -> dict[str, Loss]:
+        formats = {name: plan.format for name, plan in self.plans.items() if plan.format}
+        parts = self.parts_of(list(self.plans))
+        slots = lay_out_gguf(path, self.source.files[0], parts, formats, self.format)
+        return self.run([self.job(names, path, slots) for names in self.shards()])
+
+    def to_folder(self, folder: Path, config: Settings) -> dict[str, Loss]:
+        jobs, shards = [], self.shards()
+        for names, file in zip(shards, _folders.shard_names(len(shards)), strict=True):
+            # transformers 4 rejects a file whose metadata does not give this format.
+            slots = lay_out(folder / file, self.parts_of(names), {"format": "pt"})
+            jobs.append(self.job(names, folder / file, slots))
+        additions, dtype = {}, None
+        if isinstance(self.format, BlockFormat):
+            settings = storage_of(self.layout, self.format).settings
+            additions = WRITINGS[self.layout].configs(settings, self._ignored(), bool(self.inputs))
+        else:
+            dtype = self.format
+        slots_by_file = {job.path.name: job.slots for job in jobs}
+        _folders.write_descriptions(folder, slots_by_file, config, additions, dtype)
+        return self.run(jobs)
+
+    def _ignored(self) -> list[str]:
+        """The layers that a loader must leave in floats. A tied output layer is in no file."""
+        left = [
+            name.removesuffix(".weight")
+            for name, plan in self.plans.items()
+            if plan.reason and name.endswith(".weight") and len(self.source.info(name).shape) == 2
+        ]
+        return left if "lm_head.weight" in self.plans else [*left, "lm_head"]
+
+    def dropped(self) -> list[str]:
+        """Stored arrays that went with a weight but not into its values, and have no place now."""
+        return [
+            stored.name
+            for name, plan in self.plans.items()
+            if plan.format
+            for stored in extras_of(self.source, name)
+            if not (name in self.inputs and stored.name.endswith(_INPUT_SCALES))
+        ]
+
+
+def convert(
+    source: Source,
+    target: str | os.PathLike[str],
+    format: object,
+    *,
+    layout: str | None = None,
+    executor: Executor | None = None,
+    include: Patterns = (),
+    exclude: Patterns = (),
+    source_layout: str | None = None,
+    shard_size: int = 4 << 30,
+    force: bool = False,
+    progress: Progress | None = None,
+    **options: Any,
+) -> ConversionReport:
+    """Write a model in another format, as a folder or a GGUF file that its stack loads.
+
+    The target appears whole or not at all. Tensors are read and written in bands of rows.
+
+    Args:
+        source: A Checkpoint, or the path of one.
+        target: The folder to write, or for a GGUF source the file.
+        format: A block format; or fp8, int4 or int8, for the layout's usual blocks; or float32,
+            float16 or bfloat16.
+        layout: compressed-tensors, modelopt, deepseek, plain or gguf. By default, the usual one.
+        executor: Runs a job for each shard. Its workers must see the source's and target's paths.
+        include, exclude: Patterns for whole names. By default, linear layers' weights are taken.
+        source_layout: The source's `layout`, where `Checkpoint` cannot tell.
+        shard_size: The most bytes in a shard, unless one weight has more.
+        force: Replace an existing target.
+        progress: Called now and then with the work that is done and the work in all.
+        options: recipe, scale_rule, rounding and seed, as in `quantize`. With any of them, weights
+            that are in the format already are quantized anew.
+    """
+    output, request, force = as_path(target), requested(format), check_flag(force, "force")
+    if unknown := options.keys() - _OPTIONS:
+        raise InvalidTypeError(f"convert has no option {min(unknown)!r}; see help(convert)")
+    if executor is not None and not hasattr(executor, "submit"):
+        raise InvalidTypeError(f"executor must be a concurrent.futures one, not {quote(executor)}")
+    options = {key: value for key, value in options.items() if value is not None}
+    shard_size = check_integer(shard_size, "shard_size", 1)
+    with _reading():
+        checkpoint = opened(source, source_layout)
+    in_gguf = bool(checkpoint.files) and is_gguf(checkpoint.files[0])
+    layout = layout_for(request, layout, in_gguf)
+
+    def check_target() -> None:
+        if in_gguf:
+            return check_output(output, *checkpoint.files, replace=force, suffixes=(".gguf",))
+        if output.suffix.lower() in (".gguf", ".safetensors"):
+            raise InvalidValueError(
+                f"cannot write {output}: only a GGUF source converts to a file; name a folder"
+            )
+        return check_output_folder(output, checkpoint.path, *checkpoint.files, replace=force)
+
+    check_target()
+    home = None if in_gguf else _folders.home_of(checkpoint)
+    config = _folders.config_of(home)
+    with _reading():
+        planner = Planner(checkpoint, config, layout, include, exclude)
+    fmt: BlockFormat | DataType
+    if isinstance(request, DataType) and request in FLOATS:
+        if options:
+            raise InvalidValueError(f"{min(options)} does not apply to {request.name}")
+        fmt, plans = request, planner.in_floats(request)
+    else:
+        fmt, plans = planner.in_blocks(request, requantizes=bool(options))
+        if recipe := storage_of(layout, fmt).recipe:
+            options = {fmt.scheme.option: recipe} | options
+    work = _ModelWriter(checkpoint, layout, fmt, plans, options, executor, progress, shard_size)
+    dropped = work.dropped()
+    with (replacing if in_gguf else replacing_folder)(output) as temporary:
+        if home:
+            dropped += _folders.copy_companions(home, temporary)
+        losses = work.to_gguf(temporary) if in_gguf else work.to_folder(temporary, config)
+        check_target()  # again, since the work may have been long
+    written = [output] if in_gguf else output.glob("*.safetensors")
+    return ConversionReport(
+        target=output,
+        format=fmt,
+        layout=layout,
+        converted={name: losses[name] for name, plan in plans.items() if not plan.reason},
+        kept_codes=tuple(name for name, plan in plans.items() if plan.keeps_codes),
+        left={name: plan.reason for name, plan in plans.items() if plan.reason},
+        dropped=tuple(dropped),
+        source_bytes=sum(file.stat().st_size for file in checkpoint.files),
+        target_bytes=sum(file.stat().st_size for file in written),
+    )

@@ -1,0 +1,150 @@
+"""`inspect` and `diff`: what is wrong with a checkpoint's scales, and how two differ by value."""
+
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from conversions._blocks.format import BlockFormat
+from conversions._blocks.tensor import BlockTensor
+from conversions._codec import decode
+from conversions._inputs import as_bits
+from conversions._loss import Loss, loss_of
+from conversions._plans import Array
+from conversions.checkpoints._bands import Bands, is_turned
+from conversions.checkpoints._checkpoint import Checkpoint, TensorInfo
+from conversions.checkpoints._report import Progress, Source, counter, opened
+from conversions.checkpoints._selection import Patterns, select, selected
+from dtypes import DTypesError, number_format
+
+# A global scale puts a tensor's largest block on the largest scale, and a few others round to it.
+_USUAL_AT_TOP, _USUAL_SHARE_AT_TOP = 4, 0.05
+
+
+class Inspection(NamedTuple):
+    """One tensor's format, and how many of its scales are suspect.
+
+    Attributes:
+        info: What the headers say, or None if they do not fit together.
+        nan_scales, zero_scales: E8M0 has no zero, so there its least scale counts.
+        saturated_scales: Those that are infinite or at their type's largest value. Under a global
+            scale some always are, so they count only if they are more than 4, and over 5% of all.
+        error: Why the tensor cannot be read, if it cannot.
+    """
+
+    info: TensorInfo | None
+    nan_scales: int = 0
+    zero_scales: int = 0
+    saturated_scales: int = 0
+    error: DTypesError | None = None
+
+    @property
+    def bits_per_weight(self) -> float | None:
+        """The bits that a value takes in the files, with its share of the scales."""
+        count = prod(self.info.shape) if self.info else 0
+        return 8 * self.info.nbytes / count if self.info and count else None
+
+
+def _suspect_scales(tensor: BlockTensor) -> tuple[int, int, int]:
+    fmt, scale = tensor.format, number_format(tensor.format.scale)
+    values = np.abs(decode(as_bits(tensor.scales), scale))
+    least = 0 if scale.has_zero else scale.min
+    kinds = np.isnan(values), values <= least, values >= scale.max
+    nan, zero, top = (int(np.count_nonzero(kind)) for kind in kinds)
+    is_usual = fmt.has_global_scale and top <= max(_USUAL_AT_TOP, _USUAL_SHARE_AT_TOP * values.size)
+    return nan, zero, 0 if is_usual else top
+
+
+def inspect(
+    source: Source,
+    *,
+    include: Patterns = (),
+    exclude: Patterns = (),
+    progress: Progress | None = None,
+) -> dict[str, Inspection]:
+    """Each tensor's format and suspect scales. One that cannot be read does not stop the rest.
+
+    The arguments are as in `convert`.
+    """
+    checkpoint, found = opened(source), {}
+    names = selected(checkpoint, include, exclude)
+    advance = counter(progress, len(names))
+    for name in names:
+        info = None
+        try:
+            info = checkpoint.info(name)
+            tensor = checkpoint[name] if isinstance(info.dtype, BlockFormat) else None
+            counts = _suspect_scales(tensor) if isinstance(tensor, BlockTensor) else (0, 0, 0)
+            found[name] = Inspection(info, *counts)
+        except DTypesError as error:
+            found[name] = Inspection(info, error=error.with_traceback(None))
+        advance(1)
+    return found
+
+
+class TensorDifference(NamedTuple):
+    """How one tensor differs between two checkpoints.
+
+    Attributes:
+        first, second: What each has under the name, or None.
+        loss: The second's error against the first, or None if there are not two of one shape.
+        differing: How many values differ. NaN equals NaN, and -0 equals 0.
+    """
+
+    first: TensorInfo | None
+    second: TensorInfo | None
+    loss: Loss | None = None
+    differing: int = 0
+
+    @property
+    def is_equal(self) -> bool:
+        """Whether both have the tensor, with the same shape and values."""
+        return self.loss is not None and not self.differing
+
+
+def _reals(values: Array, is_complex: bool) -> Array:
+    """Values that NumPy compares as they are, with a complex one as two."""
+    if is_complex:
+        return np.stack([values.real, values.imag], axis=-1)
+    return values.astype(np.float32) if values.dtype.kind == "V" or values.itemsize == 2 else values
+
+
+def _compared(first: Checkpoint, second: Checkpoint, name: str) -> TensorDifference:
+    infos = [each.info(name) if name in each else None for each in (first, second)]
+    if not (infos[0] and infos[1]):
+        return TensorDifference(infos[0], infos[1])
+    # Against floats, gpt-oss's experts are compared the way round that the model has them.
+    a, b = (Bands(each, name, is_turned(each, name)) for each in (first, second))
+    if a.shape != b.shape:
+        a, b = Bands(first, name), Bands(second, name)
+    if a.shape != b.shape or len(infos[0].shape) != len(infos[1].shape):
+        return TensorDifference(infos[0], infos[1])
+    loss, differing = Loss(), 0
+    for box in a.boxes(b.grain):
+        x, y = a.values(box), b.values(box)
+        is_complex = np.iscomplexobj(x) or np.iscomplexobj(y)
+        x, y = _reals(x, is_complex), _reals(y, is_complex)
+        loss += loss_of(x, y, None)
+        differing += int(np.count_nonzero((x != y) & ((x == x) | (y == y))))
+    return TensorDifference(infos[0], infos[1], loss, differing)
+
+
+def diff(
+    first: Source,
+    second: Source,
+    *,
+    include: Patterns = (),
+    exclude: Patterns = (),
+    progress: Progress | None = None,
+) -> dict[str, TensorDifference]:
+    """Compare two checkpoints by value, whatever their formats, for each name that either has.
+
+    The other arguments are as in `convert`.
+    """
+    a, b, found = opened(first), opened(second), {}
+    names = select(a.path, dict.fromkeys(sorted({*a, *b}), ()), include, exclude)
+    advance = counter(progress, len(names))
+    for name in names:
+        found[name] = _compared(a, b, name)
+        advance(1)
+    return found

@@ -1,0 +1,202 @@
+"""The work on one shard. A job holds only names and numbers, so any process can run it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor, as_completed, wait
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import lru_cache
+from math import isfinite, prod
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from conversions._blocks.format import BlockFormat, shares_a_scale
+from conversions._blocks.quantizer import largest_magnitude, quantize
+from conversions._blocks.tensor import BlockTensor
+from conversions._chunks import Box, first_index
+from conversions._codec import round_to
+from conversions._files.schema import located, tensor_label
+from conversions._files.slots import FileSlot, filling
+from conversions._files.storage import Part
+from conversions._inputs import at
+from conversions._loss import Loss, loss_of
+from conversions._plans import Array
+from conversions.checkpoints._bands import Bands, is_turned
+from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
+from conversions.checkpoints._layout import WeightStorage, part_names
+from conversions.checkpoints._plan import WRITINGS, TensorPlan
+from dtypes import DataType, InvalidValueError, lookup, number_format
+
+T = TypeVar("T")
+Advance: TypeAlias = Callable[[int], None]
+
+# These many rows are whole words of zero points, which some layouts pack down the columns.
+_ROWS = 32
+
+
+def storage_of(layout: str, fmt: BlockFormat) -> WeightStorage:
+    storage = WRITINGS[layout].storage(fmt)
+    assert storage is not None
+    return storage
+
+
+@lru_cache(maxsize=256)
+def _stored_parts(layout: str, fmt: BlockFormat, shape: tuple[int, ...]) -> dict[str, Part]:
+    """A weight's arrays by suffix. A thin band of zeros shows their rows, and one row the rest."""
+    storage = storage_of(layout, fmt)
+    thin = (*shape[:-1], storage.multiple[1]), (*(1 for _ in shape[:-1]), shape[-1])
+    tall, wide = (storage.arrays(quantize(np.zeros(x, np.float32), fmt), shape) for x in thin)
+    return {
+        suffix: Part(lookup(array.dtype), (*tall[suffix].shape[:-1], *array.shape[-1:]))
+        for suffix, array in wide.items()
+    }
+
+
+def in_floats(values: Array, dtype: DataType) -> tuple[Array, Loss]:
+    """Values rounded to an ordinary float type, which must have room for them."""
+    result = round_to(values, dtype, to=dtype)
+    loss = loss_of(values, result, number_format(dtype))
+    if loss.became_non_finite:
+        raise InvalidValueError(f"it has values too large for {dtype.name}; use a wider type")
+    return result, loss
+
+
+def _largest(values: Array, box: Box, shape: tuple[int, ...]) -> float:
+    if not isfinite(largest := largest_magnitude(values)):
+        index = int(np.isfinite(round_to(values, DataType.Float)).argmin())
+        raise InvalidValueError(
+            f"it has {values.flat[index]} {at(first_index(box, shape) + index, shape)}; a weight "
+            "must be finite to be quantized, so repair it or exclude it"
+        )
+    return largest
+
+
+@dataclass(frozen=True)
+class ShardJob:
+    """Some tensors that go to one file.
+
+    Attributes:
+        options: For `quantize`.
+        input_scales: By weight, the scale of its layer's input, in the layout's direction.
+        largest: By weight, the magnitude that decides a scale of the whole tensor.
+    """
+
+    source: Checkpoint
+    layout: str
+    options: Mapping[str, Any]
+    plans: Mapping[str, TensorPlan]
+    input_scales: Mapping[str, dict[str, Array]]
+    largest: Mapping[str, float]
+    path: Path
+    slots: Mapping[str, FileSlot]
+
+    def _located(self, name: str) -> AbstractContextManager[None]:
+        return located(f"{self.source.info(name).file}: {tensor_label(name)}")
+
+    def survey(self, advance: Advance = lambda _: None) -> dict[str, float]:
+        """The largest magnitude of each weight that needs it before any band is quantized."""
+        found = {}
+        for name, (fmt, keeps_codes, _) in self.plans.items():
+            if isinstance(fmt, BlockFormat) and shares_a_scale(fmt) and not keeps_codes:
+                bands = Bands(self.source, name)
+                with self._located(name):
+                    each = (_largest(bands.values(x), x, bands.shape) for x in bands.boxes())
+                    found[name] = max(each)
+            advance(prod(self.source.info(name).shape))
+        return found
+
+    def write(self, advance: Advance = lambda _: None) -> dict[str, Loss]:
+        """Fill the file's slots, and give what each tensor lost."""
+        losses = {}
+        with filling(self.path, self.slots) as append:
+            for name, (fmt, keeps_codes, _) in self.plans.items():
+                losses[name], size = Loss(), prod(self.source.info(name).shape)
+                if fmt is None:
+                    for stored in stored_tensors(self.source, name):
+                        append(stored.name, np.asarray(stored.read()))
+                    losses[name] = Loss(count=size)
+                    advance(size)
+                    continue
+                bands = Bands(self.source, name, is_turned(self.source, name))
+                with self._located(name):
+                    for arrays, loss in self._converted(name, bands, fmt, keeps_codes):
+                        for key, array in arrays.items():
+                            append(key, array)
+                        losses[name] += loss
+                        advance(loss.count)
+        return losses
+
+    def _converted(
+        self, name: str, bands: Bands, fmt: BlockFormat | DataType, keeps_codes: bool
+    ) -> Iterator[tuple[dict[str, Array], Loss]]:
+        if not isinstance(fmt, BlockFormat):
+            for box in bands.boxes():
+                result, loss = in_floats(bands.values(box), fmt)
+                yield {name: result}, loss
+            return
+        storage, options = storage_of(self.layout, fmt), self._options(name, fmt)
+        rows = np.lcm(storage.multiple[0], _ROWS)
+        whole = dict(self.input_scales.get(name, {}))
+        for box in bands.boxes((*(1 for _ in bands.shape[2:]), int(rows), bands.shape[-1])):
+            values, start = bands.values(box), first_index(box, bands.shape)
+            if keeps_codes:
+                tensor = cast(BlockTensor, bands.piece(box))
+            else:
+                if name not in self.largest:
+                    _largest(values, box, bands.shape)
+                is_random = options.get("rounding") == "stochastic"
+                tensor = quantize(values, fmt, offset=start * is_random, **options)
+            arrays = storage.arrays(tensor, bands.shape) | whole
+            if keeps_codes and fmt.has_global_scale:  # which may have been inverted, and so rounded
+                tensor = BlockTensor.from_layout(self.layout, arrays, fmt)
+            # What belongs to the whole tensor has no rows, and goes with the first band only.
+            keyed = {
+                part_names(name, suffix)[0]: array
+                for suffix, array in arrays.items()
+                if array.ndim > 1 or not start
+            }
+            yield keyed, loss_of(values, tensor.dequantize(), None if keeps_codes else tensor)
+
+    def _options(self, name: str, fmt: BlockFormat) -> dict[str, Any]:
+        """What makes every band of a weight come out as it would in a single call."""
+        if name not in self.largest:
+            return dict(self.options)
+        peak = quantize([[self.largest[name]]], fmt, **self.options)
+        if fmt.has_global_scale:
+            return {**self.options, "global_scale": peak.global_scale}
+        return {**self.options, "scales": peak.scales}
+
+
+def parts_for(source: Checkpoint, name: str, plan: TensorPlan, layout: str) -> dict[str, Part]:
+    """The arrays that a tensor becomes, by their names in the target."""
+    if plan.format is None:
+        return {x.name: Part(lookup(x.dtype), x.shape) for x in stored_tensors(source, name)}
+    shape = source.info(name).shape
+    if isinstance(plan.format, BlockFormat):
+        parts = _stored_parts(layout, plan.format, shape)
+        return {part_names(name, suffix)[0]: part for suffix, part in parts.items()}
+    turned = (*shape[:-2], *shape[:-3:-1])
+    return {name: Part(plan.format, turned if is_turned(source, name) else shape)}
+
+
+def run_all(
+    work: Callable[..., dict[str, T]],
+    jobs: list[ShardJob],
+    executor: Executor | None,
+    advance: Advance,
+) -> dict[str, T]:
+    """The jobs' results together. After a failure, no job is still running."""
+    if executor is None:
+        return {name: result for job in jobs for name, result in work(job, advance).items()}
+    results: dict[str, T] = {}
+    futures = {}
+    try:
+        for job in jobs:
+            futures[executor.submit(work, job)] = job
+        for future in as_completed(futures):
+            results |= future.result()
+            advance(sum(prod(futures[future].source.info(x).shape) for x in futures[future].plans))
+    finally:
+        wait([future for future in futures if not future.cancel()])
+    return results

@@ -1,0 +1,220 @@
+"""Deciding, from headers alone, what a conversion does with each tensor."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from conversions._blocks.format import BlockFormat, find_block_format
+from conversions.checkpoints._checkpoint import Checkpoint, TensorInfo
+from conversions.checkpoints._choosing import PLAIN
+from conversions.checkpoints._grids import format_of
+from conversions.checkpoints._layout import FLOATS, WeightStorage, Writing
+from conversions.checkpoints._selection import (
+    EMBEDDING,
+    FILTERED,
+    HEAD,
+    NOT_LINEAR,
+    ROUTER,
+    Patterns,
+    fused_name,
+    is_narrow,
+    is_quantized,
+    role_of,
+    selected,
+    why_not_floats,
+)
+from conversions.checkpoints._settings import Settings
+from conversions.checkpoints._stacks import LAYOUTS
+from conversions.checkpoints._stacks.deepseek import DEEPSEEK
+from conversions.checkpoints._stacks.gguf import GGUF, GGUF_WRITING
+from dtypes import DataType, InvalidValueError, NumberFormat, element_layout, numpy_dtype
+from dtypes._internal import Message, Remedy, check_choice
+
+WRITINGS = {name: layout.writing for name, layout in LAYOUTS.items() if layout.writing}
+WRITINGS[GGUF] = GGUF_WRITING
+_CONV1D_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
+
+
+class TensorPlan(NamedTuple):
+    """What becomes of one tensor.
+
+    Attributes:
+        format: What it is written in, or None if its stored arrays are copied.
+        keeps_codes: Whether it is in that block format already.
+        reason: Why it does not get the format that was asked for, if it does not.
+    """
+
+    format: BlockFormat | DataType | None
+    keeps_codes: bool = False
+    reason: str | None = None
+
+
+def requested(spec: object) -> BlockFormat | DataType | NumberFormat:
+    """A block format, or a type: an ordinary float, or an element that needs a block."""
+    return find_block_format(spec) or element_layout(spec).dtype
+
+
+def layout_for(fmt: BlockFormat | DataType | NumberFormat, layout: object, in_gguf: bool) -> str:
+    """The caller's layout, or else the usual one for the format."""
+    if layout is None:
+        is_tiled = isinstance(fmt, BlockFormat) and isinstance(fmt.block_size, tuple)
+        usual = PLAIN if fmt in FLOATS else DEEPSEEK.name if is_tiled else next(iter(WRITINGS))
+        return GGUF if in_gguf else usual
+    spelling = layout.lower().replace("_", "-") if isinstance(layout, str) else layout
+    name = check_choice(spelling, "layout to write", [*WRITINGS, PLAIN])
+    if in_gguf != (name == GGUF):
+        raise InvalidValueError(
+            "a GGUF file converts only to another, and nothing else does, since llama.cpp has its "
+            "own names, row order and tokenizer; `dtypes dequantize` gives its tensors as they are"
+        )
+    return name
+
+
+def _unheld(fmt: BlockFormat | DataType | NumberFormat, layout: str) -> InvalidValueError:
+    holds = WRITINGS[layout].holds if layout in WRITINGS else "float32, float16 or bfloat16"
+    others = [name for name, each in WRITINGS.items() if name != GGUF and _formats(fmt, each, [])]
+    advice: list[object] = ["`dtypes quantize` writes any format, for this library to read"]
+    if layout != GGUF and (others or fmt in FLOATS):
+        advice = ["use ", Remedy("layout", others[0] if others else PLAIN)]
+    return InvalidValueError(
+        Message(f"the {layout} layout holds {holds}, not {fmt.name}; ", *advice)
+    )
+
+
+def _formats(
+    fmt: BlockFormat | DataType | NumberFormat, writing: Writing, present: list[BlockFormat]
+) -> list[BlockFormat]:
+    """What a request may mean in a layout, best first. An element alone keeps the blocks it has."""
+    formats = [fmt] if isinstance(fmt, BlockFormat) else [x for x in present if x.element == fmt]
+    formats += [each for each in writing.usual if each.element == fmt]
+    return [each for each in formats if writing.storage(each)]
+
+
+def _misfit(shape: tuple[int, ...], storage: WeightStorage, layout: str) -> str | None:
+    for extent, multiple, axis in zip(
+        shape[-2:], storage.multiple, ("rows", "columns"), strict=True
+    ):
+        if extent % multiple or not extent:
+            return f"{extent} {axis}, where the {layout} layout needs a multiple of {multiple}"
+    return None
+
+
+class Planner:
+    """Plans one conversion.
+
+    Attributes:
+        floats: The type that the model's floats are in.
+    """
+
+    def __init__(
+        self,
+        source: Checkpoint,
+        config: Settings,
+        layout: str,
+        include: Patterns,
+        exclude: Patterns,
+    ) -> None:
+        self._source, self._config, self._layout = source, config, layout
+        self._selected, self._is_named = set(selected(source, include, exclude)), bool(include)
+        self.infos: dict[str, TensorInfo] = {name: source.info(name) for name in source}
+        sizes: Counter[Any] = Counter()
+        for info in self.infos.values():
+            sizes[info.dtype] += info.nbytes * (info.layout == PLAIN)
+        stated = config.word("dtype") or config.word("torch_dtype")
+        named = (dtype for dtype in FLOATS if stated == numpy_dtype(dtype).name)
+        self.floats: DataType = next(named, max(FLOATS, key=lambda dtype: sizes[dtype]))
+
+    def _why_not_values(self, name: str) -> str | None:
+        if name not in self._selected:
+            return FILTERED
+        return None if is_quantized(self._source, name) else why_not_floats(self._source, name)
+
+    def _why_not_weight(self, name: str, is_named: bool) -> str | None:
+        if reason := self._why_not_values(name):
+            return reason
+        role, rank, in_gguf = role_of(name), len(self.infos[name].shape), self._layout == GGUF
+        if rank < 2 or role == NOT_LINEAR:
+            return NOT_LINEAR
+        if in_gguf:
+            return None if is_named and role in (EMBEDDING, HEAD) else role
+        if rank > 2:
+            return NOT_LINEAR
+        if role == HEAD and self._config.values.get("tie_word_embeddings"):
+            return f"{HEAD}, which is tied to the embeddings"
+        if role is None and self._config.word("model_type") in _CONV1D_MODELS:
+            return "a Conv1D layer's weight, which the stacks load only in floats"
+        return None if is_named and role in (HEAD, ROUTER) else role
+
+    def _left(self, name: str, reason: str) -> TensorPlan:
+        """A folder's config gives one format, so what is quantized in another way is decoded."""
+        if self._layout != GGUF and (
+            is_quantized(self._source, name) or is_narrow(self._source, name)
+        ):
+            return TensorPlan(self.floats, reason=reason)
+        return TensorPlan(None, reason=reason)
+
+    def _check_some(self, reasons: Mapping[str, str | None], fmt: str, *advice: object) -> None:
+        if all(reasons.values()):
+            why = "; ".join(map(str, dict.fromkeys(reasons.values()))) or "it is empty"
+            raise InvalidValueError(
+                Message(f"{self._source.path} has no tensor to convert to {fmt}: {why}", *advice)
+            )
+
+    def in_floats(self, dtype: DataType) -> dict[str, TensorPlan]:
+        """Every float, but for the small tensors that llama.cpp takes only in float32."""
+        if self._layout not in (PLAIN, GGUF):
+            raise _unheld(dtype, self._layout)
+        is_all = self._layout == PLAIN or dtype is DataType.Float
+        reasons = {
+            name: self._why_not_values(name) if is_all else self._why_not_weight(name, True)
+            for name in self.infos
+        }
+        self._check_some(reasons, dtype.name)
+        self.floats = dtype
+        return {
+            name: self._left(name, reason) if reason else TensorPlan(dtype)
+            for name, reason in reasons.items()
+        }
+
+    def _misfits(self, names: list[str], storage: WeightStorage) -> dict[str, str]:
+        found = {name: _misfit(self.infos[name].shape, storage, self._layout) for name in names}
+        unfit = {fused_name(name) for name in names if found[name]}
+        fused = "fused kernels join it with a weight whose shape does not fit"
+        return {name: found[name] or fused for name in names if fused_name(name) in unfit}
+
+    def in_blocks(
+        self, request: BlockFormat | DataType | NumberFormat, requantizes: bool
+    ) -> tuple[BlockFormat, dict[str, TensorPlan]]:
+        """The format that the request comes to, and each tensor's plan."""
+        reasons = {name: self._why_not_weight(name, self._is_named) for name in self.infos}
+        names = [name for name, reason in reasons.items() if not reason]
+        held = {name: x for name in names if isinstance(x := self.infos[name].dtype, BlockFormat)}
+        writing, present = WRITINGS.get(self._layout), list(dict.fromkeys(held.values()))
+        if not writing or not (formats := _formats(request, writing, present)):
+            raise _unheld(request, self._layout)
+        self._check_some(reasons, request.name)
+        storages = {fmt: found for fmt in (*formats, *present) if (found := writing.storage(fmt))}
+        fmt = min(formats, key=lambda fmt: len(self._misfits(names, storages[fmt])))
+        storage = storages[fmt]
+        misfits = self._misfits(names, storage)
+        advice = ["; with the format ", fmt.element.name.lower(), ", the blocks are made to fit"]
+        can_fit = fmt == request and any(each.element == fmt.element for each in writing.usual)
+        self._check_some({name: misfits.get(name) for name in names}, fmt.name, *advice * can_fit)
+        if writing.scales_like_floats and fmt.scale in FLOATS:
+            fmt = format_of(fmt.element, fmt.block_size, self.floats, fmt.scheme.name)
+
+        def plan(name: str) -> TensorPlan:
+            if reason := reasons[name] or misfits.get(name):
+                return self._left(name, reason)
+            own = storages.get(held[name]) if name in held and not requantizes else None
+            if not own or own.settings != storage.settings or not self._is_in_rows(name):
+                return TensorPlan(fmt)
+            return TensorPlan(None if self._layout == GGUF else held[name], keeps_codes=True)
+
+        plans = {name: plan(name) for name in self.infos}
+        used = Counter(held[x] if plans[x].keeps_codes else fmt for x in names if x not in misfits)
+        return used.most_common(1)[0][0], plans
+
+    def _is_in_rows(self, name: str) -> bool:
+        """Only this library's own files can have a matrix's blocks down its columns."""
+        return self.infos[name].layout != PLAIN or getattr(self._source[name], "axis", 1) == 1

@@ -1,0 +1,66 @@
+"""What the functions on whole checkpoints share: their source, progress and report."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+from conversions._blocks.format import BlockFormat
+from conversions._loss import Loss
+from conversions.checkpoints._checkpoint import Checkpoint
+from dtypes import DataType, InvalidValueError, NumberFormat
+
+Source: TypeAlias = Checkpoint | str | os.PathLike[str]
+Progress: TypeAlias = Callable[[int, int], object]
+
+
+def opened(source: Source, layout: str | None = None) -> Checkpoint:
+    """A caller's checkpoint, or the one at a path."""
+    if not isinstance(source, Checkpoint):
+        return Checkpoint(source, layout=layout)
+    if layout is not None:
+        raise InvalidValueError(f"{source} is open already; give it the layout, or pass its path")
+    return source
+
+
+def counter(progress: Progress | None, total: int) -> Callable[[int], None]:
+    """A function that adds to the work done, and tells `progress` of it."""
+    done = 0
+
+    def advance(amount: int) -> None:
+        nonlocal done
+        done += amount
+        if progress is not None:
+            progress(done, total)
+
+    return advance
+
+
+@dataclass(frozen=True)
+class ConversionReport:
+    """What became of each tensor.
+
+    Attributes:
+        format: What was written, in full: for fp8, say, the block format that it came to.
+        converted: What each tensor that is now in that format lost.
+        kept_codes: Those of them that were in it before, and whose codes are as they were.
+        left: Why each other tensor is not in it.
+        dropped: What the source has and the target has no place for, such as an `input_scale`.
+        source_bytes, target_bytes: The sizes of the files of tensors.
+    """
+
+    target: Path
+    format: BlockFormat | DataType | NumberFormat
+    layout: str
+    converted: dict[str, Loss] = field(repr=False)
+    kept_codes: tuple[str, ...] = field(repr=False)
+    left: dict[str, str] = field(repr=False)
+    dropped: tuple[str, ...] = field(repr=False)
+    source_bytes: int
+    target_bytes: int
+
+    @property
+    def total(self) -> Loss:
+        """What the converted tensors lost together."""
+        return sum(self.converted.values(), Loss())

@@ -1,0 +1,158 @@
+"""`check_codecs`: a device's codecs against the host's, on a checkpoint's values or a sample."""
+
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+import conversions
+from conversions._internal import (
+    Patterns,
+    Progress,
+    Source,
+    counter,
+    find_block_format,
+    float_values,
+    located,
+    opened,
+    selected,
+    why_not_floats,
+)
+from conversions.testing import edge_values
+from dtypes import ElementLayout, IntFormat, InvalidValueError, element_layout
+from gpu._comparison import Array, Comparison, Options
+from gpu._runtime import Device, DeviceError, devices, devices_of
+from gpu._runtime import device as find_device
+
+_SAMPLE_SHAPE = (512, 1024)
+
+
+def _rival(device: Device | str | None) -> tuple[Device | str | None, str | None]:
+    """What the host is compared with, and why that is not hardware if it is not."""
+    try:
+        return device if isinstance(device, Device) else find_device(device), None
+    except DeviceError as error:
+        if device is not None:
+            raise
+        if on_cuda := devices_of("cuda"):
+            return on_cuda[0], None
+        # With no hardware, the only device that can be listed is the emulator.
+        others: list[Device | str] = [*devices(), *conversions.engines()[1:]]
+        return next(iter(others), None), str(error)
+
+
+def _comparison(spec: object, options: Options, rival: Device | str | None) -> Comparison:
+    """With options under which both sides take every value, and draw the same random bits."""
+    fmt = find_block_format(spec) or element_layout(spec)
+    if options.get("rounding") == "stochastic":
+        options = {"seed": secrets.randbits(32)} | options
+    if isinstance(fmt, ElementLayout):
+        options = {"nan": "zero", "saturate": isinstance(fmt.format, IntFormat)} | options
+    return Comparison(fmt, options, rival)
+
+
+def _tensors(
+    source: Source | None, include: Patterns, exclude: Patterns
+) -> tuple[Callable[[str], Array], dict[str, int], dict[str, str]]:
+    """What reads a tensor, the sizes of those to check, and why the others are skipped."""
+    if source is None:
+        if include or exclude:
+            raise InvalidValueError("include and exclude need a checkpoint")
+        sample = np.random.default_rng(0).standard_normal(_SAMPLE_SHAPE, np.float32)
+        return lambda _: sample, {"sample": sample.size}, {}
+    checkpoint, sizes, skipped = opened(source), {}, {}
+    for name in selected(checkpoint, include, exclude):
+        try:
+            size = prod(checkpoint.info(name).shape)
+        except InvalidValueError as error:  # the other tensors can still be checked
+            skipped[name] = str(error)
+            continue
+        if reason := why_not_floats(checkpoint, name) or ("" if size else "empty"):
+            skipped[name] = reason
+        else:
+            sizes[name] = size
+    if not sizes:
+        reasons = "; ".join(dict.fromkeys(skipped.values())) or "there is no tensor"
+        raise InvalidValueError(f"{checkpoint.path} has no float values to check: {reasons}")
+    return partial(float_values, checkpoint), sizes, skipped
+
+
+def _compare_edges(comparison: Comparison) -> None:
+    options = {key: value for key, value in comparison.options.items() if key != "axis"}
+    edges = edge_values(comparison.spec, saturate=options.get("saturate", False))
+    comparison.compare("the edge values", np.ascontiguousarray(edges.real), options, [0, 0])
+
+
+def _verdict(comparison: Comparison) -> str:
+    if comparison.faults:
+        return "mismatch"
+    if not comparison.compared:
+        return "not compared"
+    return "engines agree" if isinstance(comparison.rival, str) else "pass"
+
+
+def _facts(comparison: Comparison) -> dict[str, Any]:
+    is_device = isinstance(comparison.rival, Device)
+    return {
+        "format": comparison.format.name,
+        "verdict": _verdict(comparison),
+        "options": comparison.options,
+        "compared": comparison.compared,
+        "packed_bytes": comparison.packed_bytes,
+        **comparison.loss.facts(),
+        "host_values_per_second": comparison.host_rate,
+        "device_values_per_second": comparison.rival_rate if is_device else None,
+        "mismatches": [{"tensor": name, **fault} for name, fault in comparison.faults.items()],
+        "skipped": [{"name": name, "reason": why} for name, why in comparison.refusals.items()],
+    }
+
+
+def check_codecs(
+    source: Source | None,
+    formats: Iterable[Any] | Mapping[Any, Options],
+    *,
+    device: Device | str | None = None,
+    include: Patterns = (),
+    exclude: Patterns = (),
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """Encode and decode on the host and on a device, and compare every bit.
+
+    Args:
+        source: A Checkpoint or its path; or None, for a sample and each format's edge values.
+        formats: Types and block formats, or a mapping from each to its options.
+        device: A device or its kind. By default the best, or else the host's second engine.
+        include, exclude, progress: As in `conversions.checkpoints.convert`.
+
+    Returns:
+        What `dtypes check --json` prints. Under "formats", each has its "verdict".
+    """
+    if not isinstance(formats, Mapping):
+        formats = {spec: {} for spec in ([formats] if isinstance(formats, str) else formats)}
+    checkpoint = None if source is None else opened(source)
+    read, sizes, skipped = _tensors(checkpoint, include, exclude)
+    rival, absence = _rival(device)
+    comparisons = [_comparison(spec, options, rival) for spec, options in formats.items()]
+    advance = counter(progress, sum(sizes.values()) * len(comparisons))
+    place = None if checkpoint is None else str(checkpoint.path)
+    for name in sizes:
+        tensor = read(name)
+        for comparison in comparisons:
+            with located(f"{place or 'built-in'}: tensor {name!r}"):
+                comparison.add(name, tensor, advance)
+            if source is None:
+                _compare_edges(comparison)
+    return {
+        "input": place,
+        "tensors": len(sizes),
+        "values": sum(sizes.values()),
+        "engine": conversions.engines()[0],
+        "compared_with": "device" if isinstance(rival, Device) else rival,
+        "device": {"kind": rival.kind, "name": rival.name} if isinstance(rival, Device) else None,
+        "no_device_reason": absence,
+        "skipped": [{"name": name, "reason": reason} for name, reason in skipped.items()],
+        "formats": [_facts(comparison) for comparison in comparisons],
+    }
