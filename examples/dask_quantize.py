@@ -1,58 +1,47 @@
-"""Quantize an array in pieces on a Dask cluster, and get the bits of a single call.
+"""Convert a sharded model on a Dask cluster, and get the same files as from one process.
 
-Stochastic rounding depends only on the seed and each element's index, so a piece needs to know
-just where it starts. Pieces are whole rows, which keeps their indices consecutive and their blocks
-whole. Needs `pip install "dask[distributed]"`.
+Each shard is a job. Only names and a few numbers travel, so the workers need a file system in
+common. Needs `pip install "dask[distributed]"`.
 """
 
-import dask.array as da
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import numpy as np
 from dask.distributed import Client, LocalCluster
 
 import conversions
-
-OPTIONS = {"rounding": "stochastic", "seed": 2024}
-
-
-def quantize_piece(piece, block_format, global_scale, block_info=None):
-    """Each row's packed elements, followed by its scales."""
-    first_row = block_info[0]["array-location"][0][0]
-    tensor = conversions.quantize(
-        piece, block_format, global_scale=global_scale, offset=first_row * piece.shape[1], **OPTIONS
-    )
-    return np.hstack([tensor.data, tensor.scales])
+from conversions.checkpoints import convert
 
 
-def quantize_on_cluster(values, block_format):
-    block_format, global_scale = conversions.BlockFormat.get(block_format), None
-    if block_format.has_global_scale:  # it depends on the largest magnitude alone
-        global_scale = conversions.quantize(abs(values).max().compute(), block_format).global_scale
-    row = conversions.quantize(np.zeros(values.shape[1]), block_format)
-    rows = values.map_blocks(
-        quantize_piece,
-        block_format,
-        global_scale,
-        chunks=(values.chunks[0], row.data.size + row.scales.size),
-        meta=np.empty((0, 0), np.uint8),
-    ).compute()
-    data, scales = np.hsplit(rows, [row.data.size])
-    return conversions.BlockTensor(
-        data, scales, block_format, values.shape, global_scale=global_scale
-    )
+def make_model(folder):
+    """Gate and up lie in different shards, and will still share their global scale."""
+    folder.mkdir()
+    random = np.random.default_rng(0)
+    for number, layer in enumerate(("gate_proj", "up_proj", "down_proj"), 1):
+        weights = {f"mlp.{layer}.weight": random.standard_normal((512, 512), np.float32)}
+        conversions.save(folder / f"model-{number:05}-of-00003.safetensors", weights)
 
 
-def main():
-    weights = np.random.default_rng(0).standard_normal((1000, 1000), np.float32)
-    pieces = da.from_array(weights, chunks=(137, -1))
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def main(folder):
+    make_model(folder / "model")
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     )
-    with cluster, Client(cluster):
-        for name in ("mxfp4", "nvfp4"):
-            tensor = quantize_on_cluster(pieces, name)
-            assert tensor == conversions.quantize(weights, name, **OPTIONS)
-            print(f"{name}: {pieces.npartitions} pieces on 2 processes give one call's bits")
+    with cluster, Client(cluster) as client:
+        executor = client.get_executor()
+        report = convert(folder / "model", folder / "nvfp4", "nvfp4", executor=executor)
+    print(f"{len(report.converted)} weights, {report.total.relative_error:.1%} error")
+
+    convert(folder / "model", folder / "alone", "nvfp4")
+    assert contents(folder / "nvfp4") == contents(folder / "alone")
+    print("Two workers wrote the same bytes as one process.")
 
 
 if __name__ == "__main__":
-    main()
+    with TemporaryDirectory() as scratch:
+        main(Path(scratch))

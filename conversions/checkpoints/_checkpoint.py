@@ -115,6 +115,7 @@ class Checkpoint(Mapping[str, Tensor]):
             configs = _configs(files[0].parent, config) if is_needed else {}
             self._choose = Chooser(weights, quantization_sections(configs), layout).choose
         self._weights = {name: weights[name] for name in sorted(weights)}
+        self._infos: dict[str, TensorInfo] = {}
         self.files = tuple(sorted({p.file for w in weights.values() for p in w.parts.values()}))
 
     def __repr__(self) -> str:
@@ -147,6 +148,11 @@ class Checkpoint(Mapping[str, Tensor]):
 
     def info(self, name: str) -> TensorInfo:
         """A tensor's format, shape, size and shard, without decoding it."""
+        if name not in self._infos:
+            self._infos[name] = self._info(name)
+        return self._infos[name]
+
+    def _info(self, name: str) -> TensorInfo:
         weight = self._weights[name]
         with self._located(name):
             layout, (fmt, shape, _) = self._choose(weight)

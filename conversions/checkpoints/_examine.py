@@ -89,17 +89,25 @@ class TensorDifference(NamedTuple):
         first, second: What each has under the name, or None.
         loss: The second's error against the first, or None if there are not two of one shape.
         differing: How many values differ. NaN equals NaN, and -0 equals 0.
+        differing_non_finite: Those of them with NaN or Inf on a side, which the error leaves out.
     """
 
     first: TensorInfo | None
     second: TensorInfo | None
     loss: Loss | None = None
     differing: int = 0
+    differing_non_finite: int = 0
 
     @property
     def is_equal(self) -> bool:
         """Whether both have the tensor, with the same shape and values."""
         return self.loss is not None and not self.differing
+
+    def is_within(self, tolerance: float) -> bool:
+        """Whether the relative error is at most this, and there is no difference that it misses."""
+        error = self.loss.relative_error if self.loss else None
+        is_measured = tolerance > 0 and not self.differing_non_finite
+        return self.is_equal or (is_measured and error is not None and error <= tolerance)
 
 
 def _reals(values: Array, is_complex: bool) -> Array:
@@ -119,14 +127,16 @@ def _compared(first: Checkpoint, second: Checkpoint, name: str) -> TensorDiffere
         a, b = Bands(first, name), Bands(second, name)
     if a.shape != b.shape or len(infos[0].shape) != len(infos[1].shape):
         return TensorDifference(infos[0], infos[1])
-    loss, differing = Loss(), 0
+    loss, differing, non_finite = Loss(), 0, 0
     for box in a.boxes(b.grain):
         x, y = a.values(box), b.values(box)
         is_complex = np.iscomplexobj(x) or np.iscomplexobj(y)
         x, y = _reals(x, is_complex), _reals(y, is_complex)
         loss += loss_of(x, y, None)
-        differing += int(np.count_nonzero((x != y) & ((x == x) | (y == y))))
-    return TensorDifference(infos[0], infos[1], loss, differing)
+        differs = (x != y) & ~(np.isnan(x) & np.isnan(y))
+        differing += int(np.count_nonzero(differs))
+        non_finite += int(np.count_nonzero(differs & ~(np.isfinite(x) & np.isfinite(y))))
+    return TensorDifference(infos[0], infos[1], loss, differing, non_finite)
 
 
 def diff(

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from conversions._blocks.format import BlockFormat, shares_a_scale
+from conversions._blocks.format import BlockFormat, chosen_recipe, scaling_for, shares_a_scale
 from conversions._blocks.quantizer import largest_magnitude, quantize
 from conversions._blocks.tensor import BlockTensor
 from conversions._chunks import Box, first_index
@@ -162,10 +162,11 @@ class ShardJob:
         """What makes every band of a weight come out as it would in a single call."""
         if name not in self.largest:
             return dict(self.options)
-        peak = quantize([[self.largest[name]]], fmt, **self.options)
-        if fmt.has_global_scale:
-            return {**self.options, "global_scale": peak.global_scale}
-        return {**self.options, "scales": peak.scales}
+        largest = self.largest[name]
+        if not fmt.has_global_scale:
+            return {**self.options, "scales": quantize([[largest]], fmt, **self.options).scales}
+        scaling = scaling_for(fmt, chosen_recipe(fmt, recipe=self.options.get("recipe")))
+        return {**self.options, "global_scale": scaling.global_scale_for(largest)}
 
 
 def parts_for(source: Checkpoint, name: str, plan: TensorPlan, layout: str) -> dict[str, Part]:

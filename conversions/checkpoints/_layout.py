@@ -204,7 +204,7 @@ class Writing:
 
 
 def in_layout(layout: str) -> Callable[[BlockTensor, tuple[int, ...]], dict[str, Array]]:
-    """A WeightStorage's `arrays` where `to_layout` has them. An inverted global scale may be rounded."""
+    """A weight's `arrays` where `to_layout` has them. An inverted global scale may be rounded."""
     return lambda band, _: band.to_layout(layout, allow_inexact=True)
 
 

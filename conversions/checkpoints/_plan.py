@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from conversions._blocks.format import BlockFormat, find_block_format
+from conversions._blocks.format import BlockFormat, chosen_recipe, find_block_format
 from conversions.checkpoints._checkpoint import Checkpoint, TensorInfo
 from conversions.checkpoints._choosing import PLAIN
 from conversions.checkpoints._grids import format_of
@@ -87,7 +87,9 @@ def _formats(
     """What a request may mean in a layout, best first. An element alone keeps the blocks it has."""
     formats = [fmt] if isinstance(fmt, BlockFormat) else [x for x in present if x.element == fmt]
     formats += [each for each in writing.usual if each.element == fmt]
-    return [each for each in formats if writing.storage(each)]
+    # A format such as q4_0 names its recipe too, so it cannot follow the layout's instead.
+    is_fixed = isinstance(fmt, BlockFormat) and chosen_recipe(fmt) is not fmt.scheme.recipes[0]
+    return [x for x in formats if (found := writing.storage(x)) and not (is_fixed and found.recipe)]
 
 
 def _misfit(shape: tuple[int, ...], storage: WeightStorage, layout: str) -> str | None:

@@ -1,6 +1,6 @@
 """`dtypes inspect` and `diff`: looking at checkpoints without changing them."""
 
-from math import inf, prod
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -100,22 +100,14 @@ def _mismatch(found: TensorDifference) -> str:
     return "only in A" if found.first else "only in B"
 
 
-def _distance(found: TensorDifference) -> float:
-    """The relative error, or infinity for a difference that it does not measure."""
-    if found.is_equal:
-        return 0
-    loss = found.loss
-    is_measured = loss and not (loss.became_non_finite or loss.non_finite) and loss.relative_error
-    return (loss.relative_error or inf) if loss and is_measured else inf
-
-
 def _compared(name: str, found: TensorDifference) -> dict[str, Any]:
+    counts = {"differing": found.differing, "differing_non_finite": found.differing_non_finite}
     return {
         "name": name,
         "a": _described(found.first),
         "b": _described(found.second),
         "equal": found.is_equal,
-        **({"differing": found.differing, **found.loss.facts()} if found.loss else {}),
+        **(counts | found.loss.facts() if found.loss else {}),
     }
 
 
@@ -127,7 +119,7 @@ def _print_differences(found: dict[str, TensorDifference], total: Loss) -> None:
             "Largest": f"{loss.max_error:.3g}",
             "Differing": f"{differing:,}",
         }
-        for name, (_, _, loss, differing) in found.items()
+        for name, (_, _, loss, differing, _) in found.items()
         if loss and differing
     ]
     print_table(rows, left=("Tensor",))
@@ -136,8 +128,8 @@ def _print_differences(found: dict[str, TensorDifference], total: Loss) -> None:
     for name, each in found.items():
         if not each.loss:
             say(f"{name}: {_mismatch(each)}.")
-        elif count := each.loss.became_non_finite:
-            say(f"{name}: NaN or Inf in B for {counted(count, 'finite value')} of A.")
+        elif count := each.differing_non_finite:
+            say(f"{name}: NaN or Inf on one side, left out of the error: {count:,}.")
     equal = sum(each.is_equal for each in found.values())
     error = f" The error over all is {percent(total.relative_error)}." * bool(rows)
     say(f"Equal by value: {equal:,} of {counted(len(found), 'tensor')}.{error}")
@@ -197,8 +189,8 @@ def diff(
 
         errors = {name: loss.relative_error or 0 for name, loss in losses.items()}
         write_picture(draw_errors(errors, f"{second.name} against {first.name}"), plot)
-    if tolerance is not None and (
-        over := [x for x in found if not _distance(found[x]) <= tolerance]
-    ):
+    if tolerance is None:
+        return
+    if over := [name for name, each in found.items() if not each.is_within(tolerance)]:
         count = counted(len(over), "tensor")
         raise InvalidValueError(f"{count} beyond the tolerance of {tolerance:g}, first {over[0]!r}")

@@ -154,19 +154,18 @@ def test_values_that_do_not_fit_name_their_tensor(cli):
 
 
 @pytest.mark.parametrize("name", ["nvfp4", "fp8", "fp4", "FP6x16"])
-def test_results_beyond_the_memory_limit_go_through_scratch_files(cli, monkeypatch, name):
+def test_tensors_that_are_written_in_bands_come_back_whole(cli, monkeypatch, name):
+    monkeypatch.setattr("conversions.checkpoints._bands.BAND", 100)
     conversions.save("m", {**TENSORS, "a.weight.scales": WEIGHTS * 3, "z": WEIGHTS.T})
     cli.text(f"quantize m -f {name} -o q")
     cli.text("dequantize q -o back")
-    saved, save = [], conversions.save
-    monkeypatch.setattr("dtypes_cli._commands.files._MOST_HELD_BYTES", 0)
-    monkeypatch.setattr("conversions.save", lambda *a, **k: saved.append(save(*a, **k)))
-    cli.text(f"quantize m -f {name} -o q2")
-    cli.text("dequantize q2 -o back2")
-    assert len(saved) >= 8
-    assert Path("q2").read_bytes() == Path("q").read_bytes()
-    assert Path("back2").read_bytes() == Path("back").read_bytes()
-    assert names() == ["back", "back2", "in.safetensors", "m", "q", "q2"]
+    assert conversions.TensorFile("q")["ids"].flags.aligned
+    for key in ("a.weight", "a.weight.scales", "z"):
+        values = conversions.load("m")[key]
+        expected = conversions.quantize(values, name).dequantize() if name == "nvfp4" else None
+        expected = conversions.round_to(values, name) if expected is None else expected
+        np.testing.assert_array_equal(conversions.load("back")[key], expected, strict=True)
+    assert names() == ["back", "in.safetensors", "m", "q"]
 
 
 def test_another_programs_narrow_tensors_are_widened_only_on_request(cli):
@@ -203,21 +202,17 @@ def test_replaced_text_keeps_its_mode_and_its_protection(cli, monkeypatch):
 @pytest.mark.parametrize(
     ("weight", "dtype", "scale"),
     [
-        ("mlp.weight", ml_dtypes.float8_e4m3fn, "mlp.weight_scale_inv"),
         ("mlp.weight", ml_dtypes.float8_e4m3fn, "mlp.input_scale"),
         ("mlp.weight", np.uint8, "mlp.weight.absmax"),
         ("mlp.weight_packed", np.int32, "mlp.weight_scale"),
         ("mlp.qweight", np.int32, "mlp.scales"),
     ],
 )
-def test_a_weight_is_never_parted_from_its_scales(cli, weight, dtype, scale):
+def test_a_weight_that_cannot_be_decoded_is_refused_or_left_whole(cli, weight, dtype, scale):
     tensors = {weight: np.ones((2, 32), dtype), scale: np.float32([2e-4]), "embed": WEIGHTS}
     conversions.save("m", tensors)
-    error = cli.error("quantize m -f fp8 -o q")
-    assert repr(weight) in error
-    assert repr(scale) in error
-    assert repr(scale) in cli.error(f"dequantize m -o q --include {weight}")
-    assert "--include" not in cli.error("dequantize m -o q")
+    for line in ("quantize m -f fp8 -o q", "dequantize m -o q"):
+        assert "m: tensor 'mlp.weight'" in cli.error(line)
     cli.text(f"quantize m -f fp8 -o q --exclude {scale}")
     assert conversions.load("q")[scale] == tensors[scale]
 
@@ -231,3 +226,16 @@ def test_finite_values_that_become_nan_or_inf_are_counted(cli, first, options, c
     assert cli.json(f"quantize w.npy -f {options} -o q")["total"]["became_non_finite"] == count
     text = cli.prose(f"quantize w.npy -f {options} -o q --force")
     assert (f"Finite values that became NaN or Inf: {count}, first in 'w'" in text) == bool(count)
+
+
+def test_another_stacks_weight_is_decoded_with_its_scales(cli):
+    codes = np.tile(WEIGHTS[:, :64] * 100, (32, 4)).astype(ml_dtypes.float8_e4m3fn)
+    scales = np.float32([[2e-4, 3e-5]])
+    stored = {"mlp.weight": codes, "mlp.weight_scale_inv": scales, "mlp.input_scale": scales[0, :1]}
+    conversions.save("m", stored)
+    values = codes.astype("f4") * scales.repeat(128, axis=1)
+    assert "Not carried over: mlp.input_scale" in cli.prose("dequantize m -o back")
+    assert list(conversions.load("back")) == ["mlp.weight"]
+    np.testing.assert_array_equal(conversions.load("back")["mlp.weight"], values, strict=True)
+    cli.text("quantize m -f mxfp4 -o q")
+    assert conversions.load("q") == {"mlp.weight": conversions.quantize(values, "mxfp4")}

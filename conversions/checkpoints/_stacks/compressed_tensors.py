@@ -200,7 +200,7 @@ def _integer_arrays(band: BlockTensor, shape: tuple[int, ...]) -> dict[str, Arra
     """Undo `_fit_packed`. Unsigned codes are stored as they are, and so mean 2^(bits-1) less."""
     element = number_format(band.format.element)
     middle, unsigned = element.signed << element.bits - 1, integers(element.bits, signed=False)
-    flips = pack(np.full(shape[-1], middle, np.uint8), unsigned)
+    flips = pack(np.full(band.shape[-1], middle, np.uint8), unsigned)
     arrays = {PACKED_INTEGERS.data: _as_words(band.data ^ flips), SHAPE: np.array(shape, np.int64)}
     if band.zero_points is not None:
         codes = (band.zero_points.T.astype(np.int16) + middle).astype(np.uint8)
