@@ -86,10 +86,10 @@ def blas():
 
     def against_blas(name, call, limit=""):
         peer_times, times = [], []
-        for _ in range(3 if limit else 1):
-            peer_times.extend(in_turns(lambda: x @ y.T))
-            time.sleep(0.3)  # BLAS's threads spin for a while after a call
-            times.extend(in_turns(call, rounds=2))
+        for _ in range(10 if limit else 2):
+            peer_times.extend(in_turns(lambda: x @ y.T, rounds=3))
+            time.sleep(0.2 * (conversions.threads() > 1))  # BLAS's threads spin for a while
+            times.append(seconds(call))
         ours, peer = min(times), min(peer_times)
         row(name, f"{1e3 * ours:.0f}", f"{ours / peer:.1f}x", str(limit))
 

@@ -4,6 +4,7 @@
  *   DT_LANES      the results that are computed together
  *   DT_EACH_LANE  a loop of j over them, and DT_HOT_LANES for one that is worth unrolling
  *   DT_STAGE      the qualifiers of a function that is large enough to be compiled only once
+ *   DT_RARE       those of one that is never worth inlining
  *   DT_LOCAL      the address space of the operands
  *
  * Signed 64-bit integers are kept as two's complement in a dt_u64, which every prelude has.
@@ -126,7 +127,7 @@ DT_FN dt_number dt_exact_fma(dt_number a, dt_number b, dt_number c) {
 
 /* ---- IEEE operations on bits, rounded to nearest. Any NaN may come out. ---- */
 
-DT_STAGE dt_u64 dt_integer_fma(dt_u64 a, dt_u64 b, dt_u64 c, dt_format f) {
+DT_RARE dt_u64 dt_integer_fma(dt_u64 a, dt_u64 b, dt_u64 c, dt_format f) {
     dt_number x = dt_exact_fma(dt_unpack(a, f), dt_unpack(b, f), dt_unpack(c, f));
     return dt_round(x, dt_make_rule(f, DT_NEAREST_EVEN, 0, DT_NAN_RAISE), 0).code;
 }

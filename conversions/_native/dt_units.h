@@ -110,7 +110,7 @@ DT_FN int dt_lowest_exponent(const dt_unit u) { return 2 - (1 << (u.exponent_bit
 /* The exponent that the unit sees in c, or `otherwise` for zero, Inf and NaN. */
 DT_FN int dt_sum_exponent(dt_unit u, dt_u32 c, int otherwise) {
     int exponent = dt_higher(dt_field(c) - 127, dt_lowest_exponent(u));
-    return dt_is_finite(c) & !dt_is_zero(c) ? exponent : otherwise;
+    return (dt_is_finite(c) & !dt_is_zero(c)) ? exponent : otherwise;
 }
 
 /* Sums on their way to the accumulator: value * 2^quantum, unless they have met a special. */

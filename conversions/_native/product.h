@@ -17,6 +17,7 @@
 #define DT_HOT_LANES \
     _Pragma("GCC ivdep") for (int j = ({ __asm__ volatile(""); 0; }); j < DT_LANES; j++)
 #define DT_STAGE TARGET static __attribute__((noinline, unused))
+#define DT_RARE DT_STAGE
 #define DT_LOCAL
 #include "dt_sums.h"
 #include "dt_units.h"

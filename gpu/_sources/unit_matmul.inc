@@ -8,12 +8,13 @@
 #define DT_LOCAL GPU_LOCAL
 #define DT_EACH_LANE _Pragma("unroll") for (int j = 0; j < DT_LANES; j++)
 #define DT_HOT_LANES DT_EACH_LANE
+#define DT_RARE GPU_FUNCTION __attribute__((noinline))
 
 // A build for any unit has every stage, and would take a minute to compile with them all inlined.
 #if SPECIALIZED
 #define DT_STAGE DT_FN
 #else
-#define DT_STAGE GPU_FUNCTION __attribute__((noinline))
+#define DT_STAGE DT_RARE
 #endif
 
 #include "dt_matrix.h"
