@@ -31,6 +31,8 @@ DT_FN int dt_higher(int a, int b) { return a > b ? a : b; }
 DT_FN int dt_lower(int a, int b) { return a < b ? a : b; }
 DT_FN dt_u64 dt_minus(dt_u64 x) { return 0 - (x >> 63); }
 DT_FN dt_u64 dt_negate_if(dt_u64 minus, dt_u64 x) { return (x ^ minus) - minus; }
+/* The usual forms of this become an intrinsic that Oclgrind lacks. */
+DT_FN dt_u64 dt_magnitude(dt_u64 x) { return x - (x << 1 & dt_minus(x)); }
 
 /* A signed integer divided by 2^by, rounded toward -infinity. */
 DT_FN dt_u64 dt_floor(dt_u64 x, int by) { return dt_right(x ^ dt_minus(x), by) ^ dt_minus(x); }
@@ -51,7 +53,7 @@ DT_FN dt_u64 dt_below(dt_term t, int quantum) {
 
 /* The signed integer `sum` times 2^quantum, ready for dt_round. Zero is positive. */
 DT_FN dt_number dt_number_of(dt_u64 sum, int quantum) {
-    dt_u64 magnitude = dt_negate_if(dt_minus(sum), sum);
+    dt_u64 magnitude = dt_magnitude(sum);
     int zeros = dt_clz64(magnitude | 1);
     int exponent = (int)dt_if(sum != 0, (dt_u32)(quantum + 63 - zeros), (dt_u32)-DT_FAR);
     dt_number x = {magnitude << zeros, 0, exponent, (int)(sum >> 63), 0, 0};
@@ -80,11 +82,11 @@ DT_FN dt_term dt_exact_sum(DT_PRIVATE const dt_term *terms, int count) {
         carry = dt_floor(column + ((dt_u64)1 << (DT_DIGIT_BITS - 1)), DT_DIGIT_BITS);
         dt_u64 digit = column - (carry << DT_DIGIT_BITS);
         if (digit == 0) continue;
-        int room = dt_clz64(dt_negate_if(dt_minus(digit), digit)) - 2, by = place - room - quantum;
+        int room = dt_clz64(dt_magnitude(digit)) - 2, by = place - room - quantum;
         sum = (digit << room) + (dt_floor(sum, by) | (dt_u64)((sum & dt_mask(by)) != 0));
         quantum = place - room;
     }
-    dt_term t = {dt_negate_if(dt_minus(sum), sum), dt_minus(sum), quantum};
+    dt_term t = {dt_magnitude(sum), dt_minus(sum), quantum};
     return t;
 }
 

@@ -240,7 +240,7 @@ DT_STAGE void dt_aligned_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL 
 /* An int as a float32, rounded toward zero. Clearing the bit after the first 24 makes a conversion
  * to nearest go that way too. */
 DT_FN dt_u32 dt_truncated(dt_u32 x) {
-    const dt_u32 magnitude = (int)x < 0 ? 0 - x : x;
+    const dt_u32 magnitude = x - (x << 1 & (0 - (x >> 31))); /* as in dt_magnitude */
     return dt_bits((float)(int)(magnitude & ~(magnitude >> 24))) | (x & DT_SIGN);
 }
 

@@ -61,7 +61,7 @@ DT_FN ulong item_at(GPU_GLOBAL const uchar *data, uint width, Grid grid, ulong r
 
 // Elements that are not whole items lie within three bytes.
 DT_FN ulong code_at(GPU_GLOBAL const uchar *line, uint width, ulong index) {
-    if (width >= 8 && (width & (width - 1)) == 0) return load_item(line, width, index);
+    if (width % 8 == 0) return load_item(line, width, index);
     const ulong bit = index * width;
     uint bytes = 0;
     for (uint i = 0; 8 * i < bit % 8 + width; i++) bytes |= (uint)line[bit / 8 + i] << 8 * i;
