@@ -15,9 +15,9 @@ from gpu._runtime.errors import CompileError, DeviceError
 
 _OPTIONS = {"name": "program", "std": "c++17", "fma": False}
 _COMMENT = r"//[^\n]*|/\*.*?\*/"
-_DEFINITION = re.compile(
-    rf"{_COMMENT}|\b(?:__global__|GPU_KERNEL)\b(?P<head>(?:{_COMMENT}|[^;{{}}])*+)\{{", re.S
-)
+_PLAIN_MACRO = r"#[ \t]*define\b(?:\\\n|[^\n{])*+\n"  # one that holds no function's body
+_ALIAS = re.compile(r"#[ \t]*define[ \t]+(\w+)[ \t][^\n{]*\b__global__\b[^\n{]*$", re.M)
+_QUOTING = "#define GPU_QUOTED(...) #__VA_ARGS__\n#define GPU_EXPANDED(...) GPU_QUOTED(__VA_ARGS__)"
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)(?:(?!\.entry).)*?// gpu_kernel ([^\n]*)", re.S)
 _ATTRIBUTE = re.compile(
     r"\b(?:__attribute__|__\w+__)\s*(?:\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))?"
@@ -36,6 +36,7 @@ class Signature(NamedTuple):
 
 def build(source: str, architecture: str) -> tuple[bytes, dict[str, Signature]]:
     """Give the machine code for an architecture such as "sm_90", and its kernels by name."""
+    source = _with_notes(source)
     compile_now = functools.partial(_compiled, source, architecture)
     key = [*_toolchain(), architecture, source]
     # A header of the user's can change while the source stays the same.
@@ -53,7 +54,7 @@ def build(source: str, architecture: str) -> tuple[bytes, dict[str, Signature]]:
 def _toolchain() -> list[str]:
     """All that decides a build, apart from its source."""
     try:
-        return [repr(nvrtc.nvrtcVersion()), repr(_OPTIONS), _DEFINITION.pattern, *_headers()]
+        return [repr(nvrtc.nvrtcVersion()), repr(_OPTIONS), *_headers()]
     except RuntimeError as error:
         raise DeviceError(f"NVRTC did not load ({error})") from None
 
@@ -65,34 +66,34 @@ def _headers() -> list[str]:
     return list(dict.fromkeys(filter(None, folders)))
 
 
-def _noted(found: re.Match[str]) -> str:
-    """Start a kernel's body with a comment in assembly, which holds its head.
+def _with_notes(source: str) -> str:
+    """Start each kernel's body with a comment in assembly, which holds the kernel's head.
 
     NVRTC has no way to list parameters, or only to preprocess. This way its own preprocessor
     expands the macros in each head, and kernels under a false #if drop out.
     """
-    if found["head"] is None:
-        return found[0]
-    head = " ".join(
-        re.sub(rf"{_COMMENT}|\\\n|\n\s*#[^\n]*", " ", found["head"], flags=re.S).split()
-    )
-    return f'{found[0]} asm volatile("// gpu_kernel " GPU_EXPANDED({head}));'
+
+    def noted(found: re.Match[str]) -> str:
+        if found["head"] is None:
+            return found[0]
+        words = re.sub(rf"{_COMMENT}|\\\n|\n\s*#[^\n]*", " ", found["head"], flags=re.S).split()
+        return f'{found[0]} asm volatile("// gpu_kernel " GPU_EXPANDED({" ".join(words)}));'
+
+    keywords = "|".join(["__global__", *_ALIAS.findall(source)])
+    definition = rf"\b(?:{keywords})\b(?P<head>(?:{_COMMENT}|[^;{{}}])*+)\{{"
+    source = re.sub(f"{_COMMENT}|{_PLAIN_MACRO}|{definition}", noted, source, flags=re.S)
+    return f"{_QUOTING}\n#line 1\n{source}\n"
 
 
 def _compiled(source: str, architecture: str) -> bytes:
     """A line of JSON with each kernel's head, and then the binary."""
-    macros = (
-        "#define GPU_QUOTED(...) #__VA_ARGS__\n#define GPU_EXPANDED(...) GPU_QUOTED(__VA_ARGS__)"
-    )
     options = core.ProgramOptions(
         arch=architecture,
         include_path=_headers() or None,
         device_as_default_execution_space=True,
         **_OPTIONS,
     )
-    program = core.Program(
-        f"{macros}\n#line 1\n{_DEFINITION.sub(_noted, source)}\n", "c++", options
-    )
+    program = core.Program(source, "c++", options)
     try:
         binary = bytes(program.compile("cubin").code)
     except Exception as error:  # cuda.core does not export its errors' classes.

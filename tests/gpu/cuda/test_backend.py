@@ -72,14 +72,17 @@ def test_macros_and_conditions_decide_the_kernels(stand_in):
     source = """
     #define FILL(T) __global__ void fill_##T(T *out, \\
                                              T value) { *out = value; }
+    #define KERNEL extern "C" __global__
+    struct Unrelated { int x; };
     FILL(int) FILL(float)
+    KERNEL void by_alias() {}
     #if WIDE
     __global__ void put(double *out) {}
     #else
     namespace inner { __global__ void put(short *, int = 0) {} }
     #endif"""
     program = stand_in.compile(source, {"WIDE": 0})
-    assert program.kernel_names == ("fill_float", "fill_int", "put")
+    assert program.kernel_names == ("by_alias", "fill_float", "fill_int", "put")
     with pytest.raises(InvalidTypeError, match=r"\(value\) .* numpy\.float32"):
         program.kernel("fill_float")(stand_in.empty(1, "f32"), np.int32(1), grid=1)
     with pytest.raises(InvalidTypeError, match="points to short"):
