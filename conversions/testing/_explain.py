@@ -25,7 +25,7 @@ from conversions.testing._points import block_or_layout
 from conversions.testing._reading import Picks, Reading, Stream, runs, split
 from conversions.testing._report import Diagnosis, Explanation
 from conversions.testing._search import Fit, Search
-from conversions.testing._stacks import explain_stack
+from conversions.testing._stacks import explain_stack, has_several_global_scales
 from conversions.testing._tails import find_garbage
 from conversions.testing._trial import Trial, differing
 from conversions.testing._ulps import is_nan, parts
@@ -330,8 +330,8 @@ def explain(
     truth: Array | BlockTensor
     if isinstance(target, BlockFormat):
         block, layout = target, element_layout(target.element)
-        is_stack = isinstance(getattr(observed, "global_scale", None), np.ndarray)
-        if is_stack and target.has_global_scale and expected_options.get("global_scale") is None:
+        is_derived = target.has_global_scale and expected_options.get("global_scale") is None
+        if is_derived and has_several_global_scales(observed):
             expected_options["global_scale"] = PER_MATRIX
         truth = quantize(array, target, **expected_options)
         if isinstance(truth.global_scale, np.ndarray) and array.size:

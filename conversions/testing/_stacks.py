@@ -17,10 +17,19 @@ from dtypes import InvalidValueError
 Shape = tuple[int, ...]
 
 
+def has_several_global_scales(observed: object) -> bool:
+    """Whether an output is that of a stack."""
+    if isinstance(observed, tuple | list) and len(observed) == 3 and observed[2] is not None:
+        return as_given_array(observed[2], "global scale").size > 1
+    return isinstance(observed, BlockTensor) and isinstance(observed.global_scale, np.ndarray)
+
+
 def _share(given: object, stack: Shape, index: Shape) -> object:
     """One matrix's part of an output. Any array may be flat, and a global scale may be shared."""
     if isinstance(given, tuple | list):
         return tuple(part if part is None else _cut(part, stack, index) for part in given)
+    if isinstance(given, BlockTensor) and given.shape[:-2] != stack:
+        raise InvalidValueError(f"the output has shape {given.shape}, so it is no stack of {stack}")
     return given[index] if isinstance(given, BlockTensor) else given
 
 

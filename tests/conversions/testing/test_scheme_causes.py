@@ -6,7 +6,7 @@ import pytest
 
 from conversions import BlockFormat, quantize
 from conversions.testing import edge_values, explain
-from dtypes import InvalidTypeError
+from dtypes import InvalidTypeError, InvalidValueError
 
 VALUES = np.random.default_rng(0).standard_normal((6, 200)).astype(ml_dtypes.bfloat16)
 NAMES = ["int4_1x128", "uint4_1x128", "q4_0", "q4_1", "q8_0", "iq4_nl", "nf4", "bnb_fp4"]
@@ -81,6 +81,8 @@ def test_each_expert_is_explained_under_its_own_global_scale():
     data = stack.data.copy()
     data[1:] = data[1:] << 4 | data[1:] >> 4
     observed = data.ravel(), stack.scales, stack.global_scale
-    result = explain(values, observed, "nvfp4", global_scale="matrix", **options)
+    result = explain(values, observed, "nvfp4", **options)
     assert (result.causes, result.count) == (["nibble_order"], 1200)
     assert result.summary.startswith("2 of 3 matrices differ, and this report is on the first, [1]")
+    with pytest.raises(InvalidValueError, match="no stack of"):
+        explain(values, stack[:2], "nvfp4")
