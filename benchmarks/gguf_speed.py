@@ -12,7 +12,7 @@ from speed import in_turns
 import conversions
 
 NAMES = ("q4_0", "q4_1", "q8_0", "iq4_nl", "mxfp4", "nvfp4")
-SHAPES = ((1536, 576), (4096, 4096))
+SMALL, LARGE = (1536, 576), (4096, 4096)
 
 
 def on_threads(count, call):
@@ -20,29 +20,37 @@ def on_threads(count, call):
     call()
 
 
-def row(work, values, ours, theirs):
-    calls = [partial(on_threads, 1, ours), partial(on_threads, None, ours), theirs]
-    alone, together, peer = in_turns(calls, rounds=2, budget=0.05) / values.size * 1e9
-    print(f"| {work} | {values.shape} | {together:.2f} | {peer:.2f} ", end="")
-    print(f"| {peer / alone:.1f} | {peer / together:.1f} |", flush=True)
+def ratios(theirs, *ours):
+    """The peer's time over each of ours, on one thread and on all."""
+    calls = [partial(on_threads, count, call) for call in ours for count in (1, None)]
+    peer, *times = in_turns([theirs, *calls], rounds=2, budget=0.05)
+    return [f"{peer / one:.1f}x / {peer / every:.1f}x" for one, every in np.reshape(times, (-1, 2))]
+
+
+def repeated(rows, shape):
+    return np.tile(rows, (shape[0] // len(rows), 1))
 
 
 def main():
-    print("| Work | Shape | Ours, ns a value | gguf-py | Ratio, one thread | Ratio, all |")
-    print("|---|---|---|---|---|---|")
-    for shape in SHAPES:
-        some = np.random.default_rng(0).standard_normal((64, shape[1]), np.float32)
-        values = np.tile(some, (shape[0] // 64, 1))
-        for name in NAMES:
-            kind = gguf.GGMLQuantizationType[name.upper()]
+    print("| Format | Dequantize 1536 x 576 | 4096 x 4096 | With `out=` | Quantize 1536 x 576 |")
+    print("|---|---|---|---|---|")
+    for name in NAMES:
+        kind, cells = gguf.GGMLQuantizationType[name.upper()], []
+        for shape in SMALL, LARGE:
+            some = np.random.default_rng(0).standard_normal((64, shape[1]), np.float32)
             arrays = conversions.quantize(some, name).to_layout("gguf")
-            stored = arrays["weight"] = np.tile(arrays["weight"], (shape[0] // 64, 1))
-            tensor = conversions.BlockTensor.from_layout("gguf", arrays, name)
-            theirs = partial(gguf.quants.dequantize, stored, kind)
-            row(f"dequantize {name}", values, tensor.dequantize, theirs)
-            if name.startswith("q") and shape == SHAPES[0]:
-                ours = partial(conversions.quantize, values, name)
-                row(f"quantize {name}", values, ours, partial(gguf.quants.quantize, values, kind))
+            stored = arrays["weight"] = repeated(arrays["weight"], shape)
+            ours = [conversions.BlockTensor.from_layout("gguf", arrays, name).dequantize]
+            if shape is LARGE:
+                ours.append(partial(ours[0], out=np.empty(shape, np.float32)))
+            cells += ratios(partial(gguf.quants.dequantize, stored, kind), *ours)
+        if name in ("iq4_nl", "nvfp4"):  # gguf-py only reads these
+            cells.append("")
+        else:
+            values = np.random.default_rng(0).standard_normal(SMALL, np.float32)
+            theirs = partial(gguf.quants.quantize, values, kind)
+            cells += ratios(theirs, partial(conversions.quantize, values, name))
+        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

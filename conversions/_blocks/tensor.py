@@ -16,6 +16,7 @@ from conversions._blocks.scaling import Scaling
 from conversions._blocks.slices import select
 from conversions._chunks import allocate
 from conversions._codec import decode, encode, pack, round_to, unpack
+from conversions._driver import checked_out
 from conversions._foreign import from_foreign, holds_pairs
 from conversions._inputs import as_array, as_bits, as_shape, at
 from conversions._options import wants_native
@@ -119,12 +120,15 @@ def checked_part(
 ) -> Array:
     """An array as a tensor keeps it: from its bits, or from values that its type holds exactly."""
     array, item, fmt = as_array(given, role), item_type(dtype), number_format(dtype)
+    if role != "data" and (*array.shape, 1) == shape:  # one for each row, as torch keeps them
+        array = array[..., None]
     is_integer = array.dtype.kind in "iu"
+    are_numbers = role != "data" and isinstance(fmt, IntFormat)  # as zero points are
     is_twin = is_integer and item.kind in "iu" and array.itemsize == item.itemsize
-    if array.dtype.isnative and (is_twin or is_own_type(array.dtype, dtype)):
+    if array.dtype.isnative and (is_own_type(array.dtype, dtype) or (is_twin and not are_numbers)):
         array = array.view(item)
-    # For a float type, integers could be codes or values. Nor are any values packed data.
-    elif role != "data" and array.shape == shape and is_integer == isinstance(fmt, IntFormat):
+    # Other integers could be the codes or the values of a float type, and so are refused.
+    elif array.shape == shape and (are_numbers or not (is_integer or role == "data")):
         array = _encoded_exactly(role, array, dtype).view(item)
     if array.dtype != item or array.shape != shape:
         raise InvalidValueError(
@@ -162,8 +166,8 @@ class BlockTensor:
             stack of matrices may have one for each, in an array with the stack's leading axes.
         global_divides: Whether the global scale divides the blocks' scales instead of multiplying.
 
-    The class also takes each part as signed integers with the same bits, or in its own ml_dtypes or
-    torch type; and all but `data` as values that their type holds exactly.
+    The class also takes codes as signed integers with the same bits, or in their own ml_dtypes or
+    torch type; and all parts but `data` as values that their type holds exactly.
     """
 
     format: BlockFormat
@@ -258,13 +262,15 @@ class BlockTensor:
         parts |= {"axis": axis, "global_scale": scale, "global_divides": self.global_divides}
         return BlockTensor(data, block_format=fmt, shape=chosen.shape, **parts)
 
-    def dequantize(self, *, to: Spec = None, engine: str | None = None) -> Array:
+    def dequantize(
+        self, *, to: Spec = None, out: Array | None = None, engine: str | None = None
+    ) -> Array:
         """The values.
 
         Args:
             to: float32 (the default), as other libraries compute them; bfloat16 or float16, which
                 round those values again; or float64, where the last step is not rounded.
-            engine: As in `encode`.
+            out, engine: As in `decode`.
         """
         target = element_layout(DataType.Float if to is None else to)
         if target.dtype not in _VALUE_TYPES:
@@ -272,9 +278,16 @@ class BlockTensor:
                 f"cannot dequantize to {target.name}; use bfloat16, float16, float32 or float64, "
                 "then encode that"
             )
-        out = allocate(self.shape or (1,), numpy_dtype(target.dtype))
-        self._restore(out, wants_native(engine))
-        return out.reshape(self.shape)
+        dtype = numpy_dtype(target.dtype)
+        if out is None:
+            out = allocate(self.shape, dtype)
+        else:
+            checked_out(out, self.shape, dtype, self.data, *map(np.asarray, self._parts()))
+        dense = out if out.flags.c_contiguous and out.flags.aligned else allocate(self.shape, dtype)
+        self._restore(dense, wants_native(engine))
+        if dense is not out:
+            out[...] = dense
+        return out
 
     def _restore(self, out: Array, native: bool) -> None:
         fmt = self.format

@@ -283,6 +283,21 @@ def test_slices_of_whole_blocks(fmt, axis):
     assert [matrix.shape for matrix in tensor] == [(270, 281)] * 2
 
 
+def test_parts_as_other_libraries_keep_them():
+    tensor = quantize(weights(4, 50), "uint4_1x128")
+    scales, points = tensor.scales.view(np.float16)[:, 0], tensor.zero_points[:, 0]
+    for dtype in (ml_dtypes.uint4, np.int32, np.float16):
+        given = points.astype(dtype)
+        assert BlockTensor(tensor.data, scales, tensor.format, (4, 50), zero_points=given) == tensor
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_values_may_go_to_the_callers_array(order, engine):
+    tensor, out = quantize(weights(4, 64), "q4_1"), np.zeros((4, 64), BF16, order)
+    assert tensor.dequantize(to=BF16, out=out, engine=engine) is out
+    assert_same(bits_of(out.copy()), bits_of(tensor.dequantize(to=BF16)))
+
+
 def test_an_integer_may_drop_the_packed_axis():
     tensor = quantize(weights(64, 5), "q4_1", axis=0)
     assert tensor[32:, 3] == quantize(weights(64, 5)[32:, 3], "q4_1")
@@ -338,6 +353,8 @@ STACK = quantize(ONES * [[[1]], [[2]]], "nvfp4", global_scale="matrix")
         (lambda: quantize(ONES, "fp8_row", scales=np.inf), "must be finite"),
         (lambda: quantize([1, np.nan], "fp8_row", scales=1), "NaN at index 1 needs the NaN scale"),
         (lambda: quantize(ONES, "uint4_1x128", scales=1, zero_points=-1), "UInt8 cannot hold"),
+        (lambda: quantize([1], "uint4_1x128", scales=1, zero_points=np.int8([-3])), "cannot hold"),
+        (lambda: STACK.dequantize(out=ONES), "this call gives float32"),
         (lambda: quantize(ONES, "nvfp4", global_scale="each"), "matrix"),
         (lambda: quantize(ONES, "nvfp4", global_scale="matrix", axis=0), "span several"),
         (lambda: quantize(ONES, "nvfp4", global_scale=[1, 0]), "0.0 at index 1"),
