@@ -157,6 +157,10 @@ class BlockFormat:
             codebook=None if codebook is None else _checked_codebook(codebook, layout.format),
         )
 
+    def _fields(self) -> dict[str, Any]:
+        """What makes it again, as for a FloatFormat or an IntFormat."""
+        return arguments(self)
+
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={value!r}" for name, value in arguments(self).items())
         return f"BlockFormat({shown})"

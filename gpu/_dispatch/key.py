@@ -37,12 +37,8 @@ _ALGORITHM: dict[str, Check] = {
     **dict.fromkeys(("pad_m", "pad_n", "pad_k"), fields.flag),
 }
 
-# The records that a type can be besides a DataType, with the arguments that make each.
-_RECORDS: dict[type, tuple[str, ...]] = {
-    FloatFormat: FloatFormat.__match_args__,
-    IntFormat: IntFormat.__match_args__,
-    BlockFormat: ("name", "element", "block_size", "scale"),
-}
+# What a type can be besides a DataType.
+_RECORDS = {record.__name__: record for record in (FloatFormat, IntFormat, BlockFormat)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,8 +135,8 @@ class KernelKey:
 def _to_data(value: object) -> Any:
     if isinstance(value, DataType):
         return value.name
-    if arguments := _RECORDS.get(type(value)):
-        return {type(value).__name__: {name: _to_data(getattr(value, name)) for name in arguments}}
+    if isinstance(value, FloatFormat | IntFormat | BlockFormat):
+        return {type(value).__name__: {name: _to_data(x) for name, x in value._fields().items()}}
     return value
 
 
@@ -152,7 +148,7 @@ def _type_from(data: Any) -> Any:
     nested = {
         name: _type_from(arguments[name]) for name in ("element", "scale") if name in arguments
     }
-    return {record.__name__: record for record in _RECORDS}[kind](**arguments | nested)
+    return _RECORDS[kind](**arguments | nested)
 
 
 def _spelled(data: Any) -> str:
