@@ -15,7 +15,8 @@ from dtypes_cli._input.text import PUNCTUATION, SAMPLE, Lines, Row, TextOptions,
 
 _HOLDS_NUMBER = re.compile(r"\d\.\d|(^|[\s,;=:])[-+]?\d+$")
 _ELLIPSIS = re.compile(r"(?<![^\s,;])(\.\.\.|…)")
-_GAPS = ("", "missing", "nil", "undefined", "true", "false")  # alone on a line, these are no title
+# Alone on a line, these are no title.
+_GAPS = ("", "missing", "masked", "nil", "undefined", "true", "false")
 _TOTALS = ("total", "total:", "sum", "sum:")
 
 
@@ -43,7 +44,8 @@ def _headings(lines: Lines, delimiter: str, is_hex: bool) -> dict[int, Row]:
             break
         headings[number] = row
     else:
-        raise InvalidValueError("it has no line of numbers, outside comments")
+        cause = "" if all(map(str.isascii, lines.values())) else ", or its encoding is not UTF-8"
+        raise InvalidValueError(f"it has no line of numbers, outside comments{cause}")
     # pandas numbers the columns that have no names.
     (below,) = split(next(islice(lines.values(), len(headings) + 1, None), ""), delimiter)
     if _indent(line) and row == _counting(0, len(row)) and len(below) == len(row) + 1:
@@ -189,7 +191,7 @@ def _data_rows(lines: Lines, numbers: list[int], delimiter: str) -> list[Row]:
 def _check_comments(comments: Lines, top: int, delimiter: str) -> None:
     """In a table, `#1,1.5` may be a row with a label."""
     for number, line in comments.items():
-        cells = split(line, delimiter)[0] if re.match(r"#[^\s#]", line) else ()
+        cells = split(line, delimiter)[0] if re.match(r"(#|//)[^\s#]", line) else ()
         if number > top and any(map(is_meant_as_number, cells[1:])):
             raise InvalidValueError(
                 f"line {number}, {quote(line)}, could be a comment or a row; start a comment with "

@@ -36,6 +36,7 @@ def test_marked_encodings(cli, encoding):
         *("1.5\n".encode(name) for name in ("utf-16-le", "utf-16-be", "utf-32-le")),
         "1.5\n".encode("utf-16")[:-1],
         "\N{MINUS SIGN}1.5\n".encode("shift-jis"),
+        "1.5\n".encode("cp037"),
     ],
 )
 def test_another_encoding_is_named_as_the_cause(cli, content):
@@ -54,6 +55,8 @@ def test_another_encoding_is_named_as_the_cause(cli, content):
         ("a,b\n,\n2.5,3\n", "--column b", "line 2 has nothing in column 2"),
         ("a\tb\n1\t2\n\t\n2.5\t3\n", "--column b", "line 3 has nothing in column 2"),
         ("id,x\n#1,1.5\nb,2.5\n", "--column x", "line 2, '#1,1.5', could be a comment or a row"),
+        ("id,x\n//host,1.5\nb,2.5\n", "--column x", "line 2, '//host,1.5', could be a comment"),
+        ("masked\n1.5\n", "", "line 1: 'masked'"),
         ("id x\n1 2.5\n#2 1.5\n", "--column x", "line 3, '#2 1.5', could be a comment"),
         *((f"{gap}\n1.5\n", "", f"line 1: '{gap}'") for gap in ("<NA>", "NaT", "<0.01", "missing")),
         ("1,5, 2,5, 3,5", "", "--decimal-mark"),
