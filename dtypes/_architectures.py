@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dtypes._errors import InvalidTypeError, InvalidValueError, quote
+from dtypes._checks import check_instance
+from dtypes._errors import InvalidValueError, quote
 from dtypes._support import Record
 
 
@@ -55,8 +56,7 @@ def architecture(name: str | Architecture) -> Architecture:
     """The architecture of a target, or of its name."""
     if isinstance(name, Architecture):
         return name
-    if not isinstance(name, str):
-        raise InvalidTypeError(f"a target is a name such as 'gfx942' or 'sm_90', not {quote(name)}")
+    check_instance(name, str, "a target is a name such as 'gfx942' or 'sm_90'")
     key = name.partition(":")[0].strip().lower().removeprefix("amdgcn-amd-amdhsa--")
     if key.startswith(("sm", "compute")):
         number = key.removeprefix("sm").removeprefix("compute").lstrip("_-")

@@ -1,4 +1,4 @@
-"""The checks of flags, integers, choices and identifiers, for every package."""
+"""The checks of classes, flags, integers, choices and identifiers, for every package."""
 
 from __future__ import annotations
 
@@ -10,10 +10,22 @@ from dtypes._errors import InvalidTypeError, InvalidValueError, quote
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
+    from types import UnionType
+    from typing import TypeVar
+
+    Checked = TypeVar("Checked")
 
 
 class WrongKindError(InvalidTypeError, InvalidValueError):
     """An option is the wrong kind of object. Programs catch this as either error."""
+
+
+def check_instance(value: object, kind: type[Checked] | UnionType, rule: str) -> Checked:
+    """Return a value that is of this kind, or state the rule and what was given instead."""
+    if isinstance(value, kind):
+        return value
+    shown = quote(value) if isinstance(value, str | int | float | None) else type(value).__name__
+    raise InvalidTypeError(f"{rule}, not {shown}")
 
 
 def check_integer(

@@ -1,6 +1,6 @@
 """What the later packages need from this one, and users do not. No part of the public promise."""
 
-from dtypes._checks import check_choice, check_flag, check_identifier, check_integer
+from dtypes._checks import check_choice, check_flag, check_identifier, check_instance, check_integer
 from dtypes._errors import Message, Remedy, quote, worded
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "check_choice",
     "check_flag",
     "check_identifier",
+    "check_instance",
     "check_integer",
     "quote",
     "worded",

@@ -9,7 +9,7 @@ import enum
 import functools
 
 from dtypes._architectures import Architecture, architecture
-from dtypes._checks import check_flag, check_integer
+from dtypes._checks import check_flag, check_instance, check_integer
 from dtypes._enums import Enumeration, PointerType, RegisterType
 from dtypes._errors import InvalidTypeError, InvalidValueError, quote
 from dtypes._formats import IntFormat, NumberFormat, encoding
@@ -174,8 +174,7 @@ class VariableType(Record):
     def __init__(
         self, data_type: Spec = DataType.Float, pointer_type: PointerType = PointerType.Value
     ) -> None:
-        if not isinstance(pointer_type, PointerType):
-            raise InvalidTypeError(f"pointer_type must be a PointerType, not {quote(pointer_type)}")
+        check_instance(pointer_type, PointerType, "pointer_type must be a PointerType")
         if isinstance(data_type, PointerType) and pointer_type is PointerType.Value:
             pointer_type = data_type
             data_type = DataType.Float
@@ -235,10 +234,7 @@ class VariableType(Record):
 
     def register_alignment(self, register_type: RegisterType, count: int) -> int:
         """The multiple at which a run of `count` registers for this variable has to start."""
-        if not isinstance(register_type, RegisterType):
-            raise InvalidTypeError(
-                f"register_type must be a RegisterType, not {quote(register_type)}"
-            )
+        check_instance(register_type, RegisterType, "register_type must be a RegisterType")
         count = check_integer(count, "count", 0)
         if self.pointer_type is PointerType.Buffer:
             return 4

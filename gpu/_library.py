@@ -4,8 +4,8 @@ import functools
 import re
 from importlib import resources
 
-from dtypes import InvalidTypeError, InvalidValueError
-from dtypes._internal import check_choice
+from dtypes import InvalidValueError
+from dtypes._internal import check_choice, check_instance
 
 _FOLDER = resources.files(__package__) / "_sources"
 _SUFFIX = ".inc"
@@ -23,11 +23,7 @@ _GROUP_MEMORY = re.compile(r"\bGPU_LOCAL\b(?=[\w\s,]+(?:\[[^\]]*\][\w\s,]*)*;)")
 
 def library_source(name: str) -> str:
     """Give the text of the library's source `name`, such as "reshape"."""
-    if not isinstance(name, str) or name not in _names():
-        raise InvalidValueError(
-            f"the kernel library has no source {name!r}; it has: {', '.join(_names())}"
-        )
-    return _read(name + _SUFFIX)
+    return _read(check_choice(name, "library source", _names()) + _SUFFIX)
 
 
 def check_language(language: object) -> None:
@@ -43,8 +39,7 @@ def combine_sources(language: str, *sources: str) -> str:
     """
     check_language(language)
     for index, source in enumerate(sources):
-        if not isinstance(source, str):
-            raise InvalidTypeError(f"source {index} must be text, not {type(source).__name__}")
+        check_instance(source, str, f"source {index} must be text")
     return _combined(language, sources)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from conversions._internal import Shape, as_integers
-from dtypes import Array, DataType, InvalidTypeError, InvalidValueError, Struct, numpy_dtype
-from dtypes._internal import check_integer
+from dtypes import Array, DataType, InvalidValueError, Struct, numpy_dtype
+from dtypes._internal import check_instance, check_integer
 from gpu._library import combine_sources, library_source
 from gpu._runtime import ShapeLike, Texture, ceil_div, to_texels
 
@@ -61,11 +61,7 @@ def reshape_reference(
 
 
 def _checked(texture: object) -> Texture:
-    if not isinstance(texture, Texture):
-        raise InvalidTypeError(
-            f"expected a gpu.Texture, not {type(texture).__name__}; Device.upload_texture makes one"
-        )
-    return texture
+    return check_instance(texture, Texture, "expected a gpu.Texture from Device.upload_texture")
 
 
 def _resolved(shape: ShapeLike, texture: Texture) -> Shape:

@@ -19,22 +19,20 @@ from conversions._files.storage import Part, Tensor, parts_of, take_apart
 from conversions._inputs import as_shape
 from conversions._plans import Array
 from dtypes import DataType, InvalidTypeError, InvalidValueError, lookup, spell
-from dtypes._internal import quote
+from dtypes._internal import check_instance, quote
 
 _RESERVED_NAME = "__metadata__"
 _TYPED = (BlockTensor, EncodedArray)
 
 
-def _check_text(role: str, text: object) -> None:
-    if not isinstance(text, str):
-        raise InvalidTypeError(f"{role} must be a string, not {quote(text)}")
+def _check_text(role: str, text: str) -> None:
+    check_instance(text, str, f"{role} must be a string")
     if re.search("[\ud800-\udfff]", text):
         raise InvalidValueError(f"{role}, {quote(text)}, cannot be written as UTF-8")
 
 
-def _checked_metadata(metadata: object) -> dict[str, str]:
-    if not isinstance(metadata, Mapping):
-        raise InvalidTypeError(f"metadata must map strings to strings, not {quote(metadata)}")
+def _checked_metadata(metadata: Mapping[str, str]) -> dict[str, str]:
+    check_instance(metadata, Mapping, "metadata must map strings to strings")
     for key, value in metadata.items():
         _check_text("a metadata key", key)
         _check_text(f"the metadata under {quote(key)}", value)
@@ -109,10 +107,7 @@ def save(
     """
     path = as_path(path)
     with located(f"cannot save {path}"):
-        if not isinstance(tensors, Mapping):
-            raise InvalidTypeError(
-                f"tensors must be a mapping such as {{'w': array}}, not {type(tensors).__name__}"
-            )
+        check_instance(tensors, Mapping, "tensors must be a mapping such as {'w': array}")
         notes = _checked_metadata({} if metadata is None else metadata)
         entries, specs = {}, {}
         buffers = []  # the library holds only their addresses

@@ -60,10 +60,8 @@ def _build(plan: Plan, dropped: int) -> Table:
     results, refused = np.empty(size, container(plan.target.format.bits)), np.zeros(size, bool)
     for start in range(0, size, _BUILD_CHUNK):
         part = slice(start, min(start + _BUILD_CHUNK, size))
-        codes, fmt = (
-            np.arange(part.start, part.stop, dtype=np.uint64) << dropped,
-            plan.source.format,
-        )
+        codes = np.arange(part.start, part.stop, dtype=np.uint64) << dropped
+        fmt = plan.source.format
         for step in plan.steps:
             codes, step_refused = recode(codes, fmt, step)
             refused[part] |= step_refused

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 import threading
 
-from dtypes._checks import check_choice, check_identifier
-from dtypes._errors import InvalidTypeError, InvalidValueError, Message, Remedy, quote
+from dtypes._checks import check_choice, check_identifier, check_instance
+from dtypes._errors import InvalidValueError, Message, Remedy, quote
 from dtypes._formats import NumberFormat
 from dtypes._names._dialects import (
     BLOCK_FORMATS,
@@ -154,8 +154,7 @@ def register_format(format: NumberFormat, *aliases: str) -> None:
     If one of the names already means something else, nothing is registered. Registering the
     same format again is harmless.
     """
-    if not isinstance(format, NumberFormat):
-        raise InvalidTypeError(f"can register a FloatFormat or an IntFormat, not {quote(format)}")
+    check_instance(format, NumberFormat, "can register a FloatFormat or an IntFormat")
     keys = [_alias_key(name) for name in (format.name, *aliases)]
     with _registering:
         for key in keys:

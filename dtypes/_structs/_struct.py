@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from dtypes._checks import check_choice, check_identifier
+from dtypes._checks import check_choice, check_identifier, check_instance
 from dtypes._errors import DTypesError, InvalidTypeError, InvalidValueError, quote
 from dtypes._model import Spec
 from dtypes._structs._fields import LANGUAGES, Field, Storage, as_field, storage
@@ -91,8 +91,7 @@ class Struct(Record):
     def pack(self, values: Mapping[str, object], language: str) -> bytes:
         """The struct's little-endian bytes, with zeros as padding. Every field needs a value."""
         layout = self.layout(language)
-        if not isinstance(values, Mapping):
-            raise InvalidTypeError(f"values must map field names to values, not be {quote(values)}")
+        check_instance(values, Mapping, "values must map field names to values")
         offsets = layout.offsets
         problems = [f"no value for {name}" for name in offsets if name not in values]
         problems += [f"no field {quote(name)}" for name in values if name not in offsets]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from dtypes import InvalidTypeError, InvalidValueError
-from dtypes._internal import check_choice
+from dtypes._internal import check_choice, check_instance
 from gpu._dispatch.instance import KernelInstance, checked_problem, shared_refusal
 from gpu._dispatch.key import KernelKey
 from gpu._dispatch.problem import Problem
@@ -40,8 +40,7 @@ class Dispatcher:
     """
 
     def __init__(self, registry: Registry, strategy: str | Heuristic = "first_fit") -> None:
-        if not isinstance(registry, Registry):
-            raise InvalidTypeError(f"expected a gpu.Registry, not {type(registry).__name__}")
+        check_instance(registry, Registry, "expected a gpu.Registry")
         if not callable(strategy):
             check_choice(strategy, "strategy", _STRATEGIES)
         self.registry, self.strategy = registry, strategy

@@ -4,13 +4,13 @@ from typing import Any
 
 from dtypes import (
     DataType,
-    InvalidTypeError,
     InvalidValueError,
     MatrixInstruction,
     MatrixUnit,
     Spec,
     Target,
 )
+from dtypes._internal import check_instance
 from gpu._dispatch import fields
 from gpu._dispatch.dispatcher import Dispatcher, NoKernelError
 from gpu._dispatch.instance import KernelInstance, checked_problem, plain_operands
@@ -105,8 +105,7 @@ def matmul(
     the keywords after them are those of `conversions.arithmetic.matmul`; `c` and the scales may
     also be buffers. Another library's CUDA array can stand for any buffer.
     """
-    if not isinstance(dispatcher, Dispatcher | None):
-        raise InvalidTypeError(f"expected a gpu.Dispatcher, not {type(dispatcher).__name__}")
+    check_instance(dispatcher, Dispatcher | None, "expected a gpu.Dispatcher")
     a, b, c, scale_a, scale_b = map(as_buffer, (a, b, c, scale_a, scale_b))
     choices = {
         "target": target,

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from dtypes import InvalidTypeError, InvalidValueError
+from dtypes._internal import check_instance
 from gpu._dispatch.instance import KernelInstance
 from gpu._dispatch.key import KernelKey
 
@@ -36,8 +37,7 @@ class Registry:
     """
 
     def __init__(self, instances: Iterable[KernelInstance] = ()) -> None:
-        if not isinstance(instances, Iterable):
-            raise InvalidTypeError(f"a Registry takes a list, not {type(instances).__name__}")
+        check_instance(instances, Iterable, "a Registry takes a list")
         self._lock = threading.Lock()
         self._by_identifier: dict[str, Entry] = {}
         for instance in instances:
@@ -45,10 +45,7 @@ class Registry:
 
     def register(self, instance: KernelInstance, priority: Priority = Priority.NORMAL) -> bool:
         """Add a kernel, unless one with its key has at least this priority. Says whether it did."""
-        if not isinstance(instance, KernelInstance):
-            raise InvalidTypeError(
-                f"only a gpu.KernelInstance can be registered, not {type(instance).__name__}"
-            )
+        check_instance(instance, KernelInstance, "only a gpu.KernelInstance can be registered")
         if priority not in tuple(Priority):
             raise InvalidValueError(
                 f"unknown priority {priority!r}; use gpu.Priority.LOW, NORMAL or HIGH"
@@ -62,8 +59,7 @@ class Registry:
 
     def merge(self, other: "Registry") -> int:
         """Register another registry's kernels at their priorities. Gives how many were taken."""
-        if not isinstance(other, Registry):
-            raise InvalidTypeError(f"can merge a gpu.Registry, not {type(other).__name__}")
+        check_instance(other, Registry, "can merge a gpu.Registry")
         return sum(self.register(*entry) for entry in other._entries())
 
     def remove(self, key: KernelKey | str) -> bool:
@@ -137,7 +133,6 @@ class Registry:
         return sorted(entries, key=lambda entry: (-entry.priority, entry.instance.key.identifier))
 
 
-def _identifier_of(key: object) -> str:
-    if not isinstance(key, KernelKey | str):
-        raise InvalidTypeError(f"expected a gpu.KernelKey or its identifier, not {key!r}")
+def _identifier_of(key: KernelKey | str) -> str:
+    check_instance(key, KernelKey | str, "expected a gpu.KernelKey or its identifier")
     return key if isinstance(key, str) else key.identifier

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dtypes import DataType, IntFormat, InvalidTypeError, InvalidValueError, number_format
 from gpu._runtime.backend import Backend, Handle, Memory, Parameter
 
-Argument: TypeAlias = Memory | np.generic | NDArray[Any] | bytes
+Argument: TypeAlias = Memory[Any] | np.generic | NDArray[Any] | bytes
 
 _MAX_VALUE_BYTES = 4096  # Metal's limit for an argument that is not in a buffer.
 
@@ -77,7 +77,7 @@ def _memory_handle(device: Backend, parameter: Parameter, argument: Any, where: 
     return argument._handle
 
 
-def _may_point_to(type_name: str, buffer: Memory) -> bool:
+def _may_point_to(type_name: str, buffer: Memory[Any]) -> bool:
     """Unsigned types, bytes and structs see any buffer's bits; numbers need their own type."""
     vector = _VECTOR.fullmatch(type_name)
     scalar = _SCALAR_TYPES.get(vector["lane"] if vector else type_name)

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from conversions._internal import Rows, Shape
+from dtypes import DataType, NumberFormat
 
 Language: TypeAlias = Literal["opencl", "metal", "cuda"]
 ParameterKind: TypeAlias = Literal["buffer", "value", "image", "texture"]
@@ -17,6 +18,7 @@ Size3: TypeAlias = tuple[int, int, int]
 
 # A backend's own object for a piece of device memory; only that backend looks inside.
 Handle: TypeAlias = Any
+Owner = TypeVar("Owner", bound="Backend")
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
@@ -115,15 +117,25 @@ class Backend(ABC):
         """Compile `source`, or raise `CompileError`."""
 
 
-class Memory:
+class Memory(Generic[Owner]):
     """Values on a device, as a launch sees them: a buffer, an image or a texture."""
 
     _kind: ClassVar[ParameterKind]
 
-    def __init__(self, device: Backend, storage: Rows, handle: Handle) -> None:
+    def __init__(self, device: Owner, storage: Rows, handle: Handle) -> None:
         self._device = device
         self._storage = storage
         self._handle = handle
+
+    @property
+    def device(self) -> Owner:
+        """The device that holds the memory."""
+        return self._device
+
+    @property
+    def dtype(self) -> DataType | NumberFormat:
+        """The type of the elements. In an image or texture it is Float or Half."""
+        return self._storage.layout.dtype
 
     @property
     def shape(self) -> Shape:

@@ -5,9 +5,10 @@ import importlib
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from dtypes import DTypesError, InvalidValueError
+from dtypes import DTypesError
+from dtypes._internal import check_choice
 from gpu._runtime.errors import DeviceError
 from gpu._runtime.protocol import Device
 
@@ -21,27 +22,15 @@ _PROBES = {  # NVIDIA's OpenCL driver fails on a kernel without parameters.
     "cuda": "__global__ void probe(int *x) {}",
 }
 
-
-class _Kind(NamedTuple):
-    module: str
-    remedy: str
-
-
-# Best first.
+# Each kind of device, best first, with what it needs.
 _BACKENDS = {
-    "metal": _Kind(".metal", "Metal needs macOS and `pip install 'gpu-dtypes[metal]'`."),
-    "opencl": _Kind(
-        ".opencl",
-        "OpenCL needs a driver: your GPU's, or PoCL for the CPU (`apt install pocl-opencl-icd` or "
-        "`conda install -c conda-forge pocl`). It also needs `pip install 'gpu-dtypes[opencl]'`; "
-        "the driver in the `[pocl]` extra is too old for the newest processors.",
-    ),
-    "cuda": _Kind(
-        ".cuda",
-        "CUDA needs an NVIDIA GPU with a driver of version 580 or later, and "
-        "`pip install 'gpu-dtypes[cuda]'`.",
-    ),
-    _EMULATOR: _Kind(".emulator", "The emulator needs only a C++17 compiler."),
+    "metal": "Metal needs macOS and `pip install 'gpu-dtypes[metal]'`.",
+    "opencl": "OpenCL needs a driver: your GPU's, or PoCL for the CPU (`apt install "
+    "pocl-opencl-icd` or `conda install -c conda-forge pocl`). It also needs `pip install "
+    "'gpu-dtypes[opencl]'`; the driver in the `[pocl]` extra is too old for the newest processors.",
+    "cuda": "CUDA needs an NVIDIA GPU with a driver of version 580 or later, and "
+    "`pip install 'gpu-dtypes[cuda]'`.",
+    _EMULATOR: "The emulator needs only a C++17 compiler.",
 }
 
 # A device must be made once only, or threads would hold buffers on different copies of it.
@@ -63,7 +52,7 @@ def cuda_device(index: int) -> Any:
     with _lock:
         found, absence = _find("cuda")
     if index >= len(found):
-        raise DeviceError(f"no cuda device {index}: {absence}. {_BACKENDS['cuda'].remedy}")
+        raise DeviceError(f"no cuda device {index}: {absence}. {_BACKENDS['cuda']}")
     return found[index]
 
 
@@ -73,13 +62,11 @@ def device(kind: str | None = None) -> Device:
     With no kind, the best OpenCL or Metal device: a GPU before a CPU, and never the emulator. The
     environment variable GPU_DTYPES_DEVICE, a kind or part of a name, hides the other hardware.
     """
-    if not isinstance(kind, str | None) or kind not in (None, *_BACKENDS):
-        raise InvalidValueError(f"unknown device kind {kind!r}; choose from {', '.join(_BACKENDS)}")
-    kinds = [kind] if kind else _UNASKED
+    kinds = _UNASKED if kind is None else [check_choice(kind, "device kind", _BACKENDS)]
     reasons: list[str] = []
     for found in _usable(kinds, reasons):
         return found
-    remedies = " ".join(_BACKENDS[name].remedy for name in reversed(kinds))
+    remedies = " ".join(_BACKENDS[name] for name in reversed(kinds))
     raise DeviceError(f"no {kind or 'OpenCL or Metal'} device: {'; '.join(reasons)}. {remedies}")
 
 
@@ -104,7 +91,7 @@ def _usable(kinds: Sequence[str], reasons: list[str]) -> Iterator[Device]:
 def _find(kind: str) -> tuple[Sequence[Device], str]:
     """Give a backend's devices, and what to say if there are none."""
     try:
-        backend = importlib.import_module(_BACKENDS[kind].module, __package__)
+        backend = importlib.import_module(f".{kind.removeprefix('metal-')}", __package__)
         return backend.find_devices(), f"no {kind} driver reports a device"
     except (ImportError, DeviceError) as error:
         return (), f"the {kind} backend did not load ({error})"

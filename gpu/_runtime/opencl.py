@@ -5,7 +5,7 @@ import os
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -31,15 +31,10 @@ _CHANNEL_TYPES = {4: cl.channel_type.FLOAT, 2: cl.channel_type.HALF_FLOAT}
 def find_devices() -> list["OpenCLDevice"]:
     """List the devices of every platform, GPUs first."""
     found: list[cl.Device] = []
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:  # The loader reports "no driver" as an error.
-        return []
-    for platform in platforms:
-        try:
-            found += platform.get_devices()
-        except cl.Error:  # A driver whose hardware is absent must not hide the others.
-            continue
+    with suppress(cl.Error):  # The loader reports "no driver" as an error.
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):  # A driver whose hardware is absent must not hide the others.
+                found += platform.get_devices()
     found.sort(key=lambda device: not device.type & cl.device_type.GPU)
     return [OpenCLDevice(device) for device in found]
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import math
 import re
+import sys
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
 from conversions._internal import as_shape
-from dtypes import InvalidTypeError, InvalidValueError
+from dtypes import InvalidValueError
+from dtypes._internal import check_identifier, check_instance
 from gpu._runtime.arguments import Argument, bind
 from gpu._runtime.backend import Backend, EntryPoint, ShapeLike, Size3
 from gpu._runtime.errors import CompileError
@@ -21,14 +23,11 @@ _DEFAULT_GROUP_SIZE = 256
 
 def define_lines(defines: Mapping[str, str | int] | None) -> str:
     """Spell macros as source, and have the lines that follow count from 1."""
-    if defines is not None and not isinstance(defines, Mapping):
-        raise InvalidTypeError(f"defines must map macro names to values, not be {defines!r}")
+    check_instance(defines, Mapping | None, "defines must map macro names to values")
     lines = []
     for name, value in (defines or {}).items():
-        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise InvalidValueError(f"macro name {name!r} is not a C identifier")
-        if not isinstance(value, str | Real):
-            raise InvalidTypeError(f"macro {name} is {value!r}; it must be text or a number")
+        check_identifier(name, "a macro's name", longest=sys.maxsize)
+        check_instance(value, str | Real, f"macro {name} must be text or a number")
         text = str(int(value) if isinstance(value, bool) else value)
         if re.search(r"[\n\r\0\\]|/\*", text):
             raise InvalidValueError(

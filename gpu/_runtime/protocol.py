@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 
 import conversions
 from conversions._internal import CPU, Rows, Shape, as_array, as_codes, as_shape, capsule
-from dtypes import DataType, InvalidTypeError, InvalidValueError, NumberFormat, Spec, element_layout
-from gpu._runtime.backend import Allocation, Backend, Handle, Limits, Memory, ShapeLike
+from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec, element_layout, numpy_dtype
+from dtypes._internal import check_instance
+from gpu._runtime.backend import Allocation, Backend, Limits, Memory, ShapeLike
 from gpu._runtime.program import Program, define_lines
 from gpu._runtime.sharing import as_exported
 from gpu._runtime.texels import (
-    CHANNEL_TYPES,
     TexelLayout,
     from_texels,
     image_texel_shape,
@@ -71,15 +71,13 @@ class Device(Backend):
         values = as_array(values, "values")
         shape, dtype = values.shape, texel_type(dtype)
         self._check_image(shape, dtype)
-        texels = rows_to_texels(_channels(values, dtype, options))
-        return Image(self, shape, dtype, self._allocate_texels(texels))
+        return Image(self, shape, rows_to_texels(_channels(values, dtype, options)))
 
     def empty_image(self, shape: ShapeLike, dtype: Spec) -> Image:
         """Make a 2-D image of zeros for values of `shape`."""
         shape, dtype = as_shape(shape), texel_type(dtype)
         self._check_image(shape, dtype)
-        texels = np.zeros(image_texel_shape(shape), CHANNEL_TYPES[dtype])
-        return Image(self, shape, dtype, self._allocate_texels(texels))
+        return Image(self, shape, np.zeros(image_texel_shape(shape), numpy_dtype(dtype)))
 
     def upload_texture(
         self,
@@ -94,7 +92,7 @@ class Device(Backend):
         layout, dtype = TexelLayout.of(values.shape, transpose), texel_type(dtype)
         self._check_texels(layout.texel_shape, layout.shape, dtype)
         texels = to_texels(_channels(values, dtype, options), transpose=layout.transpose)
-        return Texture(self, layout, dtype, self._allocate_texels(texels))
+        return Texture(self, layout, texels)
 
     def empty_texture(
         self, shape: ShapeLike, dtype: Spec, *, transpose: Sequence[int] | None = None
@@ -102,16 +100,14 @@ class Device(Backend):
         """Make a texture array of zeros for a tensor of `shape`."""
         layout, dtype = TexelLayout.of(shape, transpose), texel_type(dtype)
         self._check_texels(layout.texel_shape, layout.shape, dtype)
-        texels = np.zeros(layout.texel_shape, CHANNEL_TYPES[dtype])
-        return Texture(self, layout, dtype, self._allocate_texels(texels))
+        return Texture(self, layout, np.zeros(layout.texel_shape, numpy_dtype(dtype)))
 
     def compile(self, source: str, defines: Mapping[str, str | int] | None = None) -> Program:
         """Build `source`, in this device's language, with the macros in `defines` set.
 
         Builds are cached on the device by source and macros.
         """
-        if not isinstance(source, str):
-            raise InvalidTypeError(f"source must be text, not {type(source).__name__}")
+        check_instance(source, str, "source must be text")
         source = define_lines(defines) + source
         if found := _NOT_TEXT.search(source):
             raise InvalidValueError(f"source has {found[0]!r}, which no compiler reads; remove it")
@@ -154,11 +150,11 @@ class Device(Backend):
                 f"slices), but {self.name} allows {most.image_width} x {most.image_height} x "
                 f"{most.texture_slices}; use another shape, or a buffer"
             )
-        nbytes = math.prod(texel_shape) * CHANNEL_TYPES[dtype].itemsize
+        nbytes = math.prod(texel_shape) * numpy_dtype(dtype).itemsize
         self._check_allocation(nbytes, shape, str(dtype))
 
 
-class Buffer(Memory):
+class Buffer(Memory[Device]):
     """Values of one type in a device's memory, row by row, as `conversions.encode` gives them.
 
     `Device.upload`, `Device.upload_codes` and `Device.empty` make buffers. The memory is freed
@@ -166,17 +162,6 @@ class Buffer(Memory):
     """
 
     _kind = "buffer"
-    _device: Device
-
-    @property
-    def device(self) -> Device:
-        """The device that holds the memory."""
-        return self._device
-
-    @property
-    def dtype(self) -> DataType | NumberFormat:
-        """The type of the elements."""
-        return self._storage.layout.dtype
 
     @property
     def nbytes(self) -> int:
@@ -227,27 +212,13 @@ class Buffer(Memory):
         return capsule(memory.address, shape, dtype, place, memory, max_version, **facts)
 
 
-class _Texels(Memory):
+class _Texels(Memory[Device]):
     """What images and textures share."""
 
-    _device: Device
-
-    def __init__(
-        self, device: Device, shape: Shape, texel_shape: Shape, dtype: DataType, handle: Handle
-    ) -> None:
-        super().__init__(device, Rows(shape, element_layout(dtype)), handle)
-        self._texel_shape = texel_shape
-        self._dtype = dtype
-
-    @property
-    def device(self) -> Device:
-        """The device that holds the memory."""
-        return self._device
-
-    @property
-    def dtype(self) -> DataType:
-        """The type of each channel: Float or Half."""
-        return self._dtype
+    def __init__(self, device: Device, shape: Shape, texels: NDArray[Any]) -> None:
+        storage = Rows(shape, element_layout(texels.dtype))
+        super().__init__(device, storage, device._allocate_texels(texels))
+        self._texel_shape = texels.shape
 
     @property
     def extent(self) -> Shape:
@@ -256,7 +227,7 @@ class _Texels(Memory):
 
     def texels(self) -> NDArray[Any]:
         """Copy the texels to the host as float32 or float16, spare lanes included."""
-        texels = np.empty(self._texel_shape, CHANNEL_TYPES[self._dtype])
+        texels = np.empty(self._texel_shape, numpy_dtype(self.dtype))
         self._device._read_texels(self._handle, texels)
         return texels
 
@@ -268,9 +239,6 @@ class Image(_Texels):
     """
 
     _kind = "image"
-
-    def __init__(self, device: Device, shape: Shape, dtype: DataType, handle: Handle) -> None:
-        super().__init__(device, shape, image_texel_shape(shape), dtype, handle)
 
     def values(self) -> NDArray[np.float32]:
         """Copy the values to the host."""
@@ -285,10 +253,8 @@ class Texture(_Texels):
 
     _kind = "texture"
 
-    def __init__(
-        self, device: Device, layout: TexelLayout, dtype: DataType, handle: Handle
-    ) -> None:
-        super().__init__(device, layout.shape, layout.texel_shape, dtype, handle)
+    def __init__(self, device: Device, layout: TexelLayout, texels: NDArray[Any]) -> None:
+        super().__init__(device, layout.shape, texels)
         self._transpose = layout.transpose
 
     @property
@@ -303,4 +269,4 @@ class Texture(_Texels):
 
 
 def _channels(values: ArrayLike, dtype: DataType, options: dict[str, Any]) -> NDArray[Any]:
-    return np.asarray(conversions.encode(values, dtype, **options)).view(CHANNEL_TYPES[dtype])
+    return np.asarray(conversions.encode(values, dtype, **options)).view(numpy_dtype(dtype))

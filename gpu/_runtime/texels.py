@@ -23,16 +23,12 @@ from gpu._runtime.backend import ShapeLike, ceil_div
 
 CHANNELS = 4
 MAX_RANK = 4
-CHANNEL_TYPES: dict[DataType, np.dtype[Any]] = {
-    DataType.Float: np.dtype(np.float32),
-    DataType.Half: np.dtype(np.float16),
-}
 
 
 def texel_type(dtype: Spec) -> DataType:
     """Resolve the type of a texel's channels."""
     layout = element_layout(dtype)
-    if not isinstance(layout.dtype, DataType) or layout.dtype not in CHANNEL_TYPES:
+    if layout.dtype is not DataType.Float and layout.dtype is not DataType.Half:
         raise InvalidTypeError(
             f"images and textures hold Float or Half, not {layout.name}; use a buffer for that"
         )

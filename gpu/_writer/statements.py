@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
-from dtypes._internal import quote
+from dtypes._internal import check_instance
 from gpu._writer import values
 from gpu._writer.code import Code, Scope, indented
 from gpu._writer.info import INTEGER_KINDS, LANE_TYPES, TileInfo, default_type, tile_type
@@ -97,10 +97,8 @@ def loop(code: Code, name: str, bounds: Sequence[object]) -> Iterator[Value]:
 
 def comment(text: object) -> list[str]:
     """Spell text as line comments in printable ASCII."""
-    if not isinstance(text, str):
-        raise InvalidTypeError(f"a comment must be text, not {quote(text)}")
     lines = []
-    for line in text.splitlines() or [""]:
+    for line in check_instance(text, str, "a comment must be text").splitlines() or [""]:
         safe = "".join(char if " " <= char <= "~" else ascii(char)[1:-1] for char in line).rstrip()
         # A backslash at the end, or its trigraph, would make the next line a comment too.
         lines.append(f"// {safe} //" if safe.endswith(("\\", "??/")) else f"// {safe}".rstrip())

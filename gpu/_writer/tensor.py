@@ -17,7 +17,7 @@ from dtypes import (
     element_layout,
     numpy_dtype,
 )
-from dtypes._internal import check_integer, quote
+from dtypes._internal import check_instance, check_integer
 from gpu._runtime import Buffer, Image
 from gpu._writer import values
 from gpu._writer.code import Code
@@ -143,12 +143,11 @@ def tensor_layout(dtype: Spec) -> ElementLayout:
     return layout
 
 
-def declared_shape(shape: object) -> tuple[int | None, ...] | None:
+def declared_shape(shape: Sequence[int | None] | None) -> tuple[int | None, ...] | None:
     """Read a shape in which None stands for any size."""
     if shape is None:
         return None
-    if not isinstance(shape, tuple | list):
-        raise InvalidTypeError(f"shape must be a tuple of sizes and None, not {quote(shape)}")
+    check_instance(shape, tuple | list, "shape must be a tuple of sizes and None")
     return tuple(
         None if size is None else check_integer(size, "a size of shape", 0, MAX_INDEX)
         for size in shape

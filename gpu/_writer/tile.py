@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
-from dtypes._internal import check_flag, check_integer, quote
+from dtypes._internal import check_flag, check_instance, check_integer
 from gpu._writer import operations, values
 from gpu._writer.code import Code
 from gpu._writer.info import INTEGER_KINDS, Number, TileInfo, default_type, tile_type
@@ -32,9 +32,7 @@ def as_values(code: Code, action: str, *operands: object) -> list[Value]:
 
 def as_tile(code: Code, given: object, what: str) -> Value:
     """Get ready an operand that cannot be a number."""
-    if not isinstance(given, Tile):
-        raise InvalidTypeError(f"{what} must be a tile, not {quote(given)}")
-    return given._value.used_in(code)
+    return check_instance(given, Tile, f"{what} must be a tile")._value.used_in(code)
 
 
 def as_indices(code: Code, given: object, what: str, height: int = 1) -> Value:

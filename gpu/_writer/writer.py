@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from numpy.typing import ArrayLike
 
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
-from dtypes._internal import check_integer, quote
+from dtypes._internal import check_instance, check_integer
 from gpu._kernels import codec_header
 from gpu._library import check_language, combine_sources
 from gpu._runtime import Device
@@ -206,8 +206,7 @@ class KernelWriter:
 
     def compile(self, device: Device) -> WrittenKernel:
         """Build the kernel, as written so far, for a device."""
-        if not isinstance(device, Device):
-            raise InvalidTypeError(f"compile takes a gpu.Device, not {quote(device)}")
+        check_instance(device, Device, "compile takes a gpu.Device")
         kernel = device.compile(self.source(device.language)).kernel(self._symbol)
         return WrittenKernel(kernel, self._arguments, self._axes)
 
@@ -227,9 +226,8 @@ class KernelWriter:
     ) -> Access:
         """Check the operands of a load or store. Without a dilation, y has an entry a row."""
         value = as_tile(self._code, tile, "the first argument")
-        for given, wanted in ((tensor, Tensor), (sampler, TensorSampler)):
-            if not isinstance(given, wanted):
-                raise InvalidTypeError(f"expected a {wanted.__name__}, not {quote(given)}")
+        check_instance(tensor, Tensor, "expected a Tensor")
+        check_instance(sampler, TensorSampler, "expected a TensorSampler")
         if tensor._code is not self._code:
             raise InvalidValueError(f"{tensor!r} belongs to another KernelWriter")
 

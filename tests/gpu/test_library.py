@@ -21,7 +21,7 @@ def test_sources_are_found_by_name():
 
 @pytest.mark.parametrize("name", ["shape", "../_library", "reshape.inc", None])
 def test_an_unknown_name_lists_the_sources(name):
-    with pytest.raises(InvalidValueError, match=r"it has: .*reshape"):
+    with pytest.raises(InvalidValueError, match=r"use .*reshape"):
         gpu.library_source(name)
 
 

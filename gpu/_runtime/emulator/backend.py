@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import platform
+import struct
 import tempfile
 import threading
 import time
@@ -38,6 +39,7 @@ _FLAGS = (
 _LANGUAGE_VERSION = 300  # The last without bfloat.
 _GUARD_BYTES = 256
 _GUARD = 0xA5
+_TEXELS = struct.Struct("P4I")  # `metal_emulator::texels`
 
 # The scheduler and `threadgroup` variables are global to the process.
 _launch_lock = threading.Lock()
@@ -73,23 +75,14 @@ class _GuardedMemory:
         return changed
 
 
-class _TexelRecord(ctypes.Structure):
-    """Mirrors `metal_emulator::texels`."""
-
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        *((name, ctypes.c_uint) for name in ("width", "height", "slices", "channel_bytes")),
-    )
-
-
 class _TextureMemory(_GuardedMemory):
     """A description of texels, which is what a kernel gets, and the texels themselves."""
 
     def __init__(self, texels: NDArray[Any]) -> None:
         self.texels = _GuardedMemory(texels.nbytes, texels.reshape(-1).view(np.uint8))
         slices, height, width, _ = (1, *texels.shape)[-4:]
-        description = _TexelRecord(self.texels.address, width, height, slices, texels.itemsize)
-        super().__init__(ctypes.sizeof(description), np.frombuffer(bytes(description), np.uint8))
+        record = _TEXELS.pack(self.texels.address, width, height, slices, texels.itemsize)
+        super().__init__(len(record), np.frombuffer(record, np.uint8))
 
 
 class EmulatorDevice(Device):

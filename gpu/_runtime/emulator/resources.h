@@ -8,7 +8,7 @@ namespace metal_emulator {
 
 static const thread_state *current;
 
-// Mirrors `_Texels` on the Python side.
+// Mirrors `_TEXELS` on the Python side.
 struct texels {
     void *data;
     uint width, height, slices, channel_bytes;

@@ -6,19 +6,17 @@ from collections.abc import Mapping, Sequence
 from gpu._runtime.errors import CompileError
 from gpu._runtime.metal_source import Binding, BuiltIn, bindings
 
-# Each attribute that a kernel may ask for, and the field of `thread_state` that answers it.
-_BUILT_INS = {
-    name: name
-    for name in (
-        "thread_position_in_grid",
-        "thread_position_in_threadgroup",
-        "thread_index_in_threadgroup",
-        "threadgroup_position_in_grid",
-        "threadgroups_per_grid",
-        "threads_per_grid",
-        "threads_per_threadgroup",
-    )
-} | {"dispatch_threads_per_threadgroup": "threads_per_threadgroup"}
+# The attributes that a kernel may ask for. Without `dispatch_`, each is a field of `thread_state`.
+_BUILT_INS = (
+    "thread_position_in_grid",
+    "thread_position_in_threadgroup",
+    "thread_index_in_threadgroup",
+    "threadgroup_position_in_grid",
+    "threadgroups_per_grid",
+    "threads_per_grid",
+    "threads_per_threadgroup",
+    "dispatch_threads_per_threadgroup",
+)
 
 # C++ would take these in silence.
 _NOT_METAL = re.compile(r"\b(double|long\s+long|goto)\b")
@@ -120,7 +118,7 @@ def _launcher(kernel: str, signature: Sequence[Binding | BuiltIn]) -> str:
         if isinstance(parameter, Binding):
             sources.append(f"arguments[{bindings(signature).index(parameter)}]")
         elif parameter.attribute in _BUILT_INS:
-            sources.append(f"state->{_BUILT_INS[parameter.attribute]}")
+            sources.append(f"state->{parameter.attribute.removeprefix('dispatch_')}")
         else:
             raise CompileError(
                 f"the Metal emulator does not support [[{parameter.attribute}]] in kernel "

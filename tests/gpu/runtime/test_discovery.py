@@ -31,7 +31,10 @@ def install(monkeypatch):
 
 
 def backend_with(**faults):
-    found = [mock.Mock(compile=mock.Mock(side_effect=fault)) for fault in faults.values()]
+    found = [
+        mock.Mock(language="opencl", compile=mock.Mock(side_effect=fault))
+        for fault in faults.values()
+    ]
     for candidate, name in zip(found, faults, strict=True):
         candidate.name = name
     return SimpleNamespace(find_devices=lambda: found)
@@ -45,7 +48,7 @@ def test_devices_are_made_once_and_the_emulator_is_last(opencl, emulator):
 
 
 def test_an_unknown_kind_lists_the_kinds():
-    with pytest.raises(InvalidValueError, match="'hip'; choose from metal, opencl, cuda, metal-"):
+    with pytest.raises(InvalidValueError, match="'hip'; use metal, opencl, cuda, metal-"):
         gpu.device("hip")
 
 
