@@ -1,7 +1,9 @@
 """DLPack's capsules, read and written, for memory on any device."""
 
 import ctypes
+import functools
 import math
+import weakref
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Self
@@ -11,6 +13,7 @@ import numpy as np
 from dtypes import DataType, InvalidTypeError, InvalidValueError, from_dlpack_code
 
 CPU, CUDA = 1, 2  # of DLDeviceType
+HOST_DEVICES = (CPU, 3, 11)  # and the memory that CUDA and ROCm pin
 _VERSION = (1, 1)
 _READ_ONLY, _PADDED = 1, 4  # flags; a padded type takes a whole byte for each narrow value
 
@@ -44,6 +47,27 @@ _name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
 _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+_rename = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_SetName", ctypes.pythonapi)
+)
+_Deleter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
+_USED = {name: b"used_" + name for name in (b"dltensor", b"dltensor_versioned")}
+_element = functools.cache(from_dlpack_code)
+
+
+class _Lease:
+    """A consumed capsule. Its producer's deleter is called when the last reference goes."""
+
+    def __init__(self, held: object) -> None:
+        name = _name(held)
+        address = _pointer(held, name)
+        self.is_versioned = name != b"dltensor"
+        # The deleter follows the manager, which follows the version or else the tensor.
+        manager = 8 if self.is_versioned else ctypes.sizeof(_DLTensor)
+        deleter = (ctypes.c_void_p * 2).from_address(address + manager)[1]
+        _rename(held, _USED[name])
+        if deleter:
+            weakref.finalize(self, _Deleter(deleter), address).atexit = False
 
 
 def _opened(held: object) -> tuple[_DLTensor, int]:
@@ -76,7 +100,8 @@ class Exported:
     lanes: int
     device: tuple[int, int]
     is_read_only: bool
-    held: object  # A capsule that nobody has consumed frees its array when it is collected.
+    is_versioned: bool  # or else it cannot say that it is read-only
+    held: _Lease
 
     @classmethod
     def of(cls, given: Any, **request: Any) -> Self:
@@ -90,7 +115,8 @@ class Exported:
             except TypeError:  # A producer from before DLPack 1.0.
                 held = given.__dlpack__(**request)
             tensor, flags = _opened(held)
-            element = from_dlpack_code(tensor.code, tensor.bits)
+            lease = _Lease(held)
+            element = _element(tensor.code, tensor.bits)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             reason = str(error).strip().partition("\n")[0]
             raise InvalidTypeError(f"cannot share a {type(given).__name__}: {reason}") from None
@@ -108,7 +134,8 @@ class Exported:
             lanes=tensor.lanes,
             device=(tensor.device[0], tensor.device[1]),
             is_read_only=bool(flags & _READ_ONLY),
-            held=held,
+            is_versioned=lease.is_versioned,
+            held=lease,
         )
 
 

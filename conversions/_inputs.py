@@ -18,6 +18,7 @@ from dtypes import (
     DTypesError,
     InvalidTypeError,
     InvalidValueError,
+    Spec,
     element_layout,
 )
 from dtypes._internal import check_integer, quote
@@ -66,7 +67,7 @@ def _is_list(given: object) -> bool:
         return True
     is_array = hasattr(given, "__array__") or hasattr(given, "__array_interface__")
     is_sequence = hasattr(given, "__len__") and hasattr(given, "__getitem__")
-    return is_sequence and not is_array and not isinstance(given, _NOT_LISTS)
+    return is_sequence and not (is_array or is_foreign(given) or isinstance(given, _NOT_LISTS))
 
 
 def _as_lists(given: Any, role: str, types: set[object]) -> Any:
@@ -123,9 +124,16 @@ def as_array(given: object, role: str) -> Array:
     return array
 
 
-def as_codes(codes: object) -> Array:
-    """`as_array` for codes, which in a list are unsigned integers of any size."""
-    array = as_array(codes, "codes")
+def as_packed(given: object, role: str, dtype: Spec) -> Array:
+    """`as_array` for data, in which a foreign array that packs this type gives its bytes."""
+    if is_foreign(given):
+        given = from_foreign(given, role, codes=True, packed=dtype)
+    return as_array(given, role)
+
+
+def as_codes(codes: object, packed: Spec = None) -> Array:
+    """`as_packed` for codes, which in a list are unsigned integers of any size."""
+    array = codes if type(codes) is np.ndarray else as_packed(codes, "codes", packed)
     if array is codes or not isinstance(codes, list | tuple | int):
         return array
     # NumPy reads an empty list, or one with both small and 64-bit integers, as something else.

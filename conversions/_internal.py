@@ -16,20 +16,23 @@ from conversions._blocks.quantizer import (
     with_global_scale,
 )
 from conversions._blocks.scaling import Scaling
+from conversions._blocks.swizzles import SWIZZLES
 from conversions._blocks.tensor import checked_facts, item_type, stored_scaling
+from conversions._blocks.torchao import as_block_tensor
 from conversions._chunks import Box, boxes
 from conversions._dlpack import CPU, CUDA, Exported, capsule, dense_strides
 from conversions._files.atomic import replacing
 from conversions._files.kinds import refuse_foreign
 from conversions._files.npy import NPY_MAGIC, npy_header, read_npy
 from conversions._files.outputs import check_output
-from conversions._files.schema import located
+from conversions._files.schema import dump_format, located, parse_format
 from conversions._forms import refuse_complex, value_layout
 from conversions._inputs import Shape, as_array, as_codes, as_integers, as_shape
 from conversions._loss import loss_of
 from conversions._native.source import TAKEN_NAMES, c_fields, matrix_source
 from conversions._options import randomness, rounding_step, seeded, spread_bits
 from conversions._plans import NAN_POLICIES, ROUNDINGS, Step
+from conversions._rounding import block_clips, check_option, type_clips
 from conversions._rows import Rows, code_form, packed_shape
 from conversions.arithmetic._c_forms import schedule_fields, unit_fields
 from conversions.arithmetic._operands import Outline
@@ -51,6 +54,7 @@ __all__ = [
     "NAN_POLICIES",
     "NPY_MAGIC",
     "ROUNDINGS",
+    "SWIZZLES",
     "TAKEN_NAMES",
     "Box",
     "Exported",
@@ -65,19 +69,23 @@ __all__ = [
     "Source",
     "Step",
     "as_array",
+    "as_block_tensor",
     "as_codes",
     "as_integers",
     "as_shape",
+    "block_clips",
     "block_parts",
     "boxes",
     "c_fields",
     "capsule",
+    "check_option",
     "check_output",
     "checked_facts",
     "chosen_recipe",
     "code_form",
     "counter",
     "dense_strides",
+    "dump_format",
     "find_block_format",
     "float_values",
     "item_type",
@@ -89,6 +97,7 @@ __all__ = [
     "npy_header",
     "opened",
     "packed_shape",
+    "parse_format",
     "plan_product",
     "randomness",
     "read_npy",
@@ -108,6 +117,7 @@ __all__ = [
     "stored_global_scale",
     "stored_parts",
     "stored_scaling",
+    "type_clips",
     "unit_fields",
     "value_layout",
     "why_not_floats",

@@ -2,6 +2,7 @@
 
 from dtypes._checks import check_choice, check_flag, check_identifier, check_instance, check_integer
 from dtypes._errors import Message, Remedy, quote, worded
+from dtypes._support import memoize
 
 __all__ = [
     "Message",
@@ -11,6 +12,7 @@ __all__ = [
     "check_identifier",
     "check_instance",
     "check_integer",
+    "memoize",
     "quote",
     "worded",
 ]

@@ -1,5 +1,8 @@
 """Bits on a device: typed buffers, OpenCL, Metal and CUDA, and kernels for narrow numbers."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from gpu._check import check_codecs
 from gpu._dispatch import (
     Dispatcher,
@@ -96,3 +99,11 @@ __all__ = [
     "vector_add",
     "vector_add_reference",
 ]
+
+if not TYPE_CHECKING:  # a checker would take every misspelt name for a module
+
+    def __getattr__(name: str) -> object:
+        """`gpu.torch` and `gpu.jax` import their frameworks, so they wait for their first use."""
+        if name in ("jax", "torch"):
+            return importlib.import_module(f"gpu.{name}")
+        raise AttributeError(f"module 'gpu' has no attribute {name!r}")

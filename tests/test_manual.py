@@ -14,6 +14,17 @@ PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 SESSION_BLOCK = re.compile(r"^```pycon\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
+def marked(paths):
+    """Pages and examples that need a framework or a download run with the peers."""
+    heavy = re.compile(r"hf_hub|^(>>> )?import (torch|jax)", re.MULTILINE)
+    return [
+        pytest.param(
+            path, id=path.name, marks=[pytest.mark.peers] * bool(heavy.search(path.read_text()))
+        )
+        for path in paths
+    ]
+
+
 def run(folder, *arguments):
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
     command = [sys.executable, *map(str, arguments)]
@@ -32,22 +43,13 @@ def test_a_pages_code_runs(page, tmp_path):
     run(tmp_path, "page.py")
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```pycon" in page.read_text()], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", marked(page for page in PAGES if "```pycon" in page.read_text()))
 def test_a_pages_sessions_print_what_they_show(page, tmp_path):
     (tmp_path / "page.txt").write_text("\n".join(SESSION_BLOCK.findall(page.read_text())))
     run(tmp_path, "-m", "doctest", "-o", "ELLIPSIS", "-o", "NORMALIZE_WHITESPACE", "page.txt")
 
 
-@pytest.mark.parametrize(
-    "example",
-    [
-        pytest.param(path, marks=[pytest.mark.peers] if "hf_hub" in path.read_text() else [])
-        for path in sorted(ROOT.glob("examples/*.py"))
-    ],
-    ids=lambda path: path.name,
-)
+@pytest.mark.parametrize("example", marked(sorted(ROOT.glob("examples/*.py"))))
 def test_an_example_runs(example, tmp_path):
     runner = ["-m", "pytest", "-p", "no:cacheprovider"] if example.name.startswith("test_") else []
     assert run(tmp_path, *runner, example)

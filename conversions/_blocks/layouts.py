@@ -9,8 +9,8 @@ import numpy as np
 
 from conversions._blocks.floats import narrow, widen
 from conversions._blocks.format import BlockFormat, block_parts
-from conversions._codec import as_unpaired, pack, round_to
-from conversions._inputs import at
+from conversions._codec import pack, round_to
+from conversions._inputs import as_packed, at
 from conversions._plans import Array, container
 from conversions._rows import packed_shape
 from dtypes import DataType, InvalidTypeError, InvalidValueError, number_format, numpy_dtype
@@ -219,13 +219,13 @@ class Translator:
             arrays[layout.global_scale] = self._directed(parts).reshape(shape)
         return {self.prefix + key: array for key, array in arrays.items()}
 
-    def _fetch(self, arrays: Mapping[str, object], key: str) -> Array:
+    def _fetch(self, arrays: Mapping[str, object], key: str, packed: object = None) -> Array:
         if self.prefix + key not in arrays:
             raise InvalidValueError(
                 f"the {self.name} layout of {self.format} needs an array {self.prefix + key!r}, "
                 f"but there are only {quote(list(arrays))}; `prefix` goes before each name"
             )
-        return as_unpaired(arrays[self.prefix + key], f"values of {self.prefix + key!r}")
+        return as_packed(arrays[self.prefix + key], f"values of {self.prefix + key!r}", packed)
 
     def _misfit(self, key: str, array: Array, wanted: str) -> InvalidValueError:
         return InvalidValueError(
@@ -235,7 +235,7 @@ class Translator:
 
     def _bytes(self, arrays: Mapping[str, object], key: str, dtype: object) -> Array:
         """An array of bytes, which may also come in the type that they encode."""
-        array, typed = self._fetch(arrays, key), numpy_dtype(dtype)
+        array, typed = self._fetch(arrays, key, dtype), numpy_dtype(dtype)
         if array.dtype not in (np.uint8, typed) or array.ndim == 0:
             raise self._misfit(key, array, f"rows of uint8 or {typed}")
         return array if array.dtype == np.uint8 else pack(array, dtype)

@@ -85,7 +85,7 @@ def statistics(
     return results
 
 
-def _around(box: Box, sizes: Sizes, parts: Sequence[Array]) -> tuple[Spread, list[Array]]:
+def around(box: Box, sizes: Sizes, parts: Sequence[Array]) -> tuple[Spread, list[Array]]:
     """What a scheme needs for a box: a way to spread over it, and the parts of its blocks."""
     return partial(_spread, box=box, sizes=sizes), [part[blocks_of(box, sizes)] for part in parts]
 
@@ -110,7 +110,7 @@ def quantize(
             part[...] = items
         parts = chosen
     for box in chunks(values.shape):
-        scaled = scaling.apply(read(values[box], scheme, engine), *_around(box, sizes, parts))
+        scaled = scaling.apply(read(values[box], scheme, engine), *around(box, sizes, parts))
         codes = encode(
             scaled,
             element,
@@ -135,7 +135,7 @@ def dequantize(
             elements = decode(codes, element, to=DataType.Double, engine=engine)
         else:
             elements = levels.take(codes)
-        spread, own = _around(box, sizes, parts)
+        spread, own = around(box, sizes, parts)
         values = scaling.scheme.restore(scaling, elements, spread, *own)
         values[np.isnan(values)] = np.nan  # one NaN, whatever the processor makes of the operands
         values = values if out.dtype == np.float64 else narrow(values)

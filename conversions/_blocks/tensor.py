@@ -17,8 +17,7 @@ from conversions._blocks.slices import select
 from conversions._chunks import allocate
 from conversions._codec import decode, encode, pack, round_to, unpack
 from conversions._driver import checked_out
-from conversions._foreign import from_foreign, holds_pairs
-from conversions._inputs import as_array, as_bits, as_shape, at
+from conversions._inputs import as_bits, as_packed, as_shape, at
 from conversions._options import wants_native
 from conversions._plans import Array, container
 from conversions._rows import check_width, packed_shape
@@ -119,7 +118,7 @@ def checked_part(
     role: str, given: object, dtype: DataType | NumberFormat, shape: tuple[int, ...]
 ) -> Array:
     """An array as a tensor keeps it: from its bits, or from values that its type holds exactly."""
-    array, item, fmt = as_array(given, role), item_type(dtype), number_format(dtype)
+    array, item, fmt = as_packed(given, role, None), item_type(dtype), number_format(dtype)
     if role != "data" and (*array.shape, 1) == shape:  # one for each row, as torch keeps them
         array = array[..., None]
     is_integer = array.dtype.kind in "iu"
@@ -142,9 +141,7 @@ def checked_part(
 
 def _checked_data(given: object, fmt: BlockFormat, shape: tuple[int, ...]) -> Array:
     """The elements' bytes, from bytes or from an array of the element's own type."""
-    if holds_pairs(given):
-        given = from_foreign(given, "data", pairs=True)
-    array = as_array(given, "data")
+    array = as_packed(given, "data", fmt.element)
     if is_own_type(array.dtype, fmt.element) and (array.shape or (1,)) == (shape or (1,)):
         array = pack(array, fmt.element)
     return checked_part("data", array, DataType.UInt8, packed_shape(shape, fmt.element))
@@ -338,7 +335,7 @@ class BlockTensor:
 
         Args:
             name, prefix: As in `to_layout`.
-            arrays: NumPy arrays or CPU tensors by name. Those of other names are left alone.
+            arrays: Arrays or tensors by name. Those of other names are left alone.
             block_format: The format that they hold.
             count: How many values to keep along the last axis, to drop the layout's padding.
             allow_inexact: Read a NaN scale as NaN where the layout's own readers do not.

@@ -140,6 +140,17 @@ def _parse_block_format(record: object) -> BlockFormat:
     return BlockFormat(name, _parse_type(element), size, _parse_type(scale), *scheme)
 
 
+def dump_format(fmt: DataType | NumberFormat | BlockFormat) -> object:
+    """A type or a block format as JSON takes it."""
+    return _dump_block_format(fmt) if isinstance(fmt, BlockFormat) else _dump_type(fmt)
+
+
+def parse_format(record: Any) -> DataType | NumberFormat | BlockFormat:
+    """Undo `dump_format`."""
+    is_block = record in built_in.FIRST if isinstance(record, str) else "block_size" in record
+    return _parse_block_format(record) if is_block else _parse_type(record)
+
+
 def _parse_block(record: dict[str, Any]) -> BlockEntry:
     fmt = _parse_block_format(record.get("dtype"))
     names = [part.name for part in fmt.scheme.parts]

@@ -9,14 +9,14 @@ import numpy as np
 from safetensors import SafetensorError, TensorSpec, serialize_file
 
 from conversions._blocks.tensor import BlockTensor
-from conversions._codec import as_unpaired
+from conversions._blocks.torchao import as_block_tensor
 from conversions._files import schema
 from conversions._files.atomic import replacing
 from conversions._files.encoded import EncodedArray
 from conversions._files.reader import as_path
 from conversions._files.schema import ArrayEntry, BlockEntry, Entry, located, tensor_label
 from conversions._files.storage import Part, Tensor, parts_of, take_apart
-from conversions._inputs import as_shape
+from conversions._inputs import as_array, as_shape
 from conversions._plans import Array
 from dtypes import DataType, InvalidTypeError, InvalidValueError, lookup, spell
 from dtypes._internal import check_instance, quote
@@ -102,7 +102,7 @@ def save(
 
     Args:
         path: The file to write.
-        tensors: By name: NumPy or ml_dtypes arrays, CPU tensors, EncodedArrays and BlockTensors.
+        tensors: By name: arrays and tensors of any library, EncodedArrays and BlockTensors.
         metadata: Text to keep with them, which `TensorFile.metadata` gives back.
     """
     path = as_path(path)
@@ -116,7 +116,8 @@ def save(
             with located(tensor_label(name)):
                 if name == _RESERVED_NAME:
                     raise InvalidValueError("safetensors reserves that name; use another")
-                tensor = given if isinstance(given, _TYPED) else as_unpaired(given, "values")
+                given = as_block_tensor(given)
+                tensor = given if isinstance(given, _TYPED) else as_array(given, "values")
                 entry = describe(name, tensor, tensors.keys())
                 parts = parts_of(name, entry)
                 for (key, part), data in zip(parts, take_apart(tensor, entry), strict=True):

@@ -9,9 +9,9 @@ import numpy as np
 from conversions._blocks.format import BlockFormat, block_parts
 from conversions._blocks.swizzles import unswizzle
 from conversions._blocks.tensor import BlockTensor, is_own_type
+from conversions._blocks.torchao import as_block_tensor
 from conversions._codec import round_to
-from conversions._foreign import from_foreign, holds_pairs
-from conversions._inputs import as_array, as_bits, at
+from conversions._inputs import as_bits, as_packed, at
 from conversions._plans import Array, container
 from conversions.testing._kernel import ImaginedKernel
 from conversions.testing._reading import Reading, Stream, listed, runs
@@ -22,6 +22,7 @@ from dtypes import (
     InvalidTypeError,
     InvalidValueError,
     NumberFormat,
+    Spec,
     element_layout,
     number_format,
 )
@@ -68,16 +69,17 @@ def _holds_lanes(array: Array, layout: ElementLayout, role: str) -> bool:
     )
 
 
-def as_given_array(given: object, role: str) -> Array:
-    """An array from any container. Bytes and pairs of FP4 stay packed."""
+def as_given_array(given: object, role: str, packed: Spec = None) -> Array:
+    """An array from any container. Bytes stay packed, as do values of the type `packed`."""
     if isinstance(given, bytes | bytearray | memoryview):
         return np.frombuffer(bytes(given), np.uint8)
-    return as_array(from_foreign(given, role, pairs=True) if holds_pairs(given) else given, role)
+    return as_packed(given, role, packed)
 
 
 def as_given_bytes(given: object, role: str, layout: ElementLayout, items: int) -> GivenBytes:
     """Codes, words or bytes in any container. `items` is how many `encode` or `pack` would give."""
-    array, is_list = as_given_array(given, role), isinstance(given, list | tuple | int)
+    array = as_given_array(given, role, layout.dtype)
+    is_list = isinstance(given, list | tuple | int)
     if is_list and (array.size == 0 or all(type(x) is int for x in array.astype(object).flat)):
         holds_lanes = False
     else:
@@ -143,7 +145,7 @@ class Output:
         self.global_scale: float | None = None
         self.global_divides: bool | None = None
         if block:
-            observed = self._take_scales(observed, block, shape)
+            observed = self._take_scales(as_block_tensor(observed), block, shape)
         elif isinstance(observed, BlockTensor):
             raise InvalidTypeError(
                 f"the output is a BlockTensor, but {layout.name} is not a block format; "
@@ -266,7 +268,7 @@ class Output:
                 and given.shape == words != grid
                 and not given.holds_lanes
             ):
-                return raw.reshape(rows, -1)[:, : grid[-1]].ravel().astype(item) << 23
+                return np.asarray(raw.reshape(rows, -1)[:, : grid[-1]].ravel().astype(item) << 23)
             any_shape = len(given.shape) <= 1 or kernel.scale_layout or kernel.transpose
             if raw.size != prod(grid) * item.itemsize or not (any_shape or given.shape == grid):
                 raise InvalidValueError(

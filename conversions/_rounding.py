@@ -1,0 +1,122 @@
+"""Values rounded to a type or to a block format, and which of them the rounding clips."""
+
+from typing import Any
+
+import numpy as np
+
+from conversions import _codec
+from conversions._blocks import numpy_engine
+from conversions._blocks.floats import as_doubles, scalar_value
+from conversions._blocks.format import BlockFormat, chosen_recipe, find_block_format, scaling_for
+from conversions._blocks.quantizer import quantize
+from conversions._blocks.tensor import BlockTensor
+from conversions._driver import checked_out
+from conversions._inputs import as_array, as_bits
+from conversions._options import engines, flushes
+from conversions._plans import Array
+from dtypes import InvalidTypeError, InvalidValueError, NumberFormat, Spec
+from dtypes._internal import check_choice, check_flag
+
+BLOCK_OPTIONS = ("axis", "scale_rule", "recipe", "global_scale", "scales", "zero_points", "offsets")
+
+
+def round_to(
+    values: object,
+    dtype: Spec,
+    *,
+    to: Spec = None,
+    rounding: str = "nearest_even",
+    saturate: bool = False,
+    nan: str = "raise",
+    flush_subnormals: bool | str = False,
+    wrap: bool = False,
+    seed: int | None = None,
+    offset: int = 0,
+    random_bits: object = None,
+    out: Array | None = None,
+    engine: str | None = None,
+    **block_options: Any,
+) -> Array:
+    """`encode` then `decode` in one pass, with their options. The result has the values' shape.
+
+    For a block format it is `quantize` then `dequantize`, with their options.
+    """
+    fmt = find_block_format(dtype)
+    for name in block_options:
+        check_option(name, fmt)
+    if fmt is None:
+        return _codec.round_to(
+            values,
+            dtype,
+            to=to,
+            rounding=rounding,
+            saturate=saturate,
+            nan=nan,
+            flush_subnormals=flush_subnormals,
+            wrap=wrap,
+            seed=seed,
+            offset=offset,
+            random_bits=random_bits,
+            out=out,
+            engine=engine,
+        )
+    check_flag(saturate, "saturate")
+    if nan != "raise" or any(flushes(flush_subnormals)) or check_flag(wrap, "wrap"):
+        raise InvalidValueError(
+            f"nan, flush_subnormals and wrap are for types, and {fmt} is a block format, which "
+            "saturates and keeps NaN in a block's scale; leave them out"
+        )
+    array = as_array(values, "values")
+    block_options |= {"rounding": rounding, "seed": seed, "offset": offset}
+    tensor = quantize(array, fmt, random_bits=random_bits, engine=engine, **block_options)
+    result = tensor.dequantize(to=to, engine=engine)
+    if out is None:
+        return result
+    target = checked_out(out, result.shape, result.dtype, array)
+    target[...] = result
+    return target
+
+
+def check_option(name: str, fmt: BlockFormat | None) -> None:
+    """Refuse a keyword unless it is one of a block format's own, and there is such a format."""
+    if name not in BLOCK_OPTIONS:
+        try:
+            check_choice(name, "option", [*(round_to.__kwdefaults__ or ()), *BLOCK_OPTIONS])
+        except InvalidValueError as error:
+            raise InvalidTypeError(str(error)) from None
+    elif fmt is None:
+        raise InvalidTypeError(f"{name} is an option of block formats; leave it out for a type")
+
+
+def type_clips(values: Array, fmt: NumberFormat) -> Array:
+    """Which values lie beyond a format's range."""
+    doubles = as_doubles(np.atleast_1d(values), engines()[0]).reshape(values.shape)
+    return np.asarray((doubles > float(fmt.max)) | (doubles < min(float(fmt.min), 0)))
+
+
+@np.errstate(all="ignore")
+def block_clips(
+    values: Array, tensor: BlockTensor, scale_rule: object = None, recipe: object = None
+) -> Array:
+    """Which of the values that gave this tensor lay beyond its elements' range, once scaled."""
+    fmt, whole = tensor.format, tensor.global_scale
+    if isinstance(whole, np.ndarray):
+        each = [block_clips(values[i], tensor[i], scale_rule, recipe) for i in range(len(whole))]
+        return np.array(each, bool).reshape(values.shape)
+    method = chosen_recipe(fmt, scale_rule, recipe)
+    scaling = scaling_for(fmt, method, 1.0 if whole is None else scalar_value(whole))
+    parts = [as_bits(getattr(tensor, part.name)) for part in fmt.scheme.parts if part.per_block]
+    rows, sizes = np.atleast_1d(values), fmt.block_shape(tensor.shape, tensor.axis)
+    marks, ends = (
+        np.empty(rows.shape, bool),
+        fmt.codebook or (scaling.element.min, scaling.element.max),
+    )
+    for box in numpy_engine.chunks(rows.shape):
+        chunk = numpy_engine.read(rows[box], fmt.scheme, engines()[0])
+        spread, own = numpy_engine.around(box, sizes, parts)
+        if fmt.codebook:  # its recipes go straight to the nearest code
+            scaled = chunk / spread(scaling.units(own[0]))
+        else:
+            scaled = scaling.apply(chunk, spread, own)
+        marks[box] = (scaled < min(ends)) | (scaled > max(ends))
+    return marks.reshape(values.shape)

@@ -1,0 +1,113 @@
+"""What `fake_quantize` means, whichever framework calls it, and how the host works it out."""
+
+import functools
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import conversions
+from conversions import BlockFormat
+from conversions._internal import (
+    block_clips,
+    check_option,
+    dump_format,
+    find_block_format,
+    parse_format,
+    type_clips,
+)
+from dtypes import (
+    DataType,
+    InvalidTypeError,
+    NumberFormat,
+    Spec,
+    can_cast,
+    element_layout,
+    number_format,
+)
+from dtypes._internal import check_flag, memoize, quote
+
+ARRAY_OPTIONS = ("random_bits", "global_scale", "scales", "zero_points", "offsets")
+
+
+class FakeQuantizer(NamedTuple):
+    """A format with the options that stay the same from call to call."""
+
+    format: DataType | NumberFormat | BlockFormat
+    options: dict[str, Any]
+    clip_gradient: bool
+
+    @property
+    def has_blocks(self) -> bool:
+        return isinstance(self.format, BlockFormat)
+
+    def takes_batch(self, rank: int) -> bool:
+        """Whether examples of this rank can be stacked, and each get what it would alone."""
+        fmt = self.format
+        if self.options.get("rounding") == "stochastic":
+            return False  # a seed's bits go by the index
+        if not isinstance(fmt, BlockFormat):
+            return True
+        is_derived = fmt.has_global_scale and isinstance(self.options.get("global_scale", ""), str)
+        block_rank = 2 if isinstance(fmt.block_size, tuple) else 1
+        return rank >= block_rank and fmt.block_size != "tensor" and not is_derived
+
+    def on_host(self, values: NDArray[Any], **varying: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The rounded values in their own type, and which were clipped if the gradient asks."""
+        fmt, options, own = self.format, self.options | varying, values.dtype
+        clips = np.zeros(0, bool)
+        if isinstance(fmt, BlockFormat):
+            tensor = conversions.quantize(values, fmt, **options)
+            result = tensor.dequantize(to=own if own.itemsize == 2 else None)
+            if self.clip_gradient:
+                clips = block_clips(values, tensor, *map(options.get, ("scale_rule", "recipe")))
+        else:
+            result = conversions.round_to(
+                values, fmt, to=own if can_cast(fmt, own) else None, **options
+            )
+            if self.clip_gradient:
+                clips = type_clips(values, number_format(fmt))
+        if result.dtype != own:
+            result = conversions.encode(result, own).view(own)
+        return result, clips
+
+
+def check_values(dtype: Spec) -> None:
+    """Refuse values that could not hold a result, or have a gradient."""
+    name = str(dtype).removeprefix("torch.")
+    if not name.startswith(("float", "bfloat")) or name.endswith("_x2"):
+        raise InvalidTypeError(f"fake_quantize takes real floats, not {name}; convert the values")
+
+
+def _plain(value: object) -> object:
+    """A NumPy scalar as JSON takes it."""
+    if isinstance(value, np.generic):
+        return value.item()
+    raise InvalidTypeError(f"{quote(value)} cannot be an option; use a number, a name or an array")
+
+
+@memoize
+def describe(format: Spec, clip_gradient: bool, **options: Any) -> str:
+    """A checked FakeQuantizer as text, which a saved graph can keep and any process can read."""
+    block_format = find_block_format(format)
+    fmt = block_format or element_layout(format).lane_dtype
+    for name in options:
+        check_option(name, block_format)
+        if name in ("to", "out"):
+            raise InvalidTypeError(f"the result is new and of the values' type; leave {name} out")
+    fixed = {name: value for name, value in options.items() if value is not None}
+    # Every option is tried on no values, so that a fault shows when a graph is traced.
+    trial = {name: value for name, value in fixed.items() if name not in ARRAY_OPTIONS}
+    conversions.round_to(np.zeros(0, np.float32), fmt, **trial)
+    for name in ("saturate", "nan", "flush_subnormals", "wrap") if block_format else ():
+        fixed.pop(name, None)  # `round_to` has found that they change nothing
+    flag = check_flag(clip_gradient, "clip_gradient")
+    return json.dumps([dump_format(fmt), fixed, flag], default=_plain, sort_keys=True)
+
+
+@functools.lru_cache(1024)
+def read_description(text: str) -> FakeQuantizer:
+    """Undo `describe`."""
+    fmt, options, clip_gradient = json.loads(text)
+    return FakeQuantizer(parse_format(fmt), options, clip_gradient)

@@ -1,0 +1,277 @@
+"""`fake_quantize`, and the operator that stands for it in graphs and under transforms."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+from conversions import BlockFormat
+from conversions._internal import as_array, seeded
+from dtypes import InvalidTypeError, InvalidValueError, Spec
+from dtypes._internal import check_integer, quote
+from gpu._fake import ARRAY_OPTIONS, check_values, describe, read_description
+from gpu._kernels.fused import FusedLauncher, cuda_launcher
+from gpu.torch._tensors import to_torch
+
+_CARRIERS = {torch.float32: "Float", torch.float16: "Half", torch.bfloat16: "BFloat16"}
+_UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
+_HOST_OPTIONS = ("flush_subnormals", "wrap", "engine")
+_NO_ARRAYS = (None,) * len(ARRAY_OPTIONS)
+
+# torch.library.custom_op would cost more than the kernel does on a small tensor, and its
+# gradients do not work under torch.func. So each part is registered by hand.
+_library = torch.library.Library("gpu_dtypes", "DEF")
+_library.define(
+    "fake_quantize(Tensor x, str description, int axis=-1, SymInt seed=0, SymInt offset=0, "
+    + ", ".join(f"Tensor? {name}=None" for name in ARRAY_OPTIONS)
+    + ") -> (Tensor values, Tensor clips)",
+    tags=torch.Tag.pt2_compliant_tag,
+)
+_operator = torch.ops.gpu_dtypes.fake_quantize.default
+
+
+@functools.lru_cache(1024)
+def _launcher(
+    description: str, index: int, dtype: Any, shape: tuple[int, ...], axis: int, bits_width: int
+) -> FusedLauncher | None:
+    """The kernels for such a call on CUDA, or None if only the host can do it."""
+    quantizer = read_description(description)
+    fmt, options, clips = quantizer
+    options = options | {"axis": axis} if quantizer.has_blocks else dict(options)
+    host_only = [options.pop(name, None) for name in _HOST_OPTIONS]
+    if any(host_only) or dtype not in _CARRIERS or 0 in shape or torch.version.hip:
+        return None
+    return cuda_launcher(index, _CARRIERS[dtype], tuple(shape), fmt, bits_width, clips, **options)
+
+
+def _dense(tensor: Tensor) -> Tensor:
+    """A tensor as the kernels read it."""
+    if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _compute(
+    x: Tensor,
+    description: str,
+    axis: int = -1,
+    seed: int = 0,
+    offset: int = 0,
+    bits: Tensor | None = None,
+    *parts: Tensor | None,
+) -> tuple[Tensor, Tensor | None]:
+    """The rounded values, and which of them were clipped if the gradient asks."""
+    quantizer, seed, offset = read_description(description), seed % 2**64, offset % 2**64
+    if x.is_cuda and not (parts and any(part is not None for part in parts)):
+        index, width = x.get_device(), 0 if bits is None else 8 * bits.itemsize
+        if launch := _launcher(description, index, x.dtype, x.shape, axis, width):
+            x, size = _dense(x), launch.scratch_bytes
+            result = torch.empty_like(x, memory_format=torch.contiguous_format)
+            scratch = x.new_empty(size, dtype=torch.uint8) if size else None
+            clips = x.new_empty(x.shape, dtype=torch.bool) if quantizer.clip_gradient else None
+            bits = None if bits is None else _dense(bits.to(x.device).expand(x.shape))
+            launch(
+                torch._C._cuda_getCurrentRawStream(index),
+                x.data_ptr(),
+                result.data_ptr(),
+                0 if scratch is None else scratch.data_ptr(),
+                seed,
+                offset,
+                0 if bits is None else bits.data_ptr(),
+                0 if clips is None else clips.data_ptr(),
+            )
+            return result, clips
+    varying: dict[str, Any] = {"axis": axis} if quantizer.has_blocks else {}
+    varying |= {"offset": offset, "seed": seed if bits is None else None}
+    arrays = zip(
+        ARRAY_OPTIONS,
+        (None if bits is None else bits.view(_UNSIGNED[bits.itemsize]), *parts),
+        strict=False,
+    )
+    varying |= {name: array for name, array in arrays if array is not None}
+    values, marks = quantizer.on_host(as_array(x, "values"), **varying)
+    clips = to_torch(marks).to(x.device) if quantizer.clip_gradient else None
+    return to_torch(values).to(x.device), clips
+
+
+def _kernel(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+    result, clips = _compute(x, *arguments)
+    return result, x.new_empty(0, dtype=torch.bool) if clips is None else clips
+
+
+def _outline(x: Tensor, description: str, *_: Any) -> tuple[Tensor, Tensor]:
+    """The results without their values, for tracing."""
+    marked = x.shape if read_description(description).clip_gradient else 0
+    return x.new_empty(x.shape), x.new_empty(marked, dtype=torch.bool)
+
+
+def _below_autograd(*arguments: Any) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return _operator(*arguments)
+
+
+class _StraightThrough(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
+    """The gradient at one level of torch.func, as a built-in operator has it."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, description: str, *arguments: Any) -> tuple[Tensor, Tensor]:
+        # torch has turned gradients off here, but the levels further out still need theirs.
+        with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+            result, clips = _below_autograd(x, description, *arguments)
+        kept = (clips,) if read_description(description).clip_gradient else ()
+        ctx.save_for_backward(*kept)
+        ctx.save_for_forward(*kept)
+        ctx.mark_non_differentiable(clips)
+        ctx.set_materialize_grads(False)
+        return result, clips
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+        if ctx.saved_tensors and gradient is not None:
+            gradient = gradient.masked_fill(ctx.saved_tensors[0], 0)
+        return gradient, *[None] * (len(ctx.needs_input_grad) - 1)
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: Any) -> tuple[Tensor, None]:
+        clips = ctx.saved_tensors
+        return tangent.masked_fill(clips[0], 0) if clips else tangent.clone(), None
+
+
+def _with_gradient(x: Tensor, description: str, *arguments: Any) -> Any:
+    arguments = tuple(a.detach() if isinstance(a, Tensor) else a for a in arguments)
+    has_tangent = forward_ad.unpack_dual(x).tangent is not None
+    if not (has_tangent or (x.requires_grad and torch.is_grad_enabled())):
+        return _below_autograd(x, description, *arguments)
+    with enable_single_level_autograd_function():
+        return _StraightThrough.apply(x, description, *arguments)
+
+
+def _batched(info: Any, axes: Any, x: Tensor, description: str, *arguments: Any) -> Any:
+    """Under vmap each example gets what it would alone, its own global scale included."""
+    quantizer, (axis, *_) = read_description(description), arguments or (-1,)
+    has_arrays = any(isinstance(argument, Tensor) for argument in arguments)
+    if not has_arrays and quantizer.takes_batch(x.ndim - 1):
+        results = _operator(x.movedim(axes[0], 0), description, axis + (axis >= 0))
+    elif not info.batch_size:
+        results = _outline(x.movedim(axes[0], 0), description)
+    else:
+        pairs: list[Any] = [*zip((x, description, *arguments), axes, strict=False)]
+        each = [
+            _operator(*(given if at is None else given.select(at, i) for given, at in pairs))
+            for i in range(info.batch_size)
+        ]
+        results = tuple(map(torch.stack, zip(*each, strict=True)))
+        return results, (0, 0)
+    return results, (0, 0 if quantizer.clip_gradient else None)
+
+
+_library.impl("fake_quantize", _kernel, "CompositeExplicitAutograd")
+_library.impl("fake_quantize", _with_gradient, "Autograd")
+torch.library.register_fake(_operator, _outline, lib=_library)
+torch.library.register_vmap(_operator, _batched, lib=_library)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _description(format: Spec, clip_gradient: bool, **options: Any) -> str:
+    return describe(format, clip_gradient, **options)
+
+
+def _is_unwatched(x: Tensor) -> bool:
+    """Whether no tracer, transform or subclass has to see the operator."""
+    return not (
+        torch.compiler.is_compiling()
+        or type(x) not in (Tensor, torch.nn.Parameter)
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._get_tracing_state()
+        or forward_ad._current_level >= 0
+        or not (x.is_cuda or x.is_cpu)
+        or x.is_neg()
+    )
+
+
+def _signed(number: Any, name: str) -> Any:
+    """A number of 64 bits as an operator takes it. In a graph it may be a symbol."""
+    if not (isinstance(number, int | torch.SymInt) and 0 <= number < 2**63) or type(number) is bool:
+        number = check_integer(number, name, 0, 2**64 - 1)
+        return number - 2**64 if number >> 63 else number
+    return number
+
+
+def _array_option(name: str, options: dict[str, Any]) -> Tensor | None:
+    """Take an option that is an array out of the fixed ones, and leave its name to be checked."""
+    given = options.get(name)
+    is_fixed = isinstance(given, int | float | str | np.floating) and name != "random_bits"
+    if given is None or is_fixed:
+        return None
+    options[name] = None
+    tensor = given if isinstance(given, Tensor) else to_torch(given)
+    if name == "random_bits" and tensor.dtype not in _UNSIGNED.values():
+        raise InvalidTypeError(
+            f"random_bits is {tensor.dtype}; use uint8, uint16, uint32 or uint64"
+        )
+    return tensor
+
+
+def fake_quantize(
+    x: Tensor,
+    format: Spec | BlockFormat,
+    *,
+    clip_gradient: bool = False,
+    axis: int = -1,
+    seed: int | None = None,
+    offset: int = 0,
+    **options: Any,
+) -> Tensor:
+    """`conversions.round_to` for training: the result has x's device, dtype and shape.
+
+    Args:
+        x: A tensor of real floats.
+        format: A type or a block format.
+        clip_gradient: Make the gradient 0 where a value lies beyond the format's range, or its
+            block's. Everywhere else it passes straight through.
+        axis, offset, options: As in `round_to`.
+        seed: Fixes stochastic rounding. Without one, the bits come from torch's generator.
+    """
+    if not isinstance(x, Tensor) or x.layout != torch.strided or x.is_nested:
+        raise InvalidTypeError(f"x is {quote(x)}; pass a dense torch tensor, or use round_to")
+    if x.dtype not in _CARRIERS:
+        check_values(x.dtype)
+    is_direct = _is_unwatched(x)
+    arrays: tuple[Tensor | None, ...] = _NO_ARRAYS
+    if options:
+        arrays = tuple([_array_option(name, options) for name in ARRAY_OPTIONS])
+    if not is_direct:  # a graph fixes the numbers that are no arguments of the operator
+        options = {k: guard_scalar(v) if type(v) in (int, float) else v for k, v in options.items()}
+    if type(axis) is not int or axis != -1:
+        options["axis"] = None
+        axis = check_integer(axis, "axis", -max(x.ndim, 1), max(x.ndim, 1) - 1)
+    description = _description(format, clip_gradient, **options)
+    is_stochastic = options.get("rounding") == "stochastic"
+    if arrays[0] is not None:
+        _check_bits(arrays[0], x, options.get("rounding", "nearest_even"), seed)
+    elif is_stochastic and seed is None:
+        if is_direct and not (x.is_cuda and torch.cuda.is_current_stream_capturing()):
+            seed = int(torch.randint(2**63 - 1, (), device="cpu"))
+        else:  # a seed would be fixed in the graph, and every run would round alike
+            bits = torch.randint(-(2**31), 2**31, x.shape, dtype=torch.int32, device=x.device)
+            arrays = (bits, *arrays[1:])
+    numbers = axis, 0 if seed is None else _signed(seed, "seed"), _signed(offset, "offset")
+    if is_direct and not (x.requires_grad and torch.is_grad_enabled()):
+        return _compute(x, description, *numbers, *arrays)[0]
+    return _operator(x, description, *numbers, *arrays)[0]
+
+
+def _check_bits(bits: Tensor, x: Tensor, rounding: str, seed: int | None) -> None:
+    seeded(rounding, seed, 0, has_bits=True)
+    sides = zip(bits.shape[::-1], x.shape[::-1], strict=False)
+    if bits.ndim > x.ndim or any(side != 1 and side != needed for side, needed in sides):
+        raise InvalidValueError(
+            f"random_bits has shape {tuple(bits.shape)}; the values need {tuple(x.shape)}"
+        )
