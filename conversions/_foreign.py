@@ -1,6 +1,7 @@
 """Other libraries' arrays as NumPy arrays. No other module of this package knows about them."""
 
 import sys
+from dataclasses import replace
 from math import prod
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -51,16 +52,22 @@ def _obstacle(tensor: Any, torch: Any) -> str | None:
     return None
 
 
+def _from_torch(tensor: Any) -> Array | Exported:
+    """torch's own view is quicker than DLPack's, and stops `resize_` from freeing the memory."""
+    torch = sys.modules["torch"]
+    if obstacle := _obstacle(tensor, torch):
+        raise InvalidTypeError(f"it is no dense CPU or GPU tensor of numbers, but {obstacle}")
+    dtype, tensor = tensor.dtype, tensor.detach().resolve_conj().resolve_neg()
+    if not dtype.is_complex:  # torch cannot export or copy every narrow type, only its bits
+        tensor = tensor.view(getattr(torch, f"int{8 * dtype.itemsize}"))
+    bits: Array = tensor.cpu().numpy()
+    if dtype is getattr(torch, "float4_e2m1fn_x2", None):
+        return replace(Exported.of(bits), element=DataType.FP4, bits=4, lanes=2)
+    return bits.view(numpy_dtype(dtype))
+
+
 def _on_host(given: Any) -> Exported:
     """An array's memory, or else a copy that its library makes after the work queued on it."""
-    if _is_torch(given):
-        torch = sys.modules["torch"]
-        if obstacle := _obstacle(given, torch):
-            raise InvalidTypeError(f"it is no dense CPU or GPU tensor of numbers, but {obstacle}")
-        if not given.is_cpu:  # torch cannot copy every one-byte type, only its bits
-            bits = given.view(torch.uint8) if given.itemsize == 1 else given
-            given = bits.resolve_conj().resolve_neg().cpu().view(given.dtype)
-        return Exported.of(given)
     is_near = (
         not hasattr(given, "__dlpack_device__") or given.__dlpack_device__()[0] in HOST_DEVICES
     )
@@ -140,13 +147,15 @@ def from_foreign(
     type `packed` into bytes gives those bytes.
     """
     try:
-        array = _on_host(given)
+        array = _from_torch(given) if _is_torch(given) else _on_host(given)
+        if isinstance(array, np.ndarray):
+            return array
         if not codes and _stands_for_codes(given, array):
             raise InvalidTypeError(f"DLPack has no array of {given.dtype.name}; use .values()")
         is_packed = packed and array.bits < 8 and array.element is element_layout(packed).lane_dtype
         rows = _bytes(array) if is_packed else None
         return _values(array) if rows is None else rows
-    except (BufferError, DTypesError, RuntimeError, ValueError) as error:
+    except (BufferError, DTypesError, RuntimeError, TypeError, ValueError) as error:
         if hasattr(given, "__array__") and not _is_torch(given):
             return np.asarray(given)  # JAX shares neither its int4 nor a sharded array
         reason = str(error).strip().partition("\n")[0]

@@ -105,6 +105,8 @@ def as_array(given: object, role: str) -> Array:
         return given
     types: set[object] = set()
     try:
+        if is_foreign(given):
+            return from_foreign(given, role)
         items = _as_lists(given, role, types)
         array = np.asarray(items)
     except DTypesError:

@@ -20,8 +20,9 @@ from gpu.torch._tensors import to_torch
 
 _CARRIERS = {torch.float32: "Float", torch.float16: "Half", torch.bfloat16: "BFloat16"}
 _UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
+_PLAIN = (Tensor, torch.nn.Parameter)
 _HOST_OPTIONS = ("flush_subnormals", "wrap", "engine")
-_NO_ARRAYS = (None,) * len(ARRAY_OPTIONS)
+_ARRAY_NAMES = frozenset(ARRAY_OPTIONS)
 
 # torch.library.custom_op would cost more than the kernel does on a small tensor, and its
 # gradients do not work under torch.func. So each part is registered by hand.
@@ -115,18 +116,21 @@ def _below_autograd(*arguments: Any) -> Any:
         return _operator(*arguments)
 
 
+def _next_level(*arguments: Any) -> Any:
+    """A Function's forward has gradients off, but torch.func's outer levels still need theirs."""
+    with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+        return _below_autograd(*arguments)
+
+
 class _StraightThrough(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
     """The gradient at one level of torch.func, as a built-in operator has it."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, description: str, *arguments: Any) -> tuple[Tensor, Tensor]:
-        # torch has turned gradients off here, but the levels further out still need theirs.
-        with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
-            result, clips = _below_autograd(x, description, *arguments)
-        kept = (clips,) if read_description(description).clip_gradient else ()
-        ctx.save_for_backward(*kept)
-        ctx.save_for_forward(*kept)
-        ctx.mark_non_differentiable(clips)
+    def forward(ctx: Any, x: Tensor, compute: Any, arguments: tuple[Any, ...]) -> Any:
+        result, clips = compute(x, *arguments)
+        if read_description(arguments[0]).clip_gradient:
+            ctx.save_for_backward(clips)
+            ctx.save_for_forward(clips)
         ctx.set_materialize_grads(False)
         return result, clips
 
@@ -134,7 +138,7 @@ class _StraightThrough(torch.autograd.function._SingleLevelFunction):  # type: i
     def backward(ctx: Any, gradient: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
         if ctx.saved_tensors and gradient is not None:
             gradient = gradient.masked_fill(ctx.saved_tensors[0], 0)
-        return gradient, *[None] * (len(ctx.needs_input_grad) - 1)
+        return gradient, None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: Any) -> tuple[Tensor, None]:
@@ -148,7 +152,7 @@ def _with_gradient(x: Tensor, description: str, *arguments: Any) -> Any:
     if not (has_tangent or (x.requires_grad and torch.is_grad_enabled())):
         return _below_autograd(x, description, *arguments)
     with enable_single_level_autograd_function():
-        return _StraightThrough.apply(x, description, *arguments)
+        return _StraightThrough.apply(x, _next_level, (description, *arguments))
 
 
 def _batched(info: Any, axes: Any, x: Tensor, description: str, *arguments: Any) -> Any:
@@ -182,10 +186,10 @@ def _description(format: Spec, clip_gradient: bool, **options: Any) -> str:
 
 
 def _is_unwatched(x: Tensor) -> bool:
-    """Whether no tracer, transform or subclass has to see the operator."""
+    """Whether no tracer, transform or subclass has to see the operator, so it can be skipped."""
     return not (
         torch.compiler.is_compiling()
-        or type(x) not in (Tensor, torch.nn.Parameter)
+        or type(x) not in _PLAIN
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_torch_function_mode_enabled()
@@ -244,8 +248,8 @@ def fake_quantize(
     if x.dtype not in _CARRIERS:
         check_values(x.dtype)
     is_direct = _is_unwatched(x)
-    arrays: tuple[Tensor | None, ...] = _NO_ARRAYS
-    if options:
+    arrays: tuple[Tensor | None, ...] = (None,)
+    if not _ARRAY_NAMES.isdisjoint(options):
         arrays = tuple([_array_option(name, options) for name in ARRAY_OPTIONS])
     if not is_direct:  # a graph fixes the numbers that are no arguments of the operator
         options = {k: guard_scalar(v) if type(v) in (int, float) else v for k, v in options.items()}
@@ -262,10 +266,13 @@ def fake_quantize(
         else:  # a seed would be fixed in the graph, and every run would round alike
             bits = torch.randint(-(2**31), 2**31, x.shape, dtype=torch.int32, device=x.device)
             arrays = (bits, *arrays[1:])
-    numbers = axis, 0 if seed is None else _signed(seed, "seed"), _signed(offset, "offset")
-    if is_direct and not (x.requires_grad and torch.is_grad_enabled()):
-        return _compute(x, description, *numbers, *arrays)[0]
-    return _operator(x, description, *numbers, *arrays)[0]
+    seed = 0 if seed is None else _signed(seed, "seed")
+    arguments = description, axis, seed, _signed(offset, "offset"), *arrays
+    if not is_direct:
+        return _operator(x, *arguments)[0]
+    if x.requires_grad:
+        return _StraightThrough.apply(x, _compute, arguments)[0]
+    return _compute(x, *arguments)[0]
 
 
 def _check_bits(bits: Tensor, x: Tensor, rounding: str, seed: int | None) -> None:
