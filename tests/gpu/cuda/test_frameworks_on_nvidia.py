@@ -12,6 +12,7 @@ from conversions import BlockFormat, arithmetic, testing
 from dtypes import FloatFormat
 
 torch = pytest.importorskip("torch")
+make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 fake_quantize, to_torch = gpu.torch.fake_quantize, gpu.torch.to_torch
 
@@ -34,7 +35,7 @@ def normal(*shape, dtype=torch.bfloat16):
 
 
 def same(left, right):
-    pair = (x.detach().cpu().contiguous().view(torch.uint8) for x in (left, right))
+    pair = (x.detach().view(getattr(torch, f"int{8 * x.itemsize}")).cpu() for x in (left, right))
     return (left.dtype, left.shape) == (right.dtype, right.shape) and torch.equal(*pair)
 
 
@@ -131,11 +132,7 @@ def test_the_operator_under_transforms():
     def twice(values):
         return fake_quantize(values * 2, "nvfp4", clip_gradient=True)
 
-    node = next(
-        n
-        for n in torch.fx.experimental.proxy_tensor.make_fx(twice)(x).graph.nodes
-        if "fake" in n.name
-    )
+    node = next(n for n in make_fx(twice)(x).graph.nodes if "fake" in n.name)
     torch.library.opcheck(node.target, (x, *node.args[1:]))
     assert same(torch.compile(twice, fullgraph=True)(x), twice(x))
     assert same(torch.vmap(twice)(x), torch.stack([twice(each) for each in x]))
