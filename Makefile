@@ -22,6 +22,7 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.peers
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/matmul.py
 
 exhaustive: $(VENV)/.product
 	$(BIN)/python tests/long/exhaustive.py

@@ -21,6 +21,7 @@ try() {
     "$1/bin/python" -c "import conversions; assert conversions.engines()[0] == '$3'"
     "$1/bin/dtypes" doctor
     "$1/bin/dtypes" check
+    "$1/bin/python" - <source/tests/long/installed.py
 }
 
 try wheel "$newer" native "$wheel[opencl]"
