@@ -17,6 +17,7 @@ import conversions
 import gpu
 
 RUNS = 9
+TARGETS = {"encode FP8, stochastic": 0.9, "quantize nvfp4": 0.55, "quantize fp8_128x128": 0.8}
 COPY = """
 GPU_KERNEL void copy(GPU_GLOBAL const uint4 *source, GPU_GLOBAL uint4 *target GPU_THREAD_IDS) {
     target[GPU_GLOBAL_ID(0)] = source[GPU_GLOBAL_ID(0)];
@@ -76,11 +77,14 @@ def codecs(device, values, torch):
         rate = nbytes / seconds
         print(
             f"{name:28}{seconds * 1e3:9.3f} ms{rate / 1e9:8.0f} GB/s{rate / ceiling:6.0%} of copy"
+            + (f" (target {TARGETS[name]:.0%})" if name in TARGETS else "")
         )
         return seconds
 
     for name, seconds in copies.items():
         report(name, seconds, 2 * values.nbytes)
+    if torch:  # A global scale costs a pass like this one, before any value can be scaled.
+        report("torch max", torch_seconds(torch, tensor.max), values.nbytes)
     for dtype in ("FP8", "BF8x4", "FP6x16", "FP4x8", "BFloat16x2"):
         codes = gpu.encode(floats, dtype)
         assert np.array_equal(codes.read(), conversions.encode(values, dtype))

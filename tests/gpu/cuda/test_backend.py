@@ -12,7 +12,8 @@ import pytest
 
 import gpu
 from dtypes import InvalidTypeError, InvalidValueError
-from dtypes_cli._commands import check, doctor
+from dtypes_cli._commands import doctor
+from gpu._check import _rival
 from gpu._kernels import fused, jobs
 from tests.gpu.helpers import HAS_NVIDIA, portable_kernel
 from tests.gpu.runtime import test_launch, test_prelude
@@ -138,7 +139,7 @@ def test_only_a_program_that_asks_gets_cuda(stand_in, monkeypatch):
 def test_the_command_knows_the_backend(stand_in, monkeypatch):
     monkeypatch.setenv("GPU_DTYPES_DEVICE", "cuda")
     assert doctor._backend("cuda") == {"devices": ["Stand-in"], "problem": None}
-    assert check._rival(None) == check._rival("cuda") == (stand_in, None)
+    assert _rival(None) == _rival("cuda") == (stand_in, None)
 
 
 @pytest.mark.parametrize("setting", ["pass", "sys.modules['cuda'] = None"])
