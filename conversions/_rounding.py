@@ -6,7 +6,7 @@ import numpy as np
 
 from conversions import _codec
 from conversions._blocks import numpy_engine
-from conversions._blocks.floats import as_doubles, scalar_value
+from conversions._blocks.floats import scalar_value
 from conversions._blocks.format import BlockFormat, chosen_recipe, find_block_format, scaling_for
 from conversions._blocks.quantizer import quantize
 from conversions._blocks.tensor import BlockTensor
@@ -14,7 +14,7 @@ from conversions._driver import checked_out
 from conversions._inputs import as_array, as_bits
 from conversions._options import engines, flushes
 from conversions._plans import Array
-from dtypes import InvalidTypeError, InvalidValueError, NumberFormat, Spec
+from dtypes import DataType, InvalidTypeError, InvalidValueError, NumberFormat, Spec
 from dtypes._internal import check_choice, check_flag
 
 BLOCK_OPTIONS = ("axis", "scale_rule", "recipe", "global_scale", "scales", "zero_points", "offsets")
@@ -90,8 +90,8 @@ def check_option(name: str, fmt: BlockFormat | None) -> None:
 
 def type_clips(values: Array, fmt: NumberFormat) -> Array:
     """Which values lie beyond a format's range."""
-    doubles = as_doubles(np.atleast_1d(values), engines()[0]).reshape(values.shape)
-    return np.asarray((doubles > float(fmt.max)) | (doubles < min(float(fmt.min), 0)))
+    floats = values if values.itemsize > 2 else _codec.round_to(values, DataType.Float)
+    return np.asarray((floats > np.float64(fmt.max)) | (floats < np.float64(min(fmt.min, 0))))
 
 
 @np.errstate(all="ignore")

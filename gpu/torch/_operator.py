@@ -21,7 +21,7 @@ from gpu.torch._tensors import to_torch
 _CARRIERS = {torch.float32: "Float", torch.float16: "Half", torch.bfloat16: "BFloat16"}
 _UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
 _PLAIN = (Tensor, torch.nn.Parameter)
-_HOST_OPTIONS = ("flush_subnormals", "wrap", "engine")
+_HOST_OPTIONS = ("flush_subnormals", "wrap", "engine", "scales", "zero_points", "offsets")
 _ARRAY_NAMES = frozenset(ARRAY_OPTIONS)
 
 # torch.library.custom_op would cost more than the kernel does on a small tensor, and its
@@ -44,8 +44,8 @@ def _launcher(
     quantizer = read_description(description)
     fmt, options, clips = quantizer
     options = options | {"axis": axis} if quantizer.has_blocks else dict(options)
-    host_only = [options.pop(name, None) for name in _HOST_OPTIONS]
-    if any(host_only) or dtype not in _CARRIERS or 0 in shape or torch.version.hip:
+    is_host_only = any(options.pop(name, False) is not False for name in _HOST_OPTIONS)
+    if is_host_only or dtype not in _CARRIERS or 0 in shape or torch.version.hip:
         return None
     return cuda_launcher(index, _CARRIERS[dtype], tuple(shape), fmt, bits_width, clips, **options)
 

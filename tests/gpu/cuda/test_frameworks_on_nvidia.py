@@ -27,7 +27,12 @@ FUSED = [
     (E3M1, {"rounding": "stochastic", "seed": 2**64 - 1, "offset": 2**63 + 5}),
     (BlockFormat("own", E3M1, 8, "e8m0"), {"rounding": "toward_zero"}),
 ]
-THROUGH_HOST = [("nf4", {}), ("uint4_1x128", {}), ("fp8", {"flush_subnormals": True})]
+THROUGH_HOST = [
+    ("fp8_row", {"scales": 0.01}),
+    ("nf4", {}),
+    ("uint4_1x128", {}),
+    ("fp8", {"flush_subnormals": True}),
+]
 
 
 def normal(*shape, dtype=torch.bfloat16):
