@@ -6,6 +6,7 @@ plain formats.
 """
 
 from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any, TypeAlias
 
@@ -16,7 +17,7 @@ from conversions import BlockFormat, BlockTensor, decode, pack, quantize
 from conversions._blocks.built_in import FIRST
 from conversions._blocks.format import shares_a_scale
 from conversions._plans import Array, container
-from conversions.testing import _points
+from conversions.testing import _points, matmul_inputs
 from dtypes import DataType, FloatFormat, IntFormat, NumberFormat, Spec, element_layout
 from dtypes._internal import check_integer
 
@@ -36,6 +37,7 @@ __all__ = [
     "float_formats",
     "hard_values",
     "int_formats",
+    "matmul_operands",
     "packed_arrays",
     "representable_values",
 ]
@@ -314,3 +316,26 @@ def block_tensors(
     """
     formats = block_formats() if block_format is None else st.just(BlockFormat.get(block_format))
     return _block_tensor(formats, shape)
+
+
+def matmul_operands(
+    a: Spec,
+    b: Spec = None,
+    *,
+    m: int | st.SearchStrategy[int] | None = None,
+    n: int | st.SearchStrategy[int] | None = None,
+    k: int | st.SearchStrategy[int] | None = None,
+    kind: str = "exact",
+) -> st.SearchStrategy[tuple[Any, Any]]:
+    """Pairs from `matmul_inputs`, of shapes (m, k) and (n, k).
+
+    Without a size, m and n are up to 130 and k up to 520, so that they end inside tiles too.
+    """
+    matmul_inputs(1, 1, 1, a, b, kind=kind)  # a bad argument is refused now, and not at each draw
+    sizes = [
+        st.integers(1, most) if size is None else st.just(size) if isinstance(size, int) else size
+        for size, most in ((m, 130), (n, 130), (k, 520))
+    ]
+    return st.builds(
+        partial(matmul_inputs, a=a, b=b, kind=kind), *sizes, seed=st.integers(0, 1 << 32)
+    )

@@ -32,6 +32,7 @@ _COMMANDS = {
     "dequantize": ("files", "Convert a checkpoint's quantized tensors to floats."),
     "check": ("check", "Compare a device's codecs with the host's, bit for bit."),
     "explain": ("explain", "Find out why a kernel wrote the wrong bits."),
+    "explain-matmul": ("explain_matmul", "Judge a kernel's matrix product, and name its fault."),
     "vectors": ("vectors", "Write hard inputs with their expected codes, as JSON or C."),
     "header": ("header", "Print the codecs as C, OpenCL, Metal, CUDA or HIP source."),
     "doctor": ("doctor", "Show which engines, devices and extras work here."),

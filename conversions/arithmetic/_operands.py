@@ -51,7 +51,7 @@ def _real_type(name: str, dtype: Spec) -> DataType | NumberFormat:
         return layout.lane_dtype
 
 
-def _stored(name: str, given: object) -> tuple[Stored, DataType | NumberFormat]:
+def read_stored(name: str, given: object) -> tuple[Stored, DataType | NumberFormat]:
     """An argument, and the type of its elements."""
     if isinstance(given, BlockTensor):
         return given, _real_type(name, given.format.element)
@@ -67,7 +67,7 @@ def _values(stored: Stored) -> Array:
 
 def real_values(name: str, given: object) -> Array:
     """The exact values of any argument, in an array of a real type."""
-    return _values(_stored(name, given)[0])
+    return _values(read_stored(name, given)[0])
 
 
 def global_scale(tensor: BlockTensor) -> Array | None:
@@ -178,7 +178,7 @@ class Outline(Operand):
     @staticmethod
     def of(name: str, given: object, axis: int) -> "Outline":
         """An outline with the type, the shape and the scales of an array or tensor."""
-        return Outline(name, *_stored(name, given), axis)
+        return Outline(name, *read_stored(name, given), axis)
 
     def elements(self, to: DataType) -> Array:
         return np.zeros(1, numpy_dtype(to))
@@ -189,7 +189,7 @@ def read_operands(a: object, b: object, transpose_b: object) -> tuple[Operand, O
     if isinstance(a, Operand) and isinstance(b, Operand):
         return a, b
     transpose_b = check_flag(transpose_b, "transpose_b")
-    (a_stored, a_type), (b_stored, b_type) = _stored("a", a), _stored("b", b)
+    (a_stored, a_type), (b_stored, b_type) = read_stored("a", a), read_stored("b", b)
     shapes = f"a has shape {a_stored.shape} and b has shape {b_stored.shape}"
     if not (a_stored.shape and b_stored.shape):
         raise InvalidValueError(f"{shapes}; both need at least one axis")

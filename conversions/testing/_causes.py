@@ -28,7 +28,11 @@ from dtypes import (
 )
 
 _FNUZ_TWINS = {DataType.FP8: DataType.FP8_FNUZ, DataType.BF8: DataType.BF8_FNUZ}
-_TWINS: dict[Any, DataType] = _FNUZ_TWINS | {fnuz: ocp for ocp, fnuz in _FNUZ_TWINS.items()}
+TWINS: dict[Any, DataType] = _FNUZ_TWINS | {fnuz: ocp for ocp, fnuz in _FNUZ_TWINS.items()}
+FNUZ_FACTS = (
+    "In FNUZ formats, which AMD's gfx942 uses, the bias is one higher than in OCP's and 0x80 is "
+    "NaN, not -0."
+)
 _ROUNDS = {
     "nearest_even": "to nearest with ties to even",
     "nearest_away": "to nearest with ties away from zero",
@@ -51,7 +55,13 @@ class Cause(NamedTuple):
     name: str
     story: str  # what the kernel does, for the report
     changes: dict[str, Any]  # to the expected kernel
-    options: dict[str, Any] | None = None  # of `explain`, under which the kernel would be right
+    options: dict[str, Any] | None = None  # of the check, under which the kernel would be right
+
+
+def go_together(first: Cause, second: Cause) -> bool:
+    """Whether one kernel can have both faults."""
+    families = {cause.name.partition(":")[0] for cause in (first, second)}
+    return len(families) == 2 and not first.changes.keys() & second.changes.keys()
 
 
 class Scene(NamedTuple):
@@ -115,11 +125,8 @@ def _with_lane(scene: Scene, name: str, story: str, lane: DataType | NumberForma
 
 
 def _fnuz(scene: Scene) -> Iterator[Cause]:
-    if twin := _TWINS.get(scene.expected.lane):
-        story = (
-            f"The codes are {twin.name}, not {scene.expected.lane.name}. In FNUZ formats, which "
-            "AMD's gfx942 uses, the bias is one higher than in OCP's and 0x80 is NaN, not -0."
-        )
+    if twin := TWINS.get(scene.expected.lane):
+        story = f"The codes are {twin.name}, not {scene.expected.lane.name}. {FNUZ_FACTS}"
         yield _with_lane(scene, "fnuz", story, twin)
 
 
@@ -142,7 +149,7 @@ def _format(scene: Scene) -> Iterator[Cause]:
     if expected.block:
         yield from _other_block_formats(scene, expected.block)
         return
-    seen = [expected.lane, _TWINS.get(expected.lane), DataType.Raw32, DataType.Bool]
+    seen = [expected.lane, TWINS.get(expected.lane), DataType.Raw32, DataType.Bool]
     for spec in (
         *(dtype for dtype in DataType if dtype is not DataType.NONE),
         *registered_formats(),

@@ -1,11 +1,13 @@
-"""The result of `explain`, and its text."""
+"""The results of `explain` and `explain_matmul`, and their text."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from textwrap import wrap
 from typing import Any
 
 from conversions._blocks.format import BlockFormat, arguments
+from conversions._plans import Array
 from dtypes._internal import Remedy, worded
 
 _WIDTH = 76  # pytest puts four characters before each line
@@ -41,7 +43,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """One cause, or two together, that reproduce every observed bit.
+    """One cause, or two together, that reproduce a cast's bits or account for a product's error.
 
     Attributes:
         causes: Their names.
@@ -66,9 +68,9 @@ def _paragraph(text: str, indent: str = "", hanging: str | None = None) -> list[
 def _remedy(option: str, value: object) -> Remedy:
     if not isinstance(value, BlockFormat):
         return Remedy(option, value)
-    fields: tuple[object, ...] = value.name, value.element.name, value.block_size, value.scale.name
-    fields += tuple(arguments(value).values())[len(fields) :]
-    return Remedy(option, value, words=f"{option}=BlockFormat{fields}")
+    given: tuple[object, ...] = value.name, value.element.name, value.block_size, value.scale.name
+    given += tuple(arguments(value).values())[len(given) :]
+    return Remedy(option, value, words=f"{option}=BlockFormat{given}")
 
 
 def _described(diagnosis: Diagnosis, spell: Callable[[Remedy], str]) -> list[str]:
@@ -82,7 +84,14 @@ def _described(diagnosis: Diagnosis, spell: Callable[[Remedy], str]) -> list[str
     return lines
 
 
+def _members(record: Any) -> dict[str, Any]:
+    shown = (x.name for x in fields(record) if x.metadata.get("json", not x.name.startswith("_")))
+    return {name: _jsonable(getattr(record, name)) for name in shown}
+
+
 def _jsonable(item: object) -> object:
+    if isinstance(item, Difference | Diagnosis):
+        return _members(item)
     if isinstance(item, dict):
         return {key: _jsonable(value) for key, value in item.items()}
     if isinstance(item, list | tuple):
@@ -91,8 +100,45 @@ def _jsonable(item: object) -> object:
     return item if is_plain else str(item)
 
 
+class Report(ABC):
+    """What the reports on a cast and on a product share."""
+
+    summary: str
+    diagnoses: tuple[Diagnosis, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def causes(self) -> list[str]:
+        """The causes in all diagnoses, simplest first. Empty if all is well or none fits."""
+        return list(dict.fromkeys(cause for found in self.diagnoses for cause in found.causes))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything as strict JSON data, in which Inf and NaN are the strings "inf" and "nan"."""
+        return _members(self) | {"causes": self.causes}
+
+    @abstractmethod
+    def _sections(self, spell: Callable[[Remedy], str]) -> list[list[str]]:
+        """The lines between the summary and the notes."""
+
+    def _diagnosed(self, spell: Callable[[Remedy], str]) -> list[list[str]]:
+        sections = [_described(each, spell) for each in self.diagnoses[:_SHOWN_DIAGNOSES]]
+        if rest := self.diagnoses[_SHOWN_DIAGNOSES:]:
+            others = ", ".join(" + ".join(diagnosis.causes) for diagnosis in rest)
+            sections.append(_paragraph(f"So do: {others}.", "  "))
+        return sections
+
+    def _text(self, spell: Callable[[Remedy], str] = str) -> str:
+        """The report, with each option that it suggests as `spell` writes it."""
+        sections = [_paragraph(worded(self.summary, spell)), *self._sections(spell)]
+        notes = (worded(note, spell) for note in self.notes)
+        sections.append([line for note in notes for line in _paragraph(note, "- ", "  ")])
+        return "\n\n".join("\n".join(section) for section in sections if section)
+
+    __str__ = __repr__ = _text
+
+
 @dataclass(frozen=True, repr=False)
-class Explanation:
+class Explanation(Report):
     """Whether a kernel's bits are right and, if not, why. `str` gives the report.
 
     Attributes:
@@ -116,18 +162,6 @@ class Explanation:
     notes: tuple[str, ...] = ()
     _table: tuple[str, ...] = field(default=(), compare=False)
 
-    @property
-    def causes(self) -> list[str]:
-        """The causes in all diagnoses, simplest first. Empty if the bits are right or none fits."""
-        return list(dict.fromkeys(cause for found in self.diagnoses for cause in found.causes))
-
-    def to_dict(self) -> dict[str, Any]:
-        """Everything as strict JSON data, in which Inf and NaN are the strings "inf" and "nan"."""
-        public = {name: value for name, value in asdict(self).items() if not name.startswith("_")}
-        for entry, diagnosis in zip(public["diagnoses"], self.diagnoses, strict=True):
-            entry["options"] = diagnosis.options
-        return {name: _jsonable(value) for name, value in {**public, "causes": self.causes}.items()}
-
     def _verdict(self, spell: Callable[[Remedy], str]) -> list[list[str]]:
         found = self.diagnoses
         if not found:
@@ -138,10 +172,7 @@ class Explanation:
             lead = "Two causes together reproduce the observed bits exactly:"
         else:
             lead = "One cause reproduces the observed bits exactly:"
-        sections = [[lead], *(_described(each, spell) for each in found[:_SHOWN_DIAGNOSES])]
-        if rest := found[_SHOWN_DIAGNOSES:]:
-            others = ", ".join(" + ".join(diagnosis.causes) for diagnosis in rest)
-            sections.append(_paragraph(f"So do: {others}.", "  "))
+        sections = [[lead], *self._diagnosed(spell)]
         edges = spell(Remedy("edge_values", words="edge_values()"))
         if len(found) > 1:
             sections.append(_paragraph(f"These inputs cannot tell them apart; try {edges}."))
@@ -149,13 +180,44 @@ class Explanation:
             sections.append(_paragraph(f"So few values may fit by chance; try {edges}."))
         return sections
 
-    def _text(self, spell: Callable[[Remedy], str] = str) -> str:
-        """The report, with each option that it suggests as `spell` writes it."""
-        sections = [_paragraph(self.summary), list(self._table)]
-        if not self.matches:
-            sections += self._verdict(spell)
-        notes = (worded(note, spell) for note in self.notes)
-        sections.append([line for note in notes for line in _paragraph(note, "- ", "  ")])
-        return "\n\n".join("\n".join(section) for section in sections if section)
+    def _sections(self, spell: Callable[[Remedy], str]) -> list[list[str]]:
+        return [list(self._table), *([] if self.matches else self._verdict(spell))]
 
-    __str__ = __repr__ = _text
+
+@dataclass(frozen=True, repr=False)
+class MatmulExplanation(Report):
+    """Whether a correct kernel could have given a product and, if not, why. `str` gives the report.
+
+    The three errors are root mean squares over the finite outputs, relative to the exact product's.
+
+    Attributes:
+        sound: Whether a correct kernel could have given it.
+        verdict: "exact" if every bit was reproduced or a rigorous bound is broken, and otherwise
+            "statistical".
+        options: All the keywords with which `matmul` gives the observed bits, or None.
+        summary: The report's first paragraph.
+        error: The distance from the exact product.
+        expected_error: That of the kind of arithmetic that it was held to, with the last rounding.
+        bound: The most that such arithmetic can err.
+        diagnoses: Each fault that accounts for the error, the best fit first.
+        notes: What else fits, and what would help.
+        ratios: Each output's error over its expected error; Inf for a wrong NaN or infinity.
+    """
+
+    sound: bool
+    verdict: str
+    options: dict[str, Any] | None
+    summary: str
+    error: float
+    expected_error: float
+    bound: float
+    diagnoses: tuple[Diagnosis, ...]
+    notes: tuple[str, ...]
+    ratios: Array = field(compare=False, metadata={"json": False})
+    _table: tuple[str, ...] = field(default=(), compare=False)
+
+    def _sections(self, spell: Callable[[Remedy], str]) -> list[list[str]]:
+        lead = "No known cause accounts for the error."
+        if self.diagnoses:
+            lead = f"{'Each of these' if self.diagnoses[1:] else 'This'} accounts for the error:"
+        return [list(self._table), *([] if self.sound else [[lead], *self._diagnosed(spell)])]

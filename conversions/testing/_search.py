@@ -9,10 +9,10 @@ import numpy as np
 
 from conversions._plans import Array
 from conversions.testing._arranged import GivenValues
-from conversions.testing._causes import Cause
+from conversions.testing._causes import Cause, go_together
 from conversions.testing._kernel import ImaginedKernel
 from conversions.testing._output import Output
-from conversions.testing._reading import runs
+from conversions.testing._reading import runs, spread
 from conversions.testing._trial import Trial
 from dtypes import InvalidValueError
 
@@ -25,11 +25,6 @@ class Fit(NamedTuple):
     remarks: tuple[str, ...]
 
 
-def _go_together(first: Cause, second: Cause) -> bool:
-    families = {cause.name.partition(":")[0] for cause in (first, second)}
-    return len(families) == 2 and not first.changes.keys() & second.changes.keys()
-
-
 class Search:
     """One output, and the sample of its positions that have told kernels apart so far."""
 
@@ -39,10 +34,7 @@ class Search:
         self.given, self.values, self.output = given, given.values, output
         self.expected, self.exact_nan = expected, exact_nan
         self.could_read = False  # whether any kernel lays out an output of this size
-        # Multiples of the golden ratio spread evenly, and never fall in step with rows or blocks.
-        size = self.values.size
-        spread = np.arange(_SAMPLE) * 0.6180339887498949 % 1 * size
-        self.sample = np.arange(size) if size <= _SAMPLE else spread.astype(np.intp)
+        self.sample = spread(self.values.size, _SAMPLE)
 
     def trial(self, kernel: ImaginedKernel) -> Trial:
         return Trial(self.given, self.output, kernel, self.exact_nan)
@@ -105,7 +97,7 @@ class Search:
         A tail would fit whatever the right bits were, so it counts for less than a cause that
         computes them: overflow that saturates at the end of a sorted array is not a tail.
         """
-        pairs = [pair for pair in combinations(causes, 2) if _go_together(*pair)]
+        pairs = [pair for pair in combinations(causes, 2) if go_together(*pair)]
         for groups in ([(cause,) for cause in causes], pairs):
             for with_tail in (False, True):
                 kind = (g for g in groups if any("tail" in c.changes for c in g) == with_tail)

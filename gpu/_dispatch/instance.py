@@ -7,7 +7,8 @@ from conversions import BlockFormat
 from dtypes import DataType, InvalidTypeError, InvalidValueError, byte_count
 from gpu._dispatch.key import KernelKey
 from gpu._dispatch.problem import Problem, mismatch, stored_layout, type_of
-from gpu._kernels.product import Operand, elements_of, matmul_reference, product_shape
+from gpu._kernels.product import Operand, elements_of, product_shape
+from gpu._kernels.reference import matmul_reference
 from gpu._kernels.runs import check_beside, checked_buffer
 from gpu._runtime import Buffer
 
@@ -54,12 +55,12 @@ class KernelInstance(ABC):
         """Write the result into c, and give the time on the device in seconds."""
 
     def validate(self, problem: Problem, *operands: Any) -> bool:
-        """Whether c, a Float buffer, holds A B within the bound of `gpu.matmul_reference`.
+        """Whether c, a buffer of Float or the key's `dtype_c`, passes `gpu.matmul_reference`.
 
         A kernel that computes anything else overrides this.
         """
-        a, b, c, transposes = plain_operands(self.key, problem, operands)
-        return matmul_reference(a, b, **transposes).accepts(c.values())
+        a, b, c, transposes = plain_operands(self.key, problem, operands, self.key.dtype_c)
+        return matmul_reference(a, b, **transposes).accepts(c)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
@@ -83,21 +84,24 @@ def checked_problem(problem: object) -> Problem:
 
 
 def plain_operands(
-    key: KernelKey, problem: Problem, operands: tuple[Any, ...]
+    key: KernelKey, problem: Problem, operands: tuple[Any, ...], written: Any = DataType.Float
 ) -> tuple[Operand, Operand, Buffer, dict[str, bool]]:
-    """The operands of a plain product and their transposes, checked against key and problem."""
+    """The operands of a plain product and their transposes, checked against key and problem.
+
+    c is of Float, or of the type `written`.
+    """
     if len(operands) != 3:
         raise InvalidTypeError(f"the kernel takes the operands a, b and c, not {len(operands)}")
     a, b, c = operands
     transposes = {f"transpose_{x}": stored_layout(key, x) == "column_major" for x in "ab"}
     m, n, k = product_shape(a, b, **transposes)
     check_beside(checked_buffer(c, "c"), "c", elements_of(a))
-    found = (m, n, k), c.shape, type_of(a), type_of(b), c.dtype
+    found = (m, n, k), c.shape, type_of(a), type_of(b), c.dtype in (DataType.Float, written)
     sizes = checked_problem(problem).m, problem.n, problem.k
-    if found != (sizes, (m, n), key.dtype_a, key.dtype_b, DataType.Float):
+    if found != (sizes, (m, n), key.dtype_a, key.dtype_b, True):
         raise InvalidValueError(
             f"the operands {a!r}, {b!r} and {c!r} are not those of m, n, k = {sizes} with "
-            f"{key.dtype_a.name} and {key.dtype_b.name} into Float"
+            f"{key.dtype_a.name} and {key.dtype_b.name} into {written.name}"
         )
     if c is a or c is b:
         raise InvalidValueError("c is also an input; pass a separate buffer")

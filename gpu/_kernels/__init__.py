@@ -5,8 +5,8 @@ from gpu._kernels.blocks import BlockBuffer
 from gpu._kernels.codec import decode, encode
 from gpu._kernels.foreign import as_buffer, from_dlpack
 from gpu._kernels.header import check_names, codec_header
-from gpu._kernels.product import matmul_reference
 from gpu._kernels.quantizer import quantize
+from gpu._kernels.reference import matmul_reference
 from gpu._kernels.runs import checked_buffer
 
 __all__ = [

@@ -1,13 +1,9 @@
-"""The tiled matrix product, and its reference with an error bound."""
+"""The tiled matrix product."""
 
-import math
-from typing import Any, NamedTuple, TypeAlias
-
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from typing import NamedTuple, TypeAlias
 
 from conversions import BlockFormat
-from dtypes import DataType, InvalidValueError
+from dtypes import InvalidValueError
 from gpu._kernels.addition import check_real
 from gpu._kernels.blocks import BlockBuffer, Blocking, element_form, stored_blocking
 from gpu._kernels.jobs import Job, Launcher, Varying
@@ -19,7 +15,6 @@ Operand: TypeAlias = Buffer | BlockBuffer
 LANES = 8  # in a run, as in matmul.inc
 _MAX_SIDE = 1 << 31
 _PRODUCTS_PER_VALUE = 256  # that take as long as converting one value does
-_FLOAT = np.finfo(np.float32)
 
 # Fills the fields that a kernel reads only for a block-scaled operand.
 _UNSCALED = Blocking.by_default(BlockFormat.get("mxfp4"), (1,))
@@ -78,17 +73,25 @@ def product_shape(
     a: Operand, b: Operand, transpose_a: bool, transpose_b: bool
 ) -> tuple[int, int, int]:
     """M, N and K of two operands, which must be real matrices that fit each other."""
-    for role, operand, transpose in (("a", a, transpose_a), ("b", b, transpose_b)):
+    for role, operand in ("a", a), ("b", b):
         check_real(checked_buffer(elements_of(operand), role), role)
-        if len(operand.shape) != 2 or max(operand.shape) > _MAX_SIDE:
+    check_beside(elements_of(b), "b", elements_of(a))
+    return matrix_sizes(a.shape, b.shape, transpose_a, transpose_b)
+
+
+def matrix_sizes(
+    a: tuple[int, ...], b: tuple[int, ...], transpose_a: bool, transpose_b: bool
+) -> tuple[int, int, int]:
+    """M, N and K for operands of these shapes."""
+    for role, shape, transpose in (("a", a, transpose_a), ("b", b, transpose_b)):
+        if len(shape) != 2 or max(shape) > _MAX_SIDE:
             raise InvalidValueError(
-                f"{role} has shape {operand.shape}; it needs two axes of at most {_MAX_SIDE:,}"
+                f"{role} has shape {shape}; it needs two axes of at most {_MAX_SIDE:,}"
             )
         if transpose not in (False, True):
             raise InvalidValueError(f"transpose_{role} is {transpose!r}; use True or False")
-    check_beside(elements_of(b), "b", elements_of(a))
-    m, k = a.shape[::-1] if transpose_a else a.shape
-    other_k, n = b.shape[::-1] if transpose_b else b.shape
+    m, k = a[::-1] if transpose_a else a
+    other_k, n = b[::-1] if transpose_b else b
     if k != other_k:
         raise InvalidValueError(
             f"cannot multiply {m} x {k} by {other_k} x {n}: the inner sizes differ; "
@@ -140,58 +143,3 @@ def _operand_fields(operand: Operand, k_along_rows: bool) -> Job:
         "is_scaled": isinstance(operand, BlockBuffer),
         "k_along_rows": k_along_rows,
     }
-
-
-class MatmulReference(NamedTuple):
-    """A product in float64, and how far from it each float32 result may be."""
-
-    values: NDArray[np.float64]
-    bound: NDArray[np.float64]
-
-    def accepts(self, result: ArrayLike) -> bool:
-        """Whether every value is within the bound, and NaN and Inf are in the same places."""
-        given = np.asarray(result, np.float64)
-        if given.shape != self.values.shape:
-            return False
-        with np.errstate(invalid="ignore"):
-            near = np.abs(given - self.values) <= self.bound
-        same = (given == self.values) | (np.isnan(given) & np.isnan(self.values))
-        return bool((near | same | np.isinf(self.bound)).all())
-
-
-@np.errstate(all="ignore")
-def matmul_reference(
-    a: Operand, b: Operand, *, transpose_a: bool = False, transpose_b: bool = False
-) -> MatmulReference:
-    """Compute the product with NumPy in float64, with a bound for any float32 kernel's error.
-
-    On its way into a result, a term is rounded at most K + 2 times: as two operands, as a product
-    and in K - 1 sums. So the error is at most ((1 + u)^(K + 2) - 1) |A| |B| with u = 2^-24, in
-    any order of summation. A device that flushes subnormals loses less than 2^-126 more in each
-    of 2 K operations, and the terms that have a subnormal operand. The bound is infinite where a
-    partial sum could overflow.
-    """
-    *_, k = product_shape(a, b, transpose_a, transpose_b)
-    x, y = _exact_values(a, transpose_a), _exact_values(b, transpose_b)
-    size_x, size_y = (np.where(np.isfinite(values), np.abs(values), 0) for values in (x, y))
-    unit = 2.0**-24 + 2.0**-52  # float32's rounding error, and this function's own
-    growth = math.expm1((k + 2) * math.log1p(unit))
-    total = size_x @ size_y
-
-    tiny = float(_FLOAT.smallest_normal)
-    tiny_x, tiny_y = (np.where(size < tiny, size, 0) for size in (size_x, size_y))
-    flushed = np.full(total.shape, 2 * k * tiny)
-    if tiny_x.any() or tiny_y.any():
-        flushed += tiny_x @ size_y + size_x @ tiny_y
-    bound = growth * total + (1 + growth) * flushed
-    return MatmulReference(x @ y, np.where(total + bound > _FLOAT.max, np.inf, bound))
-
-
-def _exact_values(operand: Operand, transpose: bool) -> NDArray[Any]:
-    """The values as float64, but infinite where they are as float32."""
-    if isinstance(operand, BlockBuffer):
-        values = operand.read().dequantize(to=DataType.Double)
-    else:
-        values = operand.values().astype(np.float64)
-    values = np.where(np.isinf(single := values.astype(np.float32)), single, values)
-    return values.T if transpose else values

@@ -140,7 +140,7 @@ def test_the_reference_rejects_wrong_results(emulator):
     one_wrong = np.arange(36).reshape(6, 6) == 7
     for wrong in (
         a.values()[:, :-1] @ b.values()[:-1],
-        reference.values.astype(np.float16),
+        reference.values.astype(np.float16).astype(np.float32),
         np.where(one_wrong, np.nan, reference.values),
         np.where(one_wrong, np.inf, reference.values),
         reference.values[:1],

@@ -1,0 +1,244 @@
+"""A product as the caller gave it, and patches of it: some rows of a, and some columns of b."""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from inspect import signature
+from math import isqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import dtypes
+from conversions._blocks.tensor import BlockTensor
+from conversions._codec import decode, round_to
+from conversions._plans import Array
+from conversions.arithmetic._choice import choose_instruction
+from conversions.arithmetic._matmul import matmul
+from conversions.arithmetic._operands import Operand, global_scale
+from conversions.arithmetic._problem import BlockScales
+from conversions.arithmetic._request import Request, result_type
+from conversions.testing._reading import spread
+from dtypes import (
+    DataType,
+    IntFormat,
+    InvalidTypeError,
+    InvalidValueError,
+    MatrixUnit,
+    Spec,
+    number_format,
+)
+
+Index = tuple[int, ...]
+
+_OPTIONS = tuple(signature(matmul).parameters)[2:]
+
+
+def doubles(values: Array) -> Array:
+    """Values of any real type as float64."""
+    return values if values.dtype == np.float64 else round_to(values, DataType.Double)
+
+
+def matrix_of(array: Array, matrix: Index) -> Array:
+    """One matrix of an array that broadcasts to a batch. Its sides of 1 stay so."""
+    array = np.atleast_2d(array)
+    own = matrix[len(matrix) - array.ndim + 2 :]
+    part: Array = array[tuple(i % side for i, side in zip(own, array.shape, strict=False))]
+    return part
+
+
+def _picked(array: Array, matrix: Index, rows: Array, columns: Array | None = None) -> Array:
+    part = matrix_of(array, matrix)
+    part = part[rows] if len(part) > 1 else part
+    return part[:, columns] if columns is not None and part.shape[1] > 1 else part
+
+
+class ScaleGrid(NamedTuple):
+    """One kind of an operand's scales, of shape (..., blocks of rows, blocks along K)."""
+
+    name: str
+    values: Array
+    block: tuple[int, int]
+    codes: Array | None = None  # if they are bytes, which a kernel may read in a swizzled order
+
+
+@dataclass(frozen=True)
+class Side:
+    """An operand with its rows along K, and the caller's scale for each row."""
+
+    operand: Operand
+    scale: Array | None
+
+    @cached_property
+    def values(self) -> Array:
+        """The exact values, with every scale."""
+        values = doubles(self.operand.values())
+        return values if self.scale is None else values * doubles(self.scale)
+
+    @cached_property
+    def elements(self) -> Array:
+        """The values with no scale at all."""
+        is_wide = number_format(self.operand.dtype).bits > 32
+        return self.operand.elements(DataType.Double if is_wide else DataType.Float)
+
+    @cached_property
+    def grids(self) -> list[ScaleGrid]:
+        """All that multiplies the elements."""
+        tensor, (rows, depth) = self.operand.stored, self.values.shape[-2:]
+        found = []
+        if isinstance(tensor, BlockTensor):
+            fmt, turned = tensor.format, self.operand.oriented
+            sizes = turned(np.broadcast_to(0, fmt.block_shape(tensor.shape, tensor.axis))).shape
+            is_float = tensor.scales.dtype.kind == "f"
+            values = tensor.scales if is_float else decode(tensor.scales, fmt.scale)
+            codes = turned(tensor.scales) if tensor.scales.itemsize == 1 else None
+            found.append(ScaleGrid("the block scales", turned(doubles(values)), sizes[-2:], codes))
+            if (whole := global_scale(tensor)) is not None:
+                found.append(ScaleGrid("the global scale", whole, (rows, depth)))
+        if self.scale is not None:
+            scale = np.atleast_2d(doubles(self.scale))
+            found.append(ScaleGrid("the outer scale", scale, (rows // scale.shape[-2], depth)))
+        return found
+
+
+@dataclass(frozen=True)
+class PickedRows(Operand):
+    """Some rows of one matrix of an operand, for `matmul`. A BlockTensor cannot be cut so."""
+
+    whole: Operand
+    matrix: Index
+    rows: Array
+
+    def __str__(self) -> str:
+        return str(self.whole)
+
+    @property
+    def is_integer(self) -> bool:
+        return self.whole.is_integer
+
+    @property
+    def has_row_blocks(self) -> bool:
+        return self.whole.has_row_blocks
+
+    @cached_property
+    def scales(self) -> tuple[BlockScales | None, Array | None]:
+        along, outer = self.whole.scales
+        if along:
+            along = BlockScales(
+                _picked(along.values, self.matrix, self.rows), along.block, along.format
+            )
+        return along, None if outer is None else _picked(outer, self.matrix, self.rows)
+
+
+class GivenProduct:
+    """The arguments of `matmul`, checked, with the types in which a kernel sums and writes.
+
+    Attributes:
+        options: The caller's keywords, and the result's `dtype`.
+        shape: (*batch, M, N), where a vector counts as a matrix of one row.
+    """
+
+    def __init__(self, a: object, b: object, options: dict[str, Any], written: Spec) -> None:
+        if unknown := [name for name in options if name not in _OPTIONS]:
+            raise InvalidTypeError(
+                f"a product has no option {unknown[0]!r}; it takes {', '.join(_OPTIONS)}"
+            )
+        get = options.get
+        self.request = request = Request.read(
+            a, b, get("c"), get("transpose_b", False), get("scale_a"), get("scale_b")
+        )
+        self.arguments, self.shape, self.depth = (a, b), request.shape, request.a.shape[-1]
+        scale_b = request.scale_b
+        self.a = Side(request.a, request.scale_a)
+        self.b = Side(request.b, None if scale_b is None else np.atleast_2d(scale_b).mT)
+        self.c = None if request.c is None else doubles(request.c)
+        self.target = None if get("target") is None else dtypes.target(options["target"])
+        self.dtype = result_type(get("dtype"), written, self.target)
+        self.format = number_format(self.dtype)
+        self.options = {name: value for name, value in options.items() if value is not None}
+        self.options["dtype"] = self.dtype
+        self.accumulator = self._accumulator()
+
+    def _accumulator(self) -> DataType:
+        """The caller's, or that of the instruction that they named, or else the usual one."""
+        a, b, instruction = self.request.a, self.request.b, self.options.get("instruction")
+        if "accumulator" in self.options:
+            return dtypes.lookup(self.options["accumulator"])
+        if instruction is not None and not isinstance(instruction, MatrixUnit):
+            try:
+                return choose_instruction(a, b, self.target, instruction, None).accumulator
+            except InvalidValueError:  # the search for the bits says why
+                pass
+        if a.is_integer and b.is_integer and isinstance(self.format, IntFormat):
+            return DataType.Int32
+        is_double = {a.dtype, b.dtype, self.dtype} == {DataType.Double}
+        return DataType.Double if is_double else DataType.Float
+
+    def patch(self, outputs: int, through: Index | None = None) -> "Patch":
+        """About so many outputs, spread evenly over the matrix of one that is among them."""
+        *matrix, row, column = through or (0,) * len(self.shape)
+        m, n = self.shape[-2:]
+        width = min(n, outputs // min(m, isqrt(outputs)))
+        rows, columns = spread(m, outputs // width), spread(n, width)
+        if through:
+            rows, columns = np.union1d(rows, [row]), np.union1d(columns, [column])
+        return Patch(self, tuple(matrix), rows, columns)
+
+
+@dataclass(frozen=True)
+class Patch:
+    """The outputs of one matrix at some rows and columns."""
+
+    given: GivenProduct
+    matrix: Index
+    rows: Array
+    columns: Array
+
+    def of(self, outputs: Array) -> Array:
+        """Its part of an array that broadcasts to the product."""
+        return _picked(outputs, self.matrix, self.rows, self.columns)
+
+    @cached_property
+    def a(self) -> Array:
+        """The exact values of its rows."""
+        return _picked(self.given.a.values, self.matrix, self.rows)
+
+    @cached_property
+    def b(self) -> Array:
+        """The exact values of its columns, as rows."""
+        return _picked(self.given.b.values, self.matrix, self.columns)
+
+    @cached_property
+    def c(self) -> Array | None:
+        """What is added."""
+        return None if self.given.c is None else self.of(self.given.c)
+
+    @cached_property
+    def outer_scale(self) -> Array:
+        """scale_a * scale_b."""
+        request = self.given.request
+        scales = [doubles(self.of(x)) for x in (request.scale_a, request.scale_b) if x is not None]
+        return reduce(np.multiply, scales, np.ones((1, 1)))
+
+    @cached_property
+    def arguments(self) -> dict[str, Any]:
+        """Those with which `matmul`, on a target, computes this patch alone."""
+        given = self.given
+        cut: dict[str, Any] = {}
+        for side, rows in (given.a, self.rows), (given.b, self.columns):
+            whole, elements = side.operand, _picked(side.elements, self.matrix, rows)
+            cut[whole.name] = PickedRows(
+                whole.name, elements, whole.dtype, -1, whole, self.matrix, rows
+            )
+        for name in ("c", "scale_a", "scale_b"):
+            if (array := getattr(given.request, name)) is not None:
+                cut[name] = self.of(array)[0] if array.ndim == 1 else self.of(array)
+        return cut
+
+    def exact(self) -> Array:
+        """What `matmul` gives for it without a target."""
+        given, cut = self.given, self.arguments.copy()
+        for side, rows in (given.a, self.rows), (given.b, self.columns):
+            is_plain = side.scale is None and not side.operand.is_integer
+            values = side.values if is_plain else side.operand.values()
+            cut[side.operand.name] = _picked(values, self.matrix, rows)
+        return matmul(**cut, transpose_b=True, dtype=given.dtype)
