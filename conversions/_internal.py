@@ -35,7 +35,7 @@ from conversions._plans import NAN_POLICIES, ROUNDINGS, Step
 from conversions._rounding import block_clips, check_option, type_clips
 from conversions._rows import Rows, code_form, packed_shape
 from conversions.arithmetic._c_forms import schedule_fields, unit_fields
-from conversions.arithmetic._operands import Outline
+from conversions.arithmetic._operands import Operand, Outline, read_stored, real_values
 from conversions.arithmetic._plan import ProductPlan, plan_product
 from conversions.arithmetic._problem import Factor
 from conversions.arithmetic._request import nan_code
@@ -47,6 +47,8 @@ from conversions.checkpoints._selection import (
     selected,
     why_not_floats,
 )
+from conversions.testing._products.explain import judged
+from conversions.testing._products.sums import Observed
 
 __all__ = [
     "CPU",
@@ -59,6 +61,8 @@ __all__ = [
     "Box",
     "Exported",
     "Factor",
+    "Observed",
+    "Operand",
     "Outline",
     "Patterns",
     "ProductPlan",
@@ -89,6 +93,7 @@ __all__ = [
     "find_block_format",
     "float_values",
     "item_type",
+    "judged",
     "largest_magnitude",
     "located",
     "loss_of",
@@ -101,6 +106,8 @@ __all__ = [
     "plan_product",
     "randomness",
     "read_npy",
+    "read_stored",
+    "real_values",
     "refuse_complex",
     "refuse_complex_blocks",
     "refuse_foreign",

@@ -14,7 +14,7 @@ from conversions._blocks.swizzles import SWIZZLES, swizzle, unswizzle
 from conversions._codec import decode, encode, round_to
 from conversions._plans import Array
 from conversions.testing._causes import FNUZ_FACTS, TWINS, Cause
-from conversions.testing._products.given import Patch, ScaleGrid, Side, matrix_of
+from conversions.testing._products.given import OutputPatch, ScaleGrid, Side, matrix_of
 from conversions.testing._products.kernel import (
     Misreading,
     OperandRows,
@@ -37,7 +37,7 @@ _NARROWER = {
 class ProductScene(NamedTuple):
     """What is known before the search: a patch, its exact sums, and their errors."""
 
-    patch: Patch
+    patch: OutputPatch
     exact: Array
     errors: Array
     weights: Array  # what makes one output's error comparable with another's; 0 if it is not finite

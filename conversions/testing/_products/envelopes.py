@@ -15,7 +15,7 @@ import numpy as np
 from conversions._blocks.tensor import BlockTensor
 from conversions._codec import round_to
 from conversions._plans import Array
-from conversions.testing._products.given import GivenProduct, Patch, doubles
+from conversions.testing._products.given import GivenProduct, OutputPatch, doubles
 from conversions.testing._products.recognize import KnownUnit, run_on
 from conversions.testing._products.sums import Sums, subnormal_limit, summing_format
 from dtypes import DataType, FloatFormat, InvalidValueError, number_format
@@ -44,7 +44,7 @@ class Envelope(NamedTuple):
     story: str
     expected: Formula
     bound: Formula
-    models: Callable[[Patch], list[Array]] | None = None
+    models: Callable[[OutputPatch], list[Array]] | None = None
     is_everywhere: bool = False
 
     def limit(self, sums: Sums) -> Array:
@@ -125,7 +125,7 @@ def _coarse_unit(given: GivenProduct, base: Envelope, known: KnownUnit, bits: in
         error: Array = (0.3 * np.sqrt(sums.terms) + 1 + one_way) * (sums.peak + sums.spread) * unit
         return error
 
-    def models(patch: Patch) -> list[Array]:
+    def models(patch: OutputPatch) -> list[Array]:
         found = []
         for every in (None, 16 * terms, 4 * terms, terms):
             options = known.options | {"dtype": DataType.Float, "accumulator": given.accumulator}
@@ -141,7 +141,7 @@ def _coarse_unit(given: GivenProduct, base: Envelope, known: KnownUnit, bits: in
     return widened._replace(models=models)
 
 
-def _product_of(patch: Patch, a: Array, b: Array) -> Array:
+def _product_of(patch: OutputPatch, a: Array, b: Array) -> Array:
     product: Array = a @ b.T + (0 if patch.c is None else patch.c)
     return product
 
@@ -151,7 +151,7 @@ def _rounded_operands(base: Envelope, story: str, dtype: DataType, *modes: str) 
     assert isinstance(fmt, FloatFormat)
     unit, leans = roundoff(fmt), "toward_zero" in modes
 
-    def models(patch: Patch) -> list[Array]:
+    def models(patch: OutputPatch) -> list[Array]:
         rounded = (
             [round_to(x, dtype, rounding=mode, to=DataType.Double) for x in (patch.a, patch.b)]
             for mode in modes
@@ -170,7 +170,7 @@ def _rounded_operands(base: Envelope, story: str, dtype: DataType, *modes: str) 
 def _flushed_operands(given: GivenProduct, base: Envelope) -> Envelope:
     limits = subnormal_limit(given.a), subnormal_limit(given.b)
 
-    def models(patch: Patch) -> list[Array]:
+    def models(patch: OutputPatch) -> list[Array]:
         pairs = zip((patch.a, patch.b), limits, strict=True)
         return [_product_of(patch, *(np.where(np.abs(x) < low, 0, x) for x, low in pairs))]
 

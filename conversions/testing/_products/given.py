@@ -173,7 +173,7 @@ class GivenProduct:
         is_double = {a.dtype, b.dtype, self.dtype} == {DataType.Double}
         return DataType.Double if is_double else DataType.Float
 
-    def patch(self, outputs: int, through: Index | None = None) -> "Patch":
+    def patch(self, outputs: int, through: Index | None = None) -> "OutputPatch":
         """About so many outputs, spread evenly over the matrix of one that is among them."""
         *matrix, row, column = through or (0,) * len(self.shape)
         m, n = self.shape[-2:]
@@ -181,11 +181,11 @@ class GivenProduct:
         rows, columns = spread(m, outputs // width), spread(n, width)
         if through:
             rows, columns = np.union1d(rows, [row]), np.union1d(columns, [column])
-        return Patch(self, tuple(matrix), rows, columns)
+        return OutputPatch(self, tuple(matrix), rows, columns)
 
 
 @dataclass(frozen=True)
-class Patch:
+class OutputPatch:
     """The outputs of one matrix at some rows and columns."""
 
     given: GivenProduct

@@ -20,7 +20,7 @@ from conversions.testing._products.envelopes import (
     rms,
     roundoff,
 )
-from conversions.testing._products.given import GivenProduct, Index, Patch, matrix_of
+from conversions.testing._products.given import GivenProduct, Index, OutputPatch, matrix_of
 from conversions.testing._products.recognize import known_units
 from conversions.testing._products.search import SHOWING, FaultSearch, PatchTrial, distinct
 from conversions.testing._products.sums import Observed, Sums, measure
@@ -137,7 +137,7 @@ class Judge:
         limits = [envelope.limit for envelope in self.envelopes]
         return self.exceeds(lambda sums: 3 * reduce(np.maximum, (x(sums) for x in limits)))
 
-    def _search(self, screen: Patch, proof: Patch) -> FaultSearch:
+    def _search(self, screen: OutputPatch, proof: OutputPatch) -> FaultSearch:
         trials = (PatchTrial(patch, self.sums, self.observed) for patch in (screen, proof))
         return FaultSearch(next(trials), next(trials), self.envelopes)
 
@@ -155,7 +155,7 @@ class Judge:
         box = tiles.box(tiles.corners[0])
         sides = [np.arange(size)[part] for size, part in zip(values.shape, box, strict=True)]
         patches = (
-            Patch(self.given, matrix, *(side[spread(len(side), count)] for side in sides))
+            OutputPatch(self.given, matrix, *(side[spread(len(side), count)] for side in sides))
             for count in (8, 32)
         )
         found = self._search(*patches).of_unsound()
@@ -205,7 +205,7 @@ class Judge:
                 return [(accumulator_cause(dtype, given.accumulator, how),)]
         return []
 
-    def _errs_like(self, fmt: FloatFormat, probe: Patch) -> bool:
+    def _errs_like(self, fmt: FloatFormat, probe: OutputPatch) -> bool:
         sums, excess = self.sums.on(probe), probe.of(self.excess)
         excess = np.where(sums.size > fmt.max, np.nan_to_num(excess, posinf=0), excess)
         ratios = excess / in_order(roundoff(fmt), sums)

@@ -8,7 +8,7 @@ import numpy as np
 from conversions._codec import round_to
 from conversions._plans import Array
 from conversions.arithmetic._matmul import matmul
-from conversions.testing._products.given import Patch, Side, matrix_of
+from conversions.testing._products.given import OutputPatch, Side, matrix_of
 from conversions.testing._products.recognize import SEQUENTIAL
 from conversions.testing._products.sums import Observed
 from dtypes import DataType, IntFormat, number_format
@@ -34,7 +34,7 @@ class Summing(NamedTuple):
     rounds_chunks: bool = False  # before they are added
     starts_from_c: bool = True
 
-    def run(self, patch: Patch, a: Array, b: Array, c: Array | None) -> Array:
+    def run(self, patch: OutputPatch, a: Array, b: Array, c: Array | None) -> Array:
         """a @ b.T + c. The caller's scales are applied after the sum, as kernels do."""
         a, b = (np.pad(x, ((0, 0), (0, -x.shape[1] % self.chunk))) for x in (a, b))
         a, b = (x.reshape(len(x), -1, self.chunk).swapaxes(0, 1) for x in (a, b))
@@ -103,7 +103,7 @@ class ImaginedProduct(NamedTuple):
             values = np.concatenate(runs, 1)
         return values
 
-    def operands(self, patch: Patch) -> tuple[Array, Array, Array | None]:
+    def operands(self, patch: OutputPatch) -> tuple[Array, Array, Array | None]:
         """The a, b and c of which it gives a @ b.T + c."""
         given = patch.given
         a = self._read(OperandRows(given.a, patch.matrix, patch.rows, patch.a), self.a)
@@ -111,7 +111,7 @@ class ImaginedProduct(NamedTuple):
         c = None if patch.c is None or not self.c else patch.c * self.c
         return a if self.factor == 1 else a * self.factor, b, c
 
-    def sums(self, patch: Patch) -> Array:
+    def sums(self, patch: OutputPatch) -> Array:
         """Its results, before they are rounded to the output's type."""
         a, b, c = self.operands(patch)
         if self.summing:
@@ -119,7 +119,7 @@ class ImaginedProduct(NamedTuple):
         sums: Array = a @ b.T + (0 if c is None else c)
         return sums
 
-    def outputs(self, observed: Observed, patch: Patch) -> Observed:
+    def outputs(self, observed: Observed, patch: OutputPatch) -> Observed:
         """The observed values that belong to those results."""
         if not (self.stores or self.truncates):
             return observed.on(patch)

@@ -17,7 +17,7 @@ from conversions.arithmetic._choice import Choice, choose_instruction, fit_unit,
 from conversions.arithmetic._matmul import engine_named, matmul
 from conversions.arithmetic._plan import SCALE_ORDERS, ProductPlan, plan_product
 from conversions.arithmetic._schedule import LIBRARIES, find_library, intervals
-from conversions.testing._products.given import GivenProduct, Index, Patch, doubles
+from conversions.testing._products.given import GivenProduct, Index, OutputPatch, doubles
 from conversions.testing._reading import spread
 from dtypes import DataType, InvalidValueError, MatrixUnit, Target
 
@@ -102,14 +102,14 @@ def known_units(given: GivenProduct, accumulator: DataType) -> tuple[list[KnownU
     return units, ""
 
 
-def plan_on(patch: Patch, options: Options) -> ProductPlan:
+def plan_on(patch: OutputPatch, options: Options) -> ProductPlan:
     """The plan for a patch, with these options on top of the caller's."""
     merged = patch.given.options | options | patch.arguments
     merged.pop("engine", None)
     return plan_product(**merged)
 
 
-def run_on(patch: Patch, options: Options) -> Array:
+def run_on(patch: OutputPatch, options: Options) -> Array:
     """What `matmul` gives for a patch."""
     if not {"target", "instruction"} & (patch.given.options | options).keys():
         return patch.exact()
@@ -148,17 +148,17 @@ class Recognizer:
         self.sample = self._patch(self.probes[0].matrix, sample.rows, sample.columns)
         self.affordable = _AFFORDABLE[wants_native(given.options.get("engine"))]
 
-    def _probe(self, telling: Array) -> Patch:
+    def _probe(self, telling: Array) -> OutputPatch:
         """The most telling outputs of one row. With scales, one row would pass for a tensor."""
         *matrix, row = np.unravel_index(np.count_nonzero(telling, -1).argmax(), telling.shape[:-1])
         rows = np.unique([row, (row + bool(self.given.a.grids)) % telling.shape[-2]])
         columns = np.argsort(~telling[*matrix, row], kind="stable")[:_PROBE_COLUMNS]
         return self._patch(tuple(map(int, matrix)), rows, columns)
 
-    def _patch(self, matrix: Index, rows: Array, columns: Array) -> Patch:
+    def _patch(self, matrix: Index, rows: Array, columns: Array) -> OutputPatch:
         """Whether 8 divides N decides when cuBLAS adds c, so some columns may come twice."""
         extra = (self.given.shape[-1] - len(columns)) % 8
-        return Patch(self.given, matrix, rows, np.resize(columns, len(columns) + extra))
+        return OutputPatch(self.given, matrix, rows, np.resize(columns, len(columns) + extra))
 
     def _differences(self, computed: Array, observed: Array) -> Array:
         """Where the values or the signs of zeros differ. Any NaN is as good as another."""
@@ -166,7 +166,7 @@ class Recognizer:
         differs: Array = x.view(np.int64) != observed.view(np.int64)
         return differs & ~(np.isnan(x) & np.isnan(observed))
 
-    def _agrees(self, patch: Patch, options: Options) -> bool:
+    def _agrees(self, patch: OutputPatch, options: Options) -> bool:
         with suppress(InvalidValueError):  # the result's type cannot hold what this one gives
             return not self._differences(run_on(patch, options), patch.of(self.observed)).any()
         return False

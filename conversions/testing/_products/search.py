@@ -9,7 +9,7 @@ from conversions._plans import Array
 from conversions.testing._causes import Cause, go_together
 from conversions.testing._products.causes import TABLE, ProductScene, wrong_factor
 from conversions.testing._products.envelopes import Envelope
-from conversions.testing._products.given import Patch
+from conversions.testing._products.given import OutputPatch
 from conversions.testing._products.kernel import ImaginedProduct
 from conversions.testing._products.sums import Observed, Sums, measure
 
@@ -32,7 +32,7 @@ class Score(NamedTuple):
 class PatchTrial:
     """Imagined kernels, held against one patch of an output."""
 
-    def __init__(self, patch: Patch, sums: Sums, observed: Observed) -> None:
+    def __init__(self, patch: OutputPatch, sums: Sums, observed: Observed) -> None:
         self.patch, self.sums, self.observed = patch, sums.on(patch), observed
         self.own = observed.on(patch)
         self.scale = self.sums.spread + self.sums.peak + self.sums.underflow

@@ -8,7 +8,7 @@ from conversions._blocks.tensor import BlockTensor
 from conversions._plans import Array
 from conversions.arithmetic._problem import DOUBLE, FLOAT
 from conversions.arithmetic._specials import Sum, not_finite
-from conversions.testing._products.given import GivenProduct, Patch, Side
+from conversions.testing._products.given import GivenProduct, OutputPatch, Side
 from dtypes import DataType, FloatFormat, IntFormat, NumberFormat, number_format
 
 _CHECKPOINTS = 8  # places along K at which the running sum is looked at
@@ -39,7 +39,7 @@ class Sums(NamedTuple):
     flushable: Array
     may_overflow: Array
 
-    def on(self, patch: Patch) -> "Sums":
+    def on(self, patch: OutputPatch) -> "Sums":
         """Those of a patch."""
         return Sums(*map(patch.of, self))
 
@@ -169,7 +169,7 @@ class Observed(NamedTuple):
         low, high = np.where(is_negative, -outer, inner), np.where(is_negative, -inner, outer)
         return Observed(values, low, high, fmt)
 
-    def on(self, patch: Patch) -> "Observed":
+    def on(self, patch: OutputPatch) -> "Observed":
         """Those of a patch."""
         return Observed(patch.of(self.values), patch.of(self.low), patch.of(self.high), self.format)
 
