@@ -1,5 +1,5 @@
 /* The limit: a loop that reads and writes the bytes of a conversion and computes nothing, on the
- * native engine's own threads. */
+ * native engine's kind of threads. */
 #include "jobs.h"
 #include "threads.h"
 

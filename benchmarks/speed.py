@@ -29,6 +29,7 @@ from torchao.prototype.mx_formats import mx_tensor, nvfp4_tensor  # noqa: E402
 
 import conversions  # noqa: E402
 import dtypes  # noqa: E402
+from conversions import _native  # noqa: E402
 from conversions._chunks import allocate  # noqa: E402
 
 HERE = Path(__file__).parent
@@ -66,7 +67,8 @@ def mover():
         library = Path(folder, "move.so")
         flags = ["-O3", "-march=native", "-shared", "-fPIC", "-pthread"]
         include = HERE.parent / "conversions" / "_native"
-        subprocess.run(["cc", *flags, "-I", include, HERE / "move.c", "-o", library], check=True)
+        sources = HERE / "move.c", include / "threads.c"
+        subprocess.run(["cc", *flags, "-I", include, *sources, "-o", library], check=True)
         move = ctypes.CDLL(str(library)).move
     move.argtypes = [ctypes.c_void_p, ctypes.c_int] * 2 + [ctypes.c_size_t] * 2
     return move
@@ -78,7 +80,7 @@ def limit(source, count, out_bits, reads=1):
 
     def call():
         out = allocate((count * out_bits // 8,), np.dtype(np.uint8))
-        threads = min(conversions.threads(), max(count >> 18, 1))
+        threads = _native.team(count)
         for bits in (0,) * (reads - 1) + (out_bits,):
             move(address, in_bits, out.ctypes.data, bits, count, threads)
 
@@ -142,11 +144,13 @@ def encoding(x, dtype, **options):
     return ours, peers, limit(x, x.size, 8 * ours().nbytes // x.size)
 
 
-def quantizing(x, name, axis=-1):
+def quantizing(x, name, axis=-1, compiled=True):
     tensor, peers = as_torch(x), {}
     ours = partial(conversions.quantize, x, name, axis=axis)
     if axis == -1:
-        peers["compiled"] = partial(torch.compile(plain_torch_mx, dynamic=False), tensor, name)
+        if compiled:
+            torch.compiler.reset()
+            peers["compiled"] = partial(torch.compile(plain_torch_mx, dynamic=False), tensor, name)
         if name == "nvfp4":
             peers["torchao"] = lambda: nvfp4_tensor.nvfp4_quantize(
                 tensor, 16, tensor.abs().max().float() / 2688
@@ -155,7 +159,6 @@ def quantizing(x, name, axis=-1):
             peers["torchao"] = partial(mx_tensor.to_mx, tensor, TORCH_ELEMENTS[name], 32)
     if (name, axis, x.dtype) == ("mxfp4", -1, np.float32):
         peers["gguf"] = partial(gguf.quants.quantize, x, gguf.GGMLQuantizationType.MXFP4)
-    torch.compiler.reset()
     return ours, peers, limit(x, x.size, 8 * ours().data.nbytes // x.size, 1 + (name == "nvfp4"))
 
 
@@ -197,6 +200,11 @@ def processor():
     return found[1] if found else platform.processor()
 
 
+def describe():
+    print(f"{processor()}; native engine: {conversions.describe_engines()['native']}")
+    print(", ".join(f"{m.__name__} {m.__version__}" for m in (np, ml_dtypes, torch)), end="\n\n")
+
+
 def measure(pattern, x, threads):
     conversions.set_threads(threads)
     torch.set_num_threads(threads)
@@ -224,8 +232,7 @@ def main():
     parser.add_argument("--inputs", nargs="+", default=["float32", "bfloat16"])
     parser.add_argument("--rows", help="a pattern; by default all at 2^24, and a few elsewhere")
     options = parser.parse_args()
-    print(f"{processor()}; native engine: {conversions.describe_engines()['native']}")
-    print(", ".join(f"{m.__name__} {m.__version__}" for m in (np, ml_dtypes, torch)), end="\n\n")
+    describe()
     print("| Work | Input | Values | Threads | Ours, ms |", " | ".join(PEERS), "| Limit |")
     print("|---" * (6 + len(PEERS)) + "|")
     for log2 in options.sizes:

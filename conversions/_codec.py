@@ -1,21 +1,31 @@
 """Values to codes and back, one element at a time."""
 
+from typing import Any
+
 import numpy as np
 
-from conversions import _forms
+from conversions import _forms, _native
+from conversions._driver import Conversion
 from conversions._foreign import from_foreign, holds_pairs
 from conversions._forms import prepared
 from conversions._inputs import as_array, as_codes
-from conversions._options import NO_RANDOMNESS, randomness
-from conversions._plans import Array, Randomness
+from conversions._native import recall
+from conversions._options import randomness
+from conversions._plans import ROUNDINGS, Array
 from dtypes import DataType, InvalidValueError, Spec, numpy_dtype
 
 
-def _random(rounding: str, seed: int | None, offset: int, random_bits: object) -> Randomness:
+def _run(array: Array, call: tuple[Any, ...], rounding: str = ROUNDINGS[0]) -> Array:
+    """Make a call that has no shortcut yet, and leave one for the next time if it can have one."""
+    _, count, out, seed, offset, random_bits, build, *arguments = call
+    runner: _forms.Runner = prepared(build, array.dtype, *arguments)
     is_default = seed is None and random_bits is None and type(offset) is int and not offset
-    if is_default and rounding != "stochastic":
-        return NO_RANDOMNESS
-    return randomness(rounding, seed, offset, random_bits)
+    if not is_default or rounding == "stochastic":
+        return runner.run(array, count, out, randomness(rounding, seed, offset, random_bits))
+    result = runner.run(array, count, out)
+    if out is None and isinstance(runner, Conversion):
+        runner.remember(array, count, call)
+    return result
 
 
 def encode(
@@ -50,10 +60,11 @@ def encode(
         engine: "native" or "numpy". Both give the same bits.
     """
     array = as_array(values, "values")
-    runner = prepared(
-        _forms.encoder, array.dtype, dtype, engine, rounding, saturate, nan, flush_subnormals, wrap
-    )
-    return runner.run(array, None, out, _random(rounding, seed, offset, random_bits))
+    call = (
+        _native.instruction_set, None, out, seed, offset, random_bits,
+        _forms.encoder, dtype, engine, rounding, saturate, nan, flush_subnormals, wrap,
+    )  # fmt: skip
+    return _run(array, call, rounding) if (result := recall(array, call)) is None else result
 
 
 def decode(
@@ -77,7 +88,8 @@ def decode(
         engine: "native" or "numpy".
     """
     array = as_codes(codes)
-    return prepared(_forms.decoder, array.dtype, dtype, to, engine).run(array, count, out)
+    call = _native.instruction_set, count, out, None, 0, None, _forms.decoder, dtype, to, engine
+    return _run(array, call) if (result := recall(array, call)) is None else result
 
 
 def round_to(
@@ -98,19 +110,11 @@ def round_to(
 ) -> Array:
     """`encode` then `decode` in one pass, with their options. The result has the values' shape."""
     array = as_array(values, "values")
-    runner = prepared(
-        _forms.rounder,
-        array.dtype,
-        dtype,
-        to,
-        engine,
-        rounding,
-        saturate,
-        nan,
-        flush_subnormals,
-        wrap,
-    )
-    return runner.run(array, None, out, _random(rounding, seed, offset, random_bits))
+    call = (
+        _native.instruction_set, None, out, seed, offset, random_bits,
+        _forms.rounder, dtype, to, engine, rounding, saturate, nan, flush_subnormals, wrap,
+    )  # fmt: skip
+    return _run(array, call, rounding) if (result := recall(array, call)) is None else result
 
 
 def transcode(
@@ -132,19 +136,11 @@ def transcode(
 ) -> Array:
     """`decode` from one type then `encode` to another in one pass, with their options."""
     array = as_codes(codes)
-    runner = prepared(
-        _forms.transcoder,
-        array.dtype,
-        source,
-        target,
-        engine,
-        rounding,
-        saturate,
-        nan,
-        flush_subnormals,
-        wrap,
-    )
-    return runner.run(array, count, out, _random(rounding, seed, offset, random_bits))
+    call = (
+        _native.instruction_set, count, out, seed, offset, random_bits,
+        _forms.transcoder, source, target, engine, rounding, saturate, nan, flush_subnormals, wrap,
+    )  # fmt: skip
+    return _run(array, call, rounding) if (result := recall(array, call)) is None else result
 
 
 def pack(

@@ -1,13 +1,13 @@
 """Runs a plan over arrays of any layout, on either engine, and explains what it refuses."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
 
 from conversions import _native, _numpy
-from conversions._chunks import CHUNK, Box, allocate, boxes, extents, first_index, gathered
+from conversions._chunks import Box, allocate, boxes, extents, first_index, gathered
 from conversions._inputs import Shape, as_bits, as_fractions, at
 from conversions._numpy.numbers import recode
 from conversions._numpy.streams import read_stream
@@ -18,6 +18,7 @@ from conversions._rows import too_wide
 from dtypes import InvalidTypeError, InvalidValueError
 from dtypes._internal import Message, Remedy, check_integer
 
+_SMALL = 1 << 21  # codes for which `allocate` would only add the time of its own size test
 _GRAIN = 64  # lanes that are whole elements of every packed type
 _OVERLAP_WORK = 10_000  # NumPy's exact overlap test is exponential without a bound
 
@@ -114,10 +115,10 @@ class Conversion:
         known = count is None or type(count) is int
         layout = (self._remembered if known else self.layout)(source.shape, count)
         shape, result_shape, rows, columns = layout
-        flags, is_small = source.flags, rows * columns < CHUNK
+        flags = source.flags
         direct = self.direct and flags.c_contiguous and flags.aligned and randomness.bits is None
-        if out is None:  # `allocate`'s own size test would be a tenth of a small call
-            target = (np.empty if is_small else allocate)(result_shape, self.result)
+        if out is None:
+            target = allocate(result_shape, self.result)
         else:
             target = checked_out(out, result_shape, self.result, source, randomness.bits)
             direct = direct and target.flags.c_contiguous and target.flags.aligned
@@ -128,6 +129,13 @@ class Conversion:
         if fault >= 0:
             self._refuse(np.atleast_1d(source), fault, shape or (1,))
         return target
+
+    def remember(self, source: Array, count: object, options: tuple[object, ...]) -> None:
+        """Let `_native.recall` repeat a run without randomness on arrays like this one."""
+        if self.direct and source.flags.c_contiguous and (count is None or type(count) is int):
+            _, shape, rows, columns = self._remembered(source.shape, count)
+            new = partial(np.empty if rows * columns < _SMALL else allocate, shape, self.result)
+            _native._loops.remember(_native.shortcut(self.job, rows, columns, new), source, options)
 
     def _rows(self, shape: Shape, source_length: int, target_length: int) -> tuple[int, int]:
         """Codes as rows and columns. Rows with no padding or unread codes are one long row."""

@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from math import prod
+from math import isfinite, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from conversions import _native
-from conversions._blocks.floats import INF_BITS, narrow, scalar_value, widen
+from conversions._blocks.floats import INF_BITS, narrow, scalar, scalar_value, widen
 from conversions._blocks.scaling import EXTREMES, FINISHES, PLAIN_METHOD, Scaling, Steps
 from conversions._inputs import Shape, value_form
 from conversions._native.source import c_fields
 from conversions._plans import ROUNDINGS, Array, Randomness, container
+
+_LONGEST = 1 << 18  # values in a tensor's only block, beyond which it is worth sharing out
+_PIECE = 2048
 
 
 class Geometry(NamedTuple):
@@ -42,7 +45,8 @@ def geometry(shape: tuple[int, ...], sizes: tuple[int, ...], scaling: Scaling) -
 
 
 @lru_cache(maxsize=256)
-def _job(values: np.dtype[Any], scaling: Scaling, rounding: str) -> bytes:
+def job_for(values: np.dtype[Any], scaling: Scaling, rounding: str) -> bytes:
+    """A scaling with its constants worked out."""
     form, element, scale = value_form(values), scaling.element, scaling.scale
     method = scaling.recipe.method
     return _native._loops.prepare_blocks(
@@ -56,7 +60,14 @@ def _job(values: np.dtype[Any], scaling: Scaling, rounding: str) -> bytes:
 
 
 def _call(values: Array, scaling: Scaling, rounding: str = ROUNDINGS[0]) -> tuple[bytes, int, int]:
-    return _native.call(_job(values.dtype, scaling, rounding), values.size)
+    return _native.call(job_for(values.dtype, scaling, rounding), values.size)
+
+
+def _in_pieces(grid: Geometry) -> tuple[Geometry, int] | None:
+    """One thread takes a block, without a pause. So a huge one goes as many with equal parts."""
+    if grid.rows == 1 and grid.block_columns == grid.columns > _LONGEST:
+        return grid._replace(block_columns=_PIECE), -(-grid.columns // _PIECE)
+    return None
 
 
 def largest(values: Array, scaling: Scaling) -> float:
@@ -76,6 +87,11 @@ def quantize(
     chooses: bool,
 ) -> bool:
     """Fill `data`, and `scales` if it `chooses`. Gives whether all the values were finite."""
+    if (pieces := _in_pieces(grid)) and isfinite(top := largest(values, scaling)):
+        if chooses:
+            alone, one = np.array([scalar(top)]), Geometry(1, 1, 1, 1, 1)
+            quantize(alone, np.empty(2, "u1"), scales, one, scaling, rounding, Randomness(), True)
+        grid, scales, chooses = pieces[0], scales.repeat(pieces[1]), False
     call = _call(values, scaling, rounding)
     return _native._loops.quantize(call, grid, values, data, scales, randomness, chooses) < 0
 
@@ -107,6 +123,8 @@ def dequantize(
     data: Array, parts: Mapping[str, Array], out: Array, grid: Geometry, scaling: Scaling
 ) -> None:
     """Fill `out`, which is float32 or narrower, with (level - zero point) * scale + offset."""
+    if pieces := _in_pieces(grid):
+        grid, parts = pieces[0], {name: part.repeat(pieces[1]) for name, part in parts.items()}
     levels = None if (exact := scaling.levels) is None else narrow(exact)
     terms = levels, parts.get("zero_points"), parts.get("offsets")
     _native._loops.dequantize(_call(out, scaling), grid, out, data, parts["scales"], terms)

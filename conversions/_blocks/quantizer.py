@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from conversions._blocks import native_engine, numpy_engine
+from conversions import _native
+from conversions._blocks import native_engine, numpy_engine, shortcuts
 from conversions._blocks.floats import as_doubles, fits_single, narrow, scalar, scalar_value
 from conversions._blocks.format import (
     BlockFormat,
@@ -332,6 +333,12 @@ def quantize(
             each as `BlockTensor` takes it or as one number.
         rounding, seed, offset, random_bits, engine: As in `encode`, for the elements.
     """
+    call = (
+        _native.instruction_set, block_format, axis, scale_rule, recipe, global_scale, scales,
+        zero_points, offsets, rounding, seed, offset, random_bits, engine, quantize,
+    )  # fmt: skip
+    if (repeated := _native.recall(values, call)) is not None:
+        return repeated  # type: ignore[no-any-return]
     fmt, array = BlockFormat.get(block_format), _real_values(values)
     named = {"scales": scales, "zero_points": zero_points, "offsets": offsets}
     given = {name: part for name, part in named.items() if part is not None}
@@ -347,6 +354,7 @@ def quantize(
     )
     if method.rounds_itself and rounding != "nearest_even":
         raise InvalidValueError(f"the {method.name} recipe rounds its own way; leave rounding out")
+    is_plain = not given and global_scale is None and seed is None and rounding != "stochastic"
     global_scale = _global_option(fmt, global_scale, array.shape, axis)
 
     needed = block_parts(fmt, array.shape, axis)
@@ -366,7 +374,7 @@ def quantize(
             global_scale = _fill(job, fmt, data, codes, global_scale)
     except _NotFinite:
         raise job.refusal(fmt) from None
-    return unchecked_tensor(
+    tensor = unchecked_tensor(
         format=fmt,
         shape=as_shape(array.shape),
         axis=int(axis) % job.values.ndim,
@@ -375,3 +383,14 @@ def quantize(
         global_scale=global_scale,
         global_divides=method.global_divides,
     )
+    # Narrower types are searched for stray bits, and other kinds of number could change in place.
+    is_whole = array is values and value_form(array.dtype).format.bits == 8 * array.itemsize
+    if (
+        is_plain
+        and is_whole
+        and type(axis) is type(offset) is int
+        and job.native
+        and _is_dense(array)
+    ):
+        shortcuts.remember(array, call, tensor, job.scaling, rounding)
+    return tensor

@@ -1,6 +1,10 @@
 """The native engine: the C header's functions in vectorized loops, on several threads."""
 
 import os
+from collections.abc import Callable
+from functools import lru_cache, partial
+from time import monotonic_ns
+from typing import Any
 
 from conversions._native.source import c_fields
 from conversions._plans import NAN_POLICIES, ROUNDINGS, Array, Plan, Randomness
@@ -10,10 +14,14 @@ try:
     from conversions._native import _loops
 except ImportError:
     INSTRUCTION_SETS: tuple[str, ...] = ()
-else:
-    INSTRUCTION_SETS = _loops.instruction_sets()
 
-_VALUES_A_THREAD = 1 << 18  # fewer take less time than starting the thread
+    def recall(values: Any, options: tuple[object, ...], /) -> Any:
+        """What the shortcut gives that was left for this array's kind and options, or None."""
+
+else:
+    INSTRUCTION_SETS, recall = _loops.instruction_sets(), _loops.recall
+
+_VALUES_A_THREAD = 1 << 14  # fewer take less time than handing them over
 _MAX_THREADS = 1024
 
 instruction_set = 0  # an index into INSTRUCTION_SETS; tests and benchmarks try each
@@ -44,10 +52,22 @@ def threads() -> int:
     return os.cpu_count() or 1
 
 
+@lru_cache(maxsize=1)
+def _threads_at(millisecond: int) -> int:
+    """Asking the system takes as long as converting 2^14 values, so an answer serves a moment."""
+    return threads()
+
+
+def team(size: int) -> int:
+    """How many threads share so many values."""
+    if size < 2 * _VALUES_A_THREAD:
+        return 1
+    return min(_thread_limit or _threads_at(monotonic_ns() >> 20), size // _VALUES_A_THREAD)
+
+
 def call(job: bytes, size: int) -> tuple[bytes, int, int]:
     """The first argument of an operation on so many values."""
-    team = 1 if size < 2 * _VALUES_A_THREAD else min(threads(), size // _VALUES_A_THREAD)
-    return job, instruction_set, team
+    return job, instruction_set, team(size)
 
 
 def prepare(plan: Plan) -> bytes:
@@ -70,3 +90,11 @@ def convert(
 ) -> int:
     """Convert `count` codes in each row of contiguous arrays. Gives the first refused, or -1."""
     return _loops.convert(call(job, rows * count), source, target, rows, count, randomness)
+
+
+def shortcut(
+    job: bytes, rows: int, count: int, allocate: Callable[[], Array]
+) -> Callable[[Array], Array | None]:
+    """`convert` into a new array, for `_loops.remember`."""
+    shared = partial(team, rows * count) if rows * count >= 2 * _VALUES_A_THREAD else None
+    return partial(_loops.convert_anew, job, instruction_set, rows, count, shared, allocate)

@@ -1,4 +1,5 @@
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 _Call: TypeAlias = tuple[bytes, int, int]  # a prepared job, an instruction set and a thread count
 _Grid: TypeAlias = tuple[int, int, int, int, int]  # a native_engine.Geometry
@@ -16,7 +17,22 @@ def prepare_blocks(
 def convert(
     call: _Call, source: object, target: object, rows: int, columns: int, random: _Random, /
 ) -> int: ...
+def convert_anew(
+    job: bytes,
+    instruction_set: int,
+    rows: int,
+    columns: int,
+    team: Callable[[], int] | None,
+    allocate: Callable[[], object],
+    source: object,
+    /,
+) -> Any: ...
+def recall(values: Any, options: tuple[object, ...], /) -> Any: ...
+def remember(
+    shortcut: Callable[[Any], object], values: object, options: tuple[object, ...], /
+) -> None: ...
 def largest(call: _Call, values: object, count: int, /) -> int: ...
+def with_global_scale(call: _Call, largest: int, /) -> tuple[bytes, bytes]: ...
 def quantize(
     call: _Call,
     grid: _Grid,

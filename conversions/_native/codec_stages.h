@@ -1,5 +1,5 @@
 /* The codec's functions over a tile. */
-#include "tiles.h"
+#include "codec_twins.h"
 
 STAGE void draw(dt_u64 key, dt_u64 first, size_t n, dt_u32 *restrict out) {
     dt_u32 low = (dt_u32)first, high = (dt_u32)(first >> 32);
@@ -16,6 +16,8 @@ STAGE const dt_u32 *widen(const void *restrict in, int width, size_t n, dt_forma
         if (f.bits == 32) return in;
         if (width == 16) EACH(out[i] = get(in, 16, i) << 16)
         else EACH(out[i] = get(in, 32, i) << (32 - f.bits))
+    } else if (widen_as_halves(in, width, n, f, out)) {
+        return out;
     } else if (dt_is_integer(f)) {
         BY_WIDTH(width, WIDEN)
     } else if (f.family == DT_SCALE) {
@@ -40,12 +42,6 @@ STAGE void extend(const uint8_t *restrict in, size_t n, dt_format f, uint8_t *re
 }
 
 DT_FN int is_float_or_bfloat(dt_format f) { return dt_is_cut_float(f) && is_container(f.bits); }
-
-DT_FN dt_u32 get_float(const void *in, int width, size_t i) {
-    return get(in, width, i) << (32 - width);
-}
-
-#define BY_SOURCE(width, loop) if (width == 16) { loop } else { width = 32; loop }
 
 #define AS(kind, has_sign, loop) { r.format.family = kind; r.format.is_signed = has_sign; loop }
 #define BY_FAMILY(loop)                                                                  \

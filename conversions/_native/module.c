@@ -1,4 +1,5 @@
 /* The Python face of the native engine. Its only caller is __init__.py; see _loops.pyi. */
+#define PY_SSIZE_T_CLEAN
 #define Py_LIMITED_API 0x030b0000
 #include <Python.h>
 
@@ -116,17 +117,20 @@ static int borrow(call *c, PyObject *array, int flags, stream *s, size_t rows, s
     return 1;
 }
 
-/* Every operation starts with a prepared job, an instruction set and a number of threads. */
-static int parse_call(PyObject *fields, void *out) {
-    call *c = out;
-    PyObject *prepared;
-    size_t set;
-    if (!PyArg_ParseTuple(fields, "Snn", &prepared, &set, &c->threads)) return 0;
+static int start_call(call *c, PyObject *prepared, size_t set) {
     if (PyBytes_Size(prepared) != sizeof c->job) return fail("not a prepared job");
     memcpy(&c->job, PyBytes_AsString(prepared), sizeof c->job);
     c->workers = available[least(set, available_count - 1)].workers;
     c->view_count = 0;
     return 1;
+}
+
+/* Every operation starts with a prepared job, an instruction set and a number of threads. */
+static int parse_call(PyObject *fields, void *out) {
+    call *c = out;
+    PyObject *prepared;
+    size_t set;
+    return PyArg_ParseTuple(fields, "Snn", &prepared, &set, &c->threads) && start_call(c, prepared, set);
 }
 
 static int parse_geometry(PyObject *fields, void *out) {
@@ -164,18 +168,28 @@ static int borrow_randomness(call *c, PyObject *fields) {
     return 1;
 }
 
+#define BRIEF (1 << 18) /* values that the slowest path converts in a few milliseconds */
+
+/* Lets Python run its signal handlers, one of which may raise. */
+static int handle_signals(void *thread) {
+    PyEval_RestoreThread(thread);
+    int status = PyErr_CheckSignals();
+    PyEval_SaveThread();
+    return status == 0;
+}
+
 /* Runs the job unless `work` is NULL, and gives the workers' result, with -1 for NO_FAULT. */
 static PyObject *finish(call *c, worker work, size_t tasks) {
-    size_t result = NO_FAULT;
-    if (work && c->job.rows * c->job.columns <= TILE) {
+    size_t result = NO_FAULT, size = c->job.rows * c->job.columns;
+    if (work && size <= TILE) {
         result = run_job(work, &c->job, tasks, 1);
     } else if (work) {
-        Py_BEGIN_ALLOW_THREADS
-        result = run_job(work, &c->job, tasks, c->threads);
-        Py_END_ALLOW_THREADS
+        pauses p = {pieces(tasks, pieces(size, BRIEF)), handle_signals, PyEval_SaveThread()};
+        result = run_with_pauses(work, &c->job, tasks, c->threads, size > 4 * BRIEF ? &p : NULL);
+        PyEval_RestoreThread(p.context);
     }
     while (c->view_count) PyBuffer_Release(&c->views[--c->view_count]);
-    return work ? PyLong_FromSsize_t((Py_ssize_t)result) : NULL;
+    return PyErr_Occurred() ? NULL : PyLong_FromSsize_t((Py_ssize_t)result);
 }
 
 static PyObject *convert(PyObject *module, PyObject *args) {
@@ -191,6 +205,32 @@ static PyObject *convert(PyObject *module, PyObject *args) {
     return finish(&c, ready ? c.workers->convert : NULL, j->rows * pieces(j->columns, TILE));
 }
 
+/* The shortcut of a conversion (see recall.c), which spends no time on parsing. It gives None for
+ * an array that is not contiguous or that has a fault, and leaves those to the whole way. */
+static PyObject *convert_anew(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    enum { JOB, SET, ROWS, COLUMNS, TEAM, ALLOCATE, SOURCE, COUNT };
+    call c;
+    job *j = &c.job;
+    if (count != COUNT) return PyErr_Format(PyExc_SystemError, "bad arguments");
+    if (!start_call(&c, args[JOB], PyLong_AsSize_t(args[SET]))) return NULL;
+    j->rows = PyLong_AsSize_t(args[ROWS]), j->columns = PyLong_AsSize_t(args[COLUMNS]);
+    c.threads = 1;
+    if (args[TEAM] != Py_None) {
+        PyObject *threads = PyObject_CallNoArgs(args[TEAM]);
+        if (!threads) return NULL;
+        c.threads = PyLong_AsSize_t(threads);
+        Py_DECREF(threads);
+    }
+    int is_dense = borrow_lanes(&c, args[SOURCE], PyBUF_SIMPLE, &j->source);
+    if (!is_dense) PyErr_Clear();
+    PyObject *target = is_dense ? PyObject_CallNoArgs(args[ALLOCATE]) : NULL;
+    int ready = target && borrow_lanes(&c, target, PyBUF_WRITABLE, &j->target);
+    PyObject *fault = finish(&c, ready ? c.workers->convert : NULL, j->rows * pieces(j->columns, TILE));
+    if (!fault || !ready || PyLong_AsSsize_t(fault) >= 0) Py_CLEAR(target);
+    Py_XDECREF(fault);
+    return target ? target : fault ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *largest(PyObject *module, PyObject *args) {
     call c;
     job *j = &c.job;
@@ -199,6 +239,20 @@ static PyObject *largest(PyObject *module, PyObject *args) {
     j->rows = 1;
     int ready = borrow_lanes(&c, values, PyBUF_SIMPLE, &j->source);
     return finish(&c, ready ? c.workers->largest : NULL, pieces(j->columns, TILE));
+}
+
+static size_t derive_global_scale(const job *j, size_t first, size_t last) {
+    return dt_block_global_scale(j->blocks.global_scale, j->blocks);
+}
+
+/* The job under the global scale for a tensor's largest magnitude, and that scale's bytes. */
+static PyObject *with_global_scale(PyObject *module, PyObject *args) {
+    call c;
+    dt_u32 largest, *scale = &c.job.blocks.global_scale;
+    if (!PyArg_ParseTuple(args, "O&I", parse_call, &c, &largest)) return NULL;
+    *scale = largest;
+    *scale = (dt_u32)run_job(derive_global_scale, &c.job, 1, 1); /* as a task, so that nothing flushes */
+    return Py_BuildValue("y#y#", &c.job, (Py_ssize_t)sizeof c.job, scale, (Py_ssize_t)sizeof *scale);
 }
 
 static PyObject *quantize(PyObject *module, PyObject *args) {
@@ -290,19 +344,25 @@ static PyObject *sum_errors(PyObject *module, PyObject *args) {
 }
 
 PyObject *multiply(PyObject *module, PyObject *args); /* in product.c */
+PyObject *recall(PyObject *module, PyObject *const *args, Py_ssize_t count); /* both in recall.c */
+PyObject *remember(PyObject *module, PyObject *args);
 
 static PyMethodDef methods[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"prepare", prepare, METH_VARARGS, NULL},
     {"prepare_blocks", prepare_blocks, METH_VARARGS, NULL},
     {"convert", convert, METH_VARARGS, NULL},
+    {"convert_anew", (PyCFunction)convert_anew, METH_FASTCALL, NULL},
     {"largest", largest, METH_VARARGS, NULL},
+    {"with_global_scale", with_global_scale, METH_VARARGS, NULL},
     {"quantize", quantize, METH_VARARGS, NULL},
     {"dequantize", dequantize, METH_VARARGS, NULL},
     {"extremes", extremes, METH_VARARGS, NULL},
     {"run_steps", run_steps, METH_VARARGS, NULL},
     {"sum_errors", sum_errors, METH_VARARGS, NULL},
     {"multiply", multiply, METH_VARARGS, NULL},
+    {"recall", (PyCFunction)recall, METH_FASTCALL, NULL},
+    {"remember", remember, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -1,5 +1,12 @@
 /* The shuffles that compilers do not find from plain loops. An instruction set's SHUFFLES has:
  *
+ * V  The intrinsic of this name for its vectors.
+ * load_halves  Half values as a vector of float32s.
+ * load_bytes  Bytes as a vector of 16-bit lanes.
+ * half_as_floats  The first or the second half of a vector of Half values.
+ * load_rows  A 16-byte table for byte shuffles, one for each 16 lanes of 16 bits.
+ * in_order  Undoes the interleaving of a pack, which works within each 16 bytes.
+ * add_if_above  In signed 16-bit lanes.
  * pack_sixes, unpack_sixes  Six-bit lanes, a vector of bytes at a time. Two multiply-adds join them
  *     in fours, and the gaps are closed. They say how many they did; the plain loop does the rest.
  * pick_nibbles  Sixteen packed 4-bit codes to their entries in a table, which stays in registers.

@@ -1,7 +1,24 @@
 /* See shuffles.h. */
 typedef __m256i vector;
+#define V(operation) _mm256_##operation
 
-INLINE vector load_vector(const uint8_t *in) { return _mm256_loadu_si256((const vector *)in); }
+INLINE vector load_vector(const void *in) { return _mm256_loadu_si256(in); }
+INLINE void store_vector(void *out, vector x) { _mm256_storeu_si256(out, x); }
+INLINE vector load_halves(const void *in) { return (vector)_mm256_cvtph_ps(_mm_loadu_si128(in)); }
+INLINE vector load_bytes(const void *in) { return _mm256_cvtepu8_epi16(_mm_loadu_si128(in)); }
+INLINE vector in_order(vector packed) { return _mm256_permute4x64_epi64(packed, 0xd8); }
+
+INLINE __m256 half_as_floats(vector x, size_t second) {
+    return _mm256_cvtph_ps(second ? _mm256_extracti128_si256(x, 1) : _mm256_castsi256_si128(x));
+}
+
+INLINE vector load_rows(const void *first, const void *second) {
+    return _mm256_broadcastsi128_si256(_mm_loadu_si128(first));
+}
+
+INLINE vector add_if_above(vector sum, vector amount, vector x, vector threshold) {
+    return _mm256_add_epi16(sum, amount & _mm256_cmpgt_epi16(x, threshold));
+}
 
 INLINE size_t pack_sixes(const uint8_t *in, size_t n, uint8_t *out) {
     const vector bytes = _mm256_setr_epi32(0x04020100, 0x09080605, 0x0e0d0c0a, 0,

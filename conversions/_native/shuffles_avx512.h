@@ -1,6 +1,29 @@
 /* See shuffles.h. */
 typedef __m512i vector;
+#define V(operation) _mm512_##operation
 #define FIRST_48_BYTES 0x0fff
+
+INLINE vector load_vector(const void *in) { return _mm512_loadu_si512(in); }
+INLINE void store_vector(void *out, vector x) { _mm512_storeu_si512(out, x); }
+INLINE vector load_halves(const void *in) { return (vector)_mm512_cvtph_ps(_mm256_loadu_si256(in)); }
+INLINE vector load_bytes(const void *in) { return _mm512_cvtepu8_epi16(_mm256_loadu_si256(in)); }
+
+INLINE __m512 half_as_floats(vector x, size_t second) {
+    return _mm512_cvtph_ps(second ? _mm512_extracti64x4_epi64(x, 1) : _mm512_castsi512_si256(x));
+}
+
+INLINE vector in_order(vector packed) {
+    return _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed);
+}
+
+INLINE vector load_rows(const void *first, const void *second) {
+    vector x = _mm512_broadcast_i32x4(_mm_loadu_si128(first));
+    return _mm512_mask_broadcast_i32x4(x, 0xff00, _mm_loadu_si128(second));
+}
+
+INLINE vector add_if_above(vector sum, vector amount, vector x, vector threshold) {
+    return _mm512_mask_add_epi16(sum, _mm512_cmpgt_epi16_mask(x, threshold), sum, amount);
+}
 
 INLINE size_t pack_sixes(const uint8_t *in, size_t n, uint8_t *out) {
     const __m512i bytes = _mm512_set4_epi32(0, 0x0e0d0c0a, 0x09080605, 0x04020100);

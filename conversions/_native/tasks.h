@@ -2,7 +2,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define DT_FLOAT_UNIT 2 /* threads.h resets the floating-point state around every task */
+#define DT_FLOAT_UNIT 2 /* threads.c resets the floating-point state around every task */
 #define NO_FAULT SIZE_MAX
 
 typedef struct job job; /* jobs.h and product.h each have their own */

@@ -35,6 +35,11 @@ typedef struct {
         struct { tile codes, rounded, refused; };          /* of `general` */
         struct { tile maxima, scales, factors, spread; }; /* of block jobs */
     };
+    struct {
+        dt_blocks blocks; /* with the source's bias, says which job they are for */
+        int bias;
+        int16_t rows[TILE];
+    } thresholds; /* see block_twins.h */
 } workspace;
 extern _Thread_local workspace own; /* in portable.c */
 
@@ -56,6 +61,13 @@ DT_FN void put(void *data, int width, size_t i, dt_u32 code) {
     else if (width == 16) ((uint16_t *)data)[i] = (uint16_t)code;
     else ((dt_u32 *)data)[i] = code;
 }
+
+/* Float32 bits from lanes of float32 or bfloat16. */
+DT_FN dt_u32 get_float(const void *in, int width, size_t i) {
+    return get(in, width, i) << (32 - width);
+}
+
+#define BY_SOURCE(width, loop) if (width == 16) { loop } else { width = 32; loop }
 
 DT_FN int is_container(int width) { return width >= 8 && !(width & (width - 1)); }
 

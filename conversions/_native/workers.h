@@ -1,22 +1,24 @@
 /* The jobs, as chains of stages. Each instruction set compiles this once, with its own TARGET. */
 #include "block_stages.h"
+#include "block_twins.h"
 
-static TARGET const dt_u32 *random_bits(const job *j, const dt_rule *rule, size_t index, size_t n,
-                                        tile *space) {
+static TARGET const dt_u32 *random_bits(const job *j, const dt_rule *rule, size_t index, size_t n) {
     if (rule->rounding != DT_STOCHASTIC) return NULL;
+    tile *space = &own.drawn;
     if (j->random) return load((const uint8_t *)(j->random + index), n, 32, space).data;
     draw(j->key, j->first_index + index, padded(n), space->words);
     return space->words;
 }
 
-/* Converts a tile by the fastest path that applies. The result goes to `place` if it comes out
- * `width` bits wide, else to `space`. Gives the first lane refused, or n. */
-static TARGET size_t run_step(lanes *codes, size_t n, dt_format from, const step *s,
-                              const dt_u32 *random, void *place, int width, tile *space) {
+/* Converts the tile at `index` by the fastest path that applies. The result goes to `place` if it
+ * comes out `width` bits wide, else to `space`. Gives the first lane refused, or at least `count`. */
+static TARGET size_t run_step(const job *j, size_t index, lanes *codes, size_t count, dt_format from,
+                              const step *s, void *place, int width, tile *space) {
 #define RESULT(bits) (*codes = (lanes){(bits) == width ? place : space, bits}, (void *)codes->data)
     const dt_rule *r = &s->rule;
     dt_format to = r->format;
     lanes in = *codes;
+    size_t n = padded(count);
     if (s->decodes && to.bits == 32 && can_widen(from)) {
         const dt_u32 *decoded = widen(in.data, in.width, n, from, RESULT(32));
         codes->data = decoded;
@@ -37,11 +39,14 @@ static TARGET size_t run_step(lanes *codes, size_t n, dt_format from, const step
         if (!is_float_or_bfloat(from))
             in = (lanes){widen(in.data, in.width, n, from, own.floats.words), 32};
         if (shortcut && encode_quickly(in.data, in.width, n, r, shortcut, RESULT(bits))) return n;
-        narrow(in.data, in.width, n, r, random, RESULT(32));
+        if (r->rounding == DT_STOCHASTIC && !j->random &&
+            encode_stochastically(in.data, in.width, n, r, j->key, j->first_index + index, RESULT(bits)))
+            return n;
+        narrow(in.data, in.width, n, r, random_bits(j, r, index, count), RESULT(32));
     } else if (dt_can_narrow(to) && is_double(from)) {
-        narrow_double(in.data, n, r, random, RESULT(32));
+        narrow_double(in.data, n, r, random_bits(j, r, index, count), RESULT(32));
     } else {
-        return general(in, n, from, s, random, RESULT(to.bits > 32 ? 64 : 32));
+        return general(in, n, from, s, random_bits(j, r, index, count), RESULT(to.bits > 32 ? 64 : 32));
     }
     return r->refuses_nan || r->refuses_overflow ? find_wider(*codes, n, 31) : n;
 }
@@ -59,10 +64,9 @@ static TARGET size_t convert(const job *j, size_t first, size_t last) {
         if (format.bits < j->source.width) fault = find_wider(codes, n, format.bits);
         for (int k = 0; k < p->step_count && fault >= n; k++) {
             const step *s = &p->steps[k];
-            const dt_u32 *random = random_bits(j, &s->rule, index, n, &w->drawn);
             /* The last step writes straight to the target, or to the bytes that are packed into it. */
             int packs = j->target.width < 8, width = packs ? 8 : j->target.width;
-            fault = run_step(&codes, padded(n), format, s, random, packs ? w->packing.bytes : out,
+            fault = run_step(j, index, &codes, n, format, s, packs ? w->packing.bytes : out,
                              k + 1 == p->step_count && n % GROUP == 0 ? width : 0, &w->results[k]);
             format = s->rule.format;
         }
@@ -95,13 +99,16 @@ static TARGET const dt_u32 *as_floats(lanes in, size_t n, tile *space) {
 /* A task is one tile of the only row. */
 static TARGET size_t largest(const job *j, size_t first, size_t last) {
     workspace *w = &own;
-    dt_u32 seen[GROUP] = {0};
+    dt_u32 seen[GROUP] = {0}, pair = 0;
+    int is_short = is_half_or_bfloat(j->plan.source);
     for (size_t column = first * TILE; column < least(last * TILE, j->columns); column += TILE) {
         size_t n = least(TILE, j->columns - column);
-        lanes in = load_floats(j, 0, column, n, w);
-        watch(in.data, in.width, padded(n), seen);
+        lanes in = is_short ? load(address(j->source, 0, column), n, 16, &w->loaded)
+                            : load_floats(j, 0, column, n, w);
+        if (is_short) pair = dt_max(pair, largest_pair(in.data, padded(n)));
+        else watch(in.data, in.width, padded(n), seen);
     }
-    return ~(size_t)largest_of(seen, GROUP, 0);
+    return ~(size_t)(is_short ? dt_decode(pair, j->plan.source) : largest_of(seen, GROUP, 0));
 }
 
 /* The task of a block job: one row of blocks, `span` columns wide. */
@@ -131,10 +138,12 @@ static TARGET size_t quantize(const job *j, size_t first, size_t last) {
     const dt_blocks *b = &j->blocks;
     size_t size = j->block_columns, result = NO_FAULT;
     int shortcut = b->element.format.bits <= 8 ? dt_shortcut_for(b->element) : DT_NO_SHORTCUT;
+    int twin = twin_for(j);
     workspace *w = &own;
     tile *scaled = &w->results[0], *codes = &w->results[1];
     for (size_t task = first; task < last; task++) {
         region r = locate(j, task);
+        if (twin && quantize_tile(j, twin, r.first_row, r.column, r.columns, w)) continue;
         lanes in = {NULL, 0};
         memset(w->maxima.words, 0, 4 * r.blocks);
         EACH_TILE(r) EACH_ROW(r) {
@@ -161,7 +170,7 @@ static TARGET size_t quantize(const job *j, size_t first, size_t last) {
                     quantize_quickly(in.data, in.width, w->spread.words, padded(n), b, shortcut,
                                      (uint8_t *)made.data);
                 } else {
-                    const dt_u32 *random = random_bits(j, &b->element, index, n, &w->drawn);
+                    const dt_u32 *random = random_bits(j, &b->element, index, n);
                     apply(as_floats(in, padded(n), &w->floats), w->spread.words, padded(n), b,
                           scaled->words);
                     narrow(scaled, 32, padded(n), &b->element, random, codes->words);
@@ -223,7 +232,7 @@ static TARGET size_t dequantize(const job *j, size_t first, size_t last) {
             restore_tile(j, row, r.column + at, n, at, levels, t, w, floats);
             if (j->target.width == 32) continue;
             lanes values = {floats, 32};
-            run_step(&values, padded(n), dt_ieee(32, 23), &j->plan.steps[0], NULL, out,
+            run_step(j, 0, &values, n, dt_ieee(32, 23), &j->plan.steps[0], out,
                      n % GROUP ? 0 : j->target.width, &w->results[1]);
             store(values, n, j->target.width, out, &w->packing);
         }

@@ -83,17 +83,72 @@ def test_many_threads_at_once(engine):
         assert_same(codes, expected[dtype])
 
 
-@pytest.mark.native
-def test_a_forked_child_converts_on_threads():
-    result = run_python("""
-import os, numpy as np, conversions
+PRELUDE = """
+import os, signal, threading, time, numpy as np, conversions
 values = np.linspace(-9, 9, 2**21, dtype=np.float32)
-before = conversions.encode(values, "fp8")
-if (child := os.fork()) == 0:
-    os._exit(7 if (conversions.encode(values, "fp8") == before).all() else 1)
-print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-""")
-    assert result.stdout == "7\n", result.stderr
+count = lambda: len(os.listdir("/proc/self/task"))
+alone = count()
+conversions.set_threads(4)
+expected = conversions.encode(values, "fp8", engine="numpy")
+is_right = lambda: (conversions.encode(values, "fp8") == expected).all()
+def keep_busy():
+    while is_right():
+        pass
+    os._exit(1)
+def fork():
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        os._exit(7 if is_right() and is_right() and count() >= 4 else 1)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+"""
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+
+
+def printed(code):
+    result = run_python(PRELUDE + code, OPENBLAS_NUM_THREADS="1")
+    assert result.returncode == 0, result.stderr
+    return result.stdout.split()
+
+
+@on_linux
+@pytest.mark.native
+def test_helpers_outlive_a_call_sleep_and_end_before_a_fork():
+    assert printed("""
+print(all(is_right() for _ in range(20)), count() - alone)
+time.sleep(0.1)
+start = time.process_time()
+time.sleep(0.2)
+print(time.process_time() - start < 0.1, is_right(), fork(), count() - alone, is_right())
+""") == ["True", "3", "True", "True", "7", "0", "True"]
+
+
+@on_linux
+@pytest.mark.native
+def test_forks_and_the_exit_are_safe_beside_busy_threads():
+    assert printed("""
+for _ in range(3):
+    threading.Thread(target=keep_busy, daemon=True).start()
+print(*{fork() for _ in range(8)})
+""") == ["7"]
+
+
+@on_linux
+@pytest.mark.native
+@pytest.mark.parametrize("threads", [1, 3])
+def test_ctrl_c_stops_a_call_part_of_the_way(threads):
+    assert printed(f"""
+conversions.set_threads({threads})
+zeros, out = np.zeros(2**29, np.int64), np.zeros(2**29, np.uint8)  # untouched, so without memory
+def interrupt(*_):
+    if is_right():  # a handler may convert too
+        raise KeyboardInterrupt
+signal.signal(signal.SIGALRM, interrupt)
+signal.setitimer(signal.ITIMER_REAL, 0.01)
+try:
+    conversions.encode(zeros, "E8M0", out=out)
+except KeyboardInterrupt:
+    print(out[:: 2**20].all(), is_right())
+""") == ["False", "True"]
 
 
 def test_everything_works_without_the_extension():
