@@ -101,6 +101,13 @@ def _in_numpy(before: Array, after: Array, at_limit: Array, low: float, high: fl
         )
 
 
+@cache
+def _in_float32(low: float, high: float) -> tuple[float, float]:
+    """Bounds that the same float32 values lie between."""
+    low, high = round_to([low, high], DataType.Float, rounding="toward_zero").tolist()
+    return low, high
+
+
 def _natively(before: Array, after: Array, at_limit: Array, low: float, high: float) -> Loss | None:
     """The same in one pass, if all the values are finite and float32 holds them."""
     if not (
@@ -110,11 +117,10 @@ def _natively(before: Array, after: Array, at_limit: Array, low: float, high: fl
     form, sums = value_form(before.dtype), np.zeros((-(-before.size // CHUNK), 5))
     job = _native._loops.prepare(c_fields(form.format), form.width, 32, ())
     after = after if after.dtype == np.float32 else round_to(after, DataType.Float)
-    low, high = round_to([low, high], DataType.Float, rounding="toward_zero").tolist()
     _native._loops.sum_errors(
         _native.call(job, before.size),
         *(gathered(before, before.dtype), gathered(after, after.dtype), at_limit, sums),
-        *(before.size, CHUNK, (low, high, 1 / _SLACK)),
+        *(before.size, CHUNK, (*_in_float32(low, high), 1 / _SLACK)),
     )
     errors, values, _, overflow, underflow = sums.sum(axis=0).tolist()
     if not math.isfinite(errors):

@@ -56,8 +56,11 @@ def numpy_dtype(spec: Spec) -> np.dtype[Any]:
     """The NumPy or ml_dtypes dtype of a type."""
     name = spell(spec, "numpy")
 
-    import ml_dtypes
     import numpy as np
+
+    if hasattr(np, name):  # importing ml_dtypes takes several times as long as NumPy itself
+        return np.dtype(name)
+    import ml_dtypes
 
     return np.dtype(getattr(ml_dtypes, name, name))
 

@@ -16,7 +16,7 @@ from conversions._blocks.format import BlockFormat
 from conversions._files import npy, schema
 from conversions._files.kinds import OPENING_BYTES, refuse_foreign
 from conversions._files.schema import ArrayEntry, Entry, located, tensor_label
-from conversions._files.storage import Part, Tensor, assemble, parts_of
+from conversions._files.storage import Part, Tensor, assemble, parts_of, take_apart
 from conversions._inputs import as_shape
 from conversions._plans import Array
 from dtypes import (
@@ -196,6 +196,13 @@ def stored_entry(file: TensorFile, name: str) -> tuple[Entry, int]:
     if file._npy is not None:
         return entry, file._npy.nbytes
     return entry, sum(file._stored[key].size for key, _ in parts_of(name, entry))
+
+
+def stored_bytes(file: TensorFile, name: str) -> Array:
+    """The bytes of a tensor's elements, as a safetensors file has them."""
+    if file._npy is not None:
+        return take_apart(file._npy, file._entries[name])[0]
+    return file._bytes(name, copy=False)
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, Tensor]:

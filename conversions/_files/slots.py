@@ -7,6 +7,7 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from math import prod
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +26,7 @@ class FileSlot(NamedTuple):
     size: int
 
 
+@lru_cache(maxsize=1024)
 def bytes_in(part: Part, count: int | None = None) -> int:
     """The bytes that a part takes in a safetensors file, or that `count` of its items take."""
     dtype, shape = part.in_header()

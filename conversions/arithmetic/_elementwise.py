@@ -223,7 +223,7 @@ def _run(
     operation: _Implementations, given: Sequence[object], dtype: Spec, options: dict[str, Any]
 ) -> Array:
     scalars = [x[()] if type(x) is np.ndarray and not x.shape else x for x in given]
-    if _on_fractions.SCALARS.issuperset(map(type, scalars)):
+    if all(map(_on_fractions.is_scalar, map(type, scalars))):
         return _rounded(operation, scalars, (), dtype, options)
     operands = [_as_operand(x, name) for x, name in zip(given, "abc", strict=False)]
     try:

@@ -5,29 +5,33 @@ NaN. The pairs are never reduced, which makes them several times as quick as `Fr
 """
 
 from fractions import Fraction
+from functools import cache
 from math import copysign, inf, isqrt, ldexp, nan
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from conversions._inputs import as_exact
 
 Exact: TypeAlias = tuple[int, int] | float
 
-SCALARS = {int, float, np.float64, np.float32, np.float16} | {
-    kind for name, kind in vars(ml_dtypes).items() if name.startswith(("float", "bfloat"))
-}
-
 _ROOT_BITS = 130  # more than any rounding looks at
 _FAR = 1000  # an exponent that float64 has, beyond those of the formats that may round
+
+
+@cache
+def is_scalar(kind: Any) -> bool:
+    """Whether this is a type of real numbers. ml_dtypes is slow to import, so names tell."""
+    is_narrow = kind.__module__ == "ml_dtypes" and kind.__name__.startswith(("float", "bfloat"))
+    return is_narrow or kind in (int, float, np.float64, np.float32, np.float16)
 
 
 def read(value: Any) -> Exact:
     """A real number of any kind."""
     if type(value) is int:
         return (value, 1) if value else 0.0
-    if type(value) in SCALARS and 1e-300 < abs(number := float(value)) < 1e300:
+    kind: type = type(value)
+    if is_scalar(kind) and 1e-300 < abs(number := float(value)) < 1e300:
         return number.as_integer_ratio()
     exact: Any = as_exact(value)
     return exact if isinstance(exact, float) else (exact.numerator, exact.denominator)

@@ -5,14 +5,17 @@ from math import lcm
 
 import numpy as np
 
+from conversions._blocks.quantizer import largest_magnitude
 from conversions._blocks.tensor import BlockTensor
 from conversions._chunks import Box, boxes
+from conversions._codec import decode
 from conversions._files.encoded import EncodedArray
+from conversions._files.storage import Tensor
 from conversions._plans import Array
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
 from conversions.checkpoints._stacks import LAYOUTS
 from conversions.checkpoints._stacks.gguf import GGUF, decoded_rows
-from dtypes import Spec
+from dtypes import DataType, Spec
 
 BAND = 1 << 21  # values
 
@@ -38,7 +41,13 @@ class Bands:
         self.grain = (1,) * len(self.shape)
         # GGUF's rows stand alone, so even those that only its own package decodes come in bands.
         self._rows = stored_tensors(checkpoint, name) if info.layout == GGUF else []
-        tensor = None if self._rows else checkpoint[name]
+        # BFloat16 is read as bits: importing ml_dtypes takes as long as converting a small model.
+        self._is_bits = info.dtype is DataType.BFloat16
+        tensor: Tensor | None = None
+        if self._is_bits:
+            tensor = stored_tensors(checkpoint, name)[0].raw().view(np.uint16).reshape(self.shape)
+        elif not self._rows:
+            tensor = checkpoint[name]
         self._tensor = tensor.decode() if isinstance(tensor, EncodedArray) else tensor
         if isinstance(tensor, BlockTensor) and not isinstance(tensor.format.block_size, str):
             self.grain = tensor.format.block_shape(tensor.shape, tensor.axis)
@@ -50,6 +59,9 @@ class Bands:
 
     def boxes(self, *grains: tuple[int, ...]) -> Iterator[Box]:
         """Bands that cover the tensor in order, and that these other grains fit too."""
+        # Once glibc has freed an array this large, it keeps the memory of smaller ones for reuse.
+        # Otherwise every band faults in new pages, which takes a quarter of the time.
+        np.empty(14 * BAND, np.uint8)
         grain = [lcm(*sides) for sides in zip(self.grain, *grains, strict=True)]
         # Below an axis that blocks run along, only whole axes keep a band's values consecutive.
         first = next((axis for axis, side in enumerate(grain) if side > 1), len(grain))
@@ -62,10 +74,20 @@ class Bands:
             return decoded_rows(self._rows, box[:-1])
         if isinstance(self._tensor, BlockTensor):
             return self._tensor[box] if self._tensor.shape else self._tensor
-        return np.atleast_1d(self._tensor)[box]
+        band = np.atleast_1d(self._tensor)[box]
+        return decode(band, DataType.BFloat16) if self._is_bits else band
 
     def values(self, box: Box, to: Spec = None) -> Array:
-        """A band's values: floats as they are stored, or else dequantized `to` a type."""
+        """A band's values: floats exactly, or else dequantized `to` a type."""
         piece = self.piece((*box[:-2], box[-1], box[-2]) if self._turned else box)
         values = np.atleast_1d(piece.dequantize(to=to)) if isinstance(piece, BlockTensor) else piece
         return np.ascontiguousarray(values.swapaxes(-1, -2)) if self._turned else values
+
+    def largest(self, box: Box) -> float:
+        """A band's largest magnitude, which is not finite if any value is not."""
+        if not self._is_bits:
+            return largest_magnitude(self.values(box))
+        # Magnitudes are ordered as their bits are, whichever the sign.
+        bits = np.asarray(self._tensor)[box]
+        ends = np.array([bits.max(), bits.view(np.int16).max()]).astype(np.uint16)
+        return float(np.abs(decode(ends, DataType.BFloat16)).max())

@@ -2,9 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from concurrent.futures import Executor
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
@@ -22,9 +22,11 @@ from conversions._files.schema import tensor_label
 from conversions._files.slots import FileSlot, bytes_in, lay_out
 from conversions._files.storage import Part
 from conversions._loss import Loss
+from conversions._native import threads
 from conversions._plans import Array
 from conversions.checkpoints import _folders
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
+from conversions.checkpoints._choosing import PLAIN
 from conversions.checkpoints._gguf_header import lay_out_gguf
 from conversions.checkpoints._jobs import ShardJob, parts_for, run_all, storage_of
 from conversions.checkpoints._layout import FLOATS, part_names
@@ -32,11 +34,12 @@ from conversions.checkpoints._plan import WRITINGS, Planner, TensorPlan, layout_
 from conversions.checkpoints._report import ConversionReport, Progress, Source, counter, opened
 from conversions.checkpoints._selection import Patterns, extras_of, fused_name
 from conversions.checkpoints._settings import Settings
-from conversions.checkpoints._stacks.gguf import is_gguf
+from conversions.checkpoints._stacks.gguf import GGUF, is_gguf
 from dtypes import DataType, DTypesError, InvalidTypeError, InvalidValueError
 from dtypes._internal import Message, Remedy, check_flag, check_integer, quote
 
 _INPUT_SCALES = tuple(writing.inputs.suffix for writing in WRITINGS.values() if writing.inputs)
+_OWN_JOB_BYTES = 8 << 20
 _OPTIONS = ("recipe", "scale_rule", "rounding", "seed")
 
 
@@ -111,70 +114,81 @@ class _ModelWriter:
                         f"would both be stored under {key!r}; remove or rename one"
                     )
 
-    def shards(self) -> list[list[str]]:
-        """The tensors of each of the source's files, cut again where they would grow too large."""
-        shards: list[list[str]] = []
+    def batches(self, names: Iterable[str], limit: int) -> list[list[str]]:
+        """The tensors of each of the source's files, cut again where their bytes pass a limit."""
+        batches: list[list[str]] = []
         home, room = None, 0
-        for file, name in sorted((self.source.info(name).file, name) for name in self.plans):
+        for file, name in sorted((self.source.info(name).file, name) for name in names):
             size = sum(map(bytes_in, self.parts[name].values()))
             if file != home or size > room:
-                home, room = file, self.shard_size
-                shards.append([])
-            shards[-1].append(name)
+                home, room = file, limit
+                batches.append([])
+            batches[-1].append(name)
             room -= size
-        return shards
+        return batches
 
     def parts_of(self, names: list[str]) -> dict[str, Part]:
         return {key: part for name in names for key, part in self.parts[name].items()}
 
-    def job(self, names: list[str], path: Path, slots: Mapping[str, FileSlot]) -> ShardJob:
-        return ShardJob(
-            *(self.source, self.layout, self.options),
-            plans={name: self.plans[name] for name in names},
-            input_scales={name: self.inputs[name] for name in names if name in self.inputs},
-            largest={},
-            path=path,
-            slots={key: slots[key] for key in self.parts_of(names)},
-        )
+    def _jobs(self, shard: list[str], path: Path, slots: Mapping[str, FileSlot]) -> list[ShardJob]:
+        return [
+            ShardJob(
+                *(self.source, self.layout, self.options),
+                plans={name: self.plans[name] for name in names},
+                input_scales={name: self.inputs[name] for name in names if name in self.inputs},
+                largest={},
+                path=path,
+                slots={key: slots[key] for key in self.parts_of(names)},
+            )
+            for names in ([shard] if self.executor else self.batches(shard, _OWN_JOB_BYTES))
+        ]
 
-    def run(self, jobs: list[ShardJob]) -> dict[str, Loss]:
+    def _own_threads(self) -> Executor:
+        """Two, so that one computes while the other is in Python or waits for the disk.
+
+        Another stack's weight may have to be repacked whole, and two of those need too much memory.
+        """
+        in_bands = all(self.source.info(name).layout in (PLAIN, GGUF) for name in self.plans)
+        return ThreadPoolExecutor(min(threads(), 1 + in_bands))
+
+    def _run(self, jobs: list[ShardJob]) -> dict[str, Loss]:
         fmt = self.format
         surveys = isinstance(fmt, BlockFormat) and shares_a_scale(fmt)
         total = sum(prod(self.source.info(name).shape) for name in self.plans)
         advance = counter(self.progress, total * (1 + surveys))
-        if isinstance(fmt, BlockFormat) and surveys:
-            group = fused_name if fmt.has_global_scale else str
-            found = run_all(ShardJob.survey, jobs, self.executor, advance)
-            peaks: defaultdict[str, float] = defaultdict(float)
-            for name, largest in found.items():
-                peaks[group(name)] = max(peaks[group(name)], largest)
-            jobs = [
-                replace(job, largest={x: peaks[group(x)] for x in job.plans if x in found})
-                for job in jobs
-            ]
-        return run_all(ShardJob.write, jobs, self.executor, advance)
+        with nullcontext(self.executor) if self.executor else self._own_threads() as executor:
+            if isinstance(fmt, BlockFormat) and surveys:
+                group = fused_name if fmt.has_global_scale else str
+                found = run_all(ShardJob.survey, jobs, executor, advance)
+                peaks: defaultdict[str, float] = defaultdict(float)
+                for name, largest in found.items():
+                    peaks[group(name)] = max(peaks[group(name)], largest)
+                jobs = [
+                    replace(job, largest={x: peaks[group(x)] for x in job.plans if x in found})
+                    for job in jobs
+                ]
+            return run_all(ShardJob.write, jobs, executor, advance)
 
     def to_gguf(self, path: Path) -> dict[str, Loss]:
         formats = {name: plan.format for name, plan in self.plans.items() if plan.format}
-        parts = self.parts_of(list(self.plans))
+        parts, shards = self.parts_of(list(self.plans)), self.batches(self.plans, self.shard_size)
         slots = lay_out_gguf(path, self.source.files[0], parts, formats, self.format)
-        return self.run([self.job(names, path, slots) for names in self.shards()])
+        return self._run([job for shard in shards for job in self._jobs(shard, path, slots)])
 
     def to_folder(self, folder: Path, config: Settings) -> dict[str, Loss]:
-        jobs, shards = [], self.shards()
-        for names, file in zip(shards, _folders.shard_names(len(shards)), strict=True):
+        jobs, slots, shards = [], {}, self.batches(self.plans, self.shard_size)
+        for shard, file in zip(shards, _folders.shard_names(len(shards)), strict=True):
             # transformers 4 rejects a file whose metadata does not give this format.
-            slots = lay_out(folder / file, self.parts_of(names), {"format": "pt"})
-            jobs.append(self.job(names, folder / file, slots))
+            slots[file] = lay_out(folder / file, self.parts_of(shard), {"format": "pt"})
+            jobs += self._jobs(shard, folder / file, slots[file])
         additions, dtype = {}, None
         if isinstance(self.format, BlockFormat):
             settings = storage_of(self.layout, self.format).settings
             additions = WRITINGS[self.layout].configs(settings, self._ignored(), bool(self.inputs))
         else:
             dtype = self.format
-        slots_by_file = {job.path.name: job.slots for job in jobs}
-        _folders.write_descriptions(folder, slots_by_file, config, additions, dtype)
-        return self.run(jobs)
+        _folders.write_descriptions(folder, slots, config, additions, dtype)
+        return self._run(jobs)
 
     def _ignored(self) -> list[str]:
         """The layers that a loader must leave in floats. A tied output layer is in no file."""

@@ -1,4 +1,4 @@
-"""The work on one shard. A job holds only names and numbers, so any process can run it."""
+"""The work on a shard or a part of one. A job holds only names and numbers, so it can travel."""
 
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, as_completed, wait
@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from math import isfinite, prod
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from conversions._blocks.format import BlockFormat, chosen_recipe, scaling_for, shares_a_scale
-from conversions._blocks.quantizer import largest_magnitude, quantize
+from conversions._blocks.quantizer import quantize
 from conversions._blocks.tensor import BlockTensor
 from conversions._chunks import Box, first_index
 from conversions._codec import round_to
@@ -29,7 +29,6 @@ from conversions.checkpoints._plan import WRITINGS, TensorPlan
 from dtypes import DataType, InvalidValueError, lookup, number_format
 
 T = TypeVar("T")
-Advance: TypeAlias = Callable[[int], None]
 
 # These many rows are whole words of zero points, which some layouts pack down the columns.
 _ROWS = 32
@@ -47,10 +46,8 @@ def _stored_parts(layout: str, fmt: BlockFormat, shape: tuple[int, ...]) -> dict
     storage = storage_of(layout, fmt)
     thin = (*shape[:-1], storage.multiple[1]), (*(1 for _ in shape[:-1]), shape[-1])
     tall, wide = (storage.arrays(quantize(np.zeros(x, np.float32), fmt), shape) for x in thin)
-    return {
-        suffix: Part(lookup(array.dtype), (*tall[suffix].shape[:-1], *array.shape[-1:]))
-        for suffix, array in wide.items()
-    }
+    types = {suffix: lookup(array.dtype) for suffix, array in wide.items()} | dict(storage.tags)
+    return {x: Part(types[x], (*tall[x].shape[:-1], *wide[x].shape[-1:])) for x in wide}
 
 
 def in_floats(values: Array, dtype: DataType) -> tuple[Array, Loss]:
@@ -62,8 +59,9 @@ def in_floats(values: Array, dtype: DataType) -> tuple[Array, Loss]:
     return result, loss
 
 
-def _largest(values: Array, box: Box, shape: tuple[int, ...]) -> float:
-    if not isfinite(largest := largest_magnitude(values)):
+def _largest(bands: Bands, box: Box) -> float:
+    if not isfinite(largest := bands.largest(box)):
+        values, shape = bands.values(box), bands.shape
         index = int(np.isfinite(round_to(values, DataType.Float)).argmin())
         raise InvalidValueError(
             f"it has {values.flat[index]} {at(first_index(box, shape) + index, shape)}; a weight "
@@ -94,29 +92,26 @@ class ShardJob:
     def _located(self, name: str) -> AbstractContextManager[None]:
         return located(f"{self.source.info(name).file}: {tensor_label(name)}")
 
-    def survey(self, advance: Advance = lambda _: None) -> dict[str, float]:
+    def survey(self) -> dict[str, float]:
         """The largest magnitude of each weight that needs it before any band is quantized."""
         found = {}
         for name, (fmt, keeps_codes, _) in self.plans.items():
             if isinstance(fmt, BlockFormat) and shares_a_scale(fmt) and not keeps_codes:
                 bands = Bands(self.source, name)
                 with self._located(name):
-                    each = (_largest(bands.values(x), x, bands.shape) for x in bands.boxes())
-                    found[name] = max(each)
-            advance(prod(self.source.info(name).shape))
+                    found[name] = max(_largest(bands, box) for box in bands.boxes())
         return found
 
-    def write(self, advance: Advance = lambda _: None) -> dict[str, Loss]:
+    def write(self) -> dict[str, Loss]:
         """Fill the file's slots, and give what each tensor lost."""
         losses = {}
         with filling(self.path, self.slots) as append:
             for name, (fmt, keeps_codes, _) in self.plans.items():
-                losses[name], size = Loss(), prod(self.source.info(name).shape)
+                losses[name] = Loss()
                 if fmt is None:
                     for stored in stored_tensors(self.source, name):
-                        append(stored.name, np.asarray(stored.read()))
-                    losses[name] = Loss(count=size)
-                    advance(size)
+                        append(stored.name, stored.raw())
+                    losses[name] = Loss(count=prod(self.source.info(name).shape))
                     continue
                 bands = Bands(self.source, name, is_turned(self.source, name))
                 with self._located(name):
@@ -124,7 +119,6 @@ class ShardJob:
                         for key, array in arrays.items():
                             append(key, array)
                         losses[name] += loss
-                        advance(loss.count)
         return losses
 
     def _converted(
@@ -144,7 +138,7 @@ class ShardJob:
                 tensor = cast(BlockTensor, bands.piece(box))
             else:
                 if name not in self.largest:
-                    _largest(values, box, bands.shape)
+                    _largest(bands, box)
                 is_random = options.get("rounding") == "stochastic"
                 tensor = quantize(values, fmt, offset=start * is_random, **options)
             arrays = storage.arrays(tensor, bands.shape) | whole
@@ -182,14 +176,12 @@ def parts_for(source: Checkpoint, name: str, plan: TensorPlan, layout: str) -> d
 
 
 def run_all(
-    work: Callable[..., dict[str, T]],
+    work: Callable[[ShardJob], dict[str, T]],
     jobs: list[ShardJob],
-    executor: Executor | None,
-    advance: Advance,
+    executor: Executor,
+    advance: Callable[[int], None],
 ) -> dict[str, T]:
     """The jobs' results together. After a failure, no job is still running."""
-    if executor is None:
-        return {name: result for job in jobs for name, result in work(job, advance).items()}
     results: dict[str, T] = {}
     futures = {}
     try:

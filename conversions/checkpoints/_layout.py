@@ -4,13 +4,13 @@ A weight's arrays are known by their suffixes: "weight_scale" stands for "<layer
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from conversions._blocks.format import BlockFormat, BlockSize
-from conversions._blocks.layouts import Translator
+from conversions._blocks.layouts import TensorParts, Translator
 from conversions._blocks.tensor import BlockTensor
 from conversions._codec import round_to
 from conversions._files.storage import Tensor
@@ -165,12 +165,14 @@ class WeightStorage(NamedTuple):
             shape. Those with fewer than two axes are the whole weight's.
         multiple: What a weight's rows and columns must be multiples of, for the stack to load it.
         recipe: The stack's own recipe or scale rule, unless that is the format's default.
+        tags: By suffix, the type that the file gives an array of codes.
     """
 
     settings: Mapping[str, Any]
     arrays: Callable[[BlockTensor, tuple[int, ...]], dict[str, Array]]
     multiple: tuple[int, int]
     recipe: str | None = None
+    tags: Mapping[str, DataType] = {}
 
 
 class InputScale(NamedTuple):
@@ -203,9 +205,11 @@ class Writing:
     inputs: InputScale | None = None
 
 
-def in_layout(layout: str) -> Callable[[BlockTensor, tuple[int, ...]], dict[str, Array]]:
-    """A weight's `arrays` where `to_layout` has them. An inverted global scale may be rounded."""
-    return lambda band, _: band.to_layout(layout, allow_inexact=True)
+def in_layout(layout: str, band: BlockTensor, shape: tuple[int, ...]) -> dict[str, Array]:
+    """A weight's `arrays` as `to_layout` has them, but with the scales left as codes."""
+    translator = Translator(layout, band.format, "", allow_inexact=True)
+    translator.layout = replace(translator.layout, scale_type=DataType.UInt8)
+    return translator.write(TensorParts(*(getattr(band, x) for x in TensorParts._fields)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,7 @@ from conversions.checkpoints._settings import Settings
 from conversions.checkpoints._stacks import LAYOUTS
 from conversions.checkpoints._stacks.deepseek import DEEPSEEK
 from conversions.checkpoints._stacks.gguf import GGUF, GGUF_WRITING
-from dtypes import DataType, InvalidValueError, NumberFormat, element_layout, numpy_dtype
+from dtypes import DataType, InvalidValueError, NumberFormat, element_layout, spell
 from dtypes._internal import Message, Remedy, check_choice
 
 WRITINGS = {name: layout.writing for name, layout in LAYOUTS.items() if layout.writing}
@@ -123,7 +123,7 @@ class Planner:
         for info in self.infos.values():
             sizes[info.dtype] += info.nbytes * (info.layout == PLAIN)
         stated = config.word("dtype") or config.word("torch_dtype")
-        named = (dtype for dtype in FLOATS if stated == numpy_dtype(dtype).name)
+        named = (dtype for dtype in FLOATS if stated == spell(dtype, "torch"))
         self.floats: DataType = next(named, max(FLOATS, key=lambda dtype: sizes[dtype]))
 
     def _why_not_values(self, name: str) -> str | None:

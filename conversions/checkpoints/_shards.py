@@ -7,9 +7,10 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from conversions._blocks.format import BlockFormat
-from conversions._files.reader import TensorFile, stored_entry
+from conversions._files.reader import TensorFile, stored_bytes, stored_entry
 from conversions._files.schema import ArrayEntry, tensor_label
 from conversions._files.storage import Tensor
+from conversions._plans import Array
 from conversions.checkpoints._settings import Settings
 from dtypes import DataType, InvalidValueError, NumberFormat
 from dtypes._internal import quote
@@ -25,6 +26,7 @@ class StoredTensor(NamedTuple):
     Attributes:
         is_typed: Whether the file itself says how to decode it, so that no convention applies.
         metadata: The text that its file keeps with the tensors.
+        raw: Gives the bytes of its elements.
     """
 
     name: str
@@ -35,6 +37,7 @@ class StoredTensor(NamedTuple):
     read: Callable[[], Tensor]
     is_typed: bool
     metadata: Mapping[str, str]
+    raw: Callable[[], Array]
 
     def __str__(self) -> str:
         return f"{self.name[:200]!r} is {self.dtype.name} of shape {self.shape}"
@@ -118,10 +121,10 @@ def _tensors_of(path: Path) -> list[StoredTensor]:
     for name in file:
         entry, nbytes = stored_entry(file, name)
         is_typed = not isinstance(entry, ArrayEntry) or entry.encoded
-        read = partial(file.__getitem__, name)
+        read, raw = partial(file.__getitem__, name), partial(stored_bytes, file, name)
         tensors.append(
             StoredTensor(
-                name, path, entry.dtype, entry.shape, nbytes, read, is_typed, file.metadata
+                name, path, entry.dtype, entry.shape, nbytes, read, is_typed, file.metadata, raw
             )
         )
     return tensors

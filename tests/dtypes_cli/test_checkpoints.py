@@ -1,6 +1,9 @@
 """`convert`, `inspect` and `diff`."""
 
+import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -115,3 +118,12 @@ def test_diff_misses_no_kind_of_difference(cli):
     assert "healed: NaN or Inf on one side, left out of the error: 1" in text
     assert "7 tensors beyond" in cli.run("diff a b --tolerance 0").stderr
     assert "5 tensors beyond" in cli.run("diff a b --tolerance 9").stderr
+
+
+def test_converting_bfloat16_to_nvfp4_does_not_wait_for_ml_dtypes(cli):
+    script = "import atexit, sys, dtypes_cli; atexit.register(lambda: print(*sys.modules)); "
+    line = [sys.executable, "-c", script + "dtypes_cli.main()", "convert", "in", "-fnvfp4", "-oout"]
+    environment = os.environ | {"PYTHONPATH": str(Path(conversions.__file__).parents[1])}
+    words = subprocess.run(line, env=environment, capture_output=True, check=True).stdout.split()
+    assert b"numpy" in words
+    assert b"ml_dtypes" not in words

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from math import gcd, lcm
 from typing import Any
 
@@ -226,40 +227,41 @@ def _strategy(block: BlockSize) -> dict[str, Any]:
     return {"strategy": "group", "group_size": block}
 
 
-_PRESETS: dict[str, tuple[str, dict[str, str], Any, str]] = {
-    "nvfp4": (
-        "nvfp4-pack-quantized",
-        {"strategy": "tensor_group", "scale_dtype": "torch.float8_e4m3fn"},
-        *(in_layout("compressed-tensors"), _RECIPE),
-    ),
-    "mxfp4": (
-        "mxfp4-pack-quantized",
-        {"scale_dtype": "torch.uint8"},
-        *(in_layout("compressed-tensors"), "even"),
-    ),
-    "mxfp8_e4m3": ("mxfp8-quantized", {"scale_dtype": "torch.uint8"}, _byte_arrays, "even"),
-}
+def _stored_as(
+    fmt: BlockFormat, packing: str, arrays: Any, recipe: str | None, **more: str
+) -> WeightStorage:
+    element, block = number_format(fmt.element), fmt.block_size
+    weights = {
+        "num_bits": element.bits,
+        "type": "int" if isinstance(element, IntFormat) else "float",
+        "symmetric": fmt.scheme.name != "zero_point",
+        "dynamic": False,
+        **_strategy(block),
+        **more,
+    }
+    rows, columns = (1, 1) if isinstance(block, str) else fmt.block_shape((1, 1))
+    word = 32 // gcd(32, element.bits) if packing == "pack-quantized" else 1
+    settings = {"weights": weights, "format": packing}
+    return WeightStorage(settings, arrays, (rows, lcm(columns, word)), recipe)
 
 
 def _storage(fmt: BlockFormat) -> WeightStorage | None:
-    element, block, scheme = number_format(fmt.element), fmt.block_size, fmt.scheme.name
-    is_integer = isinstance(element, IntFormat)
-    weights = {"num_bits": element.bits, "type": "int" if is_integer else "float"}
-    weights |= {"symmetric": scheme != "zero_point", "dynamic": False, **_strategy(block)}
-    rows, columns = (1, 1) if isinstance(block, str) else fmt.block_shape((1, 1))
-    recipe: str | None = _RECIPE
-    if fmt.name in _PRESETS and fmt == BlockFormat.get(fmt.name):
-        packing, more, arrays, recipe = _PRESETS[fmt.name]
-        weights |= more
-    elif fmt.element is DataType.FP8 and scheme in ("plain", "power_of_two"):
-        packing, arrays = "float-quantized", _byte_arrays
+    scheme, rows = fmt.scheme.name, partial(in_layout, "compressed-tensors")
+    if fmt == BlockFormat.get("nvfp4"):
+        more = {"strategy": "tensor_group", "scale_dtype": "torch.float8_e4m3fn"}
+        storage = _stored_as(fmt, "nvfp4-pack-quantized", rows, _RECIPE, **more)
+        return storage._replace(tags={NVFP4.scales: DataType.FP8})
+    if fmt == BlockFormat.get("mxfp4"):
+        return _stored_as(fmt, "mxfp4-pack-quantized", rows, "even", scale_dtype="torch.uint8")
+    if fmt == BlockFormat.get("mxfp8_e4m3"):
+        return _stored_as(fmt, "mxfp8-quantized", _byte_arrays, "even", scale_dtype="torch.uint8")
+    if fmt.element is DataType.FP8 and scheme in ("plain", "power_of_two"):
         recipe = _RECIPE if scheme == "plain" else None
-    elif scheme in ("symmetric", "zero_point") and weights["strategy"] in ("channel", "group"):
-        packing, arrays = "pack-quantized", _integer_arrays
-        columns = lcm(columns, 32 // gcd(32, element.bits))  # whole words
-    else:
-        return None
-    return WeightStorage({"weights": weights, "format": packing}, arrays, (rows, columns), recipe)
+        return _stored_as(fmt, "float-quantized", _byte_arrays, recipe)
+    is_grouped = fmt.block_size == "row" or isinstance(fmt.block_size, int)
+    if scheme in ("symmetric", "zero_point") and is_grouped:
+        return _stored_as(fmt, "pack-quantized", _integer_arrays, _RECIPE)
+    return None
 
 
 def _configs(group: Mapping[str, Any], ignored: list[str], has_inputs: bool) -> dict[str, Any]:

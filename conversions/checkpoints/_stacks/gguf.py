@@ -87,7 +87,8 @@ def _stored(path: Path, tensor: Any) -> StoredTensor:
     data = data.view(numpy_dtype(DataType.BFloat16)) if kind == "bf16" else data
     facts = {"type": kind} if data.dtype == np.uint8 else {}
     return StoredTensor(
-        *(tensor.name, path, lookup(data.dtype), data.shape, data.nbytes, data.view, True, facts)
+        *(tensor.name, path, lookup(data.dtype), data.shape, data.nbytes, data.view, True, facts),
+        raw=partial(data.view, np.uint8),
     )
 
 
@@ -141,7 +142,7 @@ def open_gguf(
 def decoded_rows(stored: list[StoredTensor], rows: Box) -> Array | BlockTensor:
     """Some rows of a quantized tensor, from its stored arrays. Each row stands alone."""
     data, parts = stored[0], {}
-    band = np.asarray(data.read())[rows]
+    band = data.raw()[rows]
     parts[_DATA] = data._replace(shape=band.shape, read=band.view)
     for part in stored[1:]:
         if part.name == data.name.removesuffix(_DATA) + _GLOBAL_SCALE:

@@ -120,7 +120,8 @@ _INPUTS = InputScale("input_scale", (), divides=False, is_required=True)
 
 def _storage(fmt: BlockFormat) -> WeightStorage | None:
     numbers = {"dynamic": False, "num_bits": 4, "type": "float", "group_size": 16}
-    storage = WeightStorage(numbers, in_layout("modelopt"), (1, 16), "modelopt")
+    tags = {NVFP4.scales: DataType.FP8}
+    storage = WeightStorage(numbers, partial(in_layout, "modelopt"), (1, 16), "modelopt", tags)
     return storage if fmt == BlockFormat.get("nvfp4") else None
 
 
