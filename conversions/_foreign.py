@@ -1,6 +1,7 @@
 """Other libraries' arrays as NumPy arrays. No other module of this package knows about them."""
 
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 from types import SimpleNamespace
@@ -130,12 +131,15 @@ def _values(array: Exported) -> Array:
     return items.reshape(shape).view(dtype)
 
 
-def _stands_for_codes(given: object, array: Exported) -> bool:
-    """Whether this is a gpu.Buffer of a type that DLPack lacks, which it shares as integers."""
-    dtype = getattr(given, "dtype", None)
-    if not isinstance(dtype, DataType | NumberFormat):
-        return False
-    return array.element not in (dtype, element_layout(dtype).lane_dtype)
+def _from_buffer(buffer: Any, codes: bool) -> Array:
+    """A gpu.Buffer. DLPack shows it with its padding, and as integers if it lacks the type."""
+    if codes:
+        return np.asarray(buffer.read())
+    array = _on_host(buffer)
+    if array.element not in (buffer.dtype, element_layout(buffer.dtype).lane_dtype):
+        raise InvalidTypeError(f"DLPack has no array of {buffer.dtype.name}; use .values()")
+    values = np.atleast_1d(_values(array))
+    return values[..., : prod(buffer.shape[-1:])].reshape(buffer.shape)
 
 
 def from_foreign(
@@ -143,21 +147,22 @@ def from_foreign(
 ) -> Array:
     """A foreign array's values: a view, unless they are on a GPU or share bytes.
 
-    With `codes`, integers may stand for the codes of any type. An array that packs values of the
-    type `packed` into bytes gives those bytes.
+    With `codes`, a gpu.Buffer gives its codes. An array that packs values of the type `packed` into
+    bytes gives those bytes.
     """
     try:
+        if isinstance(getattr(given, "dtype", None), DataType | NumberFormat):
+            return _from_buffer(given, codes)
         array = _from_torch(given) if _is_torch(given) else _on_host(given)
         if isinstance(array, np.ndarray):
             return array
-        if not codes and _stands_for_codes(given, array):
-            raise InvalidTypeError(f"DLPack has no array of {given.dtype.name}; use .values()")
         is_packed = packed and array.bits < 8 and array.element is element_layout(packed).lane_dtype
         rows = _bytes(array) if is_packed else None
         return _values(array) if rows is None else rows
     except (BufferError, DTypesError, RuntimeError, TypeError, ValueError) as error:
         if hasattr(given, "__array__") and not _is_torch(given):
-            return np.asarray(given)  # JAX shares neither its int4 nor a sharded array
+            with suppress(RuntimeError, TypeError, ValueError):
+                return np.asarray(given)  # JAX shares neither its int4 nor a sharded array
         reason = str(error).strip().partition("\n")[0]
         raise InvalidTypeError(f"cannot read the {role}: {reason}") from None
 

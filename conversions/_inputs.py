@@ -103,10 +103,10 @@ def as_array(given: object, role: str) -> Array:
     """A view of an array or tensor, or an array of Python numbers that keeps them exact."""
     if type(given) is np.ndarray:
         return given
+    if is_foreign(given):
+        return from_foreign(given, role)
     types: set[object] = set()
     try:
-        if is_foreign(given):
-            return from_foreign(given, role)
         items = _as_lists(given, role, types)
         array = np.asarray(items)
     except DTypesError:
@@ -129,7 +129,7 @@ def as_array(given: object, role: str) -> Array:
 def as_packed(given: object, role: str, dtype: Spec) -> Array:
     """`as_array` for data, in which a foreign array that packs this type gives its bytes."""
     if is_foreign(given):
-        given = from_foreign(given, role, codes=True, packed=dtype)
+        return from_foreign(given, role, codes=True, packed=dtype)
     return as_array(given, role)
 
 

@@ -9,6 +9,7 @@ from conversions._blocks.format import block_parts
 from conversions._blocks.schemes.power_of_two import POWER_OF_TWO
 from conversions._blocks.schemes.two_level import TWO_LEVEL
 from conversions._blocks.tensor import BlockTensor
+from conversions._blocks.torchao import as_block_tensor
 from conversions._codec import decode, round_to
 from conversions._files.encoded import EncodedArray
 from conversions._inputs import as_array
@@ -53,7 +54,7 @@ def _real_type(name: str, dtype: Spec) -> DataType | NumberFormat:
 
 def read_stored(name: str, given: object) -> tuple[Stored, DataType | NumberFormat]:
     """An argument, and the type of its elements."""
-    if isinstance(given, BlockTensor):
+    if isinstance(given := as_block_tensor(given), BlockTensor):
         return given, _real_type(name, given.format.element)
     stored = given if isinstance(given, EncodedArray) else as_array(given, f"values of {name}")
     return stored, _real_type(name, stored.dtype)

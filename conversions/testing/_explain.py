@@ -10,6 +10,7 @@ from conversions._blocks.format import BlockFormat, chosen_recipe
 from conversions._blocks.quantizer import PER_MATRIX, quantize
 from conversions._blocks.swizzles import SWIZZLES
 from conversions._blocks.tensor import BlockTensor
+from conversions._blocks.torchao import as_block_tensor
 from conversions._codec import encode
 from conversions._complex import IMAGINARY_SEED
 from conversions._inputs import as_array, as_bits
@@ -323,6 +324,7 @@ def explain(
         exact_nan: Compare NaNs' signs and payloads too, and the elements under a NaN scale.
         expected_options: Those of `encode`, or of `quantize` for a block format.
     """
+    observed = as_block_tensor(observed)
     target, array = block_or_layout(dtype), np.atleast_1d(as_array(values, "values"))
     _check_options(target, expected_options)
     exact_nan = check_flag(exact_nan, "exact_nan")

@@ -9,7 +9,6 @@ import numpy as np
 from conversions._blocks.format import BlockFormat, block_parts
 from conversions._blocks.swizzles import unswizzle
 from conversions._blocks.tensor import BlockTensor, is_own_type
-from conversions._blocks.torchao import as_block_tensor
 from conversions._codec import round_to
 from conversions._inputs import as_bits, as_packed, at
 from conversions._plans import Array, container
@@ -145,7 +144,7 @@ class Output:
         self.global_scale: float | None = None
         self.global_divides: bool | None = None
         if block:
-            observed = self._take_scales(as_block_tensor(observed), block, shape)
+            observed = self._take_scales(observed, block, shape)
         elif isinstance(observed, BlockTensor):
             raise InvalidTypeError(
                 f"the output is a BlockTensor, but {layout.name} is not a block format; "

@@ -12,7 +12,7 @@ from conversions._inputs import as_array
 from conversions._plans import Array
 from conversions.testing._output import as_given_array
 from conversions.testing._report import Explanation
-from dtypes import InvalidValueError
+from dtypes import InvalidValueError, Spec
 
 Shape = tuple[int, ...]
 
@@ -24,17 +24,17 @@ def has_several_global_scales(observed: object) -> bool:
     return isinstance(observed, BlockTensor) and isinstance(observed.global_scale, np.ndarray)
 
 
-def _share(given: object, stack: Shape, index: Shape) -> object:
+def _share(given: object, stack: Shape, index: Shape, element: Spec) -> object:
     """One matrix's part of an output. Any array may be flat, and a global scale may be shared."""
     if isinstance(given, tuple | list):
-        return tuple(part if part is None else _cut(part, stack, index) for part in given)
+        return tuple(part if part is None else _cut(part, stack, index, element) for part in given)
     if isinstance(given, BlockTensor) and given.shape[:-2] != stack:
         raise InvalidValueError(f"the output has shape {given.shape}, so it is no stack of {stack}")
     return given[index] if isinstance(given, BlockTensor) else given
 
 
-def _cut(part: object, stack: Shape, index: Shape) -> Array:
-    array = as_given_array(part, "output")
+def _cut(part: object, stack: Shape, index: Shape, element: Spec) -> Array:
+    array = as_given_array(part, "output", element)
     if array.shape[: len(stack)] == stack:
         return np.asarray(array[index])
     if array.size % prod(stack) == 0:
@@ -65,7 +65,8 @@ def explain_stack(
             own["random_bits"] = np.broadcast_to(as_array(bits, "random_bits"), values.shape)[index]
         elif own.get("seed") is not None:
             own["offset"] = (own.get("offset", 0) + place * size) % 2**64
-        results[index] = explain(values[index], _share(observed, stack, index), **own)
+        share = _share(observed, stack, index, truth.format.element)
+        results[index] = explain(values[index], share, **own)
     wrong = [index for index, result in results.items() if not result.matches]
     if not wrong:
         summary = f"{truth.format}: the bits are right ({values.size:,} values)."

@@ -68,6 +68,16 @@ def test_what_torch_cannot_share_is_copied(torch):
         assert not np.shares_memory(tensor.numpy(), view)
 
 
+def test_host_functions_read_a_buffer(opencl):
+    for dtype in ("Float", "FP8x4", "FP4x8"):
+        buffer = opencl.upload([[1, 2, 3]], dtype)
+        assert conversions.round_to(buffer, "fp8").tolist() == [[1, 2, 3]]
+        assert conversions.decode(buffer, dtype, count=3).tolist() == [[1, 2, 3]]
+        assert testing.explain([[1, 2, 3]], buffer, dtype).matches
+    with pytest.raises(DTypesError, match="no array of FP6"):  # or its codes would pass for values
+        conversions.round_to(opencl.upload([1, 2], "fp6"), "fp8")
+
+
 @peers
 def test_codes_keep_their_type(torch, opencl):
     values = [[0.5, 1, 1.5, -6, 0, 2]]
@@ -182,9 +192,7 @@ def test_host_functions_take_torchaos_tensors(torch, tmp_path):
     assert conversions.load(tmp_path / "w.safetensors")["w"] == ours
     assert testing.explain(VALUES, theirs, "mxfp4").matches
     wanted = arithmetic.matmul(ours, ours, transpose_b=True)
-    assert np.array_equal(
-        arithmetic.matmul(*map(gpu.torch.from_torchao, (theirs, theirs.t()))), wanted
-    )
+    assert np.array_equal(arithmetic.matmul(theirs, theirs.t()), wanted)
     assert np.array_equal(raw(gpu.torch.to_torch(theirs)[0]), ours.data)
 
 
