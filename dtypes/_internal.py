@@ -3,16 +3,3 @@
 from dtypes._checks import check_choice, check_flag, check_identifier, check_instance, check_integer
 from dtypes._errors import Message, Remedy, quote, worded
 from dtypes._support import memoize
-
-__all__ = [
-    "Message",
-    "Remedy",
-    "check_choice",
-    "check_flag",
-    "check_identifier",
-    "check_instance",
-    "check_integer",
-    "memoize",
-    "quote",
-    "worded",
-]

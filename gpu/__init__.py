@@ -4,28 +4,19 @@ import importlib
 from typing import TYPE_CHECKING
 
 from gpu._check import check_codecs
-from gpu._dispatch import (
-    Dispatcher,
-    KernelInstance,
-    KernelKey,
-    MatmulKernel,
-    NoKernelError,
-    Priority,
-    Problem,
-    Registry,
-    matmul,
-)
-from gpu._kernels import (
-    BlockBuffer,
-    codec_header,
-    decode,
-    encode,
-    from_dlpack,
-    matmul_reference,
-    quantize,
-    vector_add,
-    vector_add_reference,
-)
+from gpu._dispatch.dispatcher import Dispatcher, NoKernelError
+from gpu._dispatch.instance import KernelInstance
+from gpu._dispatch.key import KernelKey
+from gpu._dispatch.problem import Problem
+from gpu._dispatch.product import MatmulKernel, matmul
+from gpu._dispatch.registry import Priority, Registry
+from gpu._kernels.addition import vector_add, vector_add_reference
+from gpu._kernels.blocks import BlockBuffer
+from gpu._kernels.codec import decode, encode
+from gpu._kernels.foreign import from_dlpack
+from gpu._kernels.header import codec_header
+from gpu._kernels.quantizer import quantize
+from gpu._kernels.reference import matmul_reference
 from gpu._library import combine_sources, library_source
 from gpu._reshape import flatten, reshape, reshape_reference
 from gpu._runtime import (
@@ -43,15 +34,13 @@ from gpu._runtime import (
     from_texels,
     to_texels,
 )
-from gpu._writer import (
-    KernelWriter,
-    Tensor,
-    TensorSampler,
-    Tile,
-    TileInfo,
-    WrittenKernel,
-    gather_rows,
-)
+from gpu._writer.gather import gather_rows
+from gpu._writer.info import TileInfo
+from gpu._writer.launch import WrittenKernel
+from gpu._writer.sampler import TensorSampler
+from gpu._writer.tensor import Tensor
+from gpu._writer.tile import Tile
+from gpu._writer.writer import KernelWriter
 
 __all__ = [
     "BlockBuffer",

@@ -15,7 +15,9 @@ from conversions._internal import Box, boxes, largest_magnitude, loss_of, shares
 from conversions.checkpoints import Loss
 from conversions.testing import explain
 from dtypes import ElementLayout, byte_count
-from gpu._kernels import BlockBuffer, decode, encode, quantize
+from gpu._kernels.blocks import BlockBuffer
+from gpu._kernels.codec import decode, encode
+from gpu._kernels.quantizer import quantize
 from gpu._runtime import Buffer, Device
 
 Array: TypeAlias = NDArray[Any]

@@ -4,7 +4,9 @@ import threading
 from typing import Any
 
 from dtypes import DataType
-from gpu._dispatch import KernelInstance, KernelKey, Problem
+from gpu._dispatch.instance import KernelInstance
+from gpu._dispatch.key import KernelKey
+from gpu._dispatch.problem import Problem
 
 __all__ = ["MockKernelInstance", "make_test_key"]
 

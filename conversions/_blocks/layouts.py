@@ -13,8 +13,8 @@ from conversions._codec import pack, round_to
 from conversions._inputs import as_packed, at
 from conversions._plans import Array, container
 from conversions._rows import packed_shape
-from dtypes import DataType, InvalidTypeError, InvalidValueError, number_format, numpy_dtype
-from dtypes._internal import check_choice, check_flag, check_integer, quote
+from dtypes import DataType, InvalidValueError, number_format, numpy_dtype
+from dtypes._internal import check_choice, check_flag, check_instance, check_integer, quote
 
 
 class TensorParts(NamedTuple):
@@ -116,8 +116,7 @@ class Translator:
     def __init__(self, name: str, fmt: BlockFormat, prefix: str, allow_inexact: bool) -> None:
         spelling = name.replace("_", "-") if isinstance(name, str) else name
         self.name = check_choice(spelling, "layout", _LAYOUTS)
-        if not isinstance(prefix, str):
-            raise InvalidTypeError(f"prefix must be a string, not {quote(prefix)}")
+        check_instance(prefix, str, "prefix must be a string")
         by_format = {BlockFormat.get(known): row for known, row in _LAYOUTS[self.name].items()}
         if fmt not in by_format:
             raise InvalidValueError(
@@ -266,11 +265,11 @@ class Translator:
 
     def read(self, arrays: Mapping[str, object], count: int | None) -> TensorParts:
         """Undo `write`, keeping `count` values of each row."""
-        if not isinstance(arrays, Mapping):
-            raise InvalidTypeError(
-                f"arrays must map names to arrays, such as {{{self.layout.data!r}: ...}}, not "
-                f"{type(arrays).__name__}"
-            )
+        check_instance(
+            arrays,
+            Mapping,
+            f"arrays must map names to arrays, such as {{{self.layout.data!r}: ...}}",
+        )
         layout, fmt = self.layout, self.format
         data, scales, *offsets = self._data_and_scales(arrays)
         *lead, length = data.shape

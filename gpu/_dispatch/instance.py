@@ -5,6 +5,7 @@ from typing import Any
 
 from conversions import BlockFormat
 from dtypes import DataType, InvalidTypeError, InvalidValueError, byte_count
+from dtypes._internal import check_instance
 from gpu._dispatch.key import KernelKey
 from gpu._dispatch.problem import Problem, mismatch, stored_layout, type_of
 from gpu._kernels.product import Operand, elements_of, product_shape
@@ -20,11 +21,8 @@ class KernelInstance(ABC):
     """
 
     def __init__(self, key: KernelKey, name: str | None = None) -> None:
-        if not isinstance(key, KernelKey):
-            raise InvalidTypeError(f"key must be a gpu.KernelKey, not {type(key).__name__}")
-        if not isinstance(name, str | None):
-            raise InvalidTypeError(f"name must be text, not {type(name).__name__}")
-        self._key = key
+        self._key = check_instance(key, KernelKey, "key must be a gpu.KernelKey")
+        check_instance(name, str | None, "name must be text")
         self.name = name or key.identifier
 
     @property
@@ -78,9 +76,7 @@ def shared_refusal(instance: KernelInstance, problem: Problem) -> str | None:
 
 def checked_problem(problem: object) -> Problem:
     """The argument, which must be a Problem."""
-    if not isinstance(problem, Problem):
-        raise InvalidTypeError(f"problem must be a gpu.Problem, not {type(problem).__name__}")
-    return problem
+    return check_instance(problem, Problem, "problem must be a gpu.Problem")
 
 
 def plain_operands(

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from conversions._internal import as_array
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
-from gpu._kernels import checked_buffer
+from gpu._kernels.runs import checked_buffer
 from gpu._runtime import Buffer, Device, ceil_div
 from gpu._writer.info import LANE_TYPES, TileInfo
 from gpu._writer.lanes import can_load, kind_of

@@ -19,7 +19,8 @@ from dtypes import (
     torch_dtype,
 )
 from dtypes._internal import check_flag
-from gpu._kernels import BlockBuffer, as_buffer
+from gpu._kernels.blocks import BlockBuffer
+from gpu._kernels.foreign import as_buffer
 from gpu._runtime import Buffer
 
 Blocks = BlockTensor | BlockBuffer

@@ -1,5 +1,3 @@
 """Runs Metal source on the host, through the C++ compiler and a stand-in `metal_stdlib`."""
 
 from gpu._runtime.emulator.backend import find_devices
-
-__all__ = ["find_devices"]
