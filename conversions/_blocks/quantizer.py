@@ -243,7 +243,9 @@ def _given_parts(fmt: BlockFormat, given: dict[str, object], needed: PartTypes) 
         array = as_array(given[name], name)
         is_wider = array.dtype == np.float64 and dtype is DataType.Float
         if is_wider or (type(given[name]) is int and name != "zero_points"):
-            array = round_to(array, DataType.Float)
+            singles = round_to(array, DataType.Float)
+            vanishes = (as_bits(singles) << 1 == 0) & (array != 0)  # such values are refused below
+            array = array if vanishes.any() else singles
         array = np.broadcast_to(array.reshape(()), shape) if array.size == 1 else array
         parts[name] = checked_part(name, array, dtype, shape).copy()
         values = decode(as_bits(parts[name]), dtype)

@@ -167,7 +167,7 @@ def any_bits(fmt, shape, axis):
 
     parts = {"scales": codes(fmt.scale, like.scales.shape).view(like.scales.dtype)}
     if like.zero_points is not None:
-        parts["zero_points"] = codes("UInt8", like.scales.shape)
+        parts["zero_points"] = codes("UInt8", like.scales.shape).view(like.zero_points.dtype)
     if like.offsets is not None:
         parts["offsets"] = codes(fmt.scale, like.scales.shape).view(like.scales.dtype)
     data = pack(codes(fmt.element, shape), fmt.element)
@@ -350,6 +350,7 @@ STACK = quantize(ONES * [[[1]], [[2]]], "nvfp4", global_scale="matrix")
         (lambda: quantize(ONES, "mxfp4", scales=3), "E8M0 cannot hold"),
         (lambda: quantize(ONES, "mxfp4", scales=[[1.0, 1.0]]), r"of shape \(2, 4, 2\)"),
         (lambda: quantize([1], "mxfp4", scales=[127]), "int64"),
+        (lambda: quantize(ONES, "fp8_row", scales=1e-60), "Float cannot hold"),
         (lambda: quantize(ONES, "fp8_row", scales=np.inf), "must be finite"),
         (lambda: quantize([1, np.nan], "fp8_row", scales=1), "NaN at index 1 needs the NaN scale"),
         (lambda: quantize(ONES, "uint4_1x128", scales=1, zero_points=-1), "UInt8 cannot hold"),

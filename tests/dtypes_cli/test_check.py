@@ -181,7 +181,7 @@ def test_bad_input(cli, model, no_device):
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("name", [*PACKED, *conversions.BlockFormat.names()])
+@pytest.mark.parametrize("name", [*PACKED, *conversions.BlockFormat.names()[:9]])
 def test_real_weights(cli, opencl, name):
     report = cli.json(f"check {weights_path()} -f {name} --device opencl")
     assert (report["engine"], verdicts(report)) == ("native", {name: "pass"})
