@@ -38,7 +38,7 @@ def trained(rounds):
     relu, hidden = torch.nn.ReLU(), [QuantizedLinear(64, 64), QuantizedLinear(64, 3)]
     model = torch.nn.Sequential(torch.nn.Linear(2, 64), relu, hidden[0], relu, hidden[1]).to(DEVICE)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps := 400)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps := 150)
     QuantizedLinear.rounds = rounds
     for _ in range(steps):
         points, arms = spirals(256)

@@ -267,7 +267,7 @@ def fake_quantize(
             bits = torch.randint(-(2**31), 2**31, x.shape, dtype=torch.int32, device=x.device)
             arrays = (bits, *arrays[1:])
     seed = 0 if seed is None else _signed(seed, "seed")
-    arguments = description, axis, seed, _signed(offset, "offset"), *arrays
+    arguments: Any = description, axis, seed, _signed(offset, "offset"), *arrays
     if not is_direct:
         return _operator(x, *arguments)[0]
     if x.requires_grad:

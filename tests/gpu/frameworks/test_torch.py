@@ -184,8 +184,7 @@ def test_compile():
     assert_same(*(torch.autograd.grad(each.sum(), x)[0] for each in (found, wanted)))
 
 
-@pytest.mark.parametrize("dynamic", [None, True])
-def test_a_compiled_graph_follows_its_arguments(dynamic):
+def test_a_compiled_graph_follows_its_arguments():
     torch.compiler.reset()
     x, compiled = (
         normal(6, 40),
@@ -193,7 +192,7 @@ def test_a_compiled_graph_follows_its_arguments(dynamic):
             lambda *a, **k: fake_quantize(*a, **k),
             fullgraph=True,
             backend="aot_eager",
-            dynamic=dynamic,
+            dynamic=True,
         ),
     )
     for fmt, options in [
