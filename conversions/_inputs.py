@@ -162,6 +162,8 @@ def _is_narrow(dtype: np.dtype[Any]) -> bool:
 
 def as_exact(value: Any) -> Fraction | float | None:
     """A real number as a fraction, or as a float if it is zero, Inf or NaN."""
+    if isinstance(value, np.ndarray) and not value.ndim:  # as a list may hold
+        value = value[()]
     if isinstance(value, Decimal):
         if value.is_nan():
             return -np.nan if value.is_signed() else np.nan

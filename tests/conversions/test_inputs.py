@@ -290,3 +290,7 @@ def test_torch_tensors_that_numpy_cannot_view():
 def test_malformed_randomness_is_refused_by_name(options, rounding):
     with pytest.raises(dtypes.DTypesError, match=next(iter(options))):
         encode([1.0], "fp8", rounding=rounding, **options)
+
+
+def test_a_large_integer_in_a_0d_array_stays_exact_beside_a_float():
+    assert encode([np.array(2**53 + 1), np.array(1.0)], "int64").tolist() == [2**53 + 1, 1]
