@@ -14,13 +14,7 @@ import numpy as np
 from conversions._foreign import from_foreign, is_foreign
 from conversions._numpy.numbers import recode
 from conversions._plans import FLOAT32, FLOAT64, Array, Form, Step
-from dtypes import (
-    DTypesError,
-    InvalidTypeError,
-    InvalidValueError,
-    Spec,
-    element_layout,
-)
+from dtypes import DTypesError, InvalidTypeError, InvalidValueError, Spec, element_layout
 from dtypes._internal import check_integer, quote
 
 Shape: TypeAlias = tuple[int, ...]

@@ -1,12 +1,7 @@
 """What the later packages need from this one, and users do not. No part of the public promise."""
 
 from conversions._blocks.floats import scalar_value
-from conversions._blocks.format import (
-    chosen_recipe,
-    find_block_format,
-    scaling_for,
-    shares_a_scale,
-)
+from conversions._blocks.format import chosen_recipe, find_block_format, scaling_for, shares_a_scale
 from conversions._blocks.quantizer import (
     largest_magnitude,
     refuse_complex_blocks,

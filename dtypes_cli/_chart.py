@@ -61,20 +61,14 @@ def _draw_range(axes: Axes, row: int, fmt: NumberFormat, colour: str) -> None:
     axes.barh(row, normal - low, 0.62, low, color=colour, alpha=0.35, linewidth=0)
     axes.barh(row, max(high - normal, (right - left) / 400), 0.62, normal, color=colour)
     # Where a bar runs off the picture, its limit is written on it.
-    ends = (
-        (max(low, left), low < left, -1, _short(fmt.smallest_subnormal), "\N{LEFTWARDS ARROW} {}"),
-        (
-            min(high, right),
-            high > right,
-            1,
-            _short(max(fmt.max, -fmt.min)),
-            "{} \N{RIGHTWARDS ARROW}",
-        ),
-    )
-    for place, is_cut, side, label, with_arrow in ends:
+    smallest, largest = _short(fmt.smallest_subnormal), _short(max(fmt.max, -fmt.min))
+    for place, is_cut, side, label, with_arrow in (
+        (max(low, left), low < left, -1, smallest, f"\N{LEFTWARDS ARROW} {smallest}"),
+        (min(high, right), high > right, 1, largest, f"{largest} \N{RIGHTWARDS ARROW}"),
+    ):
         side = -side if is_cut else side
         axes.annotate(
-            with_arrow.format(label) if is_cut else label,
+            with_arrow if is_cut else label,
             (place, row),
             xytext=(4 * side, 0),
             textcoords="offset points",

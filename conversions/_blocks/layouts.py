@@ -265,12 +265,9 @@ class Translator:
 
     def read(self, arrays: Mapping[str, object], count: int | None) -> TensorParts:
         """Undo `write`, keeping `count` values of each row."""
-        check_instance(
-            arrays,
-            Mapping,
-            f"arrays must map names to arrays, such as {{{self.layout.data!r}: ...}}",
-        )
         layout, fmt = self.layout, self.format
+        example = f"{{{layout.data!r}: ...}}"
+        check_instance(arrays, Mapping, f"arrays must map names to arrays, such as {example}")
         data, scales, *offsets = self._data_and_scales(arrays)
         *lead, length = data.shape
         length = length * 8 // number_format(fmt.element).bits

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from math import prod
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -19,15 +19,8 @@ from conversions._files.schema import ArrayEntry, Entry, located, tensor_label
 from conversions._files.storage import Part, Tensor, assemble, parts_of, take_apart
 from conversions._inputs import as_shape
 from conversions._plans import Array
-from dtypes import (
-    DataType,
-    InvalidTypeError,
-    InvalidValueError,
-    NumberFormat,
-    byte_count,
-    lookup,
-)
-from dtypes._internal import quote
+from dtypes import DataType, InvalidValueError, NumberFormat, byte_count, lookup
+from dtypes._internal import check_instance, quote
 
 _LENGTH_BYTES = 8  # a safetensors file starts with its header's length
 
@@ -40,10 +33,9 @@ class _Stored(NamedTuple):
     size: int
 
 
-def as_path(path: object) -> Path:
+def as_path(path: Any) -> Path:
     """A caller's path, checked."""
-    if not isinstance(path, str | bytes | os.PathLike):
-        raise InvalidTypeError(f"path must be a string or a Path, not {type(path).__name__}")
+    check_instance(path, str | bytes | os.PathLike, "path must be a string or a Path")
     if "\0" in (text := os.fsdecode(path)):
         raise InvalidValueError(f"the path {quote(text)} holds a null character")
     return Path(text)

@@ -12,14 +12,7 @@ from conversions._chunks import CHUNK, allocate, boxes
 from conversions._codec import round_to
 from conversions._driver import checked_out
 from conversions._forms import prepared
-from conversions._inputs import (
-    Shape,
-    as_array,
-    as_bits,
-    as_fractions,
-    is_exotic,
-    value_form,
-)
+from conversions._inputs import Shape, as_array, as_bits, as_fractions, is_exotic, value_form
 from conversions._options import flushes
 from conversions._plans import Array
 from conversions.arithmetic import _on_doubles, _on_fractions

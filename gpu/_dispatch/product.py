@@ -2,14 +2,7 @@
 
 from typing import Any
 
-from dtypes import (
-    DataType,
-    InvalidValueError,
-    MatrixInstruction,
-    MatrixUnit,
-    Spec,
-    Target,
-)
+from dtypes import DataType, InvalidValueError, MatrixInstruction, MatrixUnit, Spec, Target
 from dtypes._internal import check_instance
 from gpu._dispatch import fields
 from gpu._dispatch.dispatcher import Dispatcher, NoKernelError

@@ -1,13 +1,7 @@
 """Between a tensor's items and a tile's lanes: which types may meet, and the code for it."""
 
 from conversions._internal import ROUNDINGS
-from dtypes import (
-    DataType,
-    ElementLayout,
-    IntFormat,
-    InvalidTypeError,
-    can_cast,
-)
+from dtypes import DataType, ElementLayout, IntFormat, InvalidTypeError, can_cast
 from dtypes._internal import check_choice, check_flag
 from gpu._writer.info import LANE_TYPES, Kind
 from gpu._writer.operations import clamped

@@ -18,13 +18,7 @@ from gpu._writer.info import INTEGER_KINDS, LANE_TYPES, TileInfo, tile_type
 from gpu._writer.launch import WrittenKernel
 from gpu._writer.memory import Access
 from gpu._writer.sampler import TensorSampler
-from gpu._writer.tensor import (
-    ScalarArgument,
-    Tensor,
-    TensorArgument,
-    declared_shape,
-    tensor_layout,
-)
+from gpu._writer.tensor import ScalarArgument, Tensor, TensorArgument, declared_shape, tensor_layout
 from gpu._writer.tile import Operand, Tile, as_indices, as_tile
 
 _MAX_ARGUMENTS = 30  # Metal binds 31 buffers, and one holds the sizes.

@@ -10,14 +10,7 @@ from torch import Tensor
 import conversions
 from conversions import BlockTensor, EncodedArray
 from conversions._internal import CUDA, SWIZZLES, as_array, as_block_tensor
-from dtypes import (
-    DataType,
-    InvalidTypeError,
-    InvalidValueError,
-    Spec,
-    element_layout,
-    torch_dtype,
-)
+from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec, element_layout, torch_dtype
 from dtypes._internal import check_flag
 from gpu._kernels.blocks import BlockBuffer
 from gpu._kernels.foreign import as_buffer

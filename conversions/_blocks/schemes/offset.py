@@ -13,13 +13,7 @@ from conversions._blocks.scaling import (
     StoredPart,
 )
 from conversions._blocks.schemes import ggml
-from conversions._blocks.schemes.float_scales import (
-    INTEGERS,
-    divisors,
-    float_scheme,
-    stored,
-    units,
-)
+from conversions._blocks.schemes.float_scales import INTEGERS, divisors, float_scheme, stored, units
 from conversions._blocks.steps import stepped_recipe
 from conversions._plans import Array
 
