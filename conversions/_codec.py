@@ -16,16 +16,20 @@ from dtypes import DataType, InvalidValueError, Spec, numpy_dtype
 
 
 def _run(array: Array, call: tuple[Any, ...], rounding: str = ROUNDINGS[0]) -> Array:
-    """Make a call that has no shortcut yet, and leave one for the next time if it can have one."""
+    """Make a call by its shortcut, or else the whole way.
+
+    `call` has every argument but the array, which the public functions first try as it was given.
+    """
+    if (result := recall(array, call)) is not None:
+        return result  # type: ignore[no-any-return]
     _, count, out, seed, offset, random_bits, build, *arguments = call
     runner: _forms.Runner = prepared(build, array.dtype, *arguments)
     is_default = seed is None and random_bits is None and type(offset) is int and not offset
     if not is_default or rounding == "stochastic":
         return runner.run(array, count, out, randomness(rounding, seed, offset, random_bits))
-    result = runner.run(array, count, out)
-    if out is None and isinstance(runner, Conversion):
-        runner.remember(array, count, call)
-    return result
+    if isinstance(runner, Conversion):
+        return runner.run(array, count, out, call=call)
+    return runner.run(array, count, out)
 
 
 def encode(
@@ -59,12 +63,12 @@ def encode(
         out: An array of the result's shape and type to write into.
         engine: "native" or "numpy". Both give the same bits.
     """
-    array = as_array(values, "values")
     call = (
         _native.instruction_set, None, out, seed, offset, random_bits,
         _forms.encoder, dtype, engine, rounding, saturate, nan, flush_subnormals, wrap,
     )  # fmt: skip
-    return _run(array, call, rounding) if (result := recall(array, call)) is None else result
+    result = recall(values, call)
+    return _run(as_array(values, "values"), call, rounding) if result is None else result
 
 
 def decode(
@@ -87,9 +91,9 @@ def decode(
         out: An array of the result's shape and type to write into.
         engine: "native" or "numpy".
     """
-    array = as_codes(codes)
     call = _native.instruction_set, count, out, None, 0, None, _forms.decoder, dtype, to, engine
-    return _run(array, call) if (result := recall(array, call)) is None else result
+    result = recall(codes, call)
+    return _run(as_codes(codes), call) if result is None else result
 
 
 def round_to(
@@ -109,12 +113,12 @@ def round_to(
     engine: str | None = None,
 ) -> Array:
     """`encode` then `decode` in one pass, with their options. The result has the values' shape."""
-    array = as_array(values, "values")
     call = (
         _native.instruction_set, None, out, seed, offset, random_bits,
         _forms.rounder, dtype, to, engine, rounding, saturate, nan, flush_subnormals, wrap,
     )  # fmt: skip
-    return _run(array, call, rounding) if (result := recall(array, call)) is None else result
+    result = recall(values, call)
+    return _run(as_array(values, "values"), call, rounding) if result is None else result
 
 
 def transcode(
@@ -135,12 +139,12 @@ def transcode(
     engine: str | None = None,
 ) -> Array:
     """`decode` from one type then `encode` to another in one pass, with their options."""
-    array = as_codes(codes)
     call = (
         _native.instruction_set, count, out, seed, offset, random_bits,
         _forms.transcoder, source, target, engine, rounding, saturate, nan, flush_subnormals, wrap,
     )  # fmt: skip
-    return _run(array, call, rounding) if (result := recall(array, call)) is None else result
+    result = recall(codes, call)
+    return _run(as_codes(codes), call, rounding) if result is None else result
 
 
 def pack(

@@ -1,6 +1,6 @@
 """Runs a plan over arrays of any layout, on either engine, and explains what it refuses."""
 
-from functools import lru_cache, partial
+from functools import lru_cache
 from math import prod
 from typing import Any, NoReturn
 
@@ -18,7 +18,6 @@ from conversions._rows import too_wide
 from dtypes import InvalidTypeError, InvalidValueError
 from dtypes._internal import Message, Remedy, check_integer
 
-_SMALL = 1 << 21  # codes for which `allocate` would only add the time of its own size test
 _GRAIN = 64  # lanes that are whole elements of every packed type
 _OVERLAP_WORK = 10_000  # NumPy's exact overlap test is exponential without a bound
 
@@ -111,7 +110,9 @@ class Conversion:
         count: object = None,
         out: object = None,
         randomness: Randomness = NO_RANDOMNESS,
+        call: tuple[object, ...] = (),
     ) -> Array:
+        """Convert. With the `call`'s options, leave a shortcut for the next one that has them."""
         known = count is None or type(count) is int
         layout = (self._remembered if known else self.layout)(source.shape, count)
         shape, result_shape, rows, columns = layout
@@ -124,18 +125,13 @@ class Conversion:
             direct = direct and target.flags.c_contiguous and target.flags.aligned
         if direct:
             fault = _native.convert(self.job, source, target, rows, columns, randomness)
+            if call and known and out is None:
+                _native.remember(self.job, source, target, rows, columns, call)
         else:
             fault = self._in_chunks(source, np.asarray(target), shape, randomness)
         if fault >= 0:
             self._refuse(np.atleast_1d(source), fault, shape or (1,))
         return target
-
-    def remember(self, source: Array, count: object, options: tuple[object, ...]) -> None:
-        """Let `_native.recall` repeat a run without randomness on arrays like this one."""
-        if self.direct and source.flags.c_contiguous and (count is None or type(count) is int):
-            _, shape, rows, columns = self._remembered(source.shape, count)
-            new = partial(np.empty if rows * columns < _SMALL else allocate, shape, self.result)
-            _native._loops.remember(_native.shortcut(self.job, rows, columns, new), source, options)
 
     def _rows(self, shape: Shape, source_length: int, target_length: int) -> tuple[int, int]:
         """Codes as rows and columns. Rows with no padding or unread codes are one long row."""

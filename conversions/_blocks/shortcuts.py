@@ -23,10 +23,7 @@ def _shortcut(
     has_global_scale, loops = model.format.has_global_scale, _native._loops
 
     def again(values: Array) -> BlockTensor | None:
-        flags, call = values.flags, _native.call(job, values.size)
-        if not (flags.c_contiguous and flags.aligned):
-            return None
-        own = facts.copy()
+        call, own = _native.call(job, values.size), facts.copy()
         if has_global_scale:
             if (largest := ~loops.largest(call, values, values.size)) >= INF_BITS:
                 return None

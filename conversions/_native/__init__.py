@@ -1,10 +1,11 @@
 """The native engine: the C header's functions in vectorized loops, on several threads."""
 
 import os
-from collections.abc import Callable
 from functools import lru_cache, partial
 from time import monotonic_ns
 from typing import Any
+
+import numpy as np
 
 from conversions._native.source import c_fields
 from conversions._plans import NAN_POLICIES, ROUNDINGS, Array, Plan, Randomness
@@ -20,8 +21,10 @@ except ImportError:
 
 else:
     INSTRUCTION_SETS, recall = _loops.instruction_sets(), _loops.recall
+    _loops.use_numpy(np._core.multiarray._ARRAY_API)  # type: ignore[attr-defined]
 
 _VALUES_A_THREAD = 1 << 14  # fewer take less time than handing them over
+_BRIEF = 1 << 20  # values that need no pause for Ctrl-C, which a shortcut does not make
 _MAX_THREADS = 1024
 
 instruction_set = 0  # an index into INSTRUCTION_SETS; tests and benchmarks try each
@@ -92,9 +95,11 @@ def convert(
     return _loops.convert(call(job, rows * count), source, target, rows, count, randomness)
 
 
-def shortcut(
-    job: bytes, rows: int, count: int, allocate: Callable[[], Array]
-) -> Callable[[Array], Array | None]:
-    """`convert` into a new array, for `_loops.remember`."""
-    shared = partial(team, rows * count) if rows * count >= 2 * _VALUES_A_THREAD else None
-    return partial(_loops.convert_anew, job, instruction_set, rows, count, shared, allocate)
+def remember(
+    job: bytes, source: Array, target: Array, rows: int, count: int, options: tuple[object, ...]
+) -> None:
+    """Let `recall` repeat a `convert` that had no random bits."""
+    if (size := rows * count) <= _BRIEF:
+        shared = partial(team, size) if size >= 2 * _VALUES_A_THREAD else None
+        if shortcut := _loops.shortcut(call(job, 0), source, target, rows, count, shared):
+            _loops.remember(shortcut, source, options)

@@ -17,16 +17,10 @@ def prepare_blocks(
 def convert(
     call: _Call, source: object, target: object, rows: int, columns: int, random: _Random, /
 ) -> int: ...
-def convert_anew(
-    job: bytes,
-    instruction_set: int,
-    rows: int,
-    columns: int,
-    team: Callable[[], int] | None,
-    allocate: Callable[[], object],
-    source: object,
-    /,
-) -> Any: ...
+def shortcut(
+    call: _Call, source: object, target: object, rows: int, columns: int, team: object, /
+) -> Callable[[Any], object] | None: ...
+def use_numpy(api: object, /) -> None: ...
 def recall(values: Any, options: tuple[object, ...], /) -> Any: ...
 def remember(
     shortcut: Callable[[Any], object], values: object, options: tuple[object, ...], /

@@ -117,20 +117,17 @@ static int borrow(call *c, PyObject *array, int flags, stream *s, size_t rows, s
     return 1;
 }
 
-static int start_call(call *c, PyObject *prepared, size_t set) {
-    if (PyBytes_Size(prepared) != sizeof c->job) return fail("not a prepared job");
-    memcpy(&c->job, PyBytes_AsString(prepared), sizeof c->job);
-    c->workers = available[least(set, available_count - 1)].workers;
-    c->view_count = 0;
-    return 1;
-}
-
 /* Every operation starts with a prepared job, an instruction set and a number of threads. */
 static int parse_call(PyObject *fields, void *out) {
     call *c = out;
     PyObject *prepared;
     size_t set;
-    return PyArg_ParseTuple(fields, "Snn", &prepared, &set, &c->threads) && start_call(c, prepared, set);
+    if (!PyArg_ParseTuple(fields, "Snn", &prepared, &set, &c->threads)) return 0;
+    if (PyBytes_Size(prepared) != sizeof c->job) return fail("not a prepared job");
+    memcpy(&c->job, PyBytes_AsString(prepared), sizeof c->job);
+    c->workers = available[least(set, available_count - 1)].workers;
+    c->view_count = 0;
+    return 1;
 }
 
 static int parse_geometry(PyObject *fields, void *out) {
@@ -168,6 +165,10 @@ static int borrow_randomness(call *c, PyObject *fields) {
     return 1;
 }
 
+static void release(call *c) {
+    while (c->view_count) PyBuffer_Release(&c->views[--c->view_count]);
+}
+
 #define BRIEF (1 << 18) /* values that the slowest path converts in a few milliseconds */
 
 /* Lets Python run its signal handlers, one of which may raise. */
@@ -188,7 +189,7 @@ static PyObject *finish(call *c, worker work, size_t tasks) {
         result = run_with_pauses(work, &c->job, tasks, c->threads, size > 4 * BRIEF ? &p : NULL);
         PyEval_RestoreThread(p.context);
     }
-    while (c->view_count) PyBuffer_Release(&c->views[--c->view_count]);
+    release(c);
     return PyErr_Occurred() ? NULL : PyLong_FromSsize_t((Py_ssize_t)result);
 }
 
@@ -205,30 +206,23 @@ static PyObject *convert(PyObject *module, PyObject *args) {
     return finish(&c, ready ? c.workers->convert : NULL, j->rows * pieces(j->columns, TILE));
 }
 
-/* The shortcut of a conversion (see recall.c), which spends no time on parsing. It gives None for
- * an array that is not contiguous or that has a fault, and leaves those to the whole way. */
-static PyObject *convert_anew(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    enum { JOB, SET, ROWS, COLUMNS, TEAM, ALLOCATE, SOURCE, COUNT };
+/* In recall.c. */
+PyObject *use_numpy(PyObject *module, PyObject *capsule);
+PyObject *recall(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *remember(PyObject *module, PyObject *args);
+PyObject *shortcut_for(const job *j, worker work, size_t tasks, PyObject *team, PyObject *result);
+
+/* A function that does to other values what `convert` did to these. */
+static PyObject *shortcut(PyObject *module, PyObject *args) {
     call c;
     job *j = &c.job;
-    if (count != COUNT) return PyErr_Format(PyExc_SystemError, "bad arguments");
-    if (!start_call(&c, args[JOB], PyLong_AsSize_t(args[SET]))) return NULL;
-    j->rows = PyLong_AsSize_t(args[ROWS]), j->columns = PyLong_AsSize_t(args[COLUMNS]);
-    c.threads = 1;
-    if (args[TEAM] != Py_None) {
-        PyObject *threads = PyObject_CallNoArgs(args[TEAM]);
-        if (!threads) return NULL;
-        c.threads = PyLong_AsSize_t(threads);
-        Py_DECREF(threads);
-    }
-    int is_dense = borrow_lanes(&c, args[SOURCE], PyBUF_SIMPLE, &j->source);
-    if (!is_dense) PyErr_Clear();
-    PyObject *target = is_dense ? PyObject_CallNoArgs(args[ALLOCATE]) : NULL;
-    int ready = target && borrow_lanes(&c, target, PyBUF_WRITABLE, &j->target);
-    PyObject *fault = finish(&c, ready ? c.workers->convert : NULL, j->rows * pieces(j->columns, TILE));
-    if (!fault || !ready || PyLong_AsSsize_t(fault) >= 0) Py_CLEAR(target);
-    Py_XDECREF(fault);
-    return target ? target : fault ? Py_NewRef(Py_None) : NULL;
+    PyObject *source, *target, *team;
+    if (!PyArg_ParseTuple(args, "O&OOnnO", parse_call, &c, &source, &target, &j->rows, &j->columns, &team))
+        return NULL;
+    int ready = borrow_lanes(&c, source, PyBUF_SIMPLE, &j->source) &&
+                borrow_lanes(&c, target, PyBUF_SIMPLE, &j->target);
+    release(&c);
+    return ready ? shortcut_for(j, c.workers->convert, j->rows * pieces(j->columns, TILE), team, target) : NULL;
 }
 
 static PyObject *largest(PyObject *module, PyObject *args) {
@@ -344,15 +338,13 @@ static PyObject *sum_errors(PyObject *module, PyObject *args) {
 }
 
 PyObject *multiply(PyObject *module, PyObject *args); /* in product.c */
-PyObject *recall(PyObject *module, PyObject *const *args, Py_ssize_t count); /* both in recall.c */
-PyObject *remember(PyObject *module, PyObject *args);
 
 static PyMethodDef methods[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"prepare", prepare, METH_VARARGS, NULL},
     {"prepare_blocks", prepare_blocks, METH_VARARGS, NULL},
     {"convert", convert, METH_VARARGS, NULL},
-    {"convert_anew", (PyCFunction)convert_anew, METH_FASTCALL, NULL},
+    {"shortcut", shortcut, METH_VARARGS, NULL},
     {"largest", largest, METH_VARARGS, NULL},
     {"with_global_scale", with_global_scale, METH_VARARGS, NULL},
     {"quantize", quantize, METH_VARARGS, NULL},
@@ -361,6 +353,7 @@ static PyMethodDef methods[] = {
     {"run_steps", run_steps, METH_VARARGS, NULL},
     {"sum_errors", sum_errors, METH_VARARGS, NULL},
     {"multiply", multiply, METH_VARARGS, NULL},
+    {"use_numpy", use_numpy, METH_O, NULL},
     {"recall", (PyCFunction)recall, METH_FASTCALL, NULL},
     {"remember", remember, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

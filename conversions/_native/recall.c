@@ -1,78 +1,138 @@
 /* Shortcuts for calls that repeat. Checking options and planning take Python several times as long
  * as converting a small array, so a call that went well leaves a function here, which does the same
- * for any array of that type and shape.
+ * for any contiguous array of that type and shape.
  *
  * Options are compared by identity. That is quicker than hashing them, and never takes 1 for True. */
 #define Py_LIMITED_API 0x030b0000
 #include <Python.h>
-#include <string.h>
+
+#include "jobs.h"
+#include "threads.h"
+
+/* ---- The little that is needed of NumPy's binary interface. Going by Python's buffers and
+ * attributes would double a small call's time, and NumPy's headers would be needed to build. ---- */
+
+#define NEWEST_ABI 0x02000000
+#define DENSE 0x101 /* the flags of an array that is C-contiguous and aligned */
+
+typedef struct {
+    PyObject_HEAD
+    uint8_t *data;
+    int rank;
+    Py_ssize_t *shape, *strides;
+    PyObject *base, *dtype;
+    int flags;
+} ndarray;
+
+static PyTypeObject *array_type; /* NULL under a newer NumPy, where no call has a shortcut */
+static ndarray *(*new_array)(PyTypeObject *, PyObject *dtype, int rank, const Py_ssize_t *shape,
+                             void *strides, void *data, int flags, void *owner);
+
+PyObject *use_numpy(PyObject *module, PyObject *capsule) {
+    void **table = PyCapsule_GetPointer(capsule, NULL);
+    if (!table) return NULL;
+    if (((unsigned (*)(void))table[0])() <= NEWEST_ABI) array_type = table[2], new_array = table[94];
+    Py_RETURN_NONE;
+}
+
+/* ---- The table ---- */
 
 #define SLOT_BITS 8
-#define MAX_OPTIONS 20
+#define MAX_WORDS 32
 
+/* The addresses of an array's dtype and of the options, then the array's shape. */
 typedef struct {
-    Py_ssize_t count;
-    PyObject *options[MAX_OPTIONS], *dtype, *shape;
+    size_t count, words[MAX_WORDS];
 } key;
 
-/* A slot keeps the tuple of options alive, so that no other objects can get their addresses. */
+/* A slot keeps its dtype and options alive, so that no other objects can get their addresses. */
 typedef struct {
     key key;
-    PyObject *options, *shortcut;
+    PyObject *dtype, *options, *shortcut;
 } slot;
 
 static slot slots[1 << SLOT_BITS];
-static PyObject *array_type, *dtype_name, *shape_name; /* set by the first `remember` */
 
-static void release(key *k) {
-    Py_XDECREF(k->dtype);
-    Py_XDECREF(k->shape);
-}
-
-/* Fills in the key of an array and a tuple of options, and gives its slot. */
-static slot *find(PyObject *array, PyObject *options, key *k) {
-    k->count = PyTuple_Size(options);
-    if (k->count > MAX_OPTIONS) PyErr_SetString(PyExc_SystemError, "too many options");
-    if ((size_t)k->count > MAX_OPTIONS || !(k->dtype = PyObject_GetAttr(array, dtype_name))) return NULL;
-    if (!(k->shape = PyObject_GetAttr(array, shape_name))) return release(k), NULL;
-    uint64_t hash = (uint64_t)PyObject_Hash(k->shape) + (uintptr_t)k->dtype;
-    for (Py_ssize_t i = 0; i < k->count; i++)
-        hash = hash * 31 + (uintptr_t)(k->options[i] = PyTuple_GetItem(options, i));
-    return &slots[hash * 0x9e3779b97f4a7c15u >> (64 - SLOT_BITS)];
+/* Fills in the key of a call and gives its slot, or NULL if it can have no shortcut. */
+static slot *find(PyObject *values, PyObject *options, key *k) {
+    const ndarray *a = (ndarray *)values;
+    if (Py_TYPE(values) != array_type || (a->flags & DENSE) != DENSE || !PyTuple_CheckExact(options) ||
+        1 + Py_SIZE(options) + a->rank > MAX_WORDS)
+        return NULL;
+    size_t count = 0, hash = 0;
+    k->words[count++] = (size_t)a->dtype;
+    for (Py_ssize_t i = 0; i < Py_SIZE(options); i++) k->words[count++] = (size_t)PyTuple_GetItem(options, i);
+    for (int axis = 0; axis < a->rank; axis++) k->words[count++] = (size_t)a->shape[axis];
+    for (k->count = count; count; count--) hash = hash * 33 + k->words[count - 1];
+    return &slots[(uint64_t)hash * 0x9e3779b97f4a7c15u >> (64 - SLOT_BITS)];
 }
 
 PyObject *recall(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (count != 2 || (PyObject *)Py_TYPE(args[0]) != array_type) Py_RETURN_NONE;
     key k;
-    slot *s = find(args[0], args[1], &k);
-    if (!s) return NULL;
-    int is_known = s->key.dtype == k.dtype && s->key.count == k.count &&
-                   !memcmp(s->key.options, k.options, (size_t)k.count * sizeof *k.options) &&
-                   PyObject_RichCompareBool(s->key.shape, k.shape, Py_EQ) == 1;
-    PyObject *shortcut = is_known ? Py_NewRef(s->shortcut) : NULL;
-    release(&k);
-    if (!shortcut) Py_RETURN_NONE;
+    slot *s = count == 2 ? find(args[0], args[1], &k) : NULL;
+    if (!s || memcmp(&s->key, &k, (1 + k.count) * sizeof k.count)) Py_RETURN_NONE;
+    PyObject *shortcut = Py_NewRef(s->shortcut); /* another thread may take the slot meanwhile */
     PyObject *result = PyObject_CallFunctionObjArgs(shortcut, args[0], NULL);
     Py_DECREF(shortcut);
     return result;
 }
 
 PyObject *remember(PyObject *module, PyObject *args) {
-    slot new, *s;
-    PyObject *array;
-    if (!PyArg_ParseTuple(args, "OOO", &new.shortcut, &array, &new.options)) return NULL;
-    if (!array_type) {
-        dtype_name = PyUnicode_InternFromString("dtype"), shape_name = PyUnicode_InternFromString("shape");
-        if (!dtype_name || !shape_name) return NULL;
-        array_type = Py_NewRef((PyObject *)Py_TYPE(array));
-    }
-    if (!(s = find(array, new.options, &new.key))) return NULL;
-    Py_INCREF(new.shortcut);
-    Py_INCREF(new.options);
+    key k;
+    PyObject *shortcut, *values, *options;
+    if (!PyArg_ParseTuple(args, "OOO", &shortcut, &values, &options)) return NULL;
+    slot *s = find(values, options, &k);
+    if (!s) Py_RETURN_NONE;
     slot old = *s;
-    *s = new;
-    release(&old.key); /* last, since a finalizer may call back */
+    *s = (slot){k, Py_NewRef(((ndarray *)values)->dtype), Py_NewRef(options), Py_NewRef(shortcut)};
+    Py_XDECREF(old.dtype); /* last, since a finalizer may call back */
     Py_XDECREF(old.options);
     Py_XDECREF(old.shortcut);
     Py_RETURN_NONE;
+}
+
+/* ---- The shortcut of a conversion ---- */
+
+typedef struct {
+    job job;
+    worker work;
+    size_t tasks;
+    int rank; /* and shape, of the result */
+    Py_ssize_t shape[MAX_WORDS];
+} conversion;
+
+/* Gives None at a fault, which the whole way then explains. */
+static PyObject *convert_again(PyObject *saved, PyObject *values) {
+    const conversion *c = (conversion *)PyBytes_AsString(PyTuple_GetItem(saved, 0));
+    PyObject *dtype = PyTuple_GetItem(saved, 1), *team = PyTuple_GetItem(saved, 2);
+    size_t threads = 1, fault;
+    if (team != Py_None) {
+        PyObject *count = PyObject_CallNoArgs(team);
+        if (!count) return NULL;
+        threads = PyLong_AsSize_t(count);
+        Py_DECREF(count);
+    }
+    ndarray *result = new_array(array_type, Py_NewRef(dtype), c->rank, c->shape, NULL, NULL, 0, NULL);
+    if (!result) return NULL;
+    job j = c->job;
+    j.source.data = ((ndarray *)values)->data, j.target.data = result->data;
+    PyThreadState *thread = j.rows * j.columns > TILE ? PyEval_SaveThread() : NULL;
+    fault = run_job(c->work, &j, c->tasks, threads);
+    if (thread) PyEval_RestoreThread(thread);
+    if (fault == NO_FAULT) return (PyObject *)result;
+    Py_DECREF(result);
+    Py_RETURN_NONE;
+}
+
+/* A function that runs a job on other values, into a new array like `result`. Or None. */
+PyObject *shortcut_for(const job *j, worker work, size_t tasks, PyObject *team, PyObject *result) {
+    static PyMethodDef definition = {"convert_again", convert_again, METH_O, NULL};
+    const ndarray *a = (ndarray *)result;
+    if (Py_TYPE(result) != array_type || a->rank > MAX_WORDS) Py_RETURN_NONE;
+    conversion c = {*j, work, tasks, a->rank};
+    for (int axis = 0; axis < a->rank; axis++) c.shape[axis] = a->shape[axis];
+    PyObject *saved = Py_BuildValue("NOO", PyBytes_FromStringAndSize((char *)&c, sizeof c), a->dtype, team);
+    PyObject *shortcut = saved ? PyCFunction_New(&definition, saved) : NULL;
+    Py_XDECREF(saved);
+    return shortcut;
 }

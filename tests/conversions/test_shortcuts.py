@@ -1,5 +1,6 @@
 """A repeated call takes a shortcut, which must behave as the first call did."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -56,7 +57,7 @@ def test_a_repeat_refuses_what_a_first_call_would(name):
 
 
 def test_a_repeat_looks_for_stray_bits():
-    values = np.zeros(64, "float4_e2m1fn")
+    values = np.zeros(64, ml_dtypes.float4_e2m1fn)
     quantize(values, "mxfp4"), quantize(values, "mxfp4")
     values.view(np.uint8)[5] = 16
     with pytest.raises(ValueError, match="index 5"):

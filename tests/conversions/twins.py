@@ -4,6 +4,7 @@ The portable instruction set has no twin of `quantize`, so it stands for the gen
 tests hold that to NumPy and to exact fractions.
 """
 
+import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16)
 import numpy as np
 
 from conversions import BlockFormat, _native, quantize

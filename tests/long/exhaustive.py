@@ -1,4 +1,8 @@
-"""All 2^32 float32 inputs through the native engine, against ml_dtypes. Run by `make exhaustive`.
+"""The native engine on every input. Run by `make exhaustive`, or with the names of some parts.
+
+"twins" holds each twin of `quantize` to the general path, with every 16-bit input under every scale
+on each instruction set. "stochastic" does the same for that twin, on all 2^32 float32 inputs. The
+name of an ml_dtypes type encodes those inputs, against ml_dtypes.
 
 Where ml_dtypes has no rule of its own to compare with, we ask for the nearest thing: NaN into a
 format without NaN is compared as zero, and an integer type, which ml_dtypes truncates and wraps, is
@@ -7,6 +11,8 @@ compared rounding toward zero with both sides clamped.
 
 import multiprocessing
 import sys
+from functools import partial
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -14,14 +20,44 @@ import numpy as np
 import conversions
 import dtypes
 
+sys.path.append(str(Path(__file__).parents[1] / "conversions"))
+import twins
+
 CHUNK = 1 << 22
 FLOATS = [name for name in ml_dtypes.__all__ if name.startswith(("float", "bfloat"))]
 INTEGERS = [name for name in ml_dtypes.__all__ if name.startswith(("int", "uint"))]
+GLOBAL_SCALES = [1.0, 0.37, 1 / 2688, 2688 / 5.5, 2.0**-140, 2.0**-121, 3e-30, 7e29, 3e38]
+STARTS = range(0, 1 << 32, CHUNK)
 
 
-def mismatches(task):
-    name, start = task
-    values = (np.arange(CHUNK, dtype=np.uint32) + np.uint32(start)).view(np.float32)
+def floats_from(start):
+    return (np.arange(CHUNK, dtype=np.uint32) + np.uint32(start)).view(np.float32)
+
+
+def block_twin(case):
+    name, source, options = case
+    tried, wrong = twins.differences(name, source, **options)
+    if wrong:
+        print(*case, "differs with", *wrong)
+    return tried, len(wrong)
+
+
+def stochastic_twin(start):
+    """The twin declines a tile with a NaN in it, which gives the general path's codes."""
+    values, wrong = floats_from(start), 0
+    encode = partial(conversions.encode, dtype="FP8", rounding="stochastic", seed=start)
+    general = np.empty(CHUNK, np.uint8)
+    for half in (0, 1):
+        spoilt = values.copy()
+        spoilt[1 - half :: 2] = np.nan
+        general[half::2] = encode(spoilt)[half::2]
+    for codes in twins.on_each_set(partial(encode, values)):
+        wrong += int((codes != general).sum())
+    return CHUNK, wrong
+
+
+def against_ml_dtypes(name, start):
+    values = floats_from(start)
     fmt, options, theirs = dtypes.number_format(name), {}, values
     if not fmt.has_nan:
         options["nan"] = "zero"
@@ -31,17 +67,22 @@ def mismatches(task):
         theirs = np.clip(theirs, fmt.min, fmt.max)
     ours = conversions.encode(values, name, engine="native", **options)
     with np.errstate(all="ignore"):
-        return int((ours != theirs.astype(getattr(ml_dtypes, name)).view(ours.dtype)).sum())
+        theirs = theirs.astype(getattr(ml_dtypes, name)).view(ours.dtype)
+    return CHUNK, int((ours != theirs).sum())
 
 
 def main():
     failed = False
+    parts = {
+        "twins": (block_twin, twins.cases(GLOBAL_SCALES)),
+        "stochastic": (stochastic_twin, STARTS),
+    } | {name: (partial(against_ml_dtypes, name), STARTS) for name in FLOATS + INTEGERS}
     print(f"ml_dtypes {ml_dtypes.__version__}; {conversions.describe_engines()['native']}")
     with multiprocessing.Pool(conversions.threads(), conversions.set_threads, (1,)) as pool:
-        for name in sys.argv[1:] or FLOATS + INTEGERS:
-            counts = pool.map(mismatches, [(name, start) for start in range(0, 1 << 32, CHUNK)])
-            print(f"{name:20} {len(counts) * CHUNK} inputs, {sum(counts)} mismatches", flush=True)
-            failed |= any(counts)
+        for name in sys.argv[1:] or parts:
+            tried, wrong = np.sum(pool.map(*parts[name], chunksize=1), 0)
+            print(f"{name:20} {tried} inputs, {wrong} mismatches", flush=True)
+            failed |= wrong > 0
     return int(failed)
 
 
