@@ -6,16 +6,15 @@ import numpy as np
 
 from conversions import _forms, _native
 from conversions._driver import Conversion
-from conversions._foreign import from_foreign, holds_pairs
 from conversions._forms import prepared
 from conversions._inputs import as_array, as_codes
 from conversions._native import recall
 from conversions._options import randomness
 from conversions._plans import ROUNDINGS, Array
-from dtypes import DataType, InvalidValueError, Spec, numpy_dtype
+from dtypes import InvalidValueError, Spec
 
 
-def _run(array: Array, call: tuple[Any, ...], rounding: str = ROUNDINGS[0]) -> Array:
+def run_call(array: Array, call: tuple[Any, ...], rounding: str = ROUNDINGS[0]) -> Array:
     """Make a call by its shortcut, or else the whole way.
 
     `call` has every argument but the array, which the public functions first try as it was given.
@@ -50,7 +49,7 @@ def encode(
     """Round each value once, from its exact value, and give its code.
 
     Args:
-        values: An array, CPU tensor, list or scalar of numbers.
+        values: An array or tensor of any library, or a list or scalar of numbers.
         dtype: The target type. A packed one gives zero-padded uint32 words along the last axis.
         rounding: nearest_even, nearest_away, toward_zero, up, down, to_odd or stochastic.
         saturate: Take overflow and Inf to the largest finite value.
@@ -68,7 +67,7 @@ def encode(
         _forms.encoder, dtype, engine, rounding, saturate, nan, flush_subnormals, wrap,
     )  # fmt: skip
     result = recall(values, call)
-    return _run(as_array(values, "values"), call, rounding) if result is None else result
+    return run_call(as_array(values, "values"), call, rounding) if result is None else result
 
 
 def decode(
@@ -93,7 +92,7 @@ def decode(
     """
     call = _native.instruction_set, count, out, None, 0, None, _forms.decoder, dtype, to, engine
     result = recall(codes, call)
-    return _run(as_codes(codes), call) if result is None else result
+    return run_call(as_codes(codes), call) if result is None else result
 
 
 def round_to(
@@ -112,13 +111,13 @@ def round_to(
     out: Array | None = None,
     engine: str | None = None,
 ) -> Array:
-    """`encode` then `decode` in one pass, with their options. The result has the values' shape."""
+    """The public `round_to` for types alone, which the block formats are built on."""
     call = (
         _native.instruction_set, None, out, seed, offset, random_bits,
         _forms.rounder, dtype, to, engine, rounding, saturate, nan, flush_subnormals, wrap,
     )  # fmt: skip
     result = recall(values, call)
-    return _run(as_array(values, "values"), call, rounding) if result is None else result
+    return run_call(as_array(values, "values"), call, rounding) if result is None else result
 
 
 def transcode(
@@ -144,7 +143,7 @@ def transcode(
         _forms.transcoder, source, target, engine, rounding, saturate, nan, flush_subnormals, wrap,
     )  # fmt: skip
     result = recall(codes, call)
-    return _run(as_codes(codes), call, rounding) if result is None else result
+    return run_call(as_codes(codes), call, rounding) if result is None else result
 
 
 def pack(
@@ -170,18 +169,9 @@ def unpack(
     """Undo `pack`. Without `count`, a row gives as many codes as its bytes hold."""
     if isinstance(data, bytes | bytearray):
         data = np.frombuffer(data, np.uint8)
-    array = as_codes(data)
+    array = as_codes(data, dtype)
     if array.itemsize > 1 and array.dtype.kind in "iu" and not isinstance(data, list | tuple | int):
         raise InvalidValueError(
             f"packed data must be bytes (uint8), not {array.dtype}; use .view(np.uint8) on words"
         )
     return prepared(_forms.unpacker, array.dtype, dtype, order, engine).run(array, count)
-
-
-def as_unpaired(given: object, role: str) -> Array:
-    """`as_array`, but torch's pairs of FP4 are taken too, and give one value an item."""
-    if not holds_pairs(given):
-        return as_array(given, role)
-    return unpack(from_foreign(given, role, pairs=True), DataType.FP4).view(
-        numpy_dtype(DataType.FP4)
-    )

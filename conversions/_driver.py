@@ -8,6 +8,7 @@ import numpy as np
 
 from conversions import _native, _numpy
 from conversions._chunks import Box, allocate, boxes, extents, first_index, gathered
+from conversions._foreign import as_target, is_foreign
 from conversions._inputs import Shape, as_bits, as_fractions, at
 from conversions._numpy.numbers import recode
 from conversions._numpy.streams import read_stream
@@ -47,8 +48,9 @@ def checked_out(
     out: object, shape: tuple[int, ...], dtype: np.dtype[Any], *inputs: Array | None
 ) -> Array:
     """The caller's `out`, which must have exactly this shape and type."""
+    out = as_target(out) if is_foreign(out) else out
     if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
-        raise InvalidTypeError(f"out must be a NumPy array, not {type(out).__name__}")
+        raise InvalidTypeError(f"out must be a NumPy array or a tensor, not {type(out).__name__}")
     if out.dtype != dtype or out.shape != shape:
         raise InvalidValueError(
             f"out is {out.dtype} of shape {out.shape}; this call gives {dtype} of shape {shape}"

@@ -142,9 +142,7 @@ def _from_buffer(buffer: Any, codes: bool) -> Array:
     return values[..., : prod(buffer.shape[-1:])].reshape(buffer.shape)
 
 
-def from_foreign(
-    given: Any, role: str, *, codes: bool = False, packed: Spec = None, pairs: bool = False
-) -> Array:
+def from_foreign(given: Any, role: str, *, codes: bool = False, packed: Spec = None) -> Array:
     """A foreign array's values: a view, unless they are on a GPU or share bytes.
 
     With `codes`, a gpu.Buffer gives its codes. An array that packs values of the type `packed` into
@@ -213,8 +211,3 @@ def torchao_parts(given: Any) -> TorchaoParts | None:
         given.is_swizzled_scales,
         is_transposed,
     )
-
-
-def holds_pairs(given: Any) -> bool:
-    """Whether this is a foreign array with two FP4 values in each item."""
-    return _is_torch(given) and str(given.dtype).endswith("_x2")

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from conversions import _codec
+from conversions import _codec, _forms, _native
 from conversions._blocks import numpy_engine
 from conversions._blocks.floats import scalar_value
 from conversions._blocks.format import BlockFormat, chosen_recipe, find_block_format, scaling_for
 from conversions._blocks.quantizer import quantize
 from conversions._blocks.tensor import BlockTensor
-from conversions._driver import checked_out
 from conversions._inputs import as_array, as_bits
+from conversions._native import recall
 from conversions._options import engines, flushes
 from conversions._plans import Array
 from dtypes import DataType, InvalidTypeError, InvalidValueError, NumberFormat, Spec
@@ -41,40 +41,27 @@ def round_to(
 
     For a block format it is `quantize` then `dequantize`, with their options.
     """
+    call = (
+        _native.instruction_set, None, out, seed, offset, random_bits,
+        _forms.rounder, dtype, to, engine, rounding, saturate, nan, flush_subnormals, wrap,
+    )  # fmt: skip
+    result: Array | None = None if block_options else recall(values, call)
+    if result is not None:
+        return result
     fmt = find_block_format(dtype)
     for name in block_options:
         check_option(name, fmt)
     if fmt is None:
-        return _codec.round_to(
-            values,
-            dtype,
-            to=to,
-            rounding=rounding,
-            saturate=saturate,
-            nan=nan,
-            flush_subnormals=flush_subnormals,
-            wrap=wrap,
-            seed=seed,
-            offset=offset,
-            random_bits=random_bits,
-            out=out,
-            engine=engine,
-        )
+        return _codec.run_call(as_array(values, "values"), call, rounding)
     check_flag(saturate, "saturate")
     if nan != "raise" or any(flushes(flush_subnormals)) or check_flag(wrap, "wrap"):
         raise InvalidValueError(
             f"nan, flush_subnormals and wrap are for types, and {fmt} is a block format, which "
             "saturates and keeps NaN in a block's scale; leave them out"
         )
-    array = as_array(values, "values")
     block_options |= {"rounding": rounding, "seed": seed, "offset": offset}
-    tensor = quantize(array, fmt, random_bits=random_bits, engine=engine, **block_options)
-    result = tensor.dequantize(to=to, engine=engine)
-    if out is None:
-        return result
-    target = checked_out(out, result.shape, result.dtype, array)
-    target[...] = result
-    return target
+    tensor = quantize(values, fmt, random_bits=random_bits, engine=engine, **block_options)
+    return tensor.dequantize(to=to, out=out, engine=engine)
 
 
 def check_option(name: str, fmt: BlockFormat | None) -> None:

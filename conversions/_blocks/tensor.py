@@ -279,7 +279,7 @@ class BlockTensor:
         if out is None:
             out = allocate(self.shape, dtype)
         else:
-            checked_out(out, self.shape, dtype, self.data, *map(np.asarray, self._parts()))
+            out = checked_out(out, self.shape, dtype, self.data, *map(np.asarray, self._parts()))
         dense = out if out.flags.c_contiguous and out.flags.aligned else allocate(self.shape, dtype)
         self._restore(dense, wants_native(engine))
         if dense is not out:
