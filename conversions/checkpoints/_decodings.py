@@ -8,6 +8,7 @@ import numpy as np
 from conversions._blocks.floats import narrow, widen
 from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._blocks.tensor import BlockTensor
+from conversions._chunks import boxes
 from conversions._codec import decode, pack, round_to, unpack
 from conversions._inputs import as_bits
 from conversions._plans import Array
@@ -129,10 +130,15 @@ def grouped(
         data, scales, zeros = parts()
         if order is None:
             return BlockTensor(data, scales, fmt, shape, zero_points=zeros)
-        codes = unpack(data, fmt.element, count=shape[-1])
-        steps = decode(codes, fmt.element, to=DataType.Double)
-        steps -= 0 if zeros is None else zeros[..., order]
-        return narrow(steps * widen(round_to(scales, DataType.Float))[..., order])
+        values, grid = np.empty(shape, np.float32), (*shape[:-1], scales.shape[-1])
+        units = np.broadcast_to(widen(round_to(scales, DataType.Float)), grid)
+        points = np.broadcast_to(0 if zeros is None else zeros, grid)
+        for box in boxes(shape, (*(1 for _ in shape[:-1]), shape[-1])):  # to bound the memory
+            rows = box[:-1]
+            codes = unpack(data[rows], fmt.element, count=shape[-1])
+            steps = decode(codes, fmt.element, to=DataType.Double) - points[rows][..., order]
+            values[box] = narrow(steps * units[rows][..., order])
+        return values
 
     return Decoding(fmt if order is None else f"{fmt}_reordered", shape, build)
 

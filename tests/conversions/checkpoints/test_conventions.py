@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from conversions import BlockTensor, save
-from conversions.checkpoints import Checkpoint
+from conversions.checkpoints import Checkpoint, convert, diff, inspect
 from dtypes import InvalidValueError
 from tests.conversions.checkpoints import samples as s
 from tests.conversions.checkpoints.samples import BF16, E4M3, E5M2, E8M0, LAYER, NAME, Sample
@@ -377,3 +377,22 @@ def test_settings_of_single_layers_in_mlx_and_gptq(tmp_path):
     config = {"bits": 4, "group_size": 32, "dynamic": {"+:.*ate": {"bits": 8}, "-:head": {}}}
     layers = {"up": s.gptq(4), "gate": s.gptq(8)}
     assert_mixture_reads(tmp_path, layers, {"config.json": {}, "quantize_config.json": config})
+
+
+@pytest.mark.parametrize(("layout", "fmt", "sample"), SELF_EVIDENT + TOLD, ids=label)
+def test_each_convention_converts(tmp_path, monkeypatch, layout, fmt, sample):
+    monkeypatch.setattr("conversions.checkpoints._bands.BAND", 300)
+    source = Checkpoint(sample.write(tmp_path / "in"), layout=layout)
+    convert(source, tmp_path / "floats", "float32")
+    np.testing.assert_array_equal(Checkpoint(tmp_path / "floats")[NAME], sample.values)
+    assert diff(source, tmp_path / "floats")[NAME].is_equal
+    assert inspect(source)[NAME].error is None
+    try:
+        report = convert(source, tmp_path / "out", source.info(NAME).dtype, layout=CT)
+    except InvalidValueError as error:
+        refusal = str(error)
+    else:
+        assert report.kept_codes == (NAME,)
+        np.testing.assert_allclose(Checkpoint(report.target).read(NAME), sample.values, rtol=4e-7)
+        return
+    assert "layout holds" in refusal or "no tensor to convert" in refusal
