@@ -108,7 +108,7 @@ def _swizzled(scales: Tensor) -> Tensor:
 
 def _strided(scales: Tensor, block_size: object) -> Tensor:
     """Float32 scales as cuBLAS reads them."""
-    if block_size == (128, 128):  # rows are padded to a multiple of 4
+    if block_size == (128, 128):  # cuBLAS takes rows for padded to a multiple of 4, unchecked
         count = scales.shape[-1]
         return torch.nn.functional.pad(scales, (0, -count % 4)).contiguous()[..., :count]
     if block_size == 128 and scales.ndim > 1:  # by columns

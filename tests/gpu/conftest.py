@@ -1,9 +1,13 @@
 """The devices that the suite runs on. GPU_DTYPES_DEVICE chooses among the OpenCL ones."""
 
+import os
+
 import pytest
 
 from tests.gpu.helpers import HAS_NVIDIA, KINDS, device_or_skip, guard_bytes
 
+# JAX would take three quarters of a GPU in each process that runs tests.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 collect_ignore_glob = [] if HAS_NVIDIA else ["*_on_nvidia.py"]
 
 

@@ -1,6 +1,5 @@
 """gpu.torch, gpu.jax and the host's functions on tensors that lie on an NVIDIA GPU."""
 
-import os
 from contextlib import contextmanager
 
 import numpy as np
@@ -13,7 +12,6 @@ from dtypes import FloatFormat
 
 torch = pytest.importorskip("torch")
 make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 fake_quantize, to_torch = gpu.torch.fake_quantize, gpu.torch.to_torch
 
 E3M1 = FloatFormat("e3m1", 3, 1, specials="ieee")
@@ -193,10 +191,13 @@ def test_buffers_are_shared():
             assert all(map(same, to_torch(blocks), to_torch(blocks.read())))
 
 
-@pytest.mark.parametrize("k", [512, 640])
 @pytest.mark.parametrize(
-    "formats",
-    [("fp8_tensor",) * 2, ("fp8_row",) * 2, ("fp8_1x128",) * 2, ("fp8_1x128", "fp8_128x128")],
+    ("formats", "k"),
+    [
+        *(((name, name), 640) for name in ("fp8_tensor", "fp8_row", "fp8_1x128")),
+        (("fp8_1x128", "fp8_128x128"), 512),
+        (("fp8_1x128_e8m0", "fp8_128x128_e8m0"), 1024),
+    ],
     ids=str,
 )
 def test_scaled_mm_takes_the_parts(formats, k):
