@@ -73,6 +73,13 @@ def _straight_through(description: str, axis: int | None, inputs: Any, tangents:
     return results, (tangent, np.zeros(tangent.shape, jax.dtypes.float0))
 
 
+def _to_jax(given: object, name: str) -> Any:
+    """JAX would keep the low half of 64 random bits, and rounding reads the high half."""
+    array = as_array(given, name)
+    is_wide = name == "random_bits" and array.dtype == np.uint64
+    return jnp.asarray((array >> 32).astype(np.uint32) if is_wide else array)
+
+
 def fake_quantize(
     x: Any, format: Spec | BlockFormat, *, clip_gradient: bool = False, **options: Any
 ) -> Any:
@@ -94,9 +101,7 @@ def fake_quantize(
         given = options[name]
         if not (given is None or isinstance(given, int | float | str | np.generic)):
             options[name] = None
-            arrays[name] = (
-                given if isinstance(given, jax.Array) else jnp.asarray(as_array(given, name))
-            )
+            arrays[name] = given if isinstance(given, jax.Array) else _to_jax(given, name)
     if "seed" in arrays and jnp.issubdtype(arrays["seed"].dtype, jax.dtypes.prng_key):
         arrays["key"] = jax.random.bits(arrays.pop("seed"), (2,), jnp.uint32)
     for name in arrays.keys() & {"seed", "offset"}:

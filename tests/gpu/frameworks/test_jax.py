@@ -20,7 +20,7 @@ CASES = [
     ("nf4", {}),
     (BlockFormat("own", E3M1, (2, 8), "e8m0"), {}),
     ("fp4", {"rounding": "stochastic", "seed": 2**64 - 1, "offset": 2**40}),
-    ("mxfp4", {"rounding": "stochastic", "random_bits": np.arange(40, dtype=np.uint8) * 6}),
+    ("mxfp4", {"rounding": "stochastic", "random_bits": np.arange(40, dtype=np.uint64) * 6 << 56}),
 ]
 
 
