@@ -1,5 +1,8 @@
 """What a type is: enumerations, number formats, names, promotion, GPU targets and structs."""
 
+import sys
+
+from dtypes import _elements, _enums, _model
 from dtypes._elements import ElementLayout, element_layout, number_format
 from dtypes._enums import (
     DataDirection,
@@ -13,6 +16,10 @@ from dtypes._errors import DTypesError, InvalidTypeError, InvalidValueError
 from dtypes._formats import FloatFormat, IntFormat, NumberFormat
 from dtypes._model import DataType, DataTypeInfo, Spec, VariableType, integer_type, lookup
 from dtypes._names._reading import dialects, register_format, registered_formats
+
+# A pickle names the module that defined its class, and these are the homes that 1.0.0 gave them.
+sys.modules.update({"dtypes._specs": _elements, "dtypes._variables": _model})
+vars(_enums).update(DataType=DataType)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,7 +70,7 @@ else:
         return sorted({*globals(), *__all__})
 
 
-del TYPE_CHECKING
+del TYPE_CHECKING, sys
 
 __all__ = [
     "Array",

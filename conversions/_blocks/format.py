@@ -1,8 +1,8 @@
 """The record that describes a block format, and the built-in ones."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import InitVar, dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -46,8 +46,7 @@ def inferred_scheme(scale: Spec) -> Scheme | None:
 
 
 def _checked_scheme(name: object, scale: ElementLayout, has_codebook: bool) -> Scheme:
-    if isinstance(name, Scheme):  # from dataclasses.replace, which may have changed the scale
-        name = name.name if name.takes_scale(scale) else None
+    name = name.name if isinstance(name, Scheme) else name
     if name is None and has_codebook:
         name = next(scheme.name for scheme in SCHEMES.values() if scheme.takes_codebook)
     if name is None:
@@ -108,7 +107,7 @@ def _meanings(name: str) -> list[str]:
     return [known for known in _BUILT_IN if known.startswith(f"{name}_") and name not in _BUILT_IN]
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class BlockFormat:
     """Elements that share a scale in blocks.
 
@@ -134,8 +133,11 @@ class BlockFormat:
     element: DataType | NumberFormat
     block_size: BlockSize
     scale: DataType | NumberFormat
-    scheme: Scheme
-    codebook: tuple[float, ...] | None
+    if TYPE_CHECKING:  # Released programs count on the dataclass having only the four fields above.
+        scheme: Scheme
+        codebook: tuple[float, ...] | None
+    # `dataclasses.replace` hands this on: the scheme and codebook, unless the scale implied them.
+    _stated: InitVar[tuple[object, object] | None] = None
 
     def __init__(
         self,
@@ -145,9 +147,12 @@ class BlockFormat:
         scale: Spec,
         scheme: str | Scheme | None = None,
         codebook: object = None,
+        *,
+        _stated: tuple[object, object] | None = None,
     ) -> None:
+        given, codebook = _stated if _stated and scheme is codebook is None else (scheme, codebook)
         layout = element_layout(element)
-        scheme = _checked_scheme(scheme, element_layout(scale), codebook is not None)
+        scheme = _checked_scheme(given, element_layout(scale), codebook is not None)
         vars(self).update(
             name=check_identifier(name, "a block format's name"),
             element=_checked_element(layout, scheme),
@@ -156,6 +161,14 @@ class BlockFormat:
             scheme=scheme,
             codebook=None if codebook is None else _checked_codebook(codebook, layout.format),
         )
+        if scheme is not inferred_scheme(scale):
+            vars(self).update(_stated=(scheme.name, self.codebook))
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if isinstance(other, BlockFormat) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.element, self.block_size, self.scale))
 
     def _fields(self) -> dict[str, Any]:
         """What makes it again, as for a FloatFormat or an IntFormat."""
@@ -166,7 +179,7 @@ class BlockFormat:
         return f"BlockFormat({shown})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"scheme": self.scheme.name}
+        return arguments(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         BlockFormat.__init__(self, **state)
@@ -219,8 +232,9 @@ class BlockFormat:
 
 def arguments(fmt: BlockFormat) -> dict[str, Any]:
     """The keywords that make a format, without those that would be the same by default."""
-    scheme = None if fmt.scheme is inferred_scheme(fmt.scale) else fmt.scheme.name
-    return {key: value for key, value in (vars(fmt) | {"scheme": scheme}).items() if value}
+    given = dict(vars(fmt))
+    given["scheme"], given["codebook"] = given.pop("_stated", (None, None))
+    return {key: value for key, value in given.items() if value is not None}
 
 
 _BUILT_IN = {name: BlockFormat(name, *given) for name, given in built_in.ARGUMENTS.items()}

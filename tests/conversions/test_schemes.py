@@ -328,6 +328,15 @@ def test_a_format_keeps_its_scheme(fmt):
     assert (wider.scheme, wider.codebook) == (fmt.scheme, fmt.codebook)
 
 
+def test_a_scheme_that_was_named_is_never_replaced_by_another():
+    plain = BlockFormat("a", "FP8", 32, "Half", "plain")
+    assert plain != BlockFormat("a", "FP8", 32, "Half")
+    assert dataclasses.replace(plain, name="b").scheme.name == "plain"
+    assert dataclasses.replace(plain, scheme="two_level").has_global_scale
+    with pytest.raises(dtypes.InvalidValueError, match="symmetric scheme takes no E8M0"):
+        dataclasses.replace(BlockFormat.get("int4_1x128"), scale="E8M0")
+
+
 ONES = np.ones((2, 4, 64))
 STACK = quantize(ONES * [[[1]], [[2]]], "nvfp4", global_scale="matrix")
 

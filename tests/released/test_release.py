@@ -3,13 +3,17 @@
 surface.txt is that release's public_surface.txt. Never write it again.
 """
 
+import dataclasses
 import json
+import pickle
 import re
 from pathlib import Path
 
 import pytest
 
+from conversions import BlockFormat
 from tests.released.bits import CASES, digest
+from tests.released.pickles import records
 from tests.test_public_surface import surface
 
 HERE = Path(__file__).parent
@@ -66,3 +70,15 @@ def test_the_released_surface_is_kept():
 @pytest.mark.parametrize("name", DIGESTS)
 def test_the_released_bits_are_kept(name, engine):
     assert digest(CASES[name](engine)) == DIGESTS[name]
+
+
+def test_the_released_pickles_load():
+    assert pickle.loads((HERE / "pickles.bin").read_bytes()) == records()
+
+
+@pytest.mark.parametrize("scale", ["E8M0", "UE4M3", "Half", "Float"])
+@pytest.mark.parametrize("name", ["mxfp4", "nvfp4", "fp8_1x128"])
+def test_a_block_format_is_a_dataclass_of_four_fields(name, scale):
+    fmt = BlockFormat.get(name)
+    _, element, size, _ = dataclasses.astuple(fmt)
+    assert dataclasses.replace(fmt, scale=scale) == BlockFormat(name, element, size, scale)
