@@ -25,6 +25,7 @@ _AS_STORED = Message("; ", Remedy("layout", PLAIN), " gives each array as it is 
 _EXTRAS = {suffix for layout in LAYOUTS.values() for suffix in layout.extras}
 _REFUSED = {suffix for layout in LAYOUTS.values() for suffix in layout.refused}
 _SCALE_NAME = re.compile(r"_?(weight_?|w_?|q_?)?(scales?|absmax|codebooks?)(_inv|_2|_weight)?")
+_WEIGHT_NAME = re.compile(r"(?i)weight|\.(w(_?q)?|kernel)$")
 
 
 class Claim(NamedTuple):
@@ -173,7 +174,9 @@ class Chooser:
             for convention in claim.layout.conventions
         ):
             return True
-        if scale := self._loose_scales.get(weight.name.rpartition(".")[0]):
+        # A mask or a table of indices may well lie beside a parameter that is called "scale".
+        scale = self._loose_scales.get(weight.name.rpartition(".")[0])
+        if scale and _WEIGHT_NAME.search(weight.name):
             raise InvalidValueError(
                 Message(f"it seems to go with {scale!r}, in no known convention", _AS_STORED)
             )

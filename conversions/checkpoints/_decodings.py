@@ -165,12 +165,14 @@ def fit_bytes(convention: Convention, weight: StoredWeight, declared: Declared) 
     element, shape = weight.parts[weight.data].dtype, weight.shape(weight.data)
     assert isinstance(element, DataType)
     check_element(weight, declared, element)
+    is_integer = isinstance(number_format(element), IntFormat)
+    if is_integer:  # beside exponents, int8 holds pairs of FP4 codes
+        weight.check(convention.scales, FLOATS)
     scale = scale_type(weight, convention.scales)
     usual: tuple[BlockSize, ...] = (32,) if scale is DataType.E8M0 else ()
     usual += (BlockFormat.get(convention.format).block_size,) if convention.format else ()
     is_grid = len(weight.shape(convention.scales)) > 1
     block = block_of(weight, convention.scales, shape, declared.block, usual if is_grid else ())
-    is_integer = isinstance(number_format(element), IntFormat)
     zeros = zero_points_of(weight, declared)
     if zeros:
         weight.check(zeros, (DataType.Int8, element), weight.shape(convention.scales))

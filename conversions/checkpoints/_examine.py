@@ -121,12 +121,21 @@ def _compared(first: Checkpoint, second: Checkpoint, name: str) -> TensorDiffere
     infos = [each.info(name) if name in each else None for each in (first, second)]
     if not (infos[0] and infos[1]):
         return TensorDifference(infos[0], infos[1])
-    # Against floats, gpt-oss's experts are compared the way round that the model has them.
-    a, b = (Bands(each, name, is_turned(each, name)) for each in (first, second))
-    if a.shape != b.shape:
-        a, b = Bands(first, name), Bands(second, name)
-    if a.shape != b.shape or len(infos[0].shape) != len(infos[1].shape):
+    # Floats hold gpt-oss's experts either as they are stored or as the model has them, with the
+    # last two axes swapped. Square ones fit both ways, so there the nearer counts.
+    turns = is_turned(first, name), is_turned(second, name)
+    ways = [(False, False), turns] if turns[0] != turns[1] else [(False, False)]
+    pairs = [(Bands(first, name, x), Bands(second, name, y)) for x, y in ways]
+    has_rank = len(infos[0].shape) == len(infos[1].shape)
+    found = [_differences(a, b) for a, b in pairs if has_rank and a.shape == b.shape]
+    if not found:
         return TensorDifference(infos[0], infos[1])
+    nearest = min(found, key=lambda each: (each[0].relative_error or 0, each[1]))
+    return TensorDifference(infos[0], infos[1], *nearest)
+
+
+def _differences(a: Bands, b: Bands) -> tuple[Loss, int, int]:
+    """The last three fields of a `TensorDifference`."""
     loss, differing, non_finite = Loss(), 0, 0
     for box in a.boxes(b.grain):
         x, y = a.values(box), b.values(box)
@@ -136,7 +145,7 @@ def _compared(first: Checkpoint, second: Checkpoint, name: str) -> TensorDiffere
         differs = (x != y) & ~(np.isnan(x) & np.isnan(y))
         differing += int(np.count_nonzero(differs))
         non_finite += int(np.count_nonzero(differs & ~(np.isfinite(x) & np.isfinite(y))))
-    return TensorDifference(infos[0], infos[1], loss, differing, non_finite)
+    return loss, differing, non_finite
 
 
 def diff(

@@ -8,11 +8,18 @@ from typing import Any
 
 from conversions._files.slots import FileSlot
 from conversions.checkpoints._checkpoint import Checkpoint
-from conversions.checkpoints._settings import CONFIG_FILES, LEVELS, SECTIONS, Settings
+from conversions.checkpoints._settings import (
+    CONFIG_FILES,
+    LEVELS,
+    SECTIONS,
+    Settings,
+    quantization_sections,
+)
 from conversions.checkpoints._shards import INDEX, SINGLE, model_folder
-from dtypes import DataType, numpy_dtype
+from dtypes import DataType, InvalidValueError, numpy_dtype
 
 CONFIG = "config.json"
+_EXPERTS_TYPE = "expert_dtype"  # DeepSeek-V4 states this outside its quantization_config
 # Files of weights, which would only be stale copies beside the new ones.
 _WEIGHTS = (
     *(".safetensors", ".index.json", ".gguf", ".npy", ".npz", ".bin", ".pt", ".pth", ".ckpt"),
@@ -31,9 +38,22 @@ def home_of(source: Checkpoint) -> Path | None:
 
 def config_of(home: Path | None) -> Settings:
     """The model's config.json, which is empty if there is none."""
-    if home and (home / CONFIG).exists():
-        return Settings.load(home / CONFIG)
-    return Settings(CONFIG, {})
+    if not (home and (home / CONFIG).exists()):
+        return Settings(CONFIG, {})
+    config = Settings.load(home / CONFIG)
+    if any(_rotates_inputs(section) for _, section in quantization_sections({CONFIG: config})):
+        raise InvalidValueError(
+            f"{config.source} has a transform_config that rotates activations as the model runs, "
+            "and the weights are wrong without it; convert the unquantized model instead"
+        )
+    return config
+
+
+def _rotates_inputs(section: Settings) -> bool:
+    """Whether compressed-tensors has a transform that was not folded into the weights."""
+    groups = section.child("transform_config").child("config_groups")
+    steps = (step for name in groups.values for step in groups.child(name).items("apply", dict))
+    return any(step.get("location") not in ("weight_input", "weight_output") for step in steps)
 
 
 def shard_names(count: int) -> list[str]:
@@ -56,7 +76,7 @@ def _unquantized(config: Mapping[str, Any], dtype: DataType | None) -> dict[str,
     result = {
         key: _unquantized(value, dtype) if key in LEVELS and isinstance(value, dict) else value
         for key, value in config.items()
-        if not (key in SECTIONS and isinstance(value, dict))
+        if not (key in SECTIONS and isinstance(value, dict)) and key != _EXPERTS_TYPE
     }
     stated = result.keys() & {"dtype", "torch_dtype"}
     return result | (dict.fromkeys(stated, numpy_dtype(dtype).name) if dtype else {})

@@ -196,9 +196,11 @@ class Planner:
             raise _unheld(request, self._layout)
         self._check_some(reasons, request.name)
         storages = {fmt: found for fmt in (*formats, *present) if (found := writing.storage(fmt))}
-        fmt = min(formats, key=lambda fmt: len(self._misfits(names, storages[fmt])))
-        storage = storages[fmt]
-        misfits = self._misfits(names, storage)
+        unfit = {fmt: self._misfits(names, storages[fmt]) for fmt in formats}
+        # Blocks that the source has lose nothing, even if a few weights must then stay in floats.
+        kept = [x for name, x in held.items() if x in unfit and name not in unfit[x]]
+        fmt = min(dict.fromkeys(kept) or formats, key=lambda fmt: len(unfit[fmt]))
+        storage, misfits = storages[fmt], unfit[fmt]
         advice = ["; with the format ", fmt.element.name.lower(), ", the blocks are made to fit"]
         can_fit = fmt == request and any(each.element == fmt.element for each in writing.usual)
         self._check_some({name: misfits.get(name) for name in names}, fmt.name, *advice * can_fit)

@@ -282,6 +282,7 @@ REFUSALS = [
     (BARE.changed(comfy_quant=s.marker(format="int8_tensorwise", convrot=True)), "convrot"),
     (s.bitsandbytes_int8().changed(weight_format=np.uint8(2)), "tiled orders"),
     (Sample({"compressed": np.ones(TENSOR, BF16), "bitmask": np.uint8([[1]])}, None), "sparse"),
+    (BARE.changed(weight=np.ones(TENSOR, np.int8), weight_scale=np.ones((6, 4), E8M0)), "be Float"),
     (BARE.changed(weight_scale=None, weight_scales=ONE), "weight_scales', in no known convention"),
     # Settings of the wrong kind.
     (s.block_fp8().saying(weight_block_size="128"), "'128' for 'weight_block_size'"),
@@ -318,6 +319,7 @@ def test_names_that_only_look_like_parts_stay_apart(tmp_path):
     pixels = np.ones(TENSOR, np.uint8)
     arrays = {"image": pixels, "image_shape": np.array(TENSOR), "blocks": pixels}
     arrays |= {"steps": np.int32([3]), "steps_scale": ONE, "norm.weight": ONE, "norm.scale": ONE}
+    arrays |= {"scale": ONE, "norm.mask": pixels}
     save(tmp_path / "m.safetensors", arrays)
     checkpoint = Checkpoint(tmp_path)
     assert list(checkpoint) == sorted(arrays)

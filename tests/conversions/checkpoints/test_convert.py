@@ -14,7 +14,7 @@ from ml_dtypes import bfloat16, float8_e4m3fn
 from safetensors import safe_open
 
 from conversions import BlockFormat, load, quantize, save
-from conversions.checkpoints import Checkpoint, convert
+from conversions.checkpoints import Checkpoint, convert, dequantize_file, diff
 from tests.models import LAYER, LINEAR, llama_weights, write_model
 
 WEIGHTS = llama_weights()
@@ -194,6 +194,45 @@ def test_gpt_oss_experts_come_out_as_the_model_has_them():
     convert("m", "out", "float32")
     expected = experts.dequantize().swapaxes(1, 2)
     np.testing.assert_array_equal(Checkpoint("out")["experts.down_proj"], expected)
+
+
+@pytest.mark.parametrize("shape", [(2, 128, 128), (4, 64, 128)])
+def test_gpt_oss_experts_equal_their_floats_either_way_round(shape):
+    experts = quantize(WEIGHTS[UP].reshape(shape), "mxfp4")
+    save("m", experts.to_layout("gpt-oss", prefix="experts.down_proj_"))
+    convert("m", "swapped", "float32")
+    dequantize_file("m", "as_stored")
+    for pair in [("m", "swapped"), ("m", "as_stored"), ("as_stored", "m"), ("m", "m")]:
+        assert diff(*pair)["experts.down_proj"].is_equal
+
+
+@pytest.mark.parametrize("layout", ["compressed-tensors", "deepseek"])
+def test_one_short_edge_block_does_not_cost_the_other_weights_their_codes(layout):
+    whole, short = (quantize(WEIGHTS[UP][:rows], "fp8_128x128") for rows in (256, 192))
+    arrays = whole.to_layout("deepseek", prefix="a.") | short.to_layout("deepseek", prefix="b.")
+    save("m", arrays)
+    report = convert("m", "out", "fp8", layout=layout)
+    assert Checkpoint("out")["a.weight"] == whole
+    assert list(report.left) == ["b.weight"]
+
+
+def test_the_config_no_longer_says_that_experts_are_fp4():
+    write_model("m", WEIGHTS, expert_dtype="fp4", hidden_size=128)
+    convert("m", "out", "fp8_128x128")
+    assert config("out").keys() & {"expert_dtype", "hidden_size"} == {"hidden_size"}
+
+
+def test_a_model_that_rotates_its_activations_is_refused():
+    def write_rotated(folder, *places):
+        groups = {"v": {"type": "hadamard", "apply": [{"location": x} for x in places]}}
+        section = {"quant_method": "compressed-tensors"}
+        section["transform_config"] = {"config_groups": groups}
+        write_model(folder, WEIGHTS, quantization_config=section)
+        return folder
+
+    assert convert(write_rotated("folded", "weight_input"), "out", "float32").converted
+    with pytest.raises(ValueError, match=r"config\.json has a transform_config"):
+        convert(write_rotated("online", "input", "weight_input"), "other", "float32")
 
 
 def test_stochastic_rounding_does_not_depend_on_the_bands():
