@@ -58,7 +58,7 @@ class Diagnosis:
     complete: bool
 
 
-def _paragraph(text: str, indent: str = "", hanging: str | None = None) -> list[str]:
+def paragraph(text: str, indent: str = "", hanging: str | None = None) -> list[str]:
     later = indent if hanging is None else hanging
     return wrap(
         text, _WIDTH, initial_indent=indent, subsequent_indent=later, break_on_hyphens=False
@@ -76,11 +76,11 @@ def _remedy(option: str, value: object) -> Remedy:
 def _described(diagnosis: Diagnosis, spell: Callable[[Remedy], str]) -> list[str]:
     lines = [f"  {' + '.join(diagnosis.causes)}"]
     for description in diagnosis.descriptions:
-        lines += _paragraph(description, "    ")
+        lines += paragraph(description, "    ")
     if diagnosis.options:
         listed = ", ".join(spell(_remedy(*option)) for option in diagnosis.options.items())
         lead = "It would match with" if diagnosis.complete else "That aside, it would match with"
-        lines += _paragraph(f"{lead} {listed}.", "    ")
+        lines += paragraph(f"{lead} {listed}.", "    ")
     return lines
 
 
@@ -124,14 +124,14 @@ class Report(ABC):
         sections = [_described(each, spell) for each in self.diagnoses[:_SHOWN_DIAGNOSES]]
         if rest := self.diagnoses[_SHOWN_DIAGNOSES:]:
             others = ", ".join(" + ".join(diagnosis.causes) for diagnosis in rest)
-            sections.append(_paragraph(f"So do: {others}.", "  "))
+            sections.append(paragraph(f"So do: {others}.", "  "))
         return sections
 
     def _text(self, spell: Callable[[Remedy], str] = str) -> str:
         """The report, with each option that it suggests as `spell` writes it."""
-        sections = [_paragraph(worded(self.summary, spell)), *self._sections(spell)]
+        sections = [paragraph(worded(self.summary, spell)), *self._sections(spell)]
         notes = (worded(note, spell) for note in self.notes)
-        sections.append([line for note in notes for line in _paragraph(note, "- ", "  ")])
+        sections.append([line for note in notes for line in paragraph(note, "- ", "  ")])
         return "\n\n".join("\n".join(section) for section in sections if section)
 
     __str__ = __repr__ = _text
@@ -165,7 +165,7 @@ class Explanation(Report):
     def _verdict(self, spell: Callable[[Remedy], str]) -> list[list[str]]:
         found = self.diagnoses
         if not found:
-            return [_paragraph("No known cause, alone or with another, reproduces these bits.")]
+            return [paragraph("No known cause, alone or with another, reproduces these bits.")]
         if len(found) > 1:
             lead = "Each of these reproduces the observed bits exactly:"
         elif len(found[0].causes) > 1:
@@ -175,9 +175,9 @@ class Explanation(Report):
         sections = [[lead], *self._diagnosed(spell)]
         edges = spell(Remedy("edge_values", words="edge_values()"))
         if len(found) > 1:
-            sections.append(_paragraph(f"These inputs cannot tell them apart; try {edges}."))
+            sections.append(paragraph(f"These inputs cannot tell them apart; try {edges}."))
         elif self.count < _FEW:
-            sections.append(_paragraph(f"So few values may fit by chance; try {edges}."))
+            sections.append(paragraph(f"So few values may fit by chance; try {edges}."))
         return sections
 
     def _sections(self, spell: Callable[[Remedy], str]) -> list[list[str]]:

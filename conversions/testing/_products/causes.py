@@ -14,7 +14,7 @@ from conversions._blocks.swizzles import SWIZZLES, swizzle, unswizzle
 from conversions._codec import decode, encode, round_to
 from conversions._plans import Array
 from conversions.testing._causes import FNUZ_FACTS, TWINS, Cause
-from conversions.testing._products.given import OutputPatch, ScaleGrid, Side, matrix_of
+from conversions.testing._products.given import OutputPatch, ScaleGrid, Side, doubles, matrix_of
 from conversions.testing._products.kernel import (
     Misreading,
     OperandRows,
@@ -77,6 +77,12 @@ def _scales(given: OperandRows) -> Array:
     return np.where(total == 0, 1, total)
 
 
+def _times(scales: Array, given: OperandRows) -> Array:
+    """Each row times its scale, from a column that starts again if it is too short."""
+    values: Array = given.values * matrix_of(scales, given.matrix).take(given.rows, 0, mode="wrap")
+    return values
+
+
 def _of_elements(change: Callable[[Array], Array]) -> Misreading:
     """A misreading of elements that then get their right scales."""
 
@@ -123,6 +129,8 @@ def _k_tail(scene: ProductScene) -> Iterator[Cause]:
     # A last tile that is moved back to fit covers some terms again.
     ranges += [(depth - tile, depth - depth % tile, 2) for tile in tiles if depth % tile]
     for start, stop, times in dict.fromkeys([*ranges, *_fitted_ranges(scene)]):
+        if stop - start == depth and not times:  # with no term left, nothing was computed
+            continue
         count, what = stop - start, "repeated" if times else "dropped"
         terms = f"{count:,} terms" if count > 1 else "term"
         place = "last" if stop == depth else "first" if start == 0 else ""
@@ -197,8 +205,9 @@ def _fnuz(scene: ProductScene) -> Iterator[Cause]:
 
 def _transposed(scene: ProductScene) -> Iterator[Cause]:
     def misread(gather: Callable[[Array, Array, Array], Array], given: OperandRows) -> Array:
-        whole = matrix_of(given.side.values, given.matrix)
-        return gather(whole, given.rows, np.arange(whole.shape[1]))
+        whole, scale = matrix_of(given.side.own_values, given.matrix), given.side.scale
+        values = gather(whole, given.rows, np.arange(whole.shape[1]))
+        return values if scale is None else _times(doubles(scale), given._replace(values=values))
 
     def misread_elements(gather: Callable[..., Array], given: OperandRows) -> Array:
         whole = matrix_of(given.side.elements, given.matrix)
@@ -312,27 +321,18 @@ def _scale_axis(scene: ProductScene) -> Iterator[Cause]:
         )
 
     # The scales of whole rows, applied to the result's other axis.
-    def times(scales: Array, given: OperandRows) -> Array:
-        values: Array = given.values * matrix_of(scales, given.matrix).take(
-            given.rows, 0, mode="wrap"
-        )
-        return values
-
     a, b = (
-        np.prod(np.broadcast_arrays(np.ones((1, 1)), *by_row), 0)
-        for by_row in (
-            [grid.values for grid in side.grids if grid.values.shape[-2:] == (len_, 1)]
-            for side, len_ in zip(scene.sides, scene.patch.given.shape[-2:], strict=True)
-        )
+        next((x.values for x in side.grids[::-1] if x.values.shape[-2:] == (rows, 1)), np.ones(1))
+        for side, rows in zip(scene.sides, scene.patch.given.shape[-2:], strict=True)
     )
     if a.size > 1 and b.size > 1 and a.shape[-2] == b.shape[-2]:
         story = "The scales of a's rows are applied to the columns, and b's to the rows."
-        changes = {"a": partial(times, b / a), "b": partial(times, a / b)}
+        changes = {"a": partial(_times, b / a), "b": partial(_times, a / b)}
         yield Cause("scale_axis:both", story, changes)
     for own, other, scales in ("a", "b", a), ("b", "a", b):
         if scales.size > 1:
             story = f"The scales of {own} are applied along the wrong axis of the result."
-            changes = {own: partial(times, 1 / scales), other: partial(times, scales)}
+            changes = {own: partial(_times, 1 / scales), other: partial(_times, scales)}
             yield Cause(f"scale_axis:{own}", story, changes)
 
 

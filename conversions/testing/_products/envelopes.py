@@ -17,7 +17,7 @@ from conversions._codec import round_to
 from conversions._plans import Array
 from conversions.testing._products.given import GivenProduct, OutputPatch, doubles
 from conversions.testing._products.recognize import KnownUnit, run_on
-from conversions.testing._products.sums import Sums, subnormal_limit, summing_format
+from conversions.testing._products.sums import Sums, in_bands, subnormal_limit, summing_format
 from dtypes import DataType, FloatFormat, InvalidValueError, number_format
 
 TYPICAL_LIMIT = 2.5  # on the root mean square of error / expected error
@@ -49,16 +49,21 @@ class Envelope(NamedTuple):
 
     def limit(self, sums: Sums) -> Array:
         """The largest error that one output may have."""
-        return np.fmin(WORST_LIMIT * self.expected(sums), self.bound(sums))
+        return each_output(lambda x: np.fmin(WORST_LIMIT * self.expected(x), self.bound(x)), sums)
 
     def holds(self, sums: Sums, excess: Array) -> bool:
         """Whether errors of this size are to be expected."""
-        ratios = np.abs(excess) / self.expected(sums)
+        ratios = np.abs(excess) / each_output(self.expected, sums)
         # A few outputs may all be unlucky.
         typical = TYPICAL_LIMIT + WORST_LIMIT / ratios.size
         if not (ratios.max() <= WORST_LIMIT and rms(ratios) <= typical):
             return False
-        return not (np.abs(excess) > self.bound(sums)).any()
+        return not (np.abs(excess) > each_output(self.bound, sums)).any()
+
+
+def each_output(formula: Formula, sums: Sums) -> Array:
+    """A formula's values, computed so that it is quick for a large product too."""
+    return in_bands(lambda *arrays: formula(Sums(*arrays)), *sums)
 
 
 def rms(values: Array) -> float:

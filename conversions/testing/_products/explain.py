@@ -10,7 +10,7 @@ from conversions._plans import Array
 from conversions.arithmetic._operands import read_stored, real_values
 from conversions.testing._causes import Cause
 from conversions.testing._products.causes import accumulator_cause
-from conversions.testing._products.envelopes import Envelope, rms
+from conversions.testing._products.envelopes import Envelope, each_output, rms
 from conversions.testing._products.given import GivenProduct, doubles
 from conversions.testing._products.judge import Fault, Judge, worst
 from conversions.testing._products.recognize import (
@@ -22,7 +22,7 @@ from conversions.testing._products.recognize import (
     run_on,
 )
 from conversions.testing._products.sums import rounding_error
-from conversions.testing._report import Diagnosis, MatmulExplanation
+from conversions.testing._report import Diagnosis, MatmulExplanation, paragraph
 from dtypes import DataType, InvalidValueError, MatrixUnit
 from dtypes._internal import Message, Remedy
 
@@ -92,7 +92,7 @@ def _match_notes(judge: Judge, match: Match, options: Options) -> list[str]:
     if match.compared < total:
         notes.append(
             f"The bits were compared on {match.compared:,} of the {total:,} outputs, in whole rows "
-            "spread over one matrix. The error of every output was judged."
+            "of one matrix. The error of every output was judged."
         )
     for known in judge.units:
         is_used = known.options.items() <= match.options.items()
@@ -110,10 +110,13 @@ def _match_notes(judge: Judge, match: Match, options: Options) -> list[str]:
 def _figures(judge: Judge, envelope: Envelope) -> tuple[list[float], Array]:
     """The error, the expected error and the bound; and each output's error over the expected."""
     sums, values = judge.sums, judge.observed.values
-    rounding = rounding_error(sums.exact, judge.given.format)
+    fmt = judge.given.format
     # Rounding errs by 1 / sqrt(3) of its most, on average.
-    expected = envelope.expected(sums) + 0.58 * rounding
-    errors, bound = np.abs(values - sums.exact), envelope.bound(sums) + rounding
+    expected = each_output(
+        lambda x: envelope.expected(x) + 0.58 * rounding_error(x.exact, fmt), sums
+    )
+    bound = each_output(lambda x: envelope.bound(x) + rounding_error(x.exact, fmt), sums)
+    errors = np.abs(values - sums.exact)
     columns = [sums.exact, errors, expected, bound]
     ratios = errors / expected
     if not (is_finite := np.isfinite(errors)).all():
@@ -127,13 +130,14 @@ def _table(judge: Judge, envelope: Envelope, figures: list[float], ratios: Array
     index, shape = worst(ratios), judge.given.request.result_shape
     place = tuple(map(int, np.unravel_index(np.ravel_multi_index(index, ratios.shape), shape)))
     rows = {
-        "error": f"{figures[0]:.1e}  root mean square, relative to the exact product's",
-        "expected error": f"{figures[1]:.1e}  of {envelope.story}",
+        "error": f"{figures[0]:.1e} (root mean square, relative to the product's)",
+        "expected error": f"{figures[1]:.1e} for {envelope.story}",
         "rigorous bound": f"{figures[2]:.1e}",
         "worst output": f"{judge.observed.values[index]:.9g} for {judge.sums.exact[index]:.9g} at "
         f"{place}: {ratios[index]:.3g} times its expected error",
     }
-    return [f"  {label:16}{text}" for label, text in rows.items()]
+    lines = (paragraph(text, f"  {label:16}", " " * 18) for label, text in rows.items())
+    return [line for wrapped in lines for line in wrapped]
 
 
 def _diagnosis(fault: Fault) -> Diagnosis:

@@ -69,10 +69,14 @@ class Side:
     scale: Array | None
 
     @cached_property
+    def own_values(self) -> Array:
+        """The exact values, without the caller's scale."""
+        return doubles(self.operand.values())
+
+    @cached_property
     def values(self) -> Array:
         """The exact values, with every scale."""
-        values = doubles(self.operand.values())
-        return values if self.scale is None else values * doubles(self.scale)
+        return self.own_values if self.scale is None else self.own_values * doubles(self.scale)
 
     @cached_property
     def elements(self) -> Array:
@@ -238,7 +242,6 @@ class OutputPatch:
         """What `matmul` gives for it without a target."""
         given, cut = self.given, self.arguments.copy()
         for side, rows in (given.a, self.rows), (given.b, self.columns):
-            is_plain = side.scale is None and not side.operand.is_integer
-            values = side.values if is_plain else side.operand.values()
+            values = side.operand.values() if side.operand.is_integer else side.own_values
             cut[side.operand.name] = _picked(values, self.matrix, rows)
         return matmul(**cut, transpose_b=True, dtype=given.dtype)

@@ -1,7 +1,9 @@
 """Whether an output's error is that of sound arithmetic and, if not, what it is."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property, partial, reduce
+from itertools import chain
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from conversions.testing._products.envelopes import (
     WORST_LIMIT,
     Envelope,
     Formula,
+    each_output,
     envelopes,
     in_order,
     rms,
@@ -116,9 +119,11 @@ class Judge:
             if not envelope.holds(self.sums, self.excess):
                 continue
             if envelope.models:
-                if found := self._resembled(envelope, envelope.expected(self.sums)):
+                if found := self._resembled(envelope, each_output(envelope.expected, self.sums)):
                     return found
-            elif not envelope.is_everywhere or self._is_everywhere(envelope.expected(self.sums)):
+            elif not envelope.is_everywhere or self._is_everywhere(
+                each_output(envelope.expected, self.sums)
+            ):
                 return envelope
         return None
 
@@ -142,8 +147,17 @@ class Judge:
         return FaultSearch(next(trials), next(trials), self.envelopes)
 
     def _search_all_over(self) -> FaultSearch:
-        sizes = self.screened, _PROOF * self.screened
-        return self._search(*(self.given.patch(size, self.worst) for size in sizes))
+        patches = [self.given.patch(self.screened * times, self.worst) for times in (1, _PROOF)]
+        errors = np.abs(self.excess[matrix := self.worst[:-2]])
+        # With sparse operands, a fault shows in so few outputs that they must be sought out.
+        if np.count_nonzero(patches[0].of(self.showing)) < SHOWING:
+            places = np.argwhere(self.showing[matrix] & (errors > errors.max() / 100))
+            rows, columns = places[spread(len(places), 8)].T
+            patches = [
+                replace(x, rows=np.union1d(x.rows, rows), columns=np.union1d(x.columns, columns))
+                for x in patches
+            ]
+        return self._search(*patches)
 
     def _tile_faults(self, tiles: WrongTiles) -> list[Fault]:
         """What is wrong with the tiles: a cause that acts on them alone, if one does."""
@@ -165,12 +179,29 @@ class Judge:
         """Tiles of the worst matrix that stand out from each kind of arithmetic in turn."""
         matrix = self.worst[:-2]
         sums = Sums(*(matrix_of(each, matrix) for each in self.sums))
-        errors, count = np.abs(self.excess[matrix]), 0
-        for envelope in self.envelopes:
-            wrong = errors > envelope.limit(sums)
-            last, count = count, int(np.count_nonzero(wrong))
-            if count != last and (tiles := find_tiles(wrong)):
+        errors, values = np.abs(self.excess[matrix]), self.observed.values[matrix]
+        # Unwritten outputs are mostly all 0 or all NaN, which finds them on any unit.
+        fill = self.observed.values[self.worst]
+        is_fill = np.isnan(values) if np.isnan(fill) else values == fill
+        masks = chain(
+            [self.showing[matrix] & is_fill] * (not abs(fill) > 0),
+            (errors > envelope.limit(sums) for envelope in self.envelopes),
+        )
+        counts = set()
+        for wrong in masks:
+            count = np.count_nonzero(wrong)
+            if count not in counts and (tiles := find_tiles(wrong)):
                 yield tiles
+            counts.add(count)
+
+    def _plainest_tiles(self) -> WrongTiles | None:
+        """The fewest. Where an envelope is too strict, sound errors form many tiles by chance."""
+        found = []
+        for tiles in self._tiles():
+            found.append(tiles)
+            if len(tiles.corners) == 1:
+                break
+        return min(found, key=lambda tiles: len(tiles.corners), default=None)
 
     def _lone_tiles(self) -> WrongTiles | None:
         """Tiles that are far less accurate than the rest. Odd operands spoil whole rows instead."""
@@ -179,7 +210,9 @@ class Judge:
         if not tiles or tiles.height == m or tiles.width == n or tiles.height * tiles.width < 64:
             return None
         inside = tiles.mask((m, n))
-        ratios = self.excess[matrix] / matrix_of(self.usual.expected(self.sums), matrix)
+        ratios = self.excess[matrix] / matrix_of(
+            each_output(self.usual.expected, self.sums), matrix
+        )
         is_lone = not (inside.all(0).any() or inside.all(1).any())
         return tiles if is_lone and rms(ratios[inside]) > _CONTRAST * rms(ratios[~inside]) else None
 
@@ -209,23 +242,25 @@ class Judge:
         sums, excess = self.sums.on(probe), probe.of(self.excess)
         excess = np.where(sums.size > fmt.max, np.nan_to_num(excess, posinf=0), excess)
         ratios = excess / in_order(roundoff(fmt), sums)
-        return rms(ratios) < 1 and int(np.count_nonzero(ratios)) > ratios.size / 10
+        return rms(ratios) < 1 and float(probe.of(self.showing).mean()) > 0.1
 
     def faults(self) -> list[Fault] | None:
         """What accounts for the error, which may be nothing known; or None if it is sound."""
-        if self.envelope is self.strictest:
+        if self.envelope is self.strictest or (self.envelope and not self.given.depth):
             return None
         if self.envelope:
             if tiles := self._lone_tiles():
                 return self._tile_faults(tiles)
             found = [score.causes for score in self._search_all_over().of_plausible(self.envelope)]
             return found or self._narrow_sums(by_size=False) or None
+        if not self.given.depth:  # with no terms, there is nothing to imagine
+            return []
         values = self.observed.values[self.worst[:-2]]
         found = [score.causes for score in self._search_all_over().of_unsound()]
         # Zeros fit any cause that loses the whole product, and say nothing for it.
         if (held := unwritten(values, None)) and not (found and values.any()):
             story = f"Nothing was written: the result holds {held}. Check the launch."
             return [(Cause(f"unwritten_tile:{'x'.join(map(str, values.shape))}", story, {}),)]
-        if not found and (tiles := next(self._tiles(), None)):
+        if not found and (tiles := self._plainest_tiles()):
             return self._tile_faults(tiles)
         return found or self._narrow_sums(by_size=True)

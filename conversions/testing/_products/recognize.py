@@ -144,6 +144,7 @@ class Recognizer:
         self.engine = engine_named(given.options.get("engine"))
         self.probes = [self._probe(telling)]
         self.first = self.probes[0].of(observed)
+        self.telling_rows = np.argsort(-np.count_nonzero(telling[self.probes[0].matrix], -1))
         sample = given.patch(1024)
         self.sample = self._patch(self.probes[0].matrix, sample.rows, sample.columns)
         self.affordable = _AFFORDABLE[wants_native(given.options.get("engine"))]
@@ -174,18 +175,23 @@ class Recognizer:
     def _confirmed(self, options: Options) -> int:
         """How many outputs were compared, if all of them have these bits; or else 0."""
         given, (m, n) = self.given, self.given.shape[-2:]
-        if prod(given.shape) * given.depth > self.affordable:
-            rows = spread(m, max(self.affordable // 4 // (n * given.depth), 2))
-            patch = replace(self.sample, rows=rows, columns=np.arange(n))
-            return rows.size * n * self._agrees(patch, options)
+        outputs: Any = ...
         try:
-            computed = matmul(*given.arguments, **given.options | options)
+            if prod(given.shape) * given.depth <= self.affordable:
+                computed = matmul(*given.arguments, **given.options | options)
+            else:
+                count = max(self.affordable // 4 // (n * given.depth), 2)
+                rows = np.union1d(spread(m, count), self.telling_rows[:count])
+                outputs = (*self.sample.matrix, rows)
+                computed = run_on(replace(self.sample, rows=rows, columns=np.arange(n)), options)
         except InvalidValueError:
             return 0
-        if (wrong := self._differences(computed, self.observed)).any():
+        wrong = np.zeros(given.shape, bool)
+        wrong[outputs] = self._differences(computed, self.observed[outputs])
+        if wrong.any():
             self.probes.append(self._probe(wrong))
             return 0
-        return wrong.size
+        return computed.size
 
     def _variants(self, units: list[KnownUnit]) -> list[tuple[Choice, Options, ProductPlan]]:
         """Each unit with each preset and order of the scales that makes a difference."""

@@ -15,6 +15,7 @@ from conversions.testing._products.sums import Observed, Sums, measure
 
 _FINALISTS = 8
 _AS_GOOD = 1.3  # a cause whose misfit is within this factor of the best one's is named too
+_CLOSE = 1000  # a cause that cuts the error by this factor has given the outputs themselves
 SHOWING = 12  # outputs that must show an error, lest a cause fit them by chance
 
 
@@ -106,13 +107,17 @@ class FaultSearch:
         if score.kernel.summing:  # a rounding that falls the other way leaves some of the error
             return score.misfit < right / 3
         return score.misfit < right / 2 and (
-            score.misfit < right / 1000 or self.proof.is_sound_as(score.kernel, self.envelopes)
+            score.misfit < right / _CLOSE or self.proof.is_sound_as(score.kernel, self.envelopes)
         )
 
     def of_unsound(self) -> list[Score]:
         """The causes that leave no more than sound arithmetic's error; failing those, pairs."""
         right = self.proof.misfits(ImaginedProduct()).mean()
-        singles = self._finalists(((cause,) for cause in self.causes), False)
+        # Accumulators are slow to imagine, and cannot do better than a cause that leaves nothing.
+        slow = [(cause,) for cause in self.causes if "summing" in cause.changes]
+        singles = self._finalists(((x,) for x in self.causes if "summing" not in x.changes), False)
+        if not (singles and singles[0].misfit < right / _CLOSE):
+            singles = sorted(singles + self._finalists(slow, False), key=lambda score: score.misfit)
         if found := [score for score in singles if self._accounts(score, right)]:
             return _best(found)
         last_resort = self._finalists(((cause,) for cause in wrong_factor(self.scene)), False)
@@ -147,7 +152,7 @@ class FaultSearch:
             ]:
                 return _best(found)
         blur = np.nan_to_num((own.high - own.low) / proof.scale, posinf=1).mean()
-        close = min(proof.misfits_of(sums, own, False).mean() for sums in rivals) / 1000
+        close = min(proof.misfits_of(sums, own, False).mean() for sums in rivals) / _CLOSE
         # Among thousands of ranges of K, one comes close to a few outputs by chance.
         is_telling = blur < close and own.values.size >= SHOWING
         scores = self._finalists(singles, False) if is_telling else []

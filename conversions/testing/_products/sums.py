@@ -1,5 +1,8 @@
 """The exact sums with the sizes of their terms, and how far an output lies from them."""
 
+from collections.abc import Callable
+from functools import partial
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +16,7 @@ from dtypes import DataType, FloatFormat, IntFormat, NumberFormat, number_format
 
 _CHECKPOINTS = 8  # places along K at which the running sum is looked at
 _TAME = 2.0**30  # within this factor of 1, a float32 holds the product of two squares
+_BAND = 1 << 15  # outputs
 _EXPONENT_BITS = 0x7FF << 52
 
 
@@ -42,6 +46,24 @@ class Sums(NamedTuple):
     def on(self, patch: OutputPatch) -> "Sums":
         """Those of a patch."""
         return Sums(*map(patch.of, self))
+
+
+def in_bands(function: Callable[..., Array], *arrays: Array) -> Array:
+    """An elementwise function of arrays that broadcast, some rows at a time, within the cache.
+
+    Its result may have more axes in front.
+    """
+    *_, rows, _ = shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    step = max(_BAND * rows // max(prod(shape), 1), 1)
+    if step >= rows:
+        return function(*arrays)
+    for start in range(0, rows, step):
+        band = np.s_[..., start : start + step, :]
+        part = function(*(array[band] if array.shape[-2] > 1 else array for array in arrays))
+        if not start:
+            whole = np.empty((*part.shape[:-2], rows, part.shape[-1]), part.dtype)
+        whole[band] = part
+    return whole
 
 
 def _finite(values: Array) -> Array:
@@ -122,6 +144,10 @@ def measure(given: GivenProduct, a: Array, b: Array, c: Array | None) -> Sums:
         exact = _with_specials(exact, a, b, c)
 
     counts = [np.count_nonzero(each, -1, keepdims=True).astype(np.float32) for each in (x, y)]
+    # Dense operands have about the same count everywhere, and one number is quicker to work with.
+    terms = np.minimum(*(each.max(keepdims=True, initial=0) for each in counts))
+    if min(each.min(initial=np.inf) for each in counts) < 0.9 * terms.item():
+        terms = np.minimum(counts[0], counts[1].mT)
     fmt, (least, most) = summing_format(given), _scale_range(given)
     # Devices flush what is subnormal in a Float. A Half accumulator keeps its own subnormals.
     lost = max(fmt.smallest_subnormal / 2, min(fmt.smallest_normal, FLOAT.smallest_normal))
@@ -137,11 +163,25 @@ def measure(given: GivenProduct, a: Array, b: Array, c: Array | None) -> Sums:
         size,
         np.minimum(spread, size, out=spread),
         peak,
-        terms=np.minimum(counts[0], counts[1].mT) + (c is not None),
+        terms=terms + (c is not None),
         underflow=np.full((1, 1), lost * most),
         flushable=_flushable(x, y, given),
         may_overflow=(size > fmt.max / 2 * (least if can_fill else 1)) | is_huge[0] | is_huge[1].mT,
     )
+
+
+def _rounding_range(fmt: NumberFormat, truncated: bool, values: Array) -> Array:
+    size = np.minimum(np.abs(values), max(fmt.max, -fmt.min))
+    above = below = np.ones(1)
+    if isinstance(fmt, FloatFormat):
+        power = (size.view(np.int64) & _EXPONENT_BITS).view(np.float64)
+        above = np.maximum(power, fmt.smallest_normal) * 2.0**-fmt.mantissa_bits
+        below = np.where((size == power) & (size > fmt.smallest_normal), above / 2, above)
+    inner = size - (above * (size == 0) if truncated else below / 2)
+    outer = size + (above if truncated else above / 2)
+    np.copyto(inner, outer, where=np.isinf(values))
+    np.copyto(outer, np.inf, where=(values >= fmt.max) | (values <= min(fmt.min, -fmt.max)))
+    return np.where(np.signbit(values), [-outer, -inner], [inner, outer])
 
 
 class Observed(NamedTuple):
@@ -155,18 +195,7 @@ class Observed(NamedTuple):
     @staticmethod
     def of(values: Array, fmt: NumberFormat, truncated: bool = False) -> "Observed":
         """The largest value of a format also stands for all beyond it: kernels may saturate."""
-        size = np.minimum(np.abs(values), max(fmt.max, -fmt.min))
-        above = below = np.ones(1)
-        if isinstance(fmt, FloatFormat):
-            power = (size.view(np.int64) & _EXPONENT_BITS).view(np.float64)
-            above = np.maximum(power, fmt.smallest_normal) * 2.0**-fmt.mantissa_bits
-            below = np.where((size == power) & (size > fmt.smallest_normal), above / 2, above)
-        inner = size - (above * (size == 0) if truncated else below / 2)
-        outer = size + (above if truncated else above / 2)
-        np.copyto(inner, outer, where=np.isinf(values))
-        np.copyto(outer, np.inf, where=(values >= fmt.max) | (values <= min(fmt.min, -fmt.max)))
-        is_negative = np.signbit(values)
-        low, high = np.where(is_negative, -outer, inner), np.where(is_negative, -inner, outer)
+        low, high = in_bands(partial(_rounding_range, fmt, truncated), values)
         return Observed(values, low, high, fmt)
 
     def on(self, patch: OutputPatch) -> "Observed":
@@ -178,17 +207,22 @@ class Observed(NamedTuple):
 
         It is infinite where an infinity or a NaN is wrong or missing.
         """
-        nearest = np.minimum(np.maximum(exact, self.low), self.high)
+        return in_bands(self._excess, self.values, self.low, self.high, exact, may_overflow)
+
+    def _excess(
+        self, values: Array, low: Array, high: Array, exact: Array, may_overflow: Array
+    ) -> Array:
+        nearest = np.minimum(np.maximum(exact, low), high)
         excess: Array = nearest - exact
-        if np.isfinite(excess).all() and np.isfinite(self.values).all():
+        if np.isfinite(excess).all() and np.isfinite(values).all():
             return excess
-        fmt, is_nan = self.format, np.isnan(self.values)
+        fmt, is_nan = self.format, np.isnan(values)
         excess = np.where(np.isfinite(excess), excess, np.inf)
         if not fmt.has_inf:  # its NaN also stands for overflow
             short = np.maximum(fmt.max - np.abs(exact), 0)
             excess = np.where(is_nan & ~np.isnan(exact), short, excess)
         is_right = (nearest == exact) | (np.isnan(exact) & (is_nan | (not fmt.has_nan)))
-        return np.where(is_right | (may_overflow & ~np.isfinite(self.values)), 0, excess)
+        return np.where(is_right | (may_overflow & ~np.isfinite(values)), 0, excess)
 
 
 def rounding_error(values: Array, fmt: NumberFormat) -> Array:

@@ -68,7 +68,7 @@ def find_tiles(wrong: Array) -> WrongTiles | None:
         found, key=lambda each: (each[0] < needed, len(each[1].corners), -round(each[0], 1))
     )
     is_whole = total / share > 0.9 * m * n
-    if share < needed and total >= 2 * _FEWEST and total / found[0][0] <= m * n / 4:
+    if share < needed and total >= 2 * _FEWEST and total / found[0][0] <= m * n / 2:
         return found[0][1]  # sparse operands hide most of a tile's errors, but they lie together
     return None if share < needed or is_whole else tiles
 
