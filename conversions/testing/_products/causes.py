@@ -129,7 +129,7 @@ def _k_tail(scene: ProductScene) -> Iterator[Cause]:
     # A last tile that is moved back to fit covers some terms again.
     ranges += [(depth - tile, depth - depth % tile, 2) for tile in tiles if depth % tile]
     for start, stop, times in dict.fromkeys([*ranges, *_fitted_ranges(scene)]):
-        if stop - start == depth and not times:  # with no term left, nothing was computed
+        if stop - start == depth:  # to lose or repeat every term is to be off by a factor
             continue
         count, what = stop - start, "repeated" if times else "dropped"
         terms = f"{count:,} terms" if count > 1 else "term"
