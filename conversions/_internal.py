@@ -8,7 +8,7 @@ from conversions._blocks.quantizer import (
     stored_global_scale,
     with_global_scale,
 )
-from conversions._blocks.scaling import Scaling
+from conversions._blocks.scaling import Scaling, Scheme
 from conversions._blocks.swizzles import SWIZZLES
 from conversions._blocks.tensor import checked_facts, item_type, stored_scaling
 from conversions._blocks.torchao import as_block_tensor

@@ -11,8 +11,8 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from conversions import BlockFormat
-from conversions._internal import as_array, seeded
-from dtypes import InvalidTypeError, InvalidValueError, Spec
+from conversions._internal import Scheme, as_array, parse_format, seeded
+from dtypes import DataType, FloatFormat, IntFormat, InvalidTypeError, InvalidValueError, Spec
 from dtypes._internal import check_integer, quote
 from gpu._fake import ARRAY_OPTIONS, check_values, describe, read_description
 from gpu._kernels.fused import FusedLauncher, cuda_launcher
@@ -180,8 +180,21 @@ torch.library.register_fake(_operator, _outline, lib=_library)
 torch.library.register_vmap(_operator, _batched, lib=_library)
 
 
+def _constant(given: Any) -> Any:
+    """An argument as the compiler can fix it in a graph: a record by its fields, with no symbol."""
+    if isinstance(given, (FloatFormat, IntFormat, BlockFormat)):
+        return {name: _constant(getattr(given, name)) for name in given.__match_args__}
+    if isinstance(given, (DataType, Scheme)):
+        return given.name
+    if isinstance(given, tuple):
+        return tuple([_constant(item) for item in given])
+    return guard_scalar(given) if type(given) in (int, float) else given
+
+
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _description(format: Spec, clip_gradient: bool, **options: Any) -> str:
+def _described_once(format: Any, clip_gradient: bool, **options: Any) -> str:
+    """The compiler runs this while it traces, and keeps only the result."""
+    format = parse_format(format) if isinstance(format, dict) else format
     return describe(format, clip_gradient, **options)
 
 
@@ -251,12 +264,14 @@ def fake_quantize(
     arrays: tuple[Tensor | None, ...] = (None,)
     if not _ARRAY_NAMES.isdisjoint(options):
         arrays = tuple([_array_option(name, options) for name in ARRAY_OPTIONS])
-    if not is_direct:  # a graph fixes the numbers that are no arguments of the operator
-        options = {k: guard_scalar(v) if type(v) in (int, float) else v for k, v in options.items()}
     if type(axis) is not int or axis != -1:
         options["axis"] = None
         axis = check_integer(axis, "axis", -max(x.ndim, 1), max(x.ndim, 1) - 1)
-    description = _description(format, clip_gradient, **options)
+    if torch.compiler.is_dynamo_compiling():
+        options = {name: _constant(value) for name, value in options.items()}
+        description = _described_once(_constant(format), clip_gradient, **options)
+    else:
+        description = describe(format, clip_gradient, **options)
     is_stochastic = options.get("rounding") == "stochastic"
     if arrays[0] is not None:
         _check_bits(arrays[0], x, options.get("rounding", "nearest_even"), seed)

@@ -178,10 +178,16 @@ def test_export_and_opcheck(options):
 
 
 def test_compile():
+    def twice(values):
+        return fake_quantize(fake_quantize(values, "mxfp8_e4m3"), E3M1)
+
+    # Inductor would take half a minute to build any C++, so it gets a graph that needs none.
+    inductor = torch.compile(twice, fullgraph=True, options={"cpp.vec_isa_ok": False})
     x, rounding = normal(6, 40).requires_grad_(), model("mxfp4", clip_gradient=True)
-    found, wanted = torch.compile(rounding, fullgraph=True)(x), rounding(x)
-    assert_same(found, wanted)
-    assert_same(*(torch.autograd.grad(each.sum(), x)[0] for each in (found, wanted)))
+    traced = torch.compile(rounding, fullgraph=True, backend="aot_eager")
+    for found, wanted in ((inductor(x), twice(x)), (traced(x), rounding(x))):
+        assert_same(found, wanted)
+        assert_same(*(torch.autograd.grad(each.sum(), x)[0] for each in (found, wanted)))
 
 
 def test_a_compiled_graph_follows_its_arguments():
