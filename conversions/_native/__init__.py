@@ -24,11 +24,14 @@ else:
     _loops.use_numpy(np._core.multiarray._ARRAY_API)  # type: ignore[attr-defined]
 
 _VALUES_A_THREAD = 1 << 14  # fewer take less time than handing them over
+_VALUES_A_SLEEPER = 1 << 17  # or than waking a thread
+_WATCH_NS = 10**6  # after which helpers sleep, as in threads.c
 _BRIEF = 1 << 20  # values that need no pause for Ctrl-C, which a shortcut does not make
 _MAX_THREADS = 1024
 
 instruction_set = 0  # an index into INSTRUCTION_SETS; tests and benchmarks try each
 _thread_limit: int | None = None
+_last_shared = 0  # when a call was last large enough for helpers
 
 
 def set_threads(count: int | None) -> None:
@@ -63,9 +66,12 @@ def _threads_at(millisecond: int) -> int:
 
 def team(size: int) -> int:
     """How many threads share so many values."""
+    global _last_shared
     if size < 2 * _VALUES_A_THREAD:
         return 1
-    return min(_thread_limit or _threads_at(monotonic_ns() >> 20), size // _VALUES_A_THREAD)
+    before, _last_shared = _last_shared, monotonic_ns()
+    share = _VALUES_A_THREAD if _last_shared - before < _WATCH_NS else _VALUES_A_SLEEPER
+    return min(_thread_limit or _threads_at(_last_shared >> 20), size // share) or 1
 
 
 def call(job: bytes, size: int) -> tuple[bytes, int, int]:

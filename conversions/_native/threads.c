@@ -12,10 +12,8 @@
 #include <time.h>
 #ifdef __x86_64__
 #include <xmmintrin.h>
-#define relax() _mm_pause()
 #else
 #include <fenv.h>
-#define relax() sched_yield()
 #endif
 
 #include "tasks.h"
@@ -23,13 +21,24 @@
 
 #define MAX_THREADS 1024
 #define STACK_BYTES (1 << 20) /* musl's default is too small for the tiles */
-#define WATCH_NS 200000       /* about what it takes to wake a whole pool */
-#define PAUSE_NS 50000000
+#define SPIN_NS 20000         /* a thread that waits keeps its processor for so long, */
+#define WATCH_NS 1000000      /* then offers it to others, and after this it sleeps */
+#define PAUSE_NS 50000000     /* between looks for Ctrl-C */
 
 static uint64_t now(void) {
     struct timespec t;
     clock_gettime(CLOCK_MONOTONIC, &t);
     return (uint64_t)t.tv_sec * 1000000000 + (uint64_t)t.tv_nsec;
+}
+
+/* One turn of a loop that has waited since then. Gives whether to sleep instead. */
+static int has_waited_long(uint64_t since) {
+    uint64_t waited = now() - since;
+    if (waited > SPIN_NS) sched_yield();
+#ifdef __x86_64__
+    _mm_pause();
+#endif
+    return waited > WATCH_NS;
 }
 
 /* The caller may have set flush-to-zero or another rounding mode; tasks run without either. */
@@ -121,7 +130,7 @@ static void wake_followers(size_t number, size_t threads) {
 static void *help(void *argument) {
     helper *h = argument;
     size_t number = (size_t)(h - helpers);
-    for (uint64_t since = now();; relax()) {
+    for (uint64_t since = now();;) {
         int state = atomic_load(&h->state);
         if (state == DISMISSED) return NULL;
         if (state == OFFERED && atomic_compare_exchange_strong(&h->state, &state, WORKING)) {
@@ -129,7 +138,7 @@ static void *help(void *argument) {
             take_part(h->schedule, number, &h->result);
             atomic_store(&h->state, IDLE);
             since = now();
-        } else if (now() - since > WATCH_NS) {
+        } else if (has_waited_long(since)) {
             sleep_while_idle(h);
             since = now();
         }
@@ -174,8 +183,8 @@ static void start_helpers(size_t threads) {
 static void withdraw_or_await(helper *h) {
     int state = OFFERED;
     if (atomic_load(&h->state) == IDLE || atomic_compare_exchange_strong(&h->state, &state, IDLE)) return;
-    for (uint64_t since = now(); atomic_load(&h->state) != IDLE; relax())
-        if (now() - since > WATCH_NS) nanosleep(&(struct timespec){0, WATCH_NS / 4}, NULL);
+    for (uint64_t since = now(); atomic_load(&h->state) != IDLE;)
+        if (has_waited_long(since)) nanosleep(&(struct timespec){0, WATCH_NS / 10}, NULL);
 }
 
 /* `take_part` for the caller, with the pool's help if that is free. */
