@@ -2,7 +2,7 @@
 
 Each figure is the best of many calls, with the result's allocation included, and the two sides of a
 ratio take turns. A read is the time of `x.view("u8").max()` on the same input. The limit is
-speed.py's. Without AVX-512, a target in reads is half as much again.
+speed.py's. Without AVX-512, a block format may take half as long again.
 """
 
 import argparse
@@ -40,18 +40,24 @@ def use_threads(count):
     torch.set_num_threads(count)
 
 
+def allowance():
+    return 1 if _native.INSTRUCTION_SETS[_native.instruction_set] == "avx512" else 1.5
+
+
 def blocks(x):
-    allowance = 1 if _native.INSTRUCTION_SETS[_native.instruction_set] == "avx512" else 1.5
     for source in ("bfloat16", "float16"):
         values = x.astype(source)
         for name, target in READS.items():
             ours, read = best(partial(conversions.quantize, values, name), values.view("u8").max)
             work = f"quantize {name} from {source}"
-            show(work, ours, ours / read, " reads", target * allowance, at_most=True)
+            show(work, ours, ours / read, " reads", target * allowance(), at_most=True)
+
+
+def torchao(x):
     for name in READS:
         call, peers, _ = speed.quantizing(x, name, compiled=False)
-        ours, peer = best(call, peers["torchao"])
-        target = 10 / allowance if name == "mxfp8_e4m3" else None
+        target = round(10 / allowance(), 1) if name == "mxfp8_e4m3" else None
+        ours, peer = speed.in_turns([call, peers["torchao"]], 4 if target else 1, 0.1)
         show(f"quantize {name}", ours, peer / ours, "x torchao's speed", target)
 
 
@@ -144,7 +150,7 @@ def plot(times, count, path):
 
 
 def main():
-    groups = {work.__name__: work for work in (blocks, casts, decoding, small, interrupt)}
+    groups = {work.__name__: work for work in (blocks, torchao, casts, decoding, small, interrupt)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=[*groups, "threads"])
     parser.add_argument("--instruction-set", choices=_native.INSTRUCTION_SETS)
