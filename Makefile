@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 NATIVE := $(wildcard conversions/_native/*.c conversions/_native/*.h)
 
-.PHONY: demo test test-peers lint bench exhaustive sanitize test-arm test-install fuzz
+.PHONY: demo test test-peers lint bench exhaustive sanitize sanitize-cuda test-arm test-install fuzz
 
 demo: $(VENV)/.product
 	$(BIN)/dtypes check
@@ -21,14 +21,16 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 bench: $(VENV)/.peers
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/matmul.py
+	set -e; for name in speed targets matmul elementwise gguf_speed convert; do $(BIN)/python benchmarks/$$name.py; done
 
 exhaustive: $(VENV)/.product
 	$(BIN)/python tests/long/exhaustive.py
 
 sanitize: $(VENV)/.dev
 	bash tests/long/sanitize.sh $(BIN)/python
+
+sanitize-cuda: $(VENV)/.dev
+	bash tests/long/cuda.sh $(BIN)/python
 
 test-arm: $(VENV)/.dev
 	bash tests/long/arm.sh $(BIN)/python

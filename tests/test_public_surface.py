@@ -10,21 +10,27 @@ import inspect
 from pathlib import Path
 
 import click
+import pytest
 
 LIST = Path(__file__).with_name("public_surface.txt")
 MODULES = [
     "dtypes",
     "conversions",
+    "conversions.arithmetic",
+    "conversions.checkpoints",
     "conversions.strategies",
     "conversions.testing",
     "gpu",
     "gpu.testing",
     "dtypes_cli",
 ]
+FRAMEWORKS = ["gpu.jax", "gpu.torch"]  # these import their framework
 # Users get these from other calls, so their constructors are no part of the promise.
 RESULTS = {
     *("DataTypeInfo", "ElementLayout", "StructLayout", "Target"),
-    *("Diagnosis", "Difference", "Explanation"),
+    *("MatrixInstruction", "ParsedType"),
+    *("Diagnosis", "Difference", "Explanation", "MatmulExplanation"),
+    *("ConversionReport", "Inspection", "Loss", "TensorDifference", "TensorInfo"),
     *("Buffer", "Device", "Image", "Kernel", "Limits", "Program", "Texture"),
     *("Tensor", "Tile", "WrittenKernel"),
 }
@@ -68,8 +74,8 @@ def describe_command(name, command, context):
             )
 
 
-def surface():
-    for module in map(importlib.import_module, MODULES):
+def surface(modules=MODULES):
+    for module in map(importlib.import_module, modules):
         for key in sorted(module.__all__):
             name, thing = f"{module.__name__}.{key}", getattr(module, key)
             if isinstance(thing, click.Command):
@@ -80,9 +86,19 @@ def surface():
                 yield name + (signature(thing) if callable(thing) and is_ours(thing) else "")
 
 
+def listed(in_frameworks):
+    prefixes = tuple(f"{module}." for module in FRAMEWORKS)
+    return [x for x in LIST.read_text().splitlines() if x.startswith(prefixes) == in_frameworks]
+
+
 def test_the_surface_is_as_listed():
-    assert list(surface()) == LIST.read_text().splitlines()
+    assert list(surface()) == listed(in_frameworks=False)
+
+
+@pytest.mark.peers
+def test_the_frameworks_surface_is_as_listed():
+    assert list(surface(FRAMEWORKS)) == listed(in_frameworks=True)
 
 
 if __name__ == "__main__":
-    LIST.write_text("".join(f"{line}\n" for line in surface()))
+    LIST.write_text("".join(f"{line}\n" for line in surface(MODULES + FRAMEWORKS)))
