@@ -97,6 +97,7 @@ class Recipe:
         rounds_itself: Whether `apply` gives whole codes, so that no other rounding can be had.
         global_scale: Derives that from the tensor's largest magnitude and `Scaling.span`.
         global_divides: Whether the global scale divides the blocks' scales.
+        variant_of: A plainer recipe that gives the same bits on all but rare blocks.
     """
 
     name: str
@@ -110,6 +111,7 @@ class Recipe:
     rounds_itself: bool = False
     global_scale: Callable[[float, float], float] | None = None
     global_divides: bool = False
+    variant_of: str | None = None
 
 
 def _product(scaling: "Scaling", elements: Array, spread: Spread, scales: Array) -> Array:

@@ -56,6 +56,7 @@ class Cause(NamedTuple):
     story: str  # what the kernel does, for the report
     changes: dict[str, Any]  # to the expected kernel
     options: dict[str, Any] | None = None  # of the check, under which the kernel would be right
+    plainer: str | None = None  # a cause that is named instead, if both fit
 
 
 def go_together(first: Cause, second: Cause) -> bool:
@@ -289,7 +290,8 @@ def _recipe(scene: Scene) -> Iterator[Cause]:
             f"Scales follow the {option.removeprefix('scale_')} {recipe.name!r}, not "
             f"{expected.recipe.name!r}. It {recipe.story}."
         )
-        yield Cause(name, story, {"recipe": recipe}, options)
+        plainer = recipe.variant_of and f"{option}:{recipe.variant_of}"
+        yield Cause(name, story, {"recipe": recipe}, options, plainer)
         if expected.global_scale is None and largest:
             # Libraries differ in the last bit of the quotient that is their global scale.
             own = expected._replace(recipe=recipe).own_scaling(largest)

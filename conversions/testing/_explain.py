@@ -18,7 +18,7 @@ from conversions._numpy.random import draw
 from conversions._options import randomness, spread_bits, top_bits
 from conversions._plans import ORDERS, Array, container
 from conversions.testing._arranged import GivenValues, Inputs
-from conversions.testing._causes import TABLE, Scene
+from conversions.testing._causes import TABLE, Cause, Scene
 from conversions.testing._differences import ComparedPart, global_part
 from conversions.testing._kernel import ImaginedKernel
 from conversions.testing._output import Output
@@ -221,7 +221,7 @@ def _garbage(compared: list[ComparedPart], inputs: Inputs) -> tuple[Diagnosis, .
     return ()
 
 
-def _diagnose(search: Search, truth: Array | BlockTensor) -> tuple[Diagnosis, ...]:
+def _candidates(search: Search, truth: Array | BlockTensor) -> list[Cause]:
     output, shape = search.output, search.values.shape
     try:
         width = output.forms(shape)[0].width
@@ -230,8 +230,7 @@ def _diagnose(search: Search, truth: Array | BlockTensor) -> tuple[Diagnosis, ..
     kernel = search.expected
     has_subnormals = _has_subnormals(truth, kernel.format, search.values.size)
     scene = Scene(kernel, Inputs(search.given, kernel), output, width, has_subnormals)
-    causes = [cause for variants in TABLE for cause in variants(scene)]
-    return tuple(map(_diagnosis, search.run(causes if search.values.size else [])))
+    return [cause for variants in TABLE for cause in variants(scene) if search.values.size]
 
 
 def _assumptions(search: Search) -> list[str]:
@@ -265,7 +264,7 @@ def _examine(search: Search, truth: Array | BlockTensor, name: str) -> Explanati
     try:
         trial = search.trial(search.expected)
     except InvalidValueError as error:
-        diagnoses = _diagnose(search, truth)
+        diagnoses = tuple(map(_diagnosis, search.run(_candidates(search, truth))))
         if not search.could_read:
             raise
         return Explanation(name, False, count, None, f"{name}: {error}.", diagnoses=diagnoses)
@@ -280,13 +279,17 @@ def _examine(search: Search, truth: Array | BlockTensor, name: str) -> Explanati
 
     for positions in compared[0].positions(_WITNESS_CHUNKS):
         search.add_witnesses(positions)
-    diagnoses, notes = _diagnose(search, truth), []
+    candidates = _candidates(search, truth)
+    diagnoses, notes = tuple(map(_diagnosis, search.run(candidates))), []
     # A few wrong zeros at the end fit a tail whatever made them, so they get clues too.
     is_slight = compared[0].count < 4 and all("unwritten_tail" in d.causes for d in diagnoses)
     if is_slight or not diagnoses:
         notes = [clue for part in faulty for clue in part.clues()]
         notes += _allowances(search, compared)
     diagnoses = diagnoses or _garbage(compared, trial.inputs)
+    if not diagnoses and (near := search.closest(candidates)):
+        lead = f"{near.name} accounts for most of the differences, and may be one of several faults"
+        notes.insert(0, f"{lead}. {near.story}")
     notes += _assumptions(search)
     notes += [f"{trial.data.dirt} It should be zero."] * bool(trial.data.dirt)
     return Explanation(

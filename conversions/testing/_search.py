@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import combinations
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from dtypes import InvalidValueError
 
 _SAMPLE = 512
 _WITNESSES = 32  # mismatches that join the sample whenever a proof fails
+_TELLING = 16  # fewer mismatches than this could be halved by chance
 
 
 class Fit(NamedTuple):
@@ -78,6 +80,7 @@ class Search:
                 names = tuple(cause.name for cause in group)
                 if (
                     names not in found
+                    and tuple(cause.plainer or cause.name for cause in group) not in found
                     and (remarks or not kernel.tail)
                     and self._holds(trial, kernel)
                 ):
@@ -104,3 +107,20 @@ class Search:
                 if fits := self._fits(kind):
                     return fits
         return []
+
+    def closest(self, causes: list[Cause]) -> Cause | None:
+        """The cause that leaves the fewest mismatches in an even sample, if that is under half."""
+        sample = spread(self.values.size, _SAMPLE)
+        trial = self.trial(self.expected)
+        before, placement = trial.wrong(self.expected, sample).sum(), self.expected.placement
+        best, fewest = None, before / 2
+        for cause in causes if before >= _TELLING else []:
+            kernel = self.expected._replace(**cause.changes)
+            if kernel.tail:  # it would hide mismatches without accounting for them
+                continue
+            with suppress(InvalidValueError):  # such a kernel could not have written this output
+                if kernel.placement != placement:
+                    trial, placement = self.trial(kernel), kernel.placement
+                if (left := trial.wrong(kernel, sample).sum()) < fewest:
+                    best, fewest = cause, left
+        return best

@@ -135,3 +135,10 @@ def test_explain_names_them():
     ]
     for observed, fmt, causes in cases:
         assert explain(WEIGHTS, observed, fmt).causes == causes
+
+
+def test_explain_names_rceil_alone_where_deepgemm_gives_the_same():
+    values = np.random.default_rng(0).standard_normal((64, 128), np.float32)
+    tensor = quantize(values, "mxfp4", scale_rule="rceil")
+    assert tensor == quantize(values, "mxfp4", scale_rule="deepgemm")
+    assert explain(values, tensor, "mxfp4").causes == ["scale_rule:rceil"]

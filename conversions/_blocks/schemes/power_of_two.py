@@ -78,6 +78,7 @@ _DEEPGEMM = Recipe(
     "is rceil, but takes a block's maximum for at least 1e-4",
     lambda scaling, largest: _RULES[-1].choose(scaling, np.maximum(largest, DEEPGEMM_LEAST)),
     _apply,
+    variant_of="rceil",
 )
 
 POWER_OF_TWO = Scheme(

@@ -275,3 +275,14 @@ def test_scales_of_the_wrong_shape_never_crash_the_search():
     values = spread(64, 512, low=-2, high=12)
     tensor = conversions.quantize(values, fmt)
     assert not explain(values, (tensor.data, tensor.scales.reshape(128, 2)), fmt).matches
+
+
+def test_a_cause_of_most_mismatches_is_a_clue_when_nothing_fits():
+    codes = CODES.copy()
+    codes[1, 5] ^= 1
+    packed = nibbles(codes)
+    result = explain(VALUES, packed << 4 | packed >> 4, "fp4")
+    assert result.causes == []
+    assert result.notes[0].startswith("nibble_order accounts for most of the differences")
+    noise = np.random.default_rng(0).integers(256, size=packed.shape, dtype=np.uint8)
+    assert "accounts for" not in str(explain(VALUES, noise, "fp4"))
