@@ -10,7 +10,6 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 SESSION_BLOCK = re.compile(r"^```pycon\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -35,12 +34,8 @@ def run(folder, *arguments):
     return result.stdout
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
-)
-def test_a_pages_code_runs(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(PYTHON_BLOCK.findall(page.read_text())))
-    run(tmp_path, "page.py")
+def test_no_example_escapes_the_doctests():
+    assert [page.name for page in PAGES if "```python" in page.read_text()] == []
 
 
 @pytest.mark.parametrize("page", marked(page for page in PAGES if "```pycon" in page.read_text()))
