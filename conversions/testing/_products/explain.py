@@ -162,7 +162,8 @@ def _explained(given: GivenProduct, observed: Array, is_quick: bool = False) -> 
     judge = Judge(given, observed)
     match = _recognized(judge, is_quick)
     options = None if match is None else given.options | match.options
-    is_narrow = bool(options and options.get("accumulator", given.accumulator) != given.accumulator)
+    summed_in = match.options.get("accumulator") if match else None
+    is_narrow = summed_in not in (None, given.accumulator)
     is_whole = bool(match and match.compared == observed.size)
     faults: list[Fault] | None = None
     if is_narrow:

@@ -110,6 +110,7 @@ def test_an_accumulator_is_a_fault_unless_it_is_stated():
     for observed in on_a_unit, backwards, backwards.astype(np.float32):
         assert explain_matmul(a, b, observed).causes == ["accumulator:Half"]
         assert_matmul(a, b, observed, accumulator="Half")
+    assert_matmul(a, b, matmul(a, b, accumulator="Half"), accumulator="Half")
 
 
 def test_a_widened_result_needs_its_type():
