@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -32,7 +32,13 @@ from conversions.checkpoints._jobs import ShardJob, parts_for, run_all, storage_
 from conversions.checkpoints._layout import FLOATS, part_names
 from conversions.checkpoints._plan import WRITINGS, Planner, TensorPlan, layout_for, requested
 from conversions.checkpoints._report import ConversionReport, Progress, Source, counter, opened
-from conversions.checkpoints._selection import Patterns, extras_of, fused_name
+from conversions.checkpoints._selection import (
+    Patterns,
+    extras_of,
+    fused_name,
+    is_multimodal,
+    loaded_names,
+)
 from conversions.checkpoints._settings import Settings
 from conversions.checkpoints._stacks.gguf import GGUF, is_gguf
 from dtypes import DataType, DTypesError, InvalidTypeError, InvalidValueError
@@ -184,20 +190,23 @@ class _ModelWriter:
         additions, dtype = {}, None
         if isinstance(self.format, BlockFormat):
             settings = storage_of(self.layout, self.format).settings
-            additions = WRITINGS[self.layout].configs(settings, self._ignored(), bool(self.inputs))
+            ignored = self._ignored(loaded_names if is_multimodal(config) else lambda x: [x])
+            additions = WRITINGS[self.layout].configs(settings, ignored, bool(self.inputs))
         else:
             dtype = self.format
         _folders.write_descriptions(folder, slots, config, additions, dtype)
         return self._run(jobs)
 
-    def _ignored(self) -> list[str]:
+    def _ignored(self, names_of: Callable[[str], list[str]]) -> list[str]:
         """The layers that a loader must leave in floats. A tied output layer is in no file."""
-        left = [
-            name.removesuffix(".weight")
+        reasons = {
+            layer: plan.reason
             for name, plan in self.plans.items()
-            if plan.reason and name.endswith(".weight") and len(self.source.info(name).shape) == 2
-        ]
-        return left if "lm_head.weight" in self.plans else [*left, "lm_head"]
+            if name.endswith(".weight") and len(self.source.info(name).shape) == 2
+            for layer in names_of(name.removesuffix(".weight"))
+        }
+        left = [layer for layer, reason in reasons.items() if reason]
+        return left if "lm_head" in reasons else [*left, "lm_head"]
 
     def dropped(self) -> list[str]:
         """Stored arrays that went with a weight but not into its values, and have no place now."""

@@ -15,8 +15,11 @@ from conversions.checkpoints._selection import (
     HEAD,
     NOT_LINEAR,
     ROUTER,
+    TOWER,
     Patterns,
     fused_name,
+    is_in_tower,
+    is_multimodal,
     is_narrow,
     is_quantized,
     role_of,
@@ -145,7 +148,9 @@ class Planner:
             return f"{HEAD}, which is tied to the embeddings"
         if role is None and self._config.word("model_type") in _CONV1D_MODELS:
             return "a Conv1D layer's weight, which the stacks load only in floats"
-        return None if is_named and role in (HEAD, ROUTER) else role
+        if role is None and is_multimodal(self._config) and is_in_tower(name):
+            role = TOWER
+        return None if is_named and role in (HEAD, ROUTER, TOWER) else role
 
     def _left(self, name: str, reason: str) -> TensorPlan:
         """A folder's config gives one format, so what is quantized in another way is decoded."""

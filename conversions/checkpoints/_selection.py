@@ -13,6 +13,7 @@ from conversions._files.encoded import EncodedArray
 from conversions._plans import Array
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
 from conversions.checkpoints._choosing import PLAIN
+from conversions.checkpoints._settings import Settings
 from conversions.checkpoints._shards import StoredTensor
 from conversions.checkpoints._stacks import LAYOUTS
 from dtypes import FloatFormat, InvalidTypeError, InvalidValueError, element_layout, number_format
@@ -22,7 +23,7 @@ Patterns: TypeAlias = str | Iterable[str]
 
 FILTERED = "left out by the name filter"
 EMBEDDING, HEAD, ROUTER = "an embedding table", "the output layer", "a router of experts"
-NOT_LINEAR = "not a linear layer's weight"
+NOT_LINEAR, TOWER = "not a linear layer's weight", "part of an image or audio encoder"
 
 # A checkpoint does not record its layers' classes, so their names must tell: those of transformers
 # and of llama.cpp. The first that matches the end of a layer's name counts.
@@ -41,6 +42,16 @@ _FUSED = (
     ("query", "key", "value"),
     ("q_a_proj", "kv_a_proj_with_mqa"),
 )
+_TOWER = re.compile(
+    r"(^|\.)((vision|audio)_(tower|model|encoder)|visual|embed_(vision|audio)|\w+_projector)\."
+)
+# transformers renames a multimodal model's layers as it loads them, by these steps in turn.
+_RENAMINGS = (
+    (r"^language_model\.model\.|^model\.(?=layers\.)", "model.language_model."),
+    (r"^language_model\.(?=lm_head)", ""),
+    (r"^(?!model\.|lm_head)", "model."),
+    (r"(?<=_tower)\.vision_model\b", ""),
+)
 _EXTRAS = tuple(x for layout in LAYOUTS.values() for x in layout.extras if "scale" in x)
 _FIRST_OF = {leaf: leaves[0] for leaves in _FUSED for leaf in leaves}
 
@@ -52,6 +63,23 @@ def role_of(name: str) -> str | None:
         return NOT_LINEAR
     found = (role for role, ending in _ROLES.items() if re.search(rf"(?i)(^|\.)({ending})$", layer))
     return next(found, None)
+
+
+def is_multimodal(config: Settings) -> bool:
+    return bool(config.values.keys() & {"vision_config", "audio_config"})
+
+
+def is_in_tower(name: str) -> bool:
+    """Whether a multimodal model's weight lies outside its language model."""
+    return bool(_TOWER.search(name))
+
+
+def loaded_names(layer: str) -> list[str]:
+    """What a multimodal model's layer may be called once it is loaded, its stored name first."""
+    names = [layer]
+    for pattern, replacement in _RENAMINGS:
+        names.append(re.sub(pattern, replacement, names[-1]))
+    return list(dict.fromkeys(names))
 
 
 def fused_name(name: str) -> str:

@@ -216,6 +216,20 @@ def test_one_short_edge_block_does_not_cost_the_other_weights_their_codes(layout
     assert list(report.left) == ["b.weight"]
 
 
+def test_a_multimodal_models_encoder_stays_in_floats_under_each_of_its_names():
+    tower, text = "vision_tower.vision_model.fc1", "language_model.model.layers.0"
+    layers = [tower, f"{text}.o_proj", f"{text}.up_proj", "language_model.lm_head"]
+    write_model("m", {f"{x}.weight": WEIGHTS[UP] for x in layers}, vision_config={})
+    report = convert("m", "out", "nvfp4", exclude="*o_proj*")
+    assert list(report.converted) == [f"{text}.up_proj.weight"]
+    assert set(config("out")["quantization_config"]["ignore"]) == {
+        *(tower, f"model.{tower}", "model.vision_tower.fc1", "language_model.lm_head", "lm_head"),
+        *(f"{text}.o_proj", "model.language_model.layers.0.o_proj"),
+    }
+    assert not convert("m", "all", "nvfp4", include="*").left
+    assert config("all")["quantization_config"]["ignore"] == []
+
+
 def test_the_config_no_longer_says_that_experts_are_fp4():
     write_model("m", WEIGHTS, expert_dtype="fp4", hidden_size=128)
     convert("m", "out", "fp8_128x128")

@@ -49,6 +49,20 @@ def test_transformers_loads_our_values(smollm, tmp_path, asked):
         np.testing.assert_array_equal(theirs[name].float().numpy(), expected, err_msg=name)
 
 
+def test_transformers_finds_the_floats_of_a_model_that_it_renames(tmp_path):
+    from transformers import AutoModelForCausalLM, Gemma3Config
+
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
+    vision = sizes | {"num_attention_heads": 2, "image_size": 28, "patch_size": 14}
+    config = Gemma3Config(
+        text_config=sizes | {"vocab_size": 64}, vision_config=vision, mm_tokens_per_image=4
+    )
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "in")
+    convert(tmp_path / "in", tmp_path / "out", "nvfp4", exclude="*o_proj*")
+    _, found = AutoModelForCausalLM.from_pretrained(tmp_path / "out", output_loading_info=True)
+    assert not any(found.values())
+
+
 def test_modelopt_decodes_our_values(smollm, tmp_path):
     import torch
     from modelopt.torch.quantization.qtensor import NVFP4QTensor
