@@ -1,5 +1,6 @@
 """The README, the docs and the examples run as written."""
 
+import ast
 import os
 import re
 import subprocess
@@ -64,3 +65,26 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+def public_names():
+    """Each `__all__` outside the private modules. They are parsed, since two import a framework."""
+    for package in "dtypes", "conversions", "gpu":
+        for path in sorted((ROOT / package).rglob("*.py")):
+            module = path.parent if path.stem == "__init__" else path.with_suffix("")
+            if any(part.startswith("_") for part in module.relative_to(ROOT).parts):
+                continue
+            (listed,) = (
+                ast.literal_eval(node.value)
+                for node in ast.parse(path.read_text()).body
+                if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__"
+            )
+            yield from listed
+
+
+def test_every_public_name_is_in_the_manual():
+    manual = "".join(page.read_text() for page in PAGES)
+    code = " ".join(re.findall(r"```.*?```|`[^`\n]*`", manual, flags=re.DOTALL))
+    names = set(public_names())
+    assert {"lookup", "fake_quantize", "make_test_key"} <= names
+    assert names - set(re.findall(r"\w+", code)) == set()
