@@ -76,7 +76,7 @@ class Loss:
         """The RMS error over the RMS value, or None if there is no value but zero."""
         return self._error_norm / self._value_norm if self._value_norm else None
 
-    def facts(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         """The totals, for JSON."""
         return {name: getattr(self, name) for name in (*_COUNTS, "relative_error", "max_error")}
 

@@ -102,7 +102,7 @@ def _facts(comparison: Comparison) -> dict[str, Any]:
         "options": comparison.options,
         "compared": comparison.compared,
         "packed_bytes": comparison.packed_bytes,
-        **comparison.loss.facts(),
+        **comparison.loss.to_dict(),
         "host_values_per_second": comparison.host_rate,
         "device_values_per_second": comparison.rival_rate if is_device else None,
         "mismatches": [{"tensor": name, **fault} for name, fault in comparison.faults.items()],

@@ -107,7 +107,7 @@ def _compared(name: str, found: TensorDifference) -> dict[str, Any]:
         "a": _described(found.first),
         "b": _described(found.second),
         "equal": found.is_equal,
-        **(counts | found.loss.facts() if found.loss else {}),
+        **(counts | found.loss.to_dict() if found.loss else {}),
     }
 
 
@@ -181,7 +181,9 @@ def diff(
     total = sum(losses.values(), Loss())
     if json:
         tensors = [_compared(name, each) for name, each in found.items()]
-        print_json({"a": str(first), "b": str(second), "tensors": tensors, "total": total.facts()})
+        print_json(
+            {"a": str(first), "b": str(second), "tensors": tensors, "total": total.to_dict()}
+        )
     else:
         _print_differences(found, total)
     if plot:

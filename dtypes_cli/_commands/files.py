@@ -51,8 +51,8 @@ def _outcome(source: Path, report: ConversionReport) -> dict[str, Any]:
 
 
 def _losses(report: ConversionReport) -> dict[str, Any]:
-    tensors = [{"name": name, **loss.facts()} for name, loss in report.converted.items()]
-    return {"tensors": tensors, "total": report.total.facts()}
+    tensors = [{"name": name, **loss.to_dict()} for name, loss in report.converted.items()]
+    return {"tensors": tensors, "total": report.total.to_dict()}
 
 
 def _some(names: list[str] | tuple[str, ...]) -> str:

@@ -29,7 +29,7 @@ def test_sums_and_counts(dtype):
     rounded = round_to(values, "fp6")
     pairs = list(zip(values.astype(float).tolist(), rounded.tolist(), strict=True))
     squares = math.fsum((x - y) ** 2 for x, y in pairs) / math.fsum(x * x for x, _ in pairs)
-    assert loss_of(values, rounded, number_format("fp6")).facts() == {
+    assert loss_of(values, rounded, number_format("fp6")).to_dict() == {
         "count": 70_001,
         "overflow": sum(abs(x) > 7.5 for x, _ in pairs),
         "underflow": sum(x != 0 and y == 0 for x, y in pairs),
