@@ -1,10 +1,11 @@
 """Converting SmolLM2-135M-Instruct: time against compressed-tensors, and memory. Linux only.
 
-Needs the `peers` group, and about 7 GB of disk for the model that is ten times larger.
+Needs the `peers` group, and about 8 GB of disk for the model that is ten times larger.
 Usage: python benchmarks/convert.py [time | memory | load]...
 """
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -58,6 +59,11 @@ def with_compressed_tensors(source, target, reports):
     return (errors / values) ** 0.5 if reports else None
 
 
+def clocks():
+    """Seconds by the wall clock, and of processor time with that of child processes."""
+    return np.array([time.perf_counter(), sum(os.times()[:4])])
+
+
 def times(source, scratch):
     target = scratch / "out"
     line = command(source, target, "-f", "nvfp4")
@@ -69,13 +75,15 @@ def times(source, scratch):
     }
     best = {}
     for name, work in ways.items():
-        best[name] = float("inf")
+        best[name] = np.full(2, np.inf)
         for _ in range(2 if "tensors" in name else 5):
-            start, result = time.perf_counter(), work()
-            best[name] = min(best[name], time.perf_counter() - start)
+            start, result = clocks(), work()
+            best[name] = np.minimum(best[name], clocks() - start)
             shutil.rmtree(target)
+        (wall, processor), ratios = best[name], best[name] / best["convert"]
         error = f", error {result:.3%}" if isinstance(result, float) else ""
-        print(f"{name}: {best[name]:.2f} s, {best[name] / best['convert']:.1f} times{error}")
+        print(f"{name}: {wall:.2f} s, {processor:.2f} s of processor time{error}")
+        print("  {:.1f} and {:.1f} times convert's".format(*ratios), flush=True)
 
 
 def private_mebibytes(line):
