@@ -14,8 +14,7 @@ DT_FN int is_half_or_bfloat(dt_format f) { return f.bits == 16 && (is_half(f) ||
 #define PAIRS (sizeof(vector) / 2) /* 16-bit lanes in a vector */
 #define ALL(value) V(set1_epi16)((short)(value))
 #define LEAST_FOR_THRESHOLDS (1 << 17) /* fewer values do not repay finding them */
-
-#define STEP (4 * PAIRS)
+#define STEP (4 * PAIRS)               /* lanes in one turn of a loop */
 
 INLINE vector load_row(const void *row) { return load_rows(row, row); }
 
@@ -25,6 +24,7 @@ INLINE uintptr_t fetch(uintptr_t ahead, size_t bytes) {
     return ahead + bytes;
 }
 
+/* Runs the statements on each step of a tile, and meanwhile fetches from `ahead`. */
 #define EACH_STEP(bytes_a_lane, ...)                                                     \
     for (size_t i = 0; i < n; i += STEP) { ahead = fetch(ahead, bytes_a_lane * STEP); __VA_ARGS__; }
 
@@ -103,8 +103,8 @@ INLINE vector shifted_codes(const uint16_t *in, const dt_u32 *bases, size_t i, d
 STAGE void quantize_by_shifting(const uint16_t *restrict in, const dt_u32 *restrict bases, size_t n,
                                 const dt_format *element, uintptr_t ahead, uint8_t *restrict out) {
     dt_format f = *element;
-#define SHIFT_ALL EACH_STEP(1, store_codes(out, i, f.bits, shifted_codes(in + i, bases + i / 32, 0, f), \
-                                               shifted_codes(in + i, bases + i / 32, 2 * PAIRS, f)))
+#define SHIFT(lane) shifted_codes(in + i, bases + i / 32, lane, f)
+#define SHIFT_ALL EACH_STEP(1, store_codes(out, i, f.bits, SHIFT(0), SHIFT(2 * PAIRS)))
     if (f.bits == 4) SHIFT_ALL else EITHER(f.bits == 8, SHIFT_ALL)
 }
 
@@ -127,10 +127,12 @@ STAGE void find_thresholds(const job *j, workspace *w) {
     EACH(w->scales.words[i] = (dt_u32)i & mask; found[i] = -1)
     choose_scales(NULL, n, b, w->scales.words, w->factors.words);
     for (int step = 1 << 14, turn = 0; turn < 16; turn++, step = (step + 1) / 2) {
-        EACH(w->loaded.pairs[i] = (uint16_t)(0x8000 | dt_min((dt_u32)(found[i] + step), (dt_u32)from.max_code)))
+        EACH(dt_u32 tried = dt_min((dt_u32)(found[i] + step), (dt_u32)from.max_code);
+             w->loaded.pairs[i] = (uint16_t)(0x8000 | tried))
         apply(widen(&w->loaded, 16, n, from, w->floats.words), w->factors.words, n, b, scaled);
         narrow(scaled, 32, n, &b->element, NULL, codes);
-        EACH(dt_u32 entry = (dt_u32)i >> bits; found[i] += (codes[i] & (entry == 7 ? 8 : 7)) <= entry ? step : 0)
+        EACH(dt_u32 entry = (dt_u32)i >> bits;
+             found[i] += (codes[i] & (entry == 7 ? 8 : 7)) <= entry ? step : 0)
     }
     EACH(w->thresholds.rows[8 * (i & mask) + (i >> bits)] = (int16_t)found[i])
 }
@@ -152,9 +154,11 @@ STAGE void quantize_by_thresholds(const uint16_t *restrict in, const dt_u32 *res
                                   size_t size, const int16_t *restrict rows, uintptr_t ahead,
                                   uint8_t *restrict out) {
 #define ROW(lane, size) (rows + 8 * (size_t)scales[i / size + (lane) / size])
-#define SEARCH(lane, size) searched(load_vector(in + i + lane), load_rows(ROW(lane, size), ROW(lane + PAIRS - 1, size)))
+#define SEARCH(lane, size)                                                               \
+    searched(load_vector(in + i + lane), load_rows(ROW(lane, size), ROW(lane + PAIRS - 1, size)))
 #define SEARCH_TWO(lane, size) V(packus_epi16)(SEARCH(lane, size), SEARCH(lane + PAIRS, size))
-#define SEARCH_ALL(size) EACH_STEP(1, store_codes(out, i, 4, SEARCH_TWO(0, size), SEARCH_TWO(2 * PAIRS, size)))
+#define SEARCH_ALL(size)                                                                 \
+    EACH_STEP(1, store_codes(out, i, 4, SEARCH_TWO(0, size), SEARCH_TWO(2 * PAIRS, size)))
     if (size == 16) SEARCH_ALL(16) else SEARCH_ALL(32)
 }
 

@@ -1,7 +1,9 @@
 /* Twins of the codec's stages. Each gives the bits of the general path, or 0 to decline a tile. */
 #include "tiles.h"
 
-DT_FN int is_half(dt_format f) { return f.bits == 16 && f.mantissa_bits == 10 && f.bias == 15; }
+DT_FN int is_half(dt_format f) {
+    return f.bits == 16 && f.mantissa_bits == 10 && f.bias == 15 && f.is_signed && f.inf_code == 0x7c00;
+}
 
 /* The largest magnitude among 16-bit floats. */
 STAGE dt_u32 largest_pair(const int16_t *restrict in, size_t n) {

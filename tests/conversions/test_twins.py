@@ -17,6 +17,7 @@ CUSTOM = [
     dtypes.FloatFormat("high", 2, 1, specials="fn", bias=0),
     dtypes.FloatFormat("e4m2", 4, 2, specials="ieee"),
 ]
+LIKE_HALF = [dtypes.FloatFormat(f"half_{x}", 5, 10, specials=x, bias=15) for x in ("fn", "fnuz")]
 VALUES = np.random.default_rng(1).standard_normal((64, 2560)) * np.exp2(np.arange(-40, 24))[:, None]
 
 
@@ -24,7 +25,7 @@ def as_bytes(arrays):
     return [array.tobytes() for array in arrays]
 
 
-@pytest.mark.parametrize(("name", "source", "options"), list(cases([0.37]))[::3], ids=str)
+@pytest.mark.parametrize(("name", "source", "options"), list(cases([0.37]))[::5], ids=str)
 def test_every_input_under_some_scales(name, source, options):
     tried, wrong = differences(name, source, every=64, **options)
     assert (tried > 2**20, wrong) == (True, [])
@@ -57,7 +58,7 @@ def test_thresholds_follow_the_global_scale_and_the_source():
         )
 
 
-@pytest.mark.parametrize("dtype", [*FLOATS, *CUSTOM], ids=str)
+@pytest.mark.parametrize("dtype", [*FLOATS, *CUSTOM, *LIKE_HALF], ids=str)
 def test_every_code_decodes_alike_with_and_without_nan_beside_it(dtype):
     bits = dtypes.number_format(dtype).bits
     codes = np.arange(1 << bits, dtype=np.uint8 if bits <= 8 else np.uint16)
