@@ -39,6 +39,7 @@ class Envelope(NamedTuple):
         models: What some kernels of this kind give for a patch. An error that is as large as
             theirs, but nothing like it, is not of this kind.
         is_everywhere: Whether its error shows in all outputs alike, and never in a few only.
+            That is then its test, since its kernels are too many to have a model each.
     """
 
     story: str
@@ -96,7 +97,7 @@ def in_order(unit: float, sums: Sums) -> Array:
     return error + _floor(sums)
 
 
-def _any_order(unit: float, cuts: float, sums: Sums) -> Array:
+def any_order(unit: float, cuts: float, sums: Sums) -> Array:
     """The error of sums in the worst order, on a unit that truncates so often for each term."""
     by_chance = (0.25 * np.sqrt(sums.terms) + 2) * sums.size
     one_way = sums.terms * sums.peak * (cuts + 0.4 * _lean(sums))
@@ -194,9 +195,22 @@ def _rounded_twice(given: GivenProduct, base: Envelope, fmt: FloatFormat) -> Env
         error: Array = 0.3 * unit * np.maximum(sums.spread, sums.peak) + fmt.smallest_subnormal / 4
         return error
 
+    def written(values: Array) -> Array:
+        return round_to(values, given.dtype, to=DataType.Double)
+
+    def models(patch: OutputPatch) -> list[Array]:
+        depth, found = max(given.depth, 1), []
+        half = 2 ** (depth - 1).bit_length() // 2  # the largest power of two below K
+        for length in [depth, *[half, half // 2] * (depth >= _SHORTEST_SPLIT)]:
+            cuts = [np.s_[:, start : start + length] for start in range(0, depth, length)]
+            slices = np.array([patch.a[cut] @ patch.b[cut].T for cut in cuts])
+            scale = np.where(patch.outer_scale == 0, 1, patch.outer_scale)
+            found += [written(slices).sum(0), written(slices / scale).sum(0) * scale]
+        return [sums + (0 if patch.c is None else patch.c) for sums in found]
+
     story = f"a kernel that rounds partial results to {given.dtype.name}"
     widened = _widened(base, story, error, lambda sums: 8 * unit * sums.size + 8 * error(sums))
-    return widened._replace(is_everywhere=True)
+    return widened._replace(models=models, is_everywhere=True)
 
 
 def _may_use_tf32(given: GivenProduct, units: list[KnownUnit]) -> bool:
@@ -216,7 +230,7 @@ def envelopes(given: GivenProduct, units: list[KnownUnit]) -> Iterator[Envelope]
     story = f"sums in {name} in any order" + ", or on a unit that truncates" * can_cut
     # An aligned unit loses up to a last place of each term, and another of each step's sum.
     base = Envelope(
-        story, partial(_any_order, unit, 0.1 * can_cut), partial(_bound, unit * (1 + 3 * can_cut))
+        story, partial(any_order, unit, 0.1 * can_cut), partial(_bound, unit * (1 + 3 * can_cut))
     )
     yield base
     if given.accumulator in (DataType.Int32, DataType.Double):

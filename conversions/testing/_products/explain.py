@@ -64,6 +64,8 @@ def _recognized(judge: Judge, is_quick: bool) -> Match | None:
     is_open = given.accumulator is DataType.Float and "instruction" not in given.options
     if match or not is_open or "accumulator" in given.options or judge.envelope is judge.strictest:
         return match
+    if judge.may_match_by_chance:
+        return None
     units = [x for x in known_units(given, DataType.Half)[0] if x.targets]
     return recognizer.search(units, thorough=False, exact=False)
 
@@ -163,7 +165,7 @@ def _explained(given: GivenProduct, observed: Array, is_quick: bool = False) -> 
     match = _recognized(judge, is_quick)
     options = None if match is None else given.options | match.options
     summed_in = match.options.get("accumulator") if match else None
-    is_narrow = summed_in not in (None, given.accumulator)
+    is_narrow = summed_in not in (None, given.unit_accumulator)
     is_whole = bool(match and match.compared == observed.size)
     faults: list[Fault] | None = None
     if is_narrow:

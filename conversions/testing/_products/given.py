@@ -177,6 +177,16 @@ class GivenProduct:
         is_double = {a.dtype, b.dtype, self.dtype} == {DataType.Double}
         return DataType.Double if is_double else DataType.Float
 
+    @property
+    def unit_accumulator(self) -> DataType:
+        """That of the units to try. They sum integers and Doubles as such, whatever is written."""
+        a, b = self.request.a, self.request.b
+        if "accumulator" in self.options:
+            return self.accumulator
+        if a.is_integer and b.is_integer:
+            return DataType.Int32
+        return DataType.Double if {a.dtype, b.dtype} == {DataType.Double} else self.accumulator
+
     def patch(self, outputs: int, through: Index | None = None) -> "OutputPatch":
         """About so many outputs, spread evenly over the matrix of one that is among them."""
         *matrix, row, column = through or (0,) * len(self.shape)

@@ -17,6 +17,7 @@ from conversions.testing._products.envelopes import (
     WORST_LIMIT,
     Envelope,
     Formula,
+    any_order,
     each_output,
     envelopes,
     in_order,
@@ -51,7 +52,7 @@ class Judge:
         self.given, self.observed = given, Observed.of(observed, given.format)
         self.sums = measure(given, given.a.values, given.b.values, given.c)
         self.excess = self.observed.excess(self.sums.exact, self.sums.may_overflow)
-        self.units, self.refusal = known_units(given, given.accumulator)
+        self.units, self.refusal = known_units(given, given.unit_accumulator)
         self.envelopes = list(envelopes(given, self.units))
         self.strictest, self.usual = self.envelopes[:2]
         self.screened = int(np.clip(_SCREENED // max(given.depth, 1), 64, 1024))
@@ -118,14 +119,23 @@ class Judge:
                 continue
             if not envelope.holds(self.sums, self.excess):
                 continue
-            if envelope.models:
-                if found := self._resembled(envelope, each_output(envelope.expected, self.sums)):
-                    return found
-            elif not envelope.is_everywhere or self._is_everywhere(
-                each_output(envelope.expected, self.sums)
-            ):
+            if not envelope.models:
                 return envelope
+            expected = each_output(envelope.expected, self.sums)
+            if envelope.is_everywhere:
+                if self._is_everywhere(expected):
+                    return envelope
+            elif found := self._resembled(envelope, expected):
+                return found
         return None
+
+    @property
+    def may_match_by_chance(self) -> bool:
+        """Whether a faulty kernel could share all these bits with a sound one that is like it."""
+        if not self.envelope or self.given.format.bits > 16:
+            return False
+        trial = PatchTrial(self.given.patch(1024, self.worst), self.sums, self.observed)
+        return distinct(trial.least_misfits(trial.rivals(self.envelopes), False)) < SHOWING
 
     def widest_bound(self, sums: Sums) -> Array:
         """The most that any allowed arithmetic can err."""
@@ -227,6 +237,7 @@ class Judge:
             if precision(given.format) <= precision(fmt) or given.a.grids or given.b.grids:
                 is_marked = by_size  # the accumulator's type leaves no mark on the result
                 how = ", to judge by the size of the error"
+                expected = partial(in_order, roundoff(fmt))
             else:
                 # A sum that cancels has few bits in any arithmetic, so it shows nothing.
                 sample, peak = probe.of(values), probe.of(self.sums.peak)
@@ -234,14 +245,15 @@ class Judge:
                 is_marked = np.array_equal(round_to(sample, dtype), sample, equal_nan=True)
                 is_marked &= by_size or distinct(np.abs(telling)) >= 2 * SHOWING
                 how = f": every result is a {dtype.name}"
-            if is_marked and self._errs_like(fmt, probe):
+                expected = partial(any_order, roundoff(fmt), 0)
+            if is_marked and self._errs_like(fmt, expected, probe):
                 return [(accumulator_cause(dtype, given.accumulator, how),)]
         return []
 
-    def _errs_like(self, fmt: FloatFormat, probe: OutputPatch) -> bool:
+    def _errs_like(self, fmt: FloatFormat, expected: Formula, probe: OutputPatch) -> bool:
         sums, excess = self.sums.on(probe), probe.of(self.excess)
         excess = np.where(sums.size > fmt.max, np.nan_to_num(excess, posinf=0), excess)
-        ratios = excess / in_order(roundoff(fmt), sums)
+        ratios = excess / expected(sums)
         return rms(ratios) < 1 and float(probe.of(self.showing).mean()) > 0.1
 
     def faults(self) -> list[Fault] | None:

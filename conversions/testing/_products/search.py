@@ -1,6 +1,7 @@
 """Finds the causes that account for a product's error, on a patch and then on a larger one."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +59,15 @@ class PatchTrial:
         excess = outputs.excess(sums, self.sums.may_overflow)
         misfits: Array = np.minimum(np.abs(excess) / scale, 1)
         return misfits
+
+    def rivals(self, envelopes: list[Envelope]) -> list[Array]:
+        """The exact sums, and those of some sound kernels of these kinds."""
+        models = (x.models(self.patch) for x in envelopes if x.models)
+        return [self.sums.exact, *chain.from_iterable(models)]
+
+    def least_misfits(self, rivals: list[Array], any_factor: bool) -> Array:
+        """Those of the sums that fit best."""
+        return min((self.misfits_of(sums, self.own, any_factor) for sums in rivals), key=np.mean)
 
     def ranked(self, groups: Iterable[tuple[Cause, ...]], any_factor: bool) -> list[Score]:
         """The groups, best first, and otherwise in their own order."""
@@ -140,8 +150,8 @@ class FaultSearch:
         proof, own = self.proof, self.proof.own
         # Sound kinds of arithmetic round their operands too.
         singles = [(x,) for x in self.causes if not x.name.startswith("operand_precision")]
-        rivals = [proof.sums.exact, *(envelope.models(proof.patch) if envelope.models else [])]
-        misfits = min((proof.misfits_of(sums, own, True) for sums in rivals), key=np.mean)
+        rivals = proof.rivals([envelope, *(x for x in self.envelopes if x.is_everywhere)])
+        misfits = proof.least_misfits(rivals, True)
         if (count := distinct(misfits)) >= SHOWING:
             needed = misfits.mean() / (3 + 100 / count)
             if found := [
@@ -152,7 +162,7 @@ class FaultSearch:
             ]:
                 return _best(found)
         blur = np.nan_to_num((own.high - own.low) / proof.scale, posinf=1).mean()
-        close = min(proof.misfits_of(sums, own, False).mean() for sums in rivals) / _CLOSE
+        close = proof.least_misfits(rivals, False).mean() / _CLOSE
         # Among thousands of ranges of K, one comes close to a few outputs by chance.
         is_telling = blur < close and own.values.size >= SHOWING
         scores = self._finalists(singles, False) if is_telling else []

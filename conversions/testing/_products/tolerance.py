@@ -8,7 +8,7 @@ from conversions.testing._products.envelopes import envelopes, roundoff
 from conversions.testing._products.given import GivenProduct, doubles
 from conversions.testing._products.judge import worst
 from conversions.testing._products.recognize import known_units, run_on
-from conversions.testing._products.sums import measure
+from conversions.testing._products.sums import measure, rounding_error
 from dtypes import DataType, FloatFormat, InvalidValueError, Spec
 
 _SIMULATED = 1 << 28  # products
@@ -30,7 +30,7 @@ def matmul_tolerance(a: object, b: object, dtype: Spec = None, **options: Any) -
     """
     given = GivenProduct(a, b, options | {"dtype": dtype}, DataType.Float)
     fmt, is_placed = given.format, bool(given.options.keys() & {"target", "instruction"})
-    units, refusal = known_units(given, given.accumulator)
+    units, refusal = known_units(given, given.unit_accumulator)
     if refusal:
         raise InvalidValueError(refusal)
     units = [known for known in units if is_placed or not known.targets]
@@ -48,8 +48,11 @@ def matmul_tolerance(a: object, b: object, dtype: Spec = None, **options: Any) -
         # Errors that lean one way have no useful formula, so the units are run on a sample.
         share = 0.0
         for known in units:
-            wide = {"dtype": DataType.Double, "accumulator": given.accumulator}
+            wide = {"dtype": DataType.Double, "accumulator": known.choice.accumulator}
             errors = np.abs(doubles(run_on(patch, known.options | wide)) - exact) / sizes
             share = max(share, errors.max(where=np.isfinite(errors), initial=0))
         limits = limits + _MARGIN * share * (sums.spread + sums.peak)
+        if given.c is not None and fmt.bits == 16:  # libraries may write a @ b, and then add c
+            products = np.nan_to_num(sums.exact - given.c, posinf=0, neginf=0)
+            limits = limits + rounding_error(products, fmt)
     return {"rtol": rtol, "atol": float(limits.max()) + fmt.smallest_subnormal}

@@ -243,3 +243,47 @@ def test_the_tolerance_passes_the_sound_and_little_more(target, out):
     assert np.allclose(observed, exact, **tolerance)
     assert not np.allclose(observed, exact, **{name: x / 100 for name, x in tolerance.items()})
     assert not np.allclose(blas(a[:, 1:], b[1:]), exact, **tolerance)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, BF16])
+@pytest.mark.parametrize(("side", "k"), [(1, 32), (2, 8), (24, 8), (24, 96)])
+def test_a_16_bit_product_may_be_written_before_its_bias_or_scale(dtype, side, k):
+    a, b = operands(dtype, k, side, side)
+    written, bias, scale = blas(a, b).astype(dtype), b[0], dtype(0.3)
+    assert_matmul(a, b, written + bias, c=bias)
+    assert_matmul(a, b, written * scale, scale_a=scale)
+
+
+def test_two_written_slices_are_sound_but_a_half_accumulator_is_not():
+    a, b = operands(np.float16, 512)
+    first, second = (blas(a[:, k], b[k]).astype(np.float16) for k in np.s_[:256, 256:])
+    assert_matmul(a, b, first + second)
+    a, b, bias = a[:, :64], b[:64], b[0]
+    narrow = matmul(a, b, bias, target="sm_80", accumulator="Half")
+    assert explain_matmul(a, b, narrow, c=bias).causes == ["accumulator:Half"]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float64])
+def test_integers_and_doubles_keep_their_unit_whatever_is_written(dtype):
+    a, b = (x.astype(dtype) for x in 30 * np.array(operands(np.float64, 32)))
+    known = {"target": "sm_80", "scale_a": 0.013, "dtype": "bf16"}
+    observed = matmul(a, b, **known)
+    found = explain_matmul(a, b, observed, **known).options
+    assert matmul(a, b, **found).tobytes() == observed.tobytes()
+    exact = a.astype(float) @ b * 0.013
+    np.testing.assert_allclose(observed.astype(float), exact, **matmul_tolerance(a, b, **known))
+
+
+def test_half_sums_that_stall_are_named_in_any_order():
+    a, b = operands(np.float16, 8192, 4, 4, "random")
+    terms = (a[:, None] * b.T).reshape(4, 4, -1, 2)  # as two lanes of a half2 hold them
+    sums = terms.cumsum(2, np.float16)[:, :, -1].sum(-1).astype(np.float32)
+    assert explain_matmul(a, b, sums).causes == ["accumulator:Half"]
+
+
+def test_the_tolerance_allows_for_c_that_is_added_to_a_written_product():
+    a, b = operands(BF16)
+    c = (16 * a[:, :32]).astype(BF16)
+    known = {"c": c, "target": "sm_90", "library": "torch", "dtype": "bf16"}
+    observed, exact = matmul(a, b, **known).astype(float), matmul(a, b, c, dtype="f64")
+    np.testing.assert_allclose(observed, exact, **matmul_tolerance(a, b, **known))
