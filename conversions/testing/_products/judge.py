@@ -109,6 +109,14 @@ class Judge:
         likely = chances.sum(where=expected > self.usual.limit(self.sums))
         return bool(np.count_nonzero(self.showing) >= likely / 10 - 4)
 
+    def _is_reproduced(self, envelope: Envelope) -> bool:
+        """Whether one of its models gives the worst output, and a sample of the others."""
+        assert envelope.models
+        patch = self.given.patch(1024, self.worst)
+        own, sums = self.observed.on(patch), self.sums.on(patch)
+        excesses = (own.excess(values, sums.may_overflow) for values in envelope.models(patch))
+        return any(self.strictest.holds(sums, excess) for excess in excesses)
+
     @cached_property
     def envelope(self) -> Envelope | None:
         """The most accurate kind of arithmetic that errs like this."""
@@ -123,7 +131,7 @@ class Judge:
                 return envelope
             expected = each_output(envelope.expected, self.sums)
             if envelope.is_everywhere:
-                if self._is_everywhere(expected):
+                if self._is_everywhere(expected) or self._is_reproduced(envelope):
                     return envelope
             elif found := self._resembled(envelope, expected):
                 return found

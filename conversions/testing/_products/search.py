@@ -161,8 +161,14 @@ class FaultSearch:
                 and (score.kernel.summing or proof.is_sound_as(score.kernel, self.envelopes))
             ]:
                 return _best(found)
+        left = proof.least_misfits(rivals, False)
+        # A truncated output is much like a common factor, but it tells every output exactly.
+        cut = next(Score(0, (x,)) for x in self.causes if "truncates" in x.changes)
+        is_cut = distinct(left) >= SHOWING and proof.misfits(cut.kernel).mean() < left.mean() / 100
+        if is_cut and proof.is_sound_as(cut.kernel, self.envelopes[:1]):
+            return [cut]
         blur = np.nan_to_num((own.high - own.low) / proof.scale, posinf=1).mean()
-        close = proof.least_misfits(rivals, False).mean() / _CLOSE
+        close = left.mean() / _CLOSE
         # Among thousands of ranges of K, one comes close to a few outputs by chance.
         is_telling = blur < close and own.values.size >= SHOWING
         scores = self._finalists(singles, False) if is_telling else []

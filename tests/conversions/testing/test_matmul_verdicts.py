@@ -287,3 +287,17 @@ def test_the_tolerance_allows_for_c_that_is_added_to_a_written_product():
     known = {"c": c, "target": "sm_90", "library": "torch", "dtype": "bf16"}
     observed, exact = matmul(a, b, **known).astype(float), matmul(a, b, c, dtype="f64")
     np.testing.assert_allclose(observed, exact, **matmul_tolerance(a, b, **known))
+
+
+def test_a_bias_may_be_added_to_a_written_product_that_is_mostly_zero():
+    a, b = operands(np.float16, 8)
+    bias = b[0].copy()
+    a[np.abs(a) < 2], b[np.abs(b) < 2] = 0, 0
+    assert_matmul(a, b, blas(a, b).astype(np.float16) + bias, c=bias)
+
+
+@pytest.mark.parametrize(("dtype", "draw"), [(FP8, "standard_normal"), (np.float16, "random")])
+def test_a_truncated_output_shows_in_one_row(dtype, draw):
+    a, b = operands(dtype, 1024, 1, 64, draw)
+    cut = (blas(a, b).view(np.uint32) >> 16).astype(np.uint16).view(BF16)
+    assert explain_matmul(a, b, cut).causes == ["truncated_output"]
