@@ -116,7 +116,7 @@ def test_defined_formats_work_before_and_after_the_command(cli):
     [
         ("x7=e3m3", "specials=fn"),
         ("x7", "cannot read"),
-        ("x7=e3m3,specials=odd", "choose from"),
+        ("x7=e3m3,specials=odd", "ieee, fn, fnuz"),
         ("x7=e3m3,specials=fn,bias=high", "must be an integer"),
         ("x7=e3m3,specials=fn,specials=none", "twice"),
         ("x7=e30m30,specials=fn", "limit is 32"),

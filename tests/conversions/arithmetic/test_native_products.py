@@ -90,6 +90,8 @@ def test_ctrl_c_stops_a_product_that_would_take_hours():
 import os, signal, threading
 from conversions import _native
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+
 def multiply(*arguments, real=_native._loops.multiply):
     threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
     real(*arguments)
