@@ -180,10 +180,14 @@ torch.library.register_fake(_operator, _outline, lib=_library)
 torch.library.register_vmap(_operator, _batched, lib=_library)
 
 
+_BLOCK_FIELDS = ("name", "element", "block_size", "scale", "scheme", "codebook")
+
+
 def _constant(given: Any) -> Any:
     """An argument as the compiler can fix it in a graph: a record by its fields, with no symbol."""
     if isinstance(given, (FloatFormat, IntFormat, BlockFormat)):
-        return {name: _constant(getattr(given, name)) for name in given.__match_args__}
+        names = _BLOCK_FIELDS if isinstance(given, BlockFormat) else given.__match_args__
+        return {name: _constant(getattr(given, name)) for name in names}
     if isinstance(given, (DataType, Scheme)):
         return given.name
     if isinstance(given, tuple):

@@ -207,6 +207,7 @@ def test_a_compiled_graph_follows_its_arguments():
         (dtypes.DataType.FP4, {}),
         (OWN_BLOCKS, {"axis": 0}),
         (OWN_BOOK, {"axis": 1}),
+        (BlockFormat("ints", "Int4", 8, "Half", "symmetric"), {}),
         ("nvfp4", {"global_scale": 0.001}),
         ("nvfp4", {"global_scale": 0.3}),
     ]:
