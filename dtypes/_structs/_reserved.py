@@ -4,8 +4,6 @@ Each entry is a regular expression. A macro with arguments, such as `assert`, is
 field's name, and is not listed.
 """
 
-import re
-
 _EVERYWHERE = r"""__.* _[A-Z].* alignas alignof asm auto bool break case char const continue
     default do double else enum extern false float for goto if inline int long register return
     short signed sizeof static struct switch true typedef typeof union unsigned void volatile while
@@ -40,5 +38,7 @@ _RESERVED = {
 
 def is_reserved(name: str, language: str) -> bool:
     """Whether a struct or a field of this name could fail to compile, or change its meaning."""
+    import re  # here, since it takes as long to import as all of this package
+
     patterns = f"{_EVERYWHERE} {_RESERVED[language]}".split()
     return re.fullmatch("|".join(patterns), name) is not None

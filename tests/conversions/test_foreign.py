@@ -131,7 +131,7 @@ def test_a_library_copies_from_its_device_or_is_refused():
 
         def __dlpack__(self, *, dl_device, max_version):
             assert dl_device == (1, 0)
-            return np.array([1.2]).__dlpack__(max_version=max_version)
+            return np.array([1.2]).__dlpack__()
 
     assert round_to(OnDevice(), "fp4").tolist() == [1]
     data = np.zeros(4, np.float32)

@@ -326,15 +326,16 @@ def test_errors_are_the_standard_kinds_and_pickle():
 def test_using_the_package_imports_nothing_slow():
     script = """
 import sys
+sys.path.append(sys.argv[1])
 before = set(sys.modules)
 from dtypes import *
 promote(lookup("fp8", target="gfx942"), "half"), number_format("binary8p4se"), spell("H", "hip")
 spell(parse_type("<4 x half>"), "mlir"), promote("half", 1.0, rules="jax")
 print(*set(sys.modules) - before)
 """
-    result = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True
-    )
+    # Without -S, an editable install's own hook would have imported some of them already.
+    command = [sys.executable, "-S", "-c", script, f"{dtypes.__path__[0]}/.."]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = set(result.stdout.split())
     assert "dtypes" in imported
     assert not imported & {"numpy", "ml_dtypes", "torch", "typing", "dataclasses", "re"}
