@@ -9,13 +9,12 @@ import numpy as np
 
 from conversions._blocks import numpy_engine
 from conversions._blocks.scaling import Measures, Scheme
+from conversions._inputs import Shape
 from conversions._options import engines
 from conversions._plans import Array
 from conversions.testing._kernel import ImaginedKernel
 from conversions.testing._reading import Picks, listed, split
 from dtypes import InvalidValueError
-
-Shape = tuple[int, ...]
 
 _SMALL_BLOCK = 128  # larger blocks are few enough to measure all at once, and to keep
 
@@ -119,12 +118,12 @@ class Inputs:
 
     def statistics(self, kernel: ImaginedKernel, blocks: Array) -> Array:
         """What the kernel measures in some blocks."""
-        scheme, measures = how = _measured(kernel)
+        scheme, measures = _measured(kernel)
         if (size := prod(self._sizes)) <= _SMALL_BLOCK:
             members = self._members(blocks, pads=measures is None)
             found = _statistics(members, (1, size), scheme, measures)
         else:
-            found = self.given.statistics(self._transpose, self._sizes, *how)[:, blocks]
+            found = self.given.statistics(self._transpose, self._sizes, scheme, measures)[:, blocks]
         return kernel.finished_maximum(found)
 
     def largest(self, kernel: ImaginedKernel) -> float:

@@ -210,10 +210,9 @@ def _input_format(scene: Scene) -> NumberFormat | None:
 
 def _flush_subnormals(scene: Scene) -> Iterator[Cause]:
     fmt, given, flushes = scene.expected.format, _input_format(scene), []
+    expected_stages = flush_stages(scene.expected.flush_subnormals)
     for option, story in _FLUSHES.items():
-        if not scene.expected.block and flush_stages(option) != flush_stages(
-            scene.expected.flush_subnormals
-        ):
+        if not scene.expected.block and flush_stages(option) != expected_stages:
             change = {"flush_subnormals": option}
             yield Cause("flush_subnormals", story, change, change)
     if isinstance(fmt, FloatFormat) and fmt.has_zero and fmt.mantissa_bits:

@@ -49,9 +49,9 @@ class ComparedPart:
         self._faulty: list[slice] = []
         for run in runs(self.size):
             # A global scale can have the right bits and still act the wrong way.
-            if unequal := int(np.count_nonzero(self.expected(run) != self.observed(run))) or int(
-                not self.shape
-            ):
+            is_global = not self.shape
+            unequal = int(np.count_nonzero((self.expected(run) != self.observed(run)) | is_global))
+            if unequal:
                 self.unequal += unequal
                 self.count += (count := int(np.count_nonzero(self.wrong(run))))
                 self._faulty += [run] * bool(count)

@@ -78,6 +78,8 @@ def _random_bits(
             return top_bits(source.bits.flat[values])
         indices = values.astype(np.uint64) + np.uint64(source.offset)
         real = draw(source.seed, indices)
+        if not is_complex:
+            return real
         return np.where(is_imaginary, draw(source.seed ^ IMAGINARY_SEED, indices), real)
 
     return bits

@@ -10,7 +10,7 @@ from conversions._blocks.format import BlockFormat, block_parts
 from conversions._blocks.swizzles import unswizzle
 from conversions._blocks.tensor import BlockTensor, is_own_type
 from conversions._codec import round_to
-from conversions._inputs import as_bits, as_packed, at
+from conversions._inputs import Shape, as_bits, as_packed, at
 from conversions._plans import Array, container
 from conversions.testing._kernel import ImaginedKernel
 from conversions.testing._reading import Reading, Stream, listed, runs
@@ -25,8 +25,6 @@ from dtypes import (
     element_layout,
     number_format,
 )
-
-Shape = tuple[int, ...]
 
 _PADDED_ROWS = 256  # AMD's host code pads swizzled scales further than its kernels do
 

@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 
 from conversions._blocks.tensor import BlockTensor
-from conversions._inputs import as_array
+from conversions._inputs import Shape, as_array
 from conversions._plans import Array
 from conversions.testing._output import as_given_array
 from conversions.testing._report import Explanation
 from dtypes import InvalidValueError, Spec
-
-Shape = tuple[int, ...]
 
 
 def has_several_global_scales(observed: object) -> bool:
