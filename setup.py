@@ -10,8 +10,8 @@ setup(
     ext_modules=[
         Extension(
             "conversions._native._loops",
-            sources=sorted(path.as_posix() for path in SOURCES.glob("*.c")),
-            depends=sorted(path.as_posix() for path in SOURCES.glob("*.h")),
+            sources=sorted(path.as_posix() for path in SOURCES.glob("*/*.c")),
+            depends=sorted(path.as_posix() for path in SOURCES.glob("*/*.h")),
             extra_compile_args=[
                 "-O3",
                 "-g0",

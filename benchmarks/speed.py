@@ -30,7 +30,7 @@ from torchao.prototype.mx_formats import mx_tensor, nvfp4_tensor  # noqa: E402
 import conversions  # noqa: E402
 import dtypes  # noqa: E402
 from conversions import _native  # noqa: E402
-from conversions._chunks import allocate  # noqa: E402
+from conversions._arrays.chunks import allocate  # noqa: E402
 
 HERE = Path(__file__).parent
 PEERS = ("ml_dtypes", "torch", "torchao", "gguf", "compiled")
@@ -66,7 +66,7 @@ def mover():
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "move.so")
         flags = ["-O3", "-march=native", "-shared", "-fPIC", "-pthread"]
-        include = HERE.parent / "conversions" / "_native"
+        include = HERE.parent / "conversions" / "_native" / "runtime"
         sources = HERE / "move.c", include / "threads.c"
         subprocess.run(["cc", *flags, "-I", include, *sources, "-o", library], check=True)
         move = ctypes.CDLL(str(library)).move

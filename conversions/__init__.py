@@ -2,16 +2,16 @@
 
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.quantizer import quantize
+from conversions._blocks.round_to import round_to
 from conversions._blocks.swizzles import swizzle, unswizzle
 from conversions._blocks.tensor import BlockTensor
-from conversions._codec import decode, encode, pack, transcode, unpack
+from conversions._cast.codec import decode, encode, pack, transcode, unpack
+from conversions._cast.options import describe_engines, engines
 from conversions._files.encoded import EncodedArray
 from conversions._files.reader import TensorFile, load
 from conversions._files.writer import save
 from conversions._native import set_threads, threads
-from conversions._native.source import codec_source
-from conversions._options import describe_engines, engines
-from conversions._rounding import round_to
+from conversions._native.portable.source import codec_source
 
 __all__ = [
     "BlockFormat",

@@ -16,8 +16,9 @@ import dtypes
 from conversions import BlockFormat, BlockTensor, decode, pack, quantize
 from conversions._blocks.built_in import FIRST
 from conversions._blocks.format import shares_a_scale
-from conversions._plans import Array, container
-from conversions.testing import _points, matmul_inputs
+from conversions._cast.plan import Array, container
+from conversions.testing import matmul_inputs
+from conversions.testing._casts import points as _points
 from dtypes import DataType, FloatFormat, IntFormat, NumberFormat, Spec, element_layout
 from dtypes._internal import check_integer
 

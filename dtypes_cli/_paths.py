@@ -15,7 +15,7 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from conversions._internal import check_output, npy_header, replacing
+from conversions._files._internal import check_output, npy_header, replacing
 from dtypes import InvalidValueError
 
 TENSOR_SUFFIXES = (".npy", ".safetensors")

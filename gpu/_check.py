@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 import conversions
-from conversions._internal import (
+from conversions._files._internal import located
+from conversions._internal import find_block_format
+from conversions.checkpoints._internal import (
     Patterns,
     Progress,
     Source,
     counter,
-    find_block_format,
     float_values,
-    located,
     opened,
     selected,
     why_not_floats,

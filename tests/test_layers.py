@@ -42,7 +42,7 @@ def test_only_public_names_of_lower_layers_are_imported(folder):
             package = module.split(".")[0]
             if package in LAYERS and package != folder:
                 assert package in allowed, f"{path} imports {module}"
-                is_shared = module == f"{package}._internal" and folder in LAYERS
+                is_shared = module.endswith("._internal") and folder in LAYERS
                 if not is_shared:
                     assert "._" not in module, f"{path} imports {module}"
                     assert [name for name in names if not is_public(module, name)] == [], path

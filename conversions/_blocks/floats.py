@@ -5,8 +5,8 @@ Float64 has over twice the precision, so rounding its product or quotient gives 
 
 import numpy as np
 
-from conversions._codec import round_to
-from conversions._plans import Array
+from conversions._cast.codec import round_to
+from conversions._cast.plan import Array
 from dtypes import DataType, NumberFormat, can_cast
 
 SMALLEST = 2.0**-149

@@ -9,7 +9,7 @@ import numpy as np
 from conversions._blocks import built_in
 from conversions._blocks.scaling import GLOBAL_SCALE, Recipe, Scaling, Scheme
 from conversions._blocks.schemes import SCHEMES
-from conversions._codec import round_to
+from conversions._cast.codec import round_to
 from dtypes import (
     DataType,
     DTypesError,

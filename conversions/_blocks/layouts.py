@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from conversions._arrays.inputs import as_packed, at
+from conversions._arrays.rows import packed_shape
 from conversions._blocks.floats import narrow, widen
 from conversions._blocks.format import BlockFormat, block_parts
-from conversions._codec import pack, round_to
-from conversions._inputs import as_packed, at
-from conversions._plans import Array, container
-from conversions._rows import packed_shape
+from conversions._cast.codec import pack, round_to
+from conversions._cast.plan import Array, container
 from dtypes import DataType, InvalidValueError, number_format, numpy_dtype
 from dtypes._internal import check_choice, check_flag, check_instance, check_integer, quote
 

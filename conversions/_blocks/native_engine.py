@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conversions import _native
+from conversions._arrays.inputs import Shape, value_form
 from conversions._blocks.floats import INF_BITS, narrow, scalar, scalar_value, widen
 from conversions._blocks.scaling import EXTREMES, FINISHES, PLAIN_METHOD, Scaling, Steps
-from conversions._inputs import Shape, value_form
-from conversions._native.source import c_fields
-from conversions._plans import ROUNDINGS, Array, Randomness, container
+from conversions._cast.plan import ROUNDINGS, Array, Randomness, container
+from conversions._native.portable.source import c_fields
 
 _LONGEST = 1 << 18  # values in a tensor's only block, beyond which it is worth sharing out
 _PIECE = 2048

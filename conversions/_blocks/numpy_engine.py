@@ -6,11 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from conversions._arrays.chunks import Box, boxes, extents
 from conversions._blocks.floats import as_doubles, fits_single, narrow, single
 from conversions._blocks.scaling import HAIR, Measures, Scaling, Scheme, Spread
-from conversions._chunks import Box, boxes, extents
-from conversions._codec import decode, encode, pack, unpack
-from conversions._plans import Array
+from conversions._cast.codec import decode, encode, pack, unpack
+from conversions._cast.plan import Array
 from dtypes import DataType, byte_count
 
 Sizes: TypeAlias = tuple[int, ...]  # a block's extent on each axis

@@ -8,6 +8,17 @@ from typing import Any
 import numpy as np
 
 from conversions import _native
+from conversions._arrays.chunks import CHUNK, Box, allocate, boxes, first_index, gathered
+from conversions._arrays.inputs import (
+    as_array,
+    as_bits,
+    as_fractions,
+    as_shape,
+    at,
+    is_exotic,
+    value_form,
+)
+from conversions._arrays.rows import check_width, packed_shape
 from conversions._blocks import native_engine, numpy_engine, shortcuts
 from conversions._blocks.floats import as_doubles, fits_single, narrow, scalar, scalar_value
 from conversions._blocks.format import (
@@ -29,13 +40,10 @@ from conversions._blocks.tensor import (
     stack_shape,
     unchecked_tensor,
 )
-from conversions._chunks import CHUNK, Box, allocate, boxes, first_index, gathered
-from conversions._codec import decode, round_to
-from conversions._inputs import as_array, as_bits, as_fractions, as_shape, at, is_exotic, value_form
-from conversions._numpy.random import draw
-from conversions._options import randomness, spread_bits, top_bits, wants_native
-from conversions._plans import ROUNDINGS, Array, Randomness
-from conversions._rows import check_width, packed_shape
+from conversions._cast.codec import decode, round_to
+from conversions._cast.options import randomness, spread_bits, top_bits, wants_native
+from conversions._cast.plan import ROUNDINGS, Array, Randomness
+from conversions._cast.reference.random import draw
 from dtypes import DataType, InvalidTypeError, InvalidValueError
 from dtypes._internal import check_choice
 

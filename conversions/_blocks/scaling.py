@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from conversions._blocks.floats import is_modest, scalar
-from conversions._plans import Array
+from conversions._cast.plan import Array
 from dtypes import DataType, ElementLayout, NumberFormat
 
 Spread: TypeAlias = Callable[[Array], Array]  # from an item for each block to one for each value

@@ -9,8 +9,8 @@ from conversions._blocks import native_engine
 from conversions._blocks.floats import INF_BITS
 from conversions._blocks.scaling import Scaling
 from conversions._blocks.tensor import BlockTensor, unchecked_tensor
-from conversions._options import NO_RANDOMNESS
-from conversions._plans import Array
+from conversions._cast.options import NO_RANDOMNESS
+from conversions._cast.plan import Array
 
 _SMALL = 1 << 18  # for more values, planning is under a tenth of the call
 

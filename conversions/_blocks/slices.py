@@ -3,8 +3,8 @@
 import operator
 from typing import NamedTuple
 
+from conversions._arrays.chunks import Box, extents
 from conversions._blocks.format import BlockFormat
-from conversions._chunks import Box, extents
 from dtypes import InvalidTypeError, InvalidValueError
 from dtypes._internal import quote
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from conversions._blocks.floats import LARGEST, narrow, single
 from conversions._blocks.scaling import Recipe, Scaling, Spread, Steps
-from conversions._codec import round_to
-from conversions._plans import Array
+from conversions._cast.codec import round_to
+from conversions._cast.plan import Array
 from dtypes import DataType
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._inputs import as_array, as_shape
-from conversions._plans import Array
+from conversions._arrays.inputs import as_array, as_shape
+from conversions._cast.plan import Array
 from dtypes import InvalidTypeError, InvalidValueError
 from dtypes._internal import check_choice
 

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from conversions._arrays.chunks import allocate
+from conversions._arrays.inputs import as_bits, as_packed, as_shape, at
+from conversions._arrays.rows import check_width, packed_shape
 from conversions._blocks import native_engine, numpy_engine
 from conversions._blocks.floats import INF_BITS, scalar_value
 from conversions._blocks.format import BlockFormat, block_parts, check_part_names, scaling_for
@@ -14,13 +17,10 @@ from conversions._blocks.layouts import TensorParts, Translator
 from conversions._blocks.numpy_engine import blocks_of
 from conversions._blocks.scaling import Scaling
 from conversions._blocks.slices import select
-from conversions._chunks import allocate
-from conversions._codec import decode, encode, pack, round_to, unpack
-from conversions._driver import checked_out
-from conversions._inputs import as_bits, as_packed, as_shape, at
-from conversions._options import wants_native
-from conversions._plans import Array, container
-from conversions._rows import check_width, packed_shape
+from conversions._cast.codec import decode, encode, pack, round_to, unpack
+from conversions._cast.options import wants_native
+from conversions._cast.plan import Array, container
+from conversions._cast.run import checked_out
 from dtypes import (
     DataType,
     DTypesError,

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from conversions._arrays.foreign import torchao_parts
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.swizzles import unswizzle
 from conversions._blocks.tensor import BlockTensor
-from conversions._codec import pack, unpack
-from conversions._foreign import torchao_parts
+from conversions._cast.codec import pack, unpack
 from dtypes import DataType, element_layout
 
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conversions._codec import decode
-from conversions._inputs import as_codes
-from conversions._plans import Array
-from conversions._rows import Rows
+from conversions._arrays.inputs import as_codes
+from conversions._arrays.rows import Rows
+from conversions._cast.codec import decode
+from conversions._cast.plan import Array
 from dtypes import DataType, NumberFormat, Spec, element_layout
 
 

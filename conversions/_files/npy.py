@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy_format
 
-from conversions._inputs import as_shape
-from conversions._plans import Array
+from conversions._arrays.inputs import as_shape
+from conversions._cast.plan import Array
 from dtypes import InvalidValueError, lookup
 
 NPY_MAGIC = npy_format.MAGIC_PREFIX

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from conversions._cast.plan import Array
 from conversions._files.storage import Part
-from conversions._plans import Array
 from dtypes import DataType, byte_count, spell
 
 

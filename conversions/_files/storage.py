@@ -4,13 +4,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from conversions._arrays.rows import code_form, packed_shape
 from conversions._blocks.format import stored_parts
 from conversions._blocks.tensor import BlockTensor, item_type
-from conversions._codec import pack, unpack
+from conversions._cast.codec import pack, unpack
+from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
 from conversions._files.schema import ArrayEntry, BlockEntry, Entry
-from conversions._plans import Array
-from conversions._rows import code_form, packed_shape
 from dtypes import DataType, InvalidValueError, NumberFormat, element_layout, numpy_dtype, spell
 
 Tensor: TypeAlias = Array | EncodedArray | BlockTensor

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from conversions._native.source import c_fields
-from conversions._plans import NAN_POLICIES, ROUNDINGS, Array, Plan, Randomness
+from conversions._cast.plan import NAN_POLICIES, ROUNDINGS, Array, Plan, Randomness
+from conversions._native.portable.source import c_fields
 from dtypes._internal import check_integer
 
 try:

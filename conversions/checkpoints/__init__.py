@@ -1,6 +1,6 @@
 """Whole models, in the conventions of the stacks that quantize them."""
 
-from conversions._loss import Loss
+from conversions._blocks.loss import Loss
 from conversions.checkpoints._checkpoint import Checkpoint, TensorInfo
 from conversions.checkpoints._convert import convert
 from conversions.checkpoints._examine import Inspection, TensorDifference, diff, inspect

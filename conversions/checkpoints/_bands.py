@@ -5,13 +5,13 @@ from math import lcm
 
 import numpy as np
 
+from conversions._arrays.chunks import Box, boxes
 from conversions._blocks.quantizer import largest_magnitude
 from conversions._blocks.tensor import BlockTensor
-from conversions._chunks import Box, boxes
-from conversions._codec import decode
+from conversions._cast.codec import decode
+from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
 from conversions._files.storage import Tensor
-from conversions._plans import Array
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
 from conversions.checkpoints._stacks import LAYOUTS
 from conversions.checkpoints._stacks.gguf import GGUF, decoded_rows

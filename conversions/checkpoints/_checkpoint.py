@@ -13,12 +13,12 @@ import numpy as np
 
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.tensor import BlockTensor
-from conversions._codec import round_to
+from conversions._cast.codec import round_to
+from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
 from conversions._files.reader import as_path
 from conversions._files.schema import located, tensor_label
 from conversions._files.storage import Tensor
-from conversions._plans import Array
 from conversions.checkpoints._choosing import PLAIN, Chooser, Chosen, as_stored
 from conversions.checkpoints._joining import alone, holds_codes, join
 from conversions.checkpoints._layout import StoredWeight

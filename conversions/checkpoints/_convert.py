@@ -14,16 +14,16 @@ import numpy as np
 
 from conversions._blocks.floats import narrow, widen
 from conversions._blocks.format import BlockFormat, shares_a_scale
-from conversions._codec import round_to
+from conversions._blocks.loss import Loss
+from conversions._cast.codec import round_to
+from conversions._cast.plan import Array
 from conversions._files.atomic import replacing
 from conversions._files.outputs import check_output, check_output_folder, replacing_folder
 from conversions._files.reader import as_path
 from conversions._files.schema import tensor_label
 from conversions._files.slots import FileSlot, bytes_in, lay_out
 from conversions._files.storage import Part
-from conversions._loss import Loss
 from conversions._native import threads
-from conversions._plans import Array
 from conversions.checkpoints import _folders
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
 from conversions.checkpoints._choosing import PLAIN

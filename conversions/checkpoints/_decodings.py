@@ -5,13 +5,13 @@ from math import prod
 
 import numpy as np
 
+from conversions._arrays.chunks import boxes
+from conversions._arrays.inputs import as_bits
 from conversions._blocks.floats import narrow, widen
 from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._blocks.tensor import BlockTensor
-from conversions._chunks import boxes
-from conversions._codec import decode, pack, round_to, unpack
-from conversions._inputs import as_bits
-from conversions._plans import Array
+from conversions._cast.codec import decode, pack, round_to, unpack
+from conversions._cast.plan import Array
 from conversions.checkpoints._grids import bits_of, block_of, format_of, grid_of
 from conversions.checkpoints._layout import (
     EXPONENTS,

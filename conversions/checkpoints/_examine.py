@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from conversions._arrays.inputs import as_bits
 from conversions._blocks.format import BlockFormat
+from conversions._blocks.loss import Loss, loss_of
 from conversions._blocks.tensor import BlockTensor
-from conversions._codec import decode
-from conversions._inputs import as_bits
-from conversions._loss import Loss, loss_of
-from conversions._plans import Array
+from conversions._cast.codec import decode
+from conversions._cast.plan import Array
 from conversions.checkpoints._bands import Bands, is_turned
 from conversions.checkpoints._checkpoint import Checkpoint, TensorInfo
 from conversions.checkpoints._report import Progress, Source, counter, opened

@@ -11,17 +11,17 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from conversions._arrays.chunks import Box, first_index
+from conversions._arrays.inputs import at
 from conversions._blocks.format import BlockFormat, chosen_recipe, scaling_for, shares_a_scale
+from conversions._blocks.loss import Loss, loss_of
 from conversions._blocks.quantizer import quantize
 from conversions._blocks.tensor import BlockTensor
-from conversions._chunks import Box, first_index
-from conversions._codec import round_to
+from conversions._cast.codec import round_to
+from conversions._cast.plan import Array
 from conversions._files.schema import located, tensor_label
 from conversions._files.slots import FileSlot, filling
 from conversions._files.storage import Part
-from conversions._inputs import at
-from conversions._loss import Loss, loss_of
-from conversions._plans import Array
 from conversions.checkpoints._bands import Bands, is_turned
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
 from conversions.checkpoints._layout import WeightStorage, part_names

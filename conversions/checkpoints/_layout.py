@@ -12,9 +12,9 @@ import numpy as np
 from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._blocks.layouts import TensorParts, Translator
 from conversions._blocks.tensor import BlockTensor
-from conversions._codec import round_to
+from conversions._cast.codec import round_to
+from conversions._cast.plan import Array
 from conversions._files.storage import Tensor
-from conversions._plans import Array
 from conversions.checkpoints._settings import Settings
 from conversions.checkpoints._shards import StoredTensor
 from dtypes import DataType, InvalidValueError, NumberFormat

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from conversions._blocks.format import BlockFormat
-from conversions._loss import Loss
+from conversions._blocks.loss import Loss
 from conversions.checkpoints._checkpoint import Checkpoint
 from dtypes import DataType, InvalidValueError, NumberFormat
 

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from conversions._blocks.format import BlockFormat
+from conversions._blocks.loss import Loss, loss_of
 from conversions._blocks.quantizer import quantize
-from conversions._codec import encode
+from conversions._cast.codec import encode
+from conversions._cast.plan import Array
 from conversions._files import schema
 from conversions._files.atomic import replacing
 from conversions._files.encoded import EncodedArray
@@ -22,8 +24,6 @@ from conversions._files.schema import Entry, located, tensor_label
 from conversions._files.slots import FileSlot, bytes_in, filling, lay_out
 from conversions._files.storage import Tensor, parts_of, take_apart
 from conversions._files.writer import describe, needs_entry
-from conversions._loss import Loss, loss_of
-from conversions._plans import Array
 from conversions.checkpoints._bands import Bands
 from conversions.checkpoints._checkpoint import stored_tensors
 from conversions.checkpoints._choosing import PLAIN

@@ -9,8 +9,8 @@ from typing import TypeAlias
 import numpy as np
 
 from conversions._blocks.format import BlockFormat
+from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
-from conversions._plans import Array
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
 from conversions.checkpoints._choosing import PLAIN
 from conversions.checkpoints._settings import Settings

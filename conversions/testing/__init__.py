@@ -1,12 +1,17 @@
 """Check a kernel's bits, and find out why they are wrong."""
 
-from conversions.testing._edges import edge_values
-from conversions.testing._explain import assert_matches, explain
+from conversions.testing._casts.edges import edge_values
+from conversions.testing._casts.explain import assert_matches, explain
+from conversions.testing._casts.ulps import ulp_distance
 from conversions.testing._products.explain import assert_matmul, explain_matmul
 from conversions.testing._products.inputs import matmul_inputs
 from conversions.testing._products.tolerance import matmul_tolerance
-from conversions.testing._report import Diagnosis, Difference, Explanation, MatmulExplanation
-from conversions.testing._ulps import ulp_distance
+from conversions.testing._verdict.report import (
+    Diagnosis,
+    Difference,
+    Explanation,
+    MatmulExplanation,
+)
 
 __all__ = [
     "Diagnosis",

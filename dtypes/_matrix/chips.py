@@ -73,7 +73,7 @@ _WIDENED = (
     (mma("16x8x32", f.FP8_EITHER), "widened_fp8", "published"),
     (mma("16x8x16", f.FP8_EITHER), "widened_fp8", "described"),
 )
-# benchmarks/check_hopper_instructions.py runs every one of these.
+# tests/hardware/check_hopper_instructions.py runs every one of these.
 _HOPPER = (
     (wgmma(8, f.TF32), "hopper_tf32", "measured"),
     (wgmma(16, f.HALF_EITHER), "hopper", "measured"),

@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 import conversions
-from conversions._internal import check_output, located
+from conversions._files._internal import check_output, located
 from dtypes import ElementLayout, InvalidValueError, NumberFormat
 from dtypes_cli._bits import fields, hexadecimal, kind, number
 from dtypes_cli._formats import Format, element_only, naming_options, not_complex

@@ -11,7 +11,7 @@ import numpy as np
 import conversions
 import dtypes
 from conversions import BlockTensor, EncodedArray, testing
-from conversions._internal import NPY_MAGIC, located, read_npy, refuse_foreign
+from conversions._files._internal import NPY_MAGIC, located, read_npy, refuse_foreign
 from dtypes import DataType, ElementLayout, InvalidValueError
 from dtypes_cli._formats import Format, naming_options, spec_of
 from dtypes_cli._input.arrays import (

@@ -9,7 +9,7 @@ import numpy as np
 import conversions
 import dtypes
 from conversions import EncodedArray, testing
-from conversions._internal import located
+from conversions._files._internal import located
 from dtypes import DataType, InvalidValueError
 from dtypes._internal import Remedy
 from dtypes_cli._input.arrays import is_tensor_file, only_tensor, read_file, text_options

@@ -8,8 +8,9 @@ import click
 import numpy as np
 
 import conversions
-from conversions._internal import boxes, float_values, selected, why_not_floats
+from conversions._internal import boxes
 from conversions.checkpoints import Checkpoint
+from conversions.checkpoints._internal import float_values, selected, why_not_floats
 from dtypes import InvalidValueError, number_format
 from dtypes_cli._formats import Format, element_only, naming_options
 from dtypes_cli._input.arrays import Array, is_tensor_file, read_file, text_options

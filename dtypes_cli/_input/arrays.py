@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import conversions
-from conversions._internal import NPY_MAGIC, located, read_npy, refuse_foreign, select
+from conversions._files._internal import NPY_MAGIC, located, read_npy, refuse_foreign
+from conversions.checkpoints._internal import select
 from dtypes import DTypesError, InvalidValueError
 from dtypes_cli._input.numbers import Parser, read_all
 from dtypes_cli._input.tables import read_table

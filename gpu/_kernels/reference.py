@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from conversions import EncodedArray
-from conversions._internal import Observed, Operand, judged, read_stored, real_values
+from conversions.arithmetic._internal import Operand, read_stored, real_values
+from conversions.testing._internal import Observed, judged
 from dtypes import element_layout, number_format
 from gpu._kernels.blocks import BlockBuffer
 from gpu._kernels.product import matrix_sizes, product_shape

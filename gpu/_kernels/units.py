@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import conversions
-from conversions._internal import (
-    ROUNDINGS,
+from conversions._internal import ROUNDINGS
+from conversions.arithmetic._internal import (
     Factor,
     Outline,
     ProductPlan,

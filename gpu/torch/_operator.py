@@ -11,7 +11,8 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from conversions import BlockFormat
-from conversions._internal import Scheme, as_array, parse_format, seeded
+from conversions._files._internal import parse_format
+from conversions._internal import Scheme, as_array, seeded
 from dtypes import DataType, FloatFormat, IntFormat, InvalidTypeError, InvalidValueError, Spec
 from dtypes._internal import check_integer, quote
 from gpu._fake import ARRAY_OPTIONS, check_values, describe, read_description

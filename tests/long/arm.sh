@@ -20,7 +20,7 @@ for package in *.deb; do dpkg -x "$package" root; done
     numpy ml_dtypes safetensors pytest hypothesis gfloat
 
 aarch64-linux-gnu-gcc -O3 -fno-strict-aliasing -ffp-contract=off -fno-trapping-math -shared -fPIC \
-    -pthread -Iroot/usr/include/python3.11 -idirafter root/usr/include conversions/_native/*.c -lm \
+    -pthread -Iroot/usr/include/python3.11 -idirafter root/usr/include conversions/_native/*/*.c -lm \
     -o conversions/_native/_loops.abi3.so
 CI=true CC=aarch64-linux-gnu-gcc PYTHONHOME=$copy/root/usr PYTHONPATH=$copy/site \
     qemu-aarch64 -L "$copy/root" -E LD_LIBRARY_PATH="$copy/root/usr/lib/aarch64-linux-gnu" \

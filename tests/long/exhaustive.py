@@ -20,7 +20,7 @@ import numpy as np
 import conversions
 import dtypes
 
-sys.path.append(str(Path(__file__).parents[1] / "conversions"))
+sys.path.append(str(Path(__file__).parents[1] / "conversions" / "native"))
 import twins
 
 CHUNK = 1 << 22

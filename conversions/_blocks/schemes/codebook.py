@@ -7,7 +7,7 @@ from conversions._blocks.scaling import Elements, Scaling, Steps
 from conversions._blocks.schemes.float_scales import float_scheme, reciprocal, stored, units
 from conversions._blocks.schemes.ggml import factors_for, first_peaks
 from conversions._blocks.steps import look_up, ordinals, stepped_recipe
-from conversions._plans import Array
+from conversions._cast.plan import Array
 from dtypes import IntFormat
 
 # QLoRA's quantiles of the normal distribution (Dettmers et al., 2023).

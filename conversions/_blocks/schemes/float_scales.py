@@ -7,8 +7,8 @@ import numpy as np
 from conversions._blocks.floats import LARGEST, single
 from conversions._blocks.scaling import Elements, Recipe, Scaling, Scheme, Spread, Steps, centre
 from conversions._blocks.steps import stepped_recipe
-from conversions._codec import decode, encode
-from conversions._plans import Array
+from conversions._cast.codec import decode, encode
+from conversions._cast.plan import Array
 from dtypes import DataType, IntFormat
 
 INTEGERS = Elements(

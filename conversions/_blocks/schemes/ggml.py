@@ -9,7 +9,7 @@ from conversions._blocks.floats import single
 from conversions._blocks.scaling import EXTREMES, Scaling, Steps, centre
 from conversions._blocks.schemes.float_scales import reciprocal, stored, units
 from conversions._blocks.steps import stepped_recipe
-from conversions._plans import Array
+from conversions._cast.plan import Array
 
 
 def _with_codes(scaling: Scaling, *floats: Array) -> tuple[Array, ...]:

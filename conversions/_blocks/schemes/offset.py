@@ -15,7 +15,7 @@ from conversions._blocks.scaling import (
 from conversions._blocks.schemes import ggml
 from conversions._blocks.schemes.float_scales import INTEGERS, divisors, float_scheme, stored, units
 from conversions._blocks.steps import stepped_recipe
-from conversions._plans import Array
+from conversions._cast.plan import Array
 
 
 def _choose(scaling: Scaling, highest: Array, minus_lowest: Array) -> tuple[Array, Array]:

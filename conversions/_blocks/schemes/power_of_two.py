@@ -6,8 +6,8 @@ import numpy as np
 
 from conversions._blocks.scaling import Recipe, Scaling, Scheme, Spread
 from conversions._blocks.schemes.plain import DEEPGEMM_LEAST
-from conversions._codec import decode
-from conversions._plans import Array
+from conversions._cast.codec import decode
+from conversions._cast.plan import Array
 from dtypes import DataType, IntFormat, NumberFormat
 
 

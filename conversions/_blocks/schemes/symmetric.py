@@ -11,7 +11,7 @@ from conversions._blocks.schemes.float_scales import (
     centred_recipe,
     float_scheme,
 )
-from conversions._plans import Array
+from conversions._cast.plan import Array
 
 
 def _levels(scaling: Scaling) -> Array | None:

@@ -7,8 +7,8 @@ import numpy as np
 
 from conversions._blocks.floats import SMALLEST, is_modest, positive_finite, rounded, single
 from conversions._blocks.scaling import GLOBAL_SCALE, SCALES, Recipe, Scaling, Scheme, Spread
-from conversions._codec import decode, encode
-from conversions._plans import Array
+from conversions._cast.codec import decode, encode
+from conversions._cast.plan import Array
 from dtypes import DataType, ElementLayout, FloatFormat
 
 

@@ -14,7 +14,7 @@ from conversions._blocks.scaling import (
 )
 from conversions._blocks.schemes import float_scales
 from conversions._blocks.steps import in_float32, in_scale_type, stepped_recipe
-from conversions._plans import Array
+from conversions._cast.plan import Array
 from dtypes import DataType
 
 # A whole byte each: GPTQ stores zero points less one, so they can be one past the element's range.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from conversions._codec import pack, unpack
-from conversions._plans import Array
+from conversions._cast.codec import pack, unpack
+from conversions._cast.plan import Array
 from conversions.checkpoints._decodings import as_bytes, check_element, grouped, scale_type
 from conversions.checkpoints._grids import block_of, format_of, grid_of, integers, stated_group
 from conversions.checkpoints._layout import (

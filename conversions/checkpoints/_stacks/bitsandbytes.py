@@ -5,11 +5,11 @@ from math import prod
 
 import numpy as np
 
+from conversions._arrays.inputs import as_shape
 from conversions._blocks.floats import narrow, single, widen
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.tensor import BlockTensor
-from conversions._inputs import as_shape
-from conversions._plans import Array
+from conversions._cast.plan import Array
 from conversions.checkpoints._decodings import as_bytes, swap_nibbles
 from conversions.checkpoints._grids import format_of
 from conversions.checkpoints._layout import (

@@ -10,8 +10,8 @@ import numpy as np
 
 from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._blocks.tensor import BlockTensor
-from conversions._codec import pack, unpack
-from conversions._plans import Array
+from conversions._cast.codec import pack, unpack
+from conversions._cast.plan import Array
 from conversions.checkpoints._decodings import (
     GROUPS,
     SCALED_BYTES,

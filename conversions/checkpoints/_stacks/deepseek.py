@@ -6,7 +6,7 @@ from typing import Any
 
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.tensor import BlockTensor
-from conversions._plans import Array
+from conversions._cast.plan import Array
 from conversions.checkpoints._decodings import SCALED_BYTES, fit_bytes, fit_rows, float_scales
 from conversions.checkpoints._grids import format_of, stated_tile
 from conversions.checkpoints._layout import (

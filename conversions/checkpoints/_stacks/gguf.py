@@ -11,11 +11,11 @@ from typing import Any, cast
 
 import numpy as np
 
+from conversions._arrays.chunks import Box
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.layouts import Translator
 from conversions._blocks.tensor import BlockTensor
-from conversions._chunks import Box
-from conversions._plans import Array
+from conversions._cast.plan import Array
 from conversions.checkpoints._decodings import global_scale
 from conversions.checkpoints._layout import Decoding, StoredWeight, WeightStorage, Writing
 from conversions.checkpoints._shards import StoredTensor, by_name, whole_series

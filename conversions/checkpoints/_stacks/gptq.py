@@ -3,8 +3,8 @@
 from dataclasses import replace
 from functools import partial
 
-from conversions._codec import unpack
-from conversions._plans import Array
+from conversions._cast.codec import unpack
+from conversions._cast.plan import Array
 from conversions.checkpoints._decodings import as_bytes, check_element, grouped, scale_type
 from conversions.checkpoints._grids import block_of, format_of, integers, stated_group
 from conversions.checkpoints._layout import (

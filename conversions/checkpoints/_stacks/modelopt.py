@@ -10,7 +10,7 @@ import numpy as np
 
 from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._blocks.tensor import BlockTensor
-from conversions._codec import pack, unpack
+from conversions._cast.codec import pack, unpack
 from conversions.checkpoints._decodings import SCALED_BYTES, fit_rows
 from conversions.checkpoints._grids import stated_group
 from conversions.checkpoints._layout import (

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from conversions._blocks.swizzles import SWIZZLES, swizzle, unswizzle
-from conversions._codec import decode, encode, round_to
-from conversions._plans import Array
-from conversions.testing._causes import FNUZ_FACTS, TWINS, Cause
+from conversions._cast.codec import decode, encode, round_to
+from conversions._cast.plan import Array
+from conversions.testing._casts.causes import FNUZ_FACTS, TWINS, Cause
 from conversions.testing._products.given import OutputPatch, ScaleGrid, Side, doubles, matrix_of
 from conversions.testing._products.kernel import (
     Misreading,

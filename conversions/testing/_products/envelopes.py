@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from conversions._blocks.tensor import BlockTensor
-from conversions._codec import round_to
-from conversions._plans import Array
+from conversions._cast.codec import round_to
+from conversions._cast.plan import Array
 from conversions.testing._products.given import GivenProduct, OutputPatch, doubles
 from conversions.testing._products.recognize import KnownUnit, run_on
 from conversions.testing._products.sums import Sums, in_bands, subnormal_limit, summing_format

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from conversions._plans import Array
-from conversions.arithmetic._operands import read_stored, real_values
-from conversions.testing._causes import Cause
+from conversions._cast.plan import Array
+from conversions.arithmetic._matmul.operands import read_stored, real_values
+from conversions.testing._casts.causes import Cause
 from conversions.testing._products.causes import accumulator_cause
 from conversions.testing._products.envelopes import Envelope, each_output, rms
 from conversions.testing._products.given import GivenProduct, doubles
@@ -22,7 +22,7 @@ from conversions.testing._products.recognize import (
     run_on,
 )
 from conversions.testing._products.sums import rounding_error
-from conversions.testing._report import Diagnosis, MatmulExplanation, paragraph
+from conversions.testing._verdict.report import Diagnosis, MatmulExplanation, paragraph
 from dtypes import DataType, InvalidValueError, MatrixUnit
 from dtypes._internal import Message, Remedy
 

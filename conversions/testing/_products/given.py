@@ -10,14 +10,14 @@ import numpy as np
 
 import dtypes
 from conversions._blocks.tensor import BlockTensor
-from conversions._codec import decode, round_to
-from conversions._plans import Array
-from conversions.arithmetic._choice import choose_instruction
-from conversions.arithmetic._matmul import matmul
-from conversions.arithmetic._operands import Operand, global_scale
-from conversions.arithmetic._problem import BlockScales
-from conversions.arithmetic._request import Request, result_type
-from conversions.testing._reading import spread
+from conversions._cast.codec import decode, round_to
+from conversions._cast.plan import Array
+from conversions.arithmetic._matmul.choice import choose_instruction
+from conversions.arithmetic._matmul.matmul import matmul
+from conversions.arithmetic._matmul.operands import Operand, global_scale
+from conversions.arithmetic._matmul.problem import BlockScales
+from conversions.arithmetic._matmul.request import Request, result_type
+from conversions.testing._casts.reading import spread
 from dtypes import (
     DataType,
     IntFormat,

@@ -9,11 +9,11 @@ import dtypes
 from conversions._blocks.format import BlockFormat, block_parts
 from conversions._blocks.quantizer import quantize
 from conversions._blocks.tensor import BlockTensor
-from conversions._codec import encode
+from conversions._cast.codec import encode
+from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
-from conversions._plans import Array
-from conversions.arithmetic._operands import Stored, real_values
-from conversions.testing._points import block_or_layout
+from conversions.arithmetic._matmul.operands import Stored, real_values
+from conversions.testing._casts.points import block_or_layout
 from conversions.testing._products.given import doubles
 from dtypes import DataType, ElementLayout, IntFormat, InvalidValueError, Spec, number_format
 from dtypes._internal import check_choice, check_integer

@@ -7,10 +7,11 @@ from itertools import chain
 
 import numpy as np
 
-from conversions._codec import round_to
-from conversions._plans import Array
-from conversions.testing._causes import Cause
-from conversions.testing._points import precision
+from conversions._cast.codec import round_to
+from conversions._cast.plan import Array
+from conversions.testing._casts.causes import Cause
+from conversions.testing._casts.points import precision
+from conversions.testing._casts.reading import spread
 from conversions.testing._products.causes import accumulator_cause, narrower_accumulators
 from conversions.testing._products.envelopes import (
     TYPICAL_LIMIT,
@@ -29,7 +30,6 @@ from conversions.testing._products.recognize import known_units
 from conversions.testing._products.search import SHOWING, FaultSearch, PatchTrial, distinct
 from conversions.testing._products.sums import Observed, Sums, measure
 from conversions.testing._products.tiles import WrongTiles, find_tiles, tile_cause, unwritten
-from conversions.testing._reading import spread
 from dtypes import FloatFormat, number_format
 
 Fault = tuple[Cause, ...]

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._codec import round_to
-from conversions._plans import Array
-from conversions.arithmetic._matmul import matmul
+from conversions._cast.codec import round_to
+from conversions._cast.plan import Array
+from conversions.arithmetic._matmul.matmul import matmul
 from conversions.testing._products.given import OutputPatch, Side, matrix_of
 from conversions.testing._products.recognize import SEQUENTIAL
 from conversions.testing._products.sums import Observed

@@ -11,14 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import dtypes
-from conversions._options import wants_native
-from conversions._plans import Array
-from conversions.arithmetic._choice import Choice, choose_instruction, fit_unit, goes_into_unit
-from conversions.arithmetic._matmul import engine_named, matmul
-from conversions.arithmetic._plan import SCALE_ORDERS, ProductPlan, plan_product
-from conversions.arithmetic._schedule import LIBRARIES, find_library, intervals
+from conversions._cast.options import wants_native
+from conversions._cast.plan import Array
+from conversions.arithmetic._matmul.choice import (
+    Choice,
+    choose_instruction,
+    fit_unit,
+    goes_into_unit,
+)
+from conversions.arithmetic._matmul.matmul import engine_named, matmul
+from conversions.arithmetic._matmul.plan import SCALE_ORDERS, ProductPlan, plan_product
+from conversions.arithmetic._matmul.schedule import LIBRARIES, find_library, intervals
+from conversions.testing._casts.reading import spread
 from conversions.testing._products.given import GivenProduct, Index, OutputPatch, doubles
-from conversions.testing._reading import spread
 from dtypes import DataType, InvalidValueError, MatrixUnit, Target
 
 Options = dict[str, Any]

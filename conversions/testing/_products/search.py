@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._plans import Array
-from conversions.testing._causes import Cause, go_together
+from conversions._cast.plan import Array
+from conversions.testing._casts.causes import Cause, go_together
 from conversions.testing._products.causes import TABLE, ProductScene, wrong_factor
 from conversions.testing._products.envelopes import Envelope
 from conversions.testing._products.given import OutputPatch

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from conversions._blocks.tensor import BlockTensor
-from conversions._plans import Array
-from conversions.arithmetic._problem import DOUBLE, FLOAT
-from conversions.arithmetic._specials import Sum, not_finite
+from conversions._cast.plan import Array
+from conversions.arithmetic._matmul.problem import DOUBLE, FLOAT
+from conversions.arithmetic._matmul.specials import Sum, not_finite
 from conversions.testing._products.given import GivenProduct, OutputPatch, Side
 from dtypes import DataType, FloatFormat, IntFormat, NumberFormat, number_format
 

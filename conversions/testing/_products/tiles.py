@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._plans import Array
-from conversions.testing._causes import Cause
+from conversions._cast.plan import Array
+from conversions.testing._casts.causes import Cause
 
 _SIDES = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 512)
 _FULL = 0.8  # of the share of wrong outputs in the smallest tiles, which true ones must also have

@@ -1,4 +1,4 @@
-"""What benchmarks/check_hopper_*.py recorded: instructions on an H100, libraries on an H200."""
+"""What tests/hardware/check_hopper_*.py recorded: instructions on an H100, libraries on an H200."""
 
 import json
 from pathlib import Path

@@ -7,7 +7,8 @@ import pytest
 
 import dtypes
 from conversions import BlockFormat, EncodedArray, decode, encode, quantize
-from conversions.arithmetic import _exact, matmul
+from conversions.arithmetic import matmul
+from conversions.arithmetic._matmul import exact as _exact
 from dtypes import FloatFormat, InvalidValueError
 from tests import matrix_oracle as oracle
 from tests.conversions.arithmetic.matrices import assert_values, hard_case

@@ -11,8 +11,8 @@ import dtypes
 import gpu
 from dtypes import DataType
 from gpu._kernels import jobs
+from tests.conversions.cast.test_cases import ENCODINGS, ROUNDED
 from tests.conversions.helpers import random_floats
-from tests.conversions.test_cases import ENCODINGS, ROUNDED
 from tests.gpu.kernels.helpers import (
     CUSTOM,
     EVERY_TYPE,

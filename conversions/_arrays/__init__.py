@@ -1,0 +1,1 @@
+"""Whatever users pass, as NumPy arrays: inputs, DLPack, chunks and packed rows."""

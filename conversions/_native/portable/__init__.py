@@ -1,0 +1,1 @@
+"""The C headers that the native engine and every GPU language compile."""

@@ -1,0 +1,1 @@
+"""Operations on single numbers that round once, from the exact result."""

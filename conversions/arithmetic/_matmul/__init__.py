@@ -1,0 +1,1 @@
+"""Matrix products: exact, or with the bits of a GPU's matrix unit."""

@@ -1,0 +1,169 @@
+"""Which instruction multiplies two operands, or why none can."""
+
+from typing import NamedTuple
+
+from conversions.arithmetic._matmul.operands import Operand
+from conversions.arithmetic._matmul.problem import FLOAT, BlockScales
+from dtypes import (
+    DataType,
+    FloatFormat,
+    IntFormat,
+    InvalidTypeError,
+    InvalidValueError,
+    MatrixInstruction,
+    MatrixUnit,
+    NumberFormat,
+    Target,
+    can_cast,
+    number_format,
+)
+from dtypes._internal import quote
+
+_FLOAT_ACCUMULATORS = (DataType.Float, DataType.Half, DataType.BFloat16)
+_GROUP_SCALES = (number_format(DataType.E8M0), number_format(DataType.UE4M3))
+
+
+class Choice(NamedTuple):
+    """A unit, the types in which it reads and sums, and the K of one instruction."""
+
+    unit: MatrixUnit
+    a: DataType | NumberFormat
+    b: DataType | NumberFormat
+    accumulator: DataType
+    depth: int
+
+
+def goes_into_unit(scales: BlockScales | None) -> bool:
+    """Whether an instruction must take these scales. Float ones are applied outside it."""
+    return scales is not None and scales.format != FLOAT
+
+
+def _abilities(instructions: list[MatrixInstruction]) -> str:
+    """The types that some instructions take. Those that can be mixed are named together."""
+    partners: dict[tuple[str, DataType], dict[str, None]] = {}
+    sums: dict[tuple[str, DataType], dict[str, None]] = {}
+    for each in instructions:
+        key = f" with one {each.scale.name} scale for {each.block}" if each.scale else "", each.a
+        partners.setdefault(key, {})[each.b.name] = None
+        sums.setdefault(key, {})[each.accumulator.name] = None
+    groups = {
+        (frozenset(names), key[0]): f"{', '.join(names)}{key[0]} into {' or '.join(sums[key])}"
+        for key, names in partners.items()
+    }
+    return "; ".join(groups.values())
+
+
+def _candidates(target: Target | None, instruction: object) -> tuple[str, list[MatrixInstruction]]:
+    """The instructions that the caller allows, and what to call them."""
+    if isinstance(instruction, MatrixInstruction):
+        if target and instruction not in target.instructions():
+            raise InvalidValueError(
+                f"this record of {instruction} is not one of {target}'s; pass its name, or leave "
+                "target out"
+            )
+        return instruction.name, [instruction]
+    if not isinstance(instruction, str | None):
+        raise InvalidTypeError(
+            "instruction must be a family, a name, a MatrixInstruction or a MatrixUnit, not "
+            f"{quote(instruction)}"
+        )
+    if target is None:
+        raise InvalidValueError(f"instruction={quote(instruction)} needs a target, such as 'sm_90'")
+    known = list(target.instructions())
+    if instruction is None:
+        return target.name, known
+    if named := [each for each in known if instruction in (each.family, each.name)]:
+        return f"{instruction} on {target}", named
+    families = " or ".join(dict.fromkeys(each.family for each in known))
+    raise InvalidValueError(
+        f"{target} has no instruction {quote(instruction)}; use {families}, or a name from "
+        f"`dtypes instructions {target}`"
+    )
+
+
+def choose_instruction(
+    a: Operand, b: Operand, target: Target | None, instruction: object, accumulator: DataType | None
+) -> Choice:
+    """The first allowed instruction that takes these operands."""
+    title, candidates = _candidates(target, instruction)
+
+    def takes(each: MatrixInstruction, operand: Operand) -> bool:
+        dtype, scales = getattr(each, operand.name), operand.scales[0]
+        if operand.dtype not in (dtype, DataType.Float if dtype is DataType.TF32 else None):
+            return False
+        if not (scales and each.scale and each.block):
+            return each.scale is None and not goes_into_unit(scales)
+        # A kernel gives the instruction a longer block's scale several times.
+        return scales.format == number_format(each.scale) and scales.block % each.block == 0
+
+    fitting = [
+        each
+        for each in candidates
+        if takes(each, a) and takes(each, b) and accumulator in (None, each.accumulator)
+    ]
+    if not fitting:
+        into = f" into {accumulator.name}" if accumulator else ""
+        raise InvalidValueError(
+            f"{title} cannot multiply {a} by {b}{into}; it takes {_abilities(candidates)}"
+        )
+    # A Float is cut to TF32 only where no instruction takes it whole.
+    best = min(fitting, key=lambda each: (each.a, each.b) != (a.dtype, b.dtype))
+    if best.unit is None:
+        raise InvalidValueError(
+            f"the arithmetic of {best}{f' on {target}' if target else ''} is unknown, so its bits "
+            "cannot be given; leave target out for the exact product, or pass a MatrixUnit of "
+            "your own as the instruction"
+        )
+    return Choice(best.unit, best.a, best.b, best.accumulator, best.shape[2])
+
+
+def _flaw(unit: MatrixUnit, operand: Operand, accumulator: DataType) -> str | None:
+    """What a user's unit needs, if an operand is not that."""
+    format, scales = number_format(operand.dtype), operand.scales[0]
+    if accumulator is DataType.Int32:
+        if not isinstance(format, IntFormat) or format.bits > 8:
+            return "integers of at most 8 bits"
+    elif accumulator is DataType.Double:
+        if not isinstance(format, FloatFormat) or scales:
+            return "floats with no scales along K"
+    else:
+        holder = DataType.Half if unit.kind == "widened" else DataType.Float
+        if not (isinstance(format, FloatFormat) and can_cast(format, holder)):
+            return f"floats that {holder.name} holds"
+    if unit.kind == "aligned" and unit.group > 1:
+        # With these, the sum of a group is exact in a float32.
+        is_narrow = operand.dtype is DataType.FP4 and scales and scales.format in _GROUP_SCALES
+        if not (scales and is_narrow and scales.block % unit.group == 0):
+            return f"FP4 with an E8M0 or UE4M3 scale for each multiple of {unit.group}"
+    elif scales and goes_into_unit(scales):
+        if unit.kind != "aligned":
+            return "no block scales but Float ones"
+        if scales.format != number_format(DataType.E8M0):
+            return "E8M0 or Float scales, unless it has a group"
+    return None
+
+
+def fit_unit(a: Operand, b: Operand, unit: MatrixUnit, accumulator: DataType | None) -> Choice:
+    """A user's unit, which reads each operand in its own type."""
+    allowed: tuple[DataType, ...] = _FLOAT_ACCUMULATORS
+    if (unit.kind, unit.terms) == ("exact", 1):
+        allowed += (DataType.Double, DataType.Int32)
+    if accumulator is None:
+        accumulator = default_accumulator(a, b) if DataType.Int32 in allowed else DataType.Float
+    if accumulator not in allowed:
+        raise InvalidValueError(
+            f"this unit cannot sum in {accumulator.name}; use {', '.join(x.name for x in allowed)}"
+        )
+    for operand in a, b:
+        if flaw := _flaw(unit, operand, accumulator):
+            raise InvalidValueError(
+                f"{operand.name} is {operand}, but into {accumulator.name} this unit takes {flaw}"
+            )
+    if goes_into_unit(a.scales[0]) != goes_into_unit(b.scales[0]):
+        raise InvalidValueError(f"a is {a} and b is {b}; a unit scales both operands or neither")
+    return Choice(unit, a.dtype, b.dtype, accumulator, unit.terms)
+
+
+def default_accumulator(a: Operand, b: Operand) -> DataType:
+    """Int32 for integers, and Float for all else."""
+    return DataType.Int32 if a.is_integer and b.is_integer else DataType.Float

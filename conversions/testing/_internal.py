@@ -1,0 +1,4 @@
+"""What the later packages need from this one, and users do not. No part of the public promise."""
+
+from conversions.testing._products.explain import judged
+from conversions.testing._products.sums import Observed

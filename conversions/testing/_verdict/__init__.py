@@ -1,0 +1,1 @@
+"""What the judges of casts and of products share."""

@@ -1,0 +1,183 @@
+"""Score `explain_matmul`, and `torch.testing.assert_close`, on seeded sound and faulty products.
+
+    python -m tests.campaigns.matmul_campaign [--count 520] [--recorded FILE.npz ...]
+    python -m tests.campaigns.matmul_campaign --size 4096     # the time to judge one large product
+
+`matmul_cases.py` has the kernels and the faults, and `matmul_on_gpu.py` records a GPU's.
+"""
+
+import argparse
+import json
+import sys
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+import conversions
+from conversions.arithmetic import matmul
+from conversions.testing import explain_matmul, matmul_tolerance
+from tests.campaigns import matmul_cases as cases
+
+# The defaults of torch.testing.assert_close. Its rule is that of np.isclose.
+TORCH_RTOL, TORCH_ATOL = {"f32": 1.3e-6, "f16": 1e-3, "bf16": 1.6e-2}, 1e-5
+
+
+class Product(NamedTuple):
+    """A kernel's results. A faulty one comes with the results of the same kernel when sound."""
+
+    label: str
+    case: cases.Case
+    results: np.ndarray
+    fault: str | None = None
+    sound: np.ndarray | None = None
+    target: str | None = None
+
+
+def kernel_for(case, rng, kernels):
+    """torch has only products of one plain type. The slow kernels get the short sums."""
+    is_plain = getattr(case.a, "dtype", None) == cases.TYPES[case.out] and case.scale_a is None
+    if "torch" in kernels and is_plain and rng.random() < 0.7:
+        return "torch"
+    return rng.choice([name for name in kernels if name != "torch"])
+
+
+def host_products(seeds, weights, kernels=(*cases.KERNELS, "torch"), depths=cases.DEPTHS):
+    """A sound product and a faulty one for each seed."""
+    for seed in seeds:
+        case, label, rng = cases.draw(2 * seed, weights, None, depths)
+        kernel = kernel_for(case, rng, kernels)
+        yield Product(f"{seed} {kernel}: {label}", case, cases.run(case, kernel))
+
+        fault = cases.FAULTS[seed % len(cases.FAULTS)]
+        case, label, rng = cases.draw(2 * seed + 1, weights, fault, depths)
+        kernel = kernel_for(case, rng, [name for name in kernels if name != "torch"])
+        run = partial(cases.run, kernel=kernel)
+        results = fault.plant(case, run, rng)
+        yield Product(f"{seed} {kernel}: {label}", case, results, fault.plant.__name__, run(case))
+
+
+def recorded_products(path, weights):
+    with np.load(path) as file:
+        sound, recipe = {}, None
+        for number, entry in enumerate(json.loads(file["index"].item())):
+            if entry["case"] != recipe:
+                case = cases.make_case(*(recipe := entry["case"]), weights)
+            kernel, results = entry["kernel"], file[f"{recipe[0]}_{number}"]
+            if not entry["fault"]:
+                sound[kernel] = results
+            yield Product(
+                f"{kernel}: {recipe}", case, results, entry["fault"], sound[kernel], "sm_90"
+            )
+
+
+@np.errstate(all="ignore")
+def outcomes(product):
+    """The group of a product, and for each checker whether it was right about it."""
+    case, out = product.case, cases.TYPES[product.case.out]
+    observed = product.results.astype(out)
+    a, b = (
+        x.dequantize(to="float64") if isinstance(x, conversions.BlockTensor) else x.astype(float)
+        for x in (case.a, case.b)
+    )
+    exact = case.finish(a @ b.T)
+    written = observed.astype(float)
+    result = explain_matmul(case.a, case.b, observed, **case.options)
+    tolerances = {
+        "assert_close": {"rtol": TORCH_RTOL[case.out], "atol": TORCH_ATOL},
+        "assert_close, 1e-2": {"rtol": 1e-2, "atol": 1e-2},
+        "matmul_tolerance": matmul_tolerance(
+            case.a, case.b, case.out, target=product.target, **case.options
+        ),
+    }
+    reference = exact.astype(out).astype(float)
+    passes = {"explain_matmul": result.sound}
+    passes |= {name: np.allclose(written, reference, **x) for name, x in tolerances.items()}
+    if not product.fault:
+        return "sound", passes | {"recognized": result.options is not None}, result
+    errors = [
+        np.linalg.norm(x.astype(out).astype(float) - exact) for x in (observed, product.sound)
+    ]
+    group = "faulty, slight" if errors[0] <= 3 * errors[1] else "faulty"
+    is_named = any(cause.startswith(product.fault) for cause in result.causes)
+    return group, {name: not x for name, x in passes.items()} | {"named": is_named}, result
+
+
+def score(products):
+    """For each group, its size and how often each checker was right. Our misses are printed."""
+    tally = defaultdict(Counter)
+    for product in products:
+        group, right, result = outcomes(product)
+        tally[group].update({"products": 1} | {name: int(x) for name, x in right.items()})
+        if group != "faulty, slight" and not (right["explain_matmul"] and right.get("named", True)):
+            print(
+                f"missed {product.fault}, {product.label}: {result.sound}, {result.causes}",
+                flush=True,
+            )
+    return tally
+
+
+def score_share(arguments, job):
+    """The score of one process's part of the campaign."""
+    weights, jobs = cases.trained_values(arguments.weights), arguments.jobs
+    seeds = range(arguments.first + job, arguments.first + arguments.count, jobs)
+    tally = score(host_products(seeds, weights))
+    for path in arguments.recorded:
+        products = islice(recorded_products(path, weights), job, None, jobs)
+        for group, counts in score(products).items():
+            tally[f"GPU, {group}"].update(counts)
+    return tally
+
+
+def time_large(size):
+    rng = np.random.default_rng(0)
+    a, b = (rng.standard_normal((size, size), np.float32).astype(cases.FP8) for _ in "ab")
+    x, y = cases.floats(a), cases.floats(b)
+    start = time.perf_counter()
+    x.astype(float) @ y.astype(float)
+    print(f"{'float64 BLAS alone':28}{time.perf_counter() - start:6.1f} s")
+    outputs = {
+        "BLAS, to BFloat16": lambda: (x @ y).astype(cases.BF16),
+        "the bits of sm_90": lambda: matmul(a, b, target="sm_90"),
+        "32 terms dropped": lambda: x[:, :-32] @ y[:-32],
+        "an unwritten tile": lambda: (
+            (x @ y) * np.pad(np.zeros((64, 64), "f4"), (0, size - 64), constant_values=1)
+        ),
+    }
+    for name, compute in outputs.items():
+        observed, start = compute(), time.perf_counter()
+        result = explain_matmul(a, b, observed)
+        print(
+            f"{name:28}{time.perf_counter() - start:6.1f} s  {result.sound} {result.causes}",
+            flush=True,
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--count", type=int, default=520, help="of sound products, and of faulty")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--recorded", nargs="*", default=[], metavar="FILE")
+    parser.add_argument("--weights", metavar="FILE", help=f"{cases.MODEL}'s, if not to download")
+    parser.add_argument("--jobs", type=int, default=1, help="processes")
+    parser.add_argument("--size", type=int)
+    arguments = parser.parse_args()
+    if arguments.size:
+        return time_large(arguments.size)
+    tally = defaultdict(Counter)
+    with ProcessPoolExecutor(arguments.jobs) as pool:
+        for share in pool.map(partial(score_share, arguments), range(arguments.jobs)):
+            for group, counts in share.items():
+                tally[group].update(counts)
+    for group, counts in sorted(tally.items()):
+        print(f"{group}: " + ", ".join(f"{name} {count}" for name, count in counts.items()))
+    sound = [counts for group, counts in tally.items() if group.endswith("sound")]
+    return any(counts["explain_matmul"] < counts["products"] for counts in sound)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
