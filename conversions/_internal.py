@@ -17,8 +17,8 @@ from conversions._blocks.round_to import block_clips, check_option, type_clips
 from conversions._blocks.scaling import Scaling, Scheme
 from conversions._blocks.swizzles import SWIZZLES
 from conversions._blocks.tensor import checked_facts, item_type, stored_scaling
-from conversions._blocks.torchao import as_block_tensor
 from conversions._cast.options import randomness, rounding_step, seeded, spread_bits
 from conversions._cast.plan import NAN_POLICIES, ROUNDINGS, Step
 from conversions._cast.planning import refuse_complex, value_layout
+from conversions._layouts.torchao import as_block_tensor
 from conversions._native.portable.source import TAKEN_NAMES, c_fields, matrix_source

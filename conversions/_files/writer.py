@@ -10,7 +10,6 @@ from safetensors import SafetensorError, TensorSpec, serialize_file
 
 from conversions._arrays.inputs import as_array, as_shape
 from conversions._blocks.tensor import BlockTensor
-from conversions._blocks.torchao import as_block_tensor
 from conversions._cast.plan import Array
 from conversions._files import schema
 from conversions._files.atomic import replacing
@@ -18,6 +17,7 @@ from conversions._files.encoded import EncodedArray
 from conversions._files.reader import as_path
 from conversions._files.schema import ArrayEntry, BlockEntry, Entry, located, tensor_label
 from conversions._files.storage import Part, Tensor, parts_of, take_apart
+from conversions._layouts.torchao import as_block_tensor
 from dtypes import DataType, InvalidTypeError, InvalidValueError, lookup, spell
 from dtypes._internal import check_instance, quote
 

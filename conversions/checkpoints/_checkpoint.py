@@ -19,13 +19,13 @@ from conversions._files.encoded import EncodedArray
 from conversions._files.reader import as_path
 from conversions._files.schema import located, tensor_label
 from conversions._files.storage import Tensor
-from conversions.checkpoints._choosing import PLAIN, Chooser, Chosen, as_stored
-from conversions.checkpoints._joining import alone, holds_codes, join
-from conversions.checkpoints._layout import StoredWeight
-from conversions.checkpoints._settings import CONFIG_FILES, Settings, quantization_sections
+from conversions._layouts.gguf import GGUF, is_gguf, open_gguf
+from conversions._layouts.settings import CONFIG_FILES, Settings, quantization_sections
+from conversions._layouts.stack_layout import StoredWeight
+from conversions._layouts.stacks import LAYOUTS
+from conversions.checkpoints._layout_detection import PLAIN, Chooser, Chosen, as_stored
 from conversions.checkpoints._shards import StoredTensor, files_in, model_folder, open_shards
-from conversions.checkpoints._stacks import LAYOUTS
-from conversions.checkpoints._stacks.gguf import GGUF, is_gguf, open_gguf
+from conversions.checkpoints._weight_grouping import alone, holds_codes, join
 from dtypes import DataType, InvalidTypeError, InvalidValueError, NumberFormat, Spec, numpy_dtype
 from dtypes._internal import check_choice, quote
 

@@ -23,13 +23,15 @@ from conversions._files.reader import as_path
 from conversions._files.schema import tensor_label
 from conversions._files.slots import FileSlot, bytes_in, lay_out
 from conversions._files.storage import Part
+from conversions._layouts.gguf import GGUF, is_gguf
+from conversions._layouts.settings import Settings
+from conversions._layouts.stack_layout import FLOATS, part_names
 from conversions._native import threads
 from conversions.checkpoints import _folders
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
-from conversions.checkpoints._choosing import PLAIN
-from conversions.checkpoints._gguf_header import lay_out_gguf
+from conversions.checkpoints._gguf_writer import lay_out_gguf
 from conversions.checkpoints._jobs import ShardJob, parts_for, run_all, storage_of
-from conversions.checkpoints._layout import FLOATS, part_names
+from conversions.checkpoints._layout_detection import PLAIN
 from conversions.checkpoints._plan import WRITINGS, Planner, TensorPlan, layout_for, requested
 from conversions.checkpoints._report import ConversionReport, Progress, Source, counter, opened
 from conversions.checkpoints._selection import (
@@ -39,8 +41,6 @@ from conversions.checkpoints._selection import (
     is_multimodal,
     loaded_names,
 )
-from conversions.checkpoints._settings import Settings
-from conversions.checkpoints._stacks.gguf import GGUF, is_gguf
 from dtypes import DataType, DTypesError, InvalidTypeError, InvalidValueError
 from dtypes._internal import Message, Remedy, check_flag, check_integer, quote
 

@@ -11,9 +11,9 @@ from conversions._blocks.loss import Loss, loss_of
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import decode
 from conversions._cast.plan import Array
-from conversions.checkpoints._bands import Bands, is_turned
 from conversions.checkpoints._checkpoint import Checkpoint, TensorInfo
 from conversions.checkpoints._report import Progress, Source, counter, opened
+from conversions.checkpoints._row_bands import Bands, is_turned
 from conversions.checkpoints._selection import Patterns, select, selected
 from dtypes import DTypesError, number_format
 

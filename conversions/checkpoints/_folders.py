@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from conversions._files.slots import FileSlot
-from conversions.checkpoints._checkpoint import Checkpoint
-from conversions.checkpoints._settings import (
+from conversions._layouts.settings import (
     CONFIG_FILES,
     LEVELS,
     SECTIONS,
     Settings,
     quantization_sections,
 )
+from conversions.checkpoints._checkpoint import Checkpoint
 from conversions.checkpoints._shards import INDEX, SINGLE, model_folder
 from dtypes import DataType, InvalidValueError, numpy_dtype
 

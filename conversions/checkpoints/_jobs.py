@@ -22,10 +22,10 @@ from conversions._cast.plan import Array
 from conversions._files.schema import located, tensor_label
 from conversions._files.slots import FileSlot, filling
 from conversions._files.storage import Part
-from conversions.checkpoints._bands import Bands, is_turned
+from conversions._layouts.stack_layout import WeightStorage, part_names
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
-from conversions.checkpoints._layout import WeightStorage, part_names
 from conversions.checkpoints._plan import WRITINGS, TensorPlan
+from conversions.checkpoints._row_bands import Bands, is_turned
 from dtypes import DataType, InvalidValueError, lookup, number_format
 
 T = TypeVar("T")

@@ -5,10 +5,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from conversions._blocks.format import BlockFormat, chosen_recipe, find_block_format
+from conversions._layouts.block_sizes import format_of
+from conversions._layouts.deepseek import DEEPSEEK
+from conversions._layouts.gguf import GGUF, GGUF_WRITING
+from conversions._layouts.settings import Settings
+from conversions._layouts.stack_layout import FLOATS, WeightStorage, Writing
+from conversions._layouts.stacks import LAYOUTS
 from conversions.checkpoints._checkpoint import Checkpoint, TensorInfo
-from conversions.checkpoints._choosing import PLAIN
-from conversions.checkpoints._grids import format_of
-from conversions.checkpoints._layout import FLOATS, WeightStorage, Writing
+from conversions.checkpoints._layout_detection import PLAIN
 from conversions.checkpoints._selection import (
     EMBEDDING,
     FILTERED,
@@ -26,10 +30,6 @@ from conversions.checkpoints._selection import (
     selected,
     why_not_floats,
 )
-from conversions.checkpoints._settings import Settings
-from conversions.checkpoints._stacks import LAYOUTS
-from conversions.checkpoints._stacks.deepseek import DEEPSEEK
-from conversions.checkpoints._stacks.gguf import GGUF, GGUF_WRITING
 from dtypes import DataType, InvalidValueError, NumberFormat, element_layout, spell
 from dtypes._internal import Message, Remedy, check_choice
 

@@ -24,13 +24,14 @@ from conversions._files.schema import Entry, located, tensor_label
 from conversions._files.slots import FileSlot, bytes_in, filling, lay_out
 from conversions._files.storage import Tensor, parts_of, take_apart
 from conversions._files.writer import describe, needs_entry
-from conversions.checkpoints._bands import Bands
+from conversions._layouts.gguf import is_gguf
+from conversions._layouts.stack_layout import FLOATS
 from conversions.checkpoints._checkpoint import stored_tensors
-from conversions.checkpoints._choosing import PLAIN
 from conversions.checkpoints._jobs import in_floats
-from conversions.checkpoints._layout import FLOATS
+from conversions.checkpoints._layout_detection import PLAIN
 from conversions.checkpoints._plan import requested
 from conversions.checkpoints._report import ConversionReport, Progress, Source, counter, opened
+from conversions.checkpoints._row_bands import Bands
 from conversions.checkpoints._selection import (
     FILTERED,
     Patterns,
@@ -42,7 +43,6 @@ from conversions.checkpoints._selection import (
     selected,
     why_not_floats,
 )
-from conversions.checkpoints._stacks.gguf import is_gguf
 from dtypes import (
     DataType,
     InvalidValueError,

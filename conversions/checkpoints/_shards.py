@@ -11,7 +11,7 @@ from conversions._cast.plan import Array
 from conversions._files.reader import TensorFile, stored_bytes, stored_entry
 from conversions._files.schema import ArrayEntry, tensor_label
 from conversions._files.storage import Tensor
-from conversions.checkpoints._settings import Settings
+from conversions._layouts.settings import Settings
 from dtypes import DataType, InvalidValueError, NumberFormat
 from dtypes._internal import quote
 

@@ -85,7 +85,7 @@ def test_inspect_flags_only_suspect_scales(cli):
 
 
 def test_diff_goes_by_value(cli, monkeypatch):
-    monkeypatch.setattr("conversions.checkpoints._bands.BAND", 5000)
+    monkeypatch.setattr("conversions.checkpoints._row_bands.BAND", 5000)
     cli.text("convert in -f fp8_128x128 -o a")
     cli.text("dequantize a -o wide.safetensors --to float64")
     cli.text("convert a -f float32 -o b")

@@ -155,7 +155,7 @@ def test_values_that_do_not_fit_name_their_tensor(cli):
 
 @pytest.mark.parametrize("name", ["nvfp4", "fp8", "fp4", "FP6x16"])
 def test_tensors_that_are_written_in_bands_come_back_whole(cli, monkeypatch, name):
-    monkeypatch.setattr("conversions.checkpoints._bands.BAND", 100)
+    monkeypatch.setattr("conversions.checkpoints._row_bands.BAND", 100)
     conversions.save("m", {**TENSORS, "a.weight.scales": WEIGHTS * 3, "z": WEIGHTS.T})
     cli.text(f"quantize m -f {name} -o q")
     cli.text("dequantize q -o back")

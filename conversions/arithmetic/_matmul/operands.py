@@ -10,10 +10,10 @@ from conversions._blocks.format import block_parts
 from conversions._blocks.schemes.power_of_two import POWER_OF_TWO
 from conversions._blocks.schemes.two_level import TWO_LEVEL
 from conversions._blocks.tensor import BlockTensor
-from conversions._blocks.torchao import as_block_tensor
 from conversions._cast.codec import decode, round_to
 from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
+from conversions._layouts.torchao import as_block_tensor
 from conversions.arithmetic._matmul.problem import FLOAT, BlockScales
 from dtypes import (
     DataType,

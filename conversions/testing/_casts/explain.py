@@ -11,12 +11,12 @@ from conversions._blocks.format import BlockFormat, chosen_recipe
 from conversions._blocks.quantizer import PER_MATRIX, quantize
 from conversions._blocks.swizzles import SWIZZLES
 from conversions._blocks.tensor import BlockTensor
-from conversions._blocks.torchao import as_block_tensor
 from conversions._cast.codec import encode
 from conversions._cast.complex_parts import IMAGINARY_SEED
 from conversions._cast.options import randomness, spread_bits, top_bits
 from conversions._cast.plan import ORDERS, Array, container
 from conversions._cast.reference.random import draw
+from conversions._layouts.torchao import as_block_tensor
 from conversions.testing._casts.arranged import GivenValues, Inputs
 from conversions.testing._casts.causes import TABLE, Cause, Scene
 from conversions.testing._casts.differences import ComparedPart, global_part

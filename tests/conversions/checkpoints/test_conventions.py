@@ -383,7 +383,7 @@ def test_settings_of_single_layers_in_mlx_and_gptq(tmp_path):
 
 @pytest.mark.parametrize(("layout", "fmt", "sample"), SELF_EVIDENT + TOLD, ids=label)
 def test_each_convention_converts(tmp_path, monkeypatch, layout, fmt, sample):
-    monkeypatch.setattr("conversions.checkpoints._bands.BAND", 300)
+    monkeypatch.setattr("conversions.checkpoints._row_bands.BAND", 300)
     source = Checkpoint(sample.write(tmp_path / "in"), layout=layout)
     convert(source, tmp_path / "floats", "float32")
     np.testing.assert_array_equal(Checkpoint(tmp_path / "floats")[NAME], sample.values)

@@ -25,7 +25,7 @@ OWN = {"recipe": "compressed_tensors"}
 @pytest.fixture(autouse=True)
 def model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("conversions.checkpoints._bands.BAND", 5000)
+    monkeypatch.setattr("conversions.checkpoints._row_bands.BAND", 5000)
     write_model("in", WEIGHTS, shards=3, torch_dtype="bfloat16")
 
 
@@ -268,7 +268,7 @@ def test_an_executor_gives_the_same_files(kind):
 
 
 def test_memory_does_not_grow_with_a_tensor_or_a_model(monkeypatch):
-    monkeypatch.setattr("conversions.checkpoints._bands.BAND", 1 << 17)
+    monkeypatch.setattr("conversions.checkpoints._row_bands.BAND", 1 << 17)
     write_model("m", {f"fc{i}.weight": np.ones((4096, 1024), bfloat16) for i in range(2)})
     convert("in", "warm", "nvfp4")
     tracemalloc.start()

@@ -81,7 +81,7 @@ def test_modelopt_decodes_our_values(smollm, tmp_path):
 def source(tmp_path, monkeypatch):
     import gguf
 
-    monkeypatch.setattr("conversions.checkpoints._bands.BAND", 1000)
+    monkeypatch.setattr("conversions.checkpoints._row_bands.BAND", 1000)
     random = np.random.default_rng(0)
     values = random.standard_normal((3, 40, 256), np.float32)
     tensors = {

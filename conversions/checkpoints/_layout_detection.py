@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from conversions._blocks.format import BlockFormat
-from conversions.checkpoints._joining import holds_codes
-from conversions.checkpoints._layout import (
+from conversions._layouts.settings import Settings
+from conversions._layouts.stack_layout import (
     WEIGHT,
     Convention,
     Declared,
@@ -15,8 +15,8 @@ from conversions.checkpoints._layout import (
     StackLayout,
     StoredWeight,
 )
-from conversions.checkpoints._settings import Settings
-from conversions.checkpoints._stacks import LAYOUTS
+from conversions._layouts.stacks import LAYOUTS
+from conversions.checkpoints._weight_grouping import holds_codes
 from dtypes import DTypesError, InvalidValueError
 from dtypes._internal import Message, Remedy, quote
 

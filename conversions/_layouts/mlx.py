@@ -6,9 +6,10 @@ import numpy as np
 
 from conversions._blocks.floats import narrow, widen
 from conversions._blocks.tensor import BlockTensor
-from conversions.checkpoints._decodings import fit_rows, packed_rows, rows_of, scale_type
-from conversions.checkpoints._grids import STATE_IT, format_of, integers
-from conversions.checkpoints._layout import (
+from conversions._layouts.block_sizes import STATE_IT, format_of, integers
+from conversions._layouts.settings import Settings
+from conversions._layouts.shared_conventions import fit_rows, packed_rows, rows_of, scale_type
+from conversions._layouts.stack_layout import (
     FLOATS,
     Convention,
     Declared,
@@ -17,7 +18,6 @@ from conversions.checkpoints._layout import (
     StoredWeight,
     undecodable,
 )
-from conversions.checkpoints._settings import Settings
 from dtypes import DataType, IntFormat, InvalidValueError, number_format
 from dtypes._internal import Message, quote
 

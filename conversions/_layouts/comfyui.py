@@ -8,7 +8,9 @@ import numpy as np
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.swizzles import SWIZZLES, unswizzle
 from conversions._blocks.tensor import BlockTensor
-from conversions.checkpoints._decodings import (
+from conversions._layouts import modelopt
+from conversions._layouts.settings import Settings
+from conversions._layouts.shared_conventions import (
     SCALED_BYTES,
     check_element,
     global_scale,
@@ -16,7 +18,7 @@ from conversions.checkpoints._decodings import (
     rows_of,
     swap_nibbles,
 )
-from conversions.checkpoints._layout import (
+from conversions._layouts.stack_layout import (
     EXPONENTS,
     FLOATS,
     Convention,
@@ -26,8 +28,6 @@ from conversions.checkpoints._layout import (
     StoredWeight,
     undecodable,
 )
-from conversions.checkpoints._settings import Settings
-from conversions.checkpoints._stacks import modelopt
 from dtypes import DataType
 from dtypes._internal import quote
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from functools import cache
 
 from conversions._blocks.format import BlockFormat
-from conversions.checkpoints._layout import WEIGHT, StoredWeight, part_names
+from conversions._layouts.stack_layout import WEIGHT, StoredWeight, part_names
+from conversions._layouts.stacks import LAYOUTS
 from conversions.checkpoints._shards import StoredTensor
-from conversions.checkpoints._stacks import LAYOUTS
 from dtypes import DataType, IntFormat, NumberFormat, element_layout
 
 _CONVENTIONS = [convention for layout in LAYOUTS.values() for convention in layout.conventions]

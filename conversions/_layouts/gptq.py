@@ -5,9 +5,10 @@ from functools import partial
 
 from conversions._cast.codec import unpack
 from conversions._cast.plan import Array
-from conversions.checkpoints._decodings import as_bytes, check_element, grouped, scale_type
-from conversions.checkpoints._grids import block_of, format_of, integers, stated_group
-from conversions.checkpoints._layout import (
+from conversions._layouts.block_sizes import block_of, format_of, integers, stated_group
+from conversions._layouts.settings import Settings
+from conversions._layouts.shared_conventions import as_bytes, check_element, grouped, scale_type
+from conversions._layouts.stack_layout import (
     FLOATS,
     Convention,
     Declared,
@@ -16,7 +17,6 @@ from conversions.checkpoints._layout import (
     StoredWeight,
     undecodable,
 )
-from conversions.checkpoints._settings import Settings
 from dtypes import DataType
 from dtypes._internal import quote
 

@@ -11,9 +11,10 @@ import numpy as np
 from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import pack, unpack
-from conversions.checkpoints._decodings import SCALED_BYTES, fit_rows
-from conversions.checkpoints._grids import stated_group
-from conversions.checkpoints._layout import (
+from conversions._layouts.block_sizes import stated_group
+from conversions._layouts.settings import Settings
+from conversions._layouts.shared_conventions import SCALED_BYTES, fit_rows
+from conversions._layouts.stack_layout import (
     EXPONENTS,
     Convention,
     Declared,
@@ -27,7 +28,6 @@ from conversions.checkpoints._layout import (
     in_layout,
     undecodable,
 )
-from conversions.checkpoints._settings import Settings
 from dtypes import DataType
 from dtypes._internal import quote
 

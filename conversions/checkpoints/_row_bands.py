@@ -12,9 +12,9 @@ from conversions._cast.codec import decode
 from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
 from conversions._files.storage import Tensor
+from conversions._layouts.gguf import GGUF, decoded_rows
+from conversions._layouts.stacks import LAYOUTS
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
-from conversions.checkpoints._stacks import LAYOUTS
-from conversions.checkpoints._stacks.gguf import GGUF, decoded_rows
 from dtypes import DataType, Spec
 
 BAND = 1 << 21  # values

@@ -10,9 +10,10 @@ from conversions._blocks.floats import narrow, single, widen
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.plan import Array
-from conversions.checkpoints._decodings import as_bytes, swap_nibbles
-from conversions.checkpoints._grids import format_of
-from conversions.checkpoints._layout import (
+from conversions._layouts.block_sizes import format_of
+from conversions._layouts.settings import Settings
+from conversions._layouts.shared_conventions import as_bytes, swap_nibbles
+from conversions._layouts.stack_layout import (
     FLOATS,
     Convention,
     Declared,
@@ -20,7 +21,6 @@ from conversions.checkpoints._layout import (
     StackLayout,
     StoredWeight,
 )
-from conversions.checkpoints._settings import Settings
 from dtypes import DataType
 from dtypes._internal import check_integer
 

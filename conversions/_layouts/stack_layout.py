@@ -15,7 +15,7 @@ from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import round_to
 from conversions._cast.plan import Array
 from conversions._files.storage import Tensor
-from conversions.checkpoints._settings import Settings
+from conversions._layouts.settings import Settings
 from conversions.checkpoints._shards import StoredTensor
 from dtypes import DataType, InvalidValueError, NumberFormat
 

@@ -16,8 +16,8 @@ from conversions._blocks.format import BlockFormat
 from conversions._blocks.layouts import Translator
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.plan import Array
-from conversions.checkpoints._decodings import global_scale
-from conversions.checkpoints._layout import Decoding, StoredWeight, WeightStorage, Writing
+from conversions._layouts.shared_conventions import global_scale
+from conversions._layouts.stack_layout import Decoding, StoredWeight, WeightStorage, Writing
 from conversions.checkpoints._shards import StoredTensor, by_name, whole_series
 from dtypes import DataType, InvalidValueError, lookup, numpy_dtype
 

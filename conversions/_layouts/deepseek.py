@@ -7,9 +7,10 @@ from typing import Any
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.plan import Array
-from conversions.checkpoints._decodings import SCALED_BYTES, fit_bytes, fit_rows, float_scales
-from conversions.checkpoints._grids import format_of, stated_tile
-from conversions.checkpoints._layout import (
+from conversions._layouts.block_sizes import format_of, stated_tile
+from conversions._layouts.settings import Settings
+from conversions._layouts.shared_conventions import SCALED_BYTES, fit_bytes, fit_rows, float_scales
+from conversions._layouts.stack_layout import (
     EXPONENTS,
     FLOATS,
     FP8S,
@@ -22,7 +23,6 @@ from conversions.checkpoints._layout import (
     Writing,
     as_in_to_layout,
 )
-from conversions.checkpoints._settings import Settings
 from dtypes import DataType, numpy_dtype
 
 

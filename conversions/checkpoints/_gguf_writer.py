@@ -12,8 +12,8 @@ from typing import Any
 from conversions._blocks.format import BlockFormat
 from conversions._files.slots import FileSlot, bytes_in
 from conversions._files.storage import Part
+from conversions._layouts.gguf import gguf_package, gguf_reader
 from conversions.checkpoints._shards import whole_series
-from conversions.checkpoints._stacks.gguf import gguf_package, gguf_reader
 from dtypes import DataType, spell
 
 _FILE_TYPES = {"F32": "ALL_F32", "MXFP4": "MOSTLY_MXFP4_MOE"}  # the others are MOSTLY_<type>

@@ -12,7 +12,18 @@ from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import pack, unpack
 from conversions._cast.plan import Array
-from conversions.checkpoints._decodings import (
+from conversions._layouts.block_sizes import (
+    STATE_IT,
+    bits_of,
+    block_of,
+    format_of,
+    grid_of,
+    integers,
+    stated_group,
+    stated_tile,
+)
+from conversions._layouts.settings import Settings
+from conversions._layouts.shared_conventions import (
     GROUPS,
     SCALED_BYTES,
     ZERO_POINTS,
@@ -24,17 +35,7 @@ from conversions.checkpoints._decodings import (
     word_rows,
     zero_points_of,
 )
-from conversions.checkpoints._grids import (
-    STATE_IT,
-    bits_of,
-    block_of,
-    format_of,
-    grid_of,
-    integers,
-    stated_group,
-    stated_tile,
-)
-from conversions.checkpoints._layout import (
+from conversions._layouts.stack_layout import (
     EXPONENTS,
     FLOATS,
     Convention,
@@ -49,7 +50,6 @@ from conversions.checkpoints._layout import (
     in_layout,
     undecodable,
 )
-from conversions.checkpoints._settings import Settings
 from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, number_format, numpy_dtype
 from dtypes._internal import Message, quote
 

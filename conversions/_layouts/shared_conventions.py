@@ -12,8 +12,8 @@ from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import decode, pack, round_to, unpack
 from conversions._cast.plan import Array
-from conversions.checkpoints._grids import bits_of, block_of, format_of, grid_of
-from conversions.checkpoints._layout import (
+from conversions._layouts.block_sizes import bits_of, block_of, format_of, grid_of
+from conversions._layouts.stack_layout import (
     EXPONENTS,
     FLOATS,
     FP8S,

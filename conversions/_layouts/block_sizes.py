@@ -3,8 +3,8 @@
 from functools import cache
 
 from conversions._blocks.format import BlockFormat, BlockSize
-from conversions.checkpoints._layout import StoredWeight
-from conversions.checkpoints._settings import Settings
+from conversions._layouts.settings import Settings
+from conversions._layouts.stack_layout import StoredWeight
 from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, element_layout
 from dtypes._internal import Message, Remedy
 

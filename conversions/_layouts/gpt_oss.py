@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.tensor import BlockTensor
-from conversions.checkpoints._layout import (
+from conversions._layouts.stack_layout import (
     EXPONENTS,
     Convention,
     Declared,

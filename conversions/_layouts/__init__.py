@@ -1,0 +1,1 @@
+"""How other stacks store quantized tensors, in one module for each."""
