@@ -14,7 +14,7 @@ from conversions._blocks.layouts import TensorParts, Translator
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import round_to
 from conversions._cast.plan import Array
-from conversions._files.storage import Tensor
+from conversions._files.tensor_parts import Tensor
 from conversions._layouts.settings import Settings
 from conversions.checkpoints._shards import StoredTensor
 from dtypes import DataType, InvalidValueError, NumberFormat

@@ -16,9 +16,9 @@ from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import round_to
 from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
-from conversions._files.reader import as_path
 from conversions._files.schema import located, tensor_label
-from conversions._files.storage import Tensor
+from conversions._files.tensor_file import as_path
+from conversions._files.tensor_parts import Tensor
 from conversions._layouts.gguf import GGUF, is_gguf, open_gguf
 from conversions._layouts.settings import CONFIG_FILES, Settings, quantization_sections
 from conversions._layouts.stack_layout import StoredWeight

@@ -19,20 +19,18 @@ from conversions._cast.codec import round_to
 from conversions._cast.plan import Array
 from conversions._files.atomic import replacing
 from conversions._files.outputs import check_output, check_output_folder, replacing_folder
-from conversions._files.reader import as_path
 from conversions._files.schema import tensor_label
-from conversions._files.slots import FileSlot, bytes_in, lay_out
-from conversions._files.storage import Part
+from conversions._files.slot_writer import FileSlot, bytes_in, lay_out
+from conversions._files.tensor_file import as_path
+from conversions._files.tensor_parts import Part
 from conversions._layouts.gguf import GGUF, is_gguf
 from conversions._layouts.settings import Settings
 from conversions._layouts.stack_layout import FLOATS, part_names
 from conversions._native import threads
-from conversions.checkpoints import _folders
+from conversions.checkpoints import _model_folder
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
 from conversions.checkpoints._gguf_writer import lay_out_gguf
-from conversions.checkpoints._jobs import ShardJob, parts_for, run_all, storage_of
 from conversions.checkpoints._layout_detection import PLAIN
-from conversions.checkpoints._plan import WRITINGS, Planner, TensorPlan, layout_for, requested
 from conversions.checkpoints._report import ConversionReport, Progress, Source, counter, opened
 from conversions.checkpoints._selection import (
     Patterns,
@@ -40,6 +38,14 @@ from conversions.checkpoints._selection import (
     fused_name,
     is_multimodal,
     loaded_names,
+)
+from conversions.checkpoints._shard_jobs import ShardJob, parts_for, run_all, storage_of
+from conversions.checkpoints._tensor_plans import (
+    WRITINGS,
+    Planner,
+    TensorPlan,
+    layout_for,
+    requested,
 )
 from dtypes import DataType, DTypesError, InvalidTypeError, InvalidValueError
 from dtypes._internal import Message, Remedy, check_flag, check_integer, quote
@@ -183,7 +189,7 @@ class _ModelWriter:
 
     def to_folder(self, folder: Path, config: Settings) -> dict[str, Loss]:
         jobs, slots, shards = [], {}, self.batches(self.plans, self.shard_size)
-        for shard, file in zip(shards, _folders.shard_names(len(shards)), strict=True):
+        for shard, file in zip(shards, _model_folder.shard_names(len(shards)), strict=True):
             # transformers 4 rejects a file whose metadata does not give this format.
             slots[file] = lay_out(folder / file, self.parts_of(shard), {"format": "pt"})
             jobs += self._jobs(shard, folder / file, slots[file])
@@ -194,7 +200,7 @@ class _ModelWriter:
             additions = WRITINGS[self.layout].configs(settings, ignored, bool(self.inputs))
         else:
             dtype = self.format
-        _folders.write_descriptions(folder, slots, config, additions, dtype)
+        _model_folder.write_descriptions(folder, slots, config, additions, dtype)
         return self._run(jobs)
 
     def _ignored(self, names_of: Callable[[str], list[str]]) -> list[str]:
@@ -275,8 +281,8 @@ def convert(
         return check_output_folder(output, checkpoint.path, *checkpoint.files, replace=force)
 
     check_target()
-    home = None if in_gguf else _folders.home_of(checkpoint)
-    config = _folders.config_of(home)
+    home = None if in_gguf else _model_folder.home_of(checkpoint)
+    config = _model_folder.config_of(home)
     with _reading():
         planner = Planner(checkpoint, config, layout, include, exclude)
     fmt: BlockFormat | DataType
@@ -292,7 +298,7 @@ def convert(
     dropped = work.dropped()
     with (replacing if in_gguf else replacing_folder)(output) as temporary:
         if home:
-            dropped += _folders.copy_companions(home, temporary)
+            dropped += _model_folder.copy_companions(home, temporary)
         losses = work.to_gguf(temporary) if in_gguf else work.to_folder(temporary, config)
         check_target()  # again, since the work may have been long
     written = [output] if in_gguf else output.glob("*.safetensors")

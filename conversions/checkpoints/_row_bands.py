@@ -11,7 +11,7 @@ from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import decode
 from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
-from conversions._files.storage import Tensor
+from conversions._files.tensor_parts import Tensor
 from conversions._layouts.gguf import GGUF, decoded_rows
 from conversions._layouts.stacks import LAYOUTS
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from conversions._blocks.format import BlockFormat
 from conversions._cast.plan import Array
-from conversions._files.reader import TensorFile, stored_bytes, stored_entry
 from conversions._files.schema import ArrayEntry, tensor_label
-from conversions._files.storage import Tensor
+from conversions._files.tensor_file import TensorFile, stored_bytes, stored_entry
+from conversions._files.tensor_parts import Tensor
 from conversions._layouts.settings import Settings
 from dtypes import DataType, InvalidValueError, NumberFormat
 from dtypes._internal import quote

@@ -19,17 +19,15 @@ from conversions._files.atomic import replacing
 from conversions._files.encoded import EncodedArray
 from conversions._files.npy import npy_header
 from conversions._files.outputs import check_output
-from conversions._files.reader import as_path
+from conversions._files.save import describe, needs_entry
 from conversions._files.schema import Entry, located, tensor_label
-from conversions._files.slots import FileSlot, bytes_in, filling, lay_out
-from conversions._files.storage import Tensor, parts_of, take_apart
-from conversions._files.writer import describe, needs_entry
+from conversions._files.slot_writer import FileSlot, bytes_in, filling, lay_out
+from conversions._files.tensor_file import as_path
+from conversions._files.tensor_parts import Tensor, parts_of, take_apart
 from conversions._layouts.gguf import is_gguf
 from conversions._layouts.stack_layout import FLOATS
 from conversions.checkpoints._checkpoint import stored_tensors
-from conversions.checkpoints._jobs import in_floats
 from conversions.checkpoints._layout_detection import PLAIN
-from conversions.checkpoints._plan import requested
 from conversions.checkpoints._report import ConversionReport, Progress, Source, counter, opened
 from conversions.checkpoints._row_bands import Bands
 from conversions.checkpoints._selection import (
@@ -43,6 +41,8 @@ from conversions.checkpoints._selection import (
     selected,
     why_not_floats,
 )
+from conversions.checkpoints._shard_jobs import in_floats
+from conversions.checkpoints._tensor_plans import requested
 from dtypes import (
     DataType,
     InvalidValueError,

@@ -20,12 +20,12 @@ from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import round_to
 from conversions._cast.plan import Array
 from conversions._files.schema import located, tensor_label
-from conversions._files.slots import FileSlot, filling
-from conversions._files.storage import Part
+from conversions._files.slot_writer import FileSlot, filling
+from conversions._files.tensor_parts import Part
 from conversions._layouts.stack_layout import WeightStorage, part_names
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
-from conversions.checkpoints._plan import WRITINGS, TensorPlan
 from conversions.checkpoints._row_bands import Bands, is_turned
+from conversions.checkpoints._tensor_plans import WRITINGS, TensorPlan
 from dtypes import DataType, InvalidValueError, lookup, number_format
 
 T = TypeVar("T")

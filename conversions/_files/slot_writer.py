@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conversions._cast.plan import Array
-from conversions._files.storage import Part
+from conversions._files.tensor_parts import Part
 from dtypes import DataType, byte_count, spell
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from conversions._files.slots import FileSlot
+from conversions._files.slot_writer import FileSlot
 from conversions._layouts.settings import (
     CONFIG_FILES,
     LEVELS,

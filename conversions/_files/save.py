@@ -14,9 +14,9 @@ from conversions._cast.plan import Array
 from conversions._files import schema
 from conversions._files.atomic import replacing
 from conversions._files.encoded import EncodedArray
-from conversions._files.reader import as_path
 from conversions._files.schema import ArrayEntry, BlockEntry, Entry, located, tensor_label
-from conversions._files.storage import Part, Tensor, parts_of, take_apart
+from conversions._files.tensor_file import as_path
+from conversions._files.tensor_parts import Part, Tensor, parts_of, take_apart
 from conversions._layouts.torchao import as_block_tensor
 from dtypes import DataType, InvalidTypeError, InvalidValueError, lookup, spell
 from dtypes._internal import check_instance, quote

@@ -16,9 +16,9 @@ from conversions._arrays.inputs import as_shape
 from conversions._blocks.format import BlockFormat
 from conversions._cast.plan import Array
 from conversions._files import npy, schema
-from conversions._files.kinds import OPENING_BYTES, refuse_foreign
 from conversions._files.schema import ArrayEntry, Entry, located, tensor_label
-from conversions._files.storage import Part, Tensor, assemble, parts_of, take_apart
+from conversions._files.signatures import OPENING_BYTES, refuse_foreign
+from conversions._files.tensor_parts import Part, Tensor, assemble, parts_of, take_apart
 from dtypes import DataType, InvalidValueError, NumberFormat, byte_count, lookup
 from dtypes._internal import check_instance, quote
 
