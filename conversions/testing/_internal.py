@@ -1,4 +1,3 @@
 """What the later packages need from this one, and users do not. No part of the public promise."""
 
-from conversions.testing._products.explain import judged
-from conversions.testing._products.sums import Observed
+from conversions.testing._products.explain import is_sound

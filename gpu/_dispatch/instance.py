@@ -9,7 +9,7 @@ from dtypes._internal import check_instance
 from gpu._dispatch.key import KernelKey
 from gpu._dispatch.problem import Problem, mismatch, stored_layout, type_of
 from gpu._kernels.product import Operand, elements_of, product_shape
-from gpu._kernels.reference import matmul_reference
+from gpu._kernels.reference import host_operands, is_sound_result
 from gpu._kernels.runs import check_beside, checked_buffer
 from gpu._runtime import Buffer
 
@@ -53,12 +53,12 @@ class KernelInstance(ABC):
         """Write the result into c, and give the time on the device in seconds."""
 
     def validate(self, problem: Problem, *operands: Any) -> bool:
-        """Whether c, a buffer of Float or the key's `dtype_c`, passes `gpu.matmul_reference`.
+        """Whether `explain_matmul` calls c sound. It is a buffer of Float or the key's `dtype_c`.
 
         A kernel that computes anything else overrides this.
         """
         a, b, c, transposes = plain_operands(self.key, problem, operands, self.key.dtype_c)
-        return matmul_reference(a, b, **transposes).accepts(c)
+        return is_sound_result(host_operands(a, b, **transposes), c)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"

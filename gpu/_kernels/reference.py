@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from conversions import EncodedArray
-from conversions.arithmetic._internal import Operand, read_stored, real_values
-from conversions.testing._internal import Observed, judged
-from dtypes import element_layout, number_format
+from conversions.arithmetic._internal import Operand, read_stored
+from dtypes import element_layout
 from gpu._kernels.blocks import BlockBuffer
 from gpu._kernels.product import matrix_sizes, product_shape
 from gpu._runtime import Buffer
@@ -25,29 +24,19 @@ class _ValuesAndBound(NamedTuple):
 class MatmulReference(_ValuesAndBound):
     """A product in float64, and how far from it each float32 sum may be."""
 
-    _operands: tuple[Any, Any] | None = None  # apart from the tuple, which users unpack
+    _operands: tuple[Operand, Operand]  # apart from the tuple, which users unpack
 
-    @np.errstate(all="ignore")
     def accepts(self, result: object) -> bool:
-        """Whether a correct kernel could have written this array, tensor or buffer, in its type.
+        """Whether `explain_matmul` calls this array, tensor or buffer sound, in its own type."""
+        stored, _ = read_stored("the result", _on_host(result))
+        return stored.shape == self.values.shape and is_sound_result(self._operands, stored)
 
-        Each value must be the rounding of a sum within the bound, with NaN and Inf in the same
-        places, and `explain_matmul` must name no fault. The bits of a known GPU pass too.
-        """
-        stored, dtype = read_stored("the result", _on_host(result))
-        if stored.shape != self.values.shape:
-            return False
-        values = np.asarray(real_values("the result", stored), np.float64)
-        is_unbounded = np.isinf(self.bound)
-        excess = Observed.of(values, number_format(dtype)).excess(self.values, is_unbounded)
-        is_within = bool(((np.abs(excess) <= self.bound) | is_unbounded).all())
-        if self._operands is None:
-            return is_within
-        found = judged(*self._operands, stored, {}, is_quick=True)
-        if not is_within:
-            return found.sound and found.options is not None
-        # Errors of any pattern are within their rights here, unless a fault has that very pattern.
-        return all(cause.startswith("wrong_") for cause in found.causes)
+
+def is_sound_result(operands: tuple[Operand, Operand], result: object) -> bool:
+    """The verdict of `explain_matmul`."""
+    from conversions.testing._internal import is_sound  # `import gpu` does not load the test kit
+
+    return is_sound(*operands, _on_host(result))
 
 
 def _on_host(given: object) -> object:
@@ -59,14 +48,20 @@ def _on_host(given: object) -> object:
     return EncodedArray(given.read(), given.dtype, count=count)
 
 
-def _matrix(name: str, operand: object, transpose: bool) -> tuple[NDArray[Any], Operand]:
-    """The values as float64, but infinite where they are as float32; and the same in their type."""
-    stored, dtype = read_stored(name, _on_host(operand))
-    values = np.asarray(real_values(name, stored), np.float64)
-    values = np.where(np.isinf(single := values.astype(np.float32)), single, values)
-    return values.T if transpose else values, Operand(
-        name, stored, dtype, -1 if (name == "a") != transpose else -2
+def host_operands(
+    a: object, b: object, transpose_a: bool, transpose_b: bool
+) -> tuple[Operand, Operand]:
+    """Buffers or host arrays, in their own types, each with the axis that is K."""
+    return (
+        Operand("a", *read_stored("a", _on_host(a)), -2 if transpose_a else -1),
+        Operand("b", *read_stored("b", _on_host(b)), -1 if transpose_b else -2),
     )
+
+
+def _float64_rows(operand: Operand) -> NDArray[np.float64]:
+    """Its values in rows along K, and infinite where they overflow float32."""
+    values = np.asarray(operand.values(), np.float64)
+    return np.where(np.isinf(single := values.astype(np.float32)), single, values)
 
 
 @np.errstate(all="ignore")
@@ -85,9 +80,9 @@ def matmul_reference(
     """
     if any(isinstance(operand, Buffer | BlockBuffer) for operand in (a, b)):
         product_shape(a, b, transpose_a, transpose_b)
-    x, left = _matrix("a", a, transpose_a)
-    y, right = _matrix("b", b, transpose_b)
+    left, right = host_operands(a, b, transpose_a, transpose_b)
     *_, k = matrix_sizes(left.stored.shape, right.stored.shape, transpose_a, transpose_b)
+    x, y = _float64_rows(left), _float64_rows(right).T
     size_x, size_y = (np.where(np.isfinite(values), np.abs(values), 0) for values in (x, y))
     unit = 2.0**-24 + 2.0**-52  # float32's rounding error, and this function's own
     growth = math.expm1((k + 2) * math.log1p(unit))

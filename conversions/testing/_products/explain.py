@@ -225,7 +225,7 @@ def _in_another_shape(given: GivenProduct, values: Array) -> MatmulExplanation:
     raise InvalidValueError(f"observed has shape {values.shape}, but the product has {shape}")
 
 
-def judged(
+def _judged(
     a: object, b: object, observed: object, options: Options, *, is_quick: bool
 ) -> MatmulExplanation:
     """With `is_quick`, the search for the bits is cut short where it cannot change the verdict."""
@@ -251,12 +251,17 @@ def explain_matmul(a: object, b: object, observed: object, **options: Any) -> Ma
             others say what is known of the kernel, and narrow the search. `dtype` is needed only
             if the result was widened afterwards.
     """
-    return judged(a, b, observed, options, is_quick=False)
+    return _judged(a, b, observed, options, is_quick=False)
+
+
+def is_sound(a: object, b: object, observed: object) -> bool:
+    """`explain_matmul(a, b, observed).sound`, without the time that naming the unit can take."""
+    return _judged(a, b, observed, {}, is_quick=True).sound
 
 
 def assert_matmul(a: object, b: object, observed: object, **options: Any) -> None:
     """Raise an AssertionError with the report of `explain_matmul`, unless the product is sound."""
     __tracebackhide__ = True  # pytest then shows the caller's line
-    result = judged(a, b, observed, options, is_quick=True)
+    result = _judged(a, b, observed, options, is_quick=True)
     if not result.sound:
         raise AssertionError(str(result))
