@@ -25,6 +25,7 @@ from tests.campaigns import matmul_cases as cases
 
 # The defaults of torch.testing.assert_close. Its rule is that of np.isclose.
 TORCH_RTOL, TORCH_ATOL = {"f32": 1.3e-6, "f16": 1e-3, "bf16": 1.6e-2}, 1e-5
+ATTEMPTS = 20  # to find a case in which a fault shows
 
 
 class Product(NamedTuple):
@@ -37,6 +38,13 @@ class Product(NamedTuple):
     sound: np.ndarray | None = None
     target: str | None = None
 
+    @property
+    @np.errstate(all="ignore")
+    def changes_the_output(self):
+        """Whether the fault still shows once the results are rounded to the output's type."""
+        out = cases.TYPES[self.case.out]
+        return self.results.astype(out).tobytes() != self.sound.astype(out).tobytes()
+
 
 def kernel_for(case, rng, kernels):
     """torch has only products of one plain type. The slow kernels get the short sums."""
@@ -46,19 +54,26 @@ def kernel_for(case, rng, kernels):
     return rng.choice([name for name in kernels if name != "torch"])
 
 
+def faulty_product(seed, weights, kernels, depths):
+    """A fault that changes nothing, such as shifting a row's only scale, gets another case."""
+    fault = cases.FAULTS[seed % len(cases.FAULTS)]
+    for attempt in range(ATTEMPTS):
+        case, label, rng = cases.draw(2 * seed + 1 + (attempt << 32), weights, fault, depths)
+        kernel = kernel_for(case, rng, kernels)
+        run, label = partial(cases.run, kernel=kernel), f"{seed} {kernel}: {label}"
+        product = Product(label, case, fault.plant(case, run, rng), fault.plant.__name__, run(case))
+        if product.changes_the_output:
+            return product
+    raise AssertionError(f"{product.fault} changed no output in {ATTEMPTS} cases")
+
+
 def host_products(seeds, weights, kernels=(*cases.KERNELS, "torch"), depths=cases.DEPTHS):
     """A sound product and a faulty one for each seed."""
     for seed in seeds:
         case, label, rng = cases.draw(2 * seed, weights, None, depths)
         kernel = kernel_for(case, rng, kernels)
         yield Product(f"{seed} {kernel}: {label}", case, cases.run(case, kernel))
-
-        fault = cases.FAULTS[seed % len(cases.FAULTS)]
-        case, label, rng = cases.draw(2 * seed + 1, weights, fault, depths)
-        kernel = kernel_for(case, rng, [name for name in kernels if name != "torch"])
-        run = partial(cases.run, kernel=kernel)
-        results = fault.plant(case, run, rng)
-        yield Product(f"{seed} {kernel}: {label}", case, results, fault.plant.__name__, run(case))
+        yield faulty_product(seed, weights, [name for name in kernels if name != "torch"], depths)
 
 
 def recorded_products(path, weights):
