@@ -13,7 +13,6 @@ from conversions._arrays.rows import check_width, packed_shape
 from conversions._blocks import native_engine, numpy_engine
 from conversions._blocks.floats import INF_BITS, scalar_value
 from conversions._blocks.format import BlockFormat, block_parts, check_part_names, scaling_for
-from conversions._blocks.layouts import TensorParts, Translator
 from conversions._blocks.numpy_engine import blocks_of
 from conversions._blocks.scaling import Scaling
 from conversions._blocks.slices import select
@@ -21,6 +20,7 @@ from conversions._cast.codec import decode, encode, pack, round_to, unpack
 from conversions._cast.options import wants_native
 from conversions._cast.plan import Array, container
 from conversions._cast.run import checked_out
+from conversions._layouts.parts import TensorParts
 from dtypes import (
     DataType,
     DTypesError,
@@ -313,13 +313,9 @@ class BlockTensor:
             allow_inexact: Go on where the layout cannot say exactly the same: pad short rows, round
                 an inverted global scale, and write a NaN scale that its readers take for a number.
         """
-        translator = Translator(name, self.format, prefix, allow_inexact)
-        if self.axis < len(self.shape) - 1:
-            raise InvalidValueError(
-                f"the {name} layout has blocks along the last axis, but this tensor's are along "
-                f"axis {self.axis}; move that axis of the values to the end, and quantize them"
-            )
-        return translator.write(TensorParts(*(getattr(self, x) for x in TensorParts._fields)))
+        from conversions._layouts.translation import to_arrays  # loads every stack's module
+
+        return to_arrays(name, self, prefix, allow_inexact)
 
     @staticmethod
     def from_layout(
@@ -334,15 +330,22 @@ class BlockTensor:
         """Undo `to_layout`.
 
         Args:
-            name, prefix: As in `to_layout`.
+            name: Any `layout` of a `Checkpoint` but plain.
+            prefix: As in `to_layout`.
             arrays: Arrays or tensors by name. Those of other names are left alone.
             block_format: The format that they hold.
             count: How many values to keep along the last axis, to drop the layout's padding.
             allow_inexact: Read a NaN scale as NaN where the layout's own readers do not.
         """
+        from conversions._layouts.translation import from_arrays
+
         fmt = BlockFormat.get(block_format)
-        parts = Translator(name, fmt, prefix, allow_inexact).read(arrays, count)
-        return BlockTensor(block_format=fmt, **parts._asdict())
+        return from_parts(from_arrays(name, arrays, fmt, prefix, count, allow_inexact))
+
+
+def from_parts(parts: TensorParts) -> BlockTensor:
+    keywords = parts._asdict()
+    return BlockTensor(block_format=keywords.pop("format"), **keywords)
 
 
 def unchecked_tensor(**attributes: object) -> BlockTensor:

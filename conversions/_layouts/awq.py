@@ -4,19 +4,23 @@ import numpy as np
 
 from conversions._cast.codec import pack, unpack
 from conversions._cast.plan import Array
-from conversions._layouts.block_sizes import block_of, format_of, grid_of, integers, stated_group
+from conversions._layouts.block_sizes import (
+    block_of,
+    format_of,
+    grid_of,
+    integer_type,
+    stated_group,
+)
 from conversions._layouts.gptq import ZEROS
 from conversions._layouts.settings import Settings
-from conversions._layouts.shared_conventions import as_bytes, check_element, grouped, scale_type
-from conversions._layouts.stack_layout import (
-    FLOATS,
-    Convention,
-    Declared,
-    Decoding,
-    StackLayout,
-    StoredWeight,
-    undecodable,
+from conversions._layouts.shared_conventions import (
+    as_bytes,
+    check_element,
+    grouped_decoding,
+    scale_type,
 )
+from conversions._layouts.stack_layout import Convention, Declared, Decoding, StackLayout
+from conversions._layouts.stored import FLOATS, StoredWeight
 from dtypes import DataType
 from dtypes._internal import quote
 
@@ -52,17 +56,17 @@ def _fit(convention: Convention, weight: StoredWeight, declared: Declared) -> De
             return as_bytes(words), steps[:, : stored[1]], points[:, : stored[1]]
         return pack(_columns(words), _ELEMENT), steps.T, _columns(zeros)
 
-    return grouped(weight, fmt, shape, "", parts)
+    return grouped_decoding(weight, fmt, shape, "", parts)
 
 
 def _declare(settings: Settings, layer: str) -> list[Declared]:
     version = settings.word("version") or settings.word("format") or "gemm"
     if version not in ("gemm", "gemv") or settings.word("backend") == "llm-awq":
-        raise undecodable(settings.source, f"packed for AWQ's {quote(version)} kernels")
+        raise settings.undecodable(f"packed for AWQ's {quote(version)} kernels")
     bits = settings.get("bits", int) or settings.get("w_bit", int) or 4
     group = stated_group(settings, "group_size") or stated_group(settings, "q_group_size")
     group = group or (128 if version == "gemv" else None)  # padding hides it, so AWQ's default
-    return [Declared(settings.source, integers(bits, signed=False), group, variant=version)]
+    return [Declared(settings.source, integer_type(bits, signed=False), group, variant=version)]
 
 
 _INTEGERS = Convention(

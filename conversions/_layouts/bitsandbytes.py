@@ -7,20 +7,13 @@ import numpy as np
 
 from conversions._arrays.inputs import as_shape
 from conversions._blocks.floats import narrow, single, widen
-from conversions._blocks.format import BlockFormat
-from conversions._blocks.tensor import BlockTensor
 from conversions._cast.plan import Array
 from conversions._layouts.block_sizes import format_of
+from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
 from conversions._layouts.shared_conventions import as_bytes, swap_nibbles
-from conversions._layouts.stack_layout import (
-    FLOATS,
-    Convention,
-    Declared,
-    Decoding,
-    StackLayout,
-    StoredWeight,
-)
+from conversions._layouts.stack_layout import Convention, Declared, Decoding, StackLayout
+from conversions._layouts.stored import FLOATS, StoredWeight
 from dtypes import DataType
 from dtypes._internal import check_integer
 
@@ -42,8 +35,7 @@ def _unnested(weight: StoredWeight, suffix: str, state: Settings) -> Array:
 
 
 def _fit_4_bit(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
-    assert convention.format is not None
-    usual, state = BlockFormat.get(convention.format), weight.json(convention.needs[-1])
+    usual, state = convention.usual, weight.json(convention.needs[-1])
     shape, size = as_shape(state.need("shape", list)), _block_size(state, "blocksize")
     fmt = format_of(usual.element, size, usual.scale, None, usual.codebook, usual.name)
     count, blocks = prod(shape), -(-prod(shape) // size)
@@ -59,13 +51,13 @@ def _fit_4_bit(convention: Convention, weight: StoredWeight, declared: Declared)
         weight.check(_NESTED_TABLE, FLOATS, (256,))
     in_rows = bool(shape) and shape[-1] % size == 0 and size % 2 == 0
 
-    def build() -> BlockTensor | Array:
+    def build() -> TensorParts:
         data, suffix = swap_nibbles(as_bytes(weight.array(weight.data).ravel())), convention.scales
         scales = _unnested(weight, suffix, state) if is_nested else weight.floats(suffix)
         if not in_rows:  # its blocks run on from one row into the next
-            return BlockTensor(data, scales, fmt, (count,)).dequantize().reshape(shape)
+            return TensorParts(data, scales, fmt, (count,))
         rows = data.reshape(*shape[:-1], shape[-1] // 2)
-        return BlockTensor(rows, scales.reshape(fmt.scales_shape(shape)), fmt, shape)
+        return TensorParts(rows, scales.reshape(fmt.scales_shape(shape)), fmt, shape)
 
     return Decoding(fmt if in_rows else f"{fmt}_flattened", shape, build)
 

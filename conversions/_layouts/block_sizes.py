@@ -4,15 +4,15 @@ from functools import cache
 
 from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._layouts.settings import Settings
-from conversions._layouts.stack_layout import StoredWeight
+from conversions._layouts.stored import StoredWeight
 from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, element_layout
 from dtypes._internal import Message, Remedy
 
-STATE_IT = Remedy("config", words="the model's config.json beside it, or config=")
-_COMMON_SIDE = 128
+GIVE_A_CONFIG = Remedy("config", words="the model's config.json beside it, or config=")
+_COMMON_SIDE = 128  # where this fits, no other size is taken for a rival
 
 
-def integers(bits: int, signed: bool) -> DataType | NumberFormat:
+def integer_type(bits: int, signed: bool) -> DataType | NumberFormat:
     """The element of that many bits."""
     if not 2 <= bits <= 8:
         raise InvalidValueError(f"its integers would have {bits} bits; 2 to 8 can be decoded")
@@ -68,7 +68,7 @@ def _is_grid(stored: tuple[int, ...], grid: tuple[int, ...]) -> bool:
     return [n for n in stored if n != 1] == [n for n in grid if n != 1]
 
 
-def _side(extent: int, count: int) -> list[int]:
+def _likely_sides(extent: int, count: int) -> list[int]:
     """The likely sizes that cut an axis into `count` blocks, of which the last may be short."""
     if not 1 <= count <= extent:
         return []
@@ -80,13 +80,14 @@ def _side(extent: int, count: int) -> list[int]:
 
 
 def _tiles(shape: tuple[int, ...], stored: tuple[int, ...]) -> list[BlockSize]:
+    """The likely blocks that give a weight of this shape scales of the stored shape."""
     if len(stored) == 2 * len(shape) and set(stored[1::2]) == {1}:
         stored = stored[::2]  # ModelOpt keeps an axis for the inside of each block
     if len(stored) != len(shape) or stored[:-2] != shape[:-2] or len(shape) < 2:
         return []
     tiles: list[BlockSize] = []
-    for rows in _side(shape[-2], stored[-2]):
-        for columns in _side(shape[-1], stored[-1]):
+    for rows in _likely_sides(shape[-2], stored[-2]):
+        for columns in _likely_sides(shape[-1], stored[-1]):
             # An axis with one block shows only that the block is long enough: take it as square.
             side = max(rows, columns)
             tile = (
@@ -105,9 +106,12 @@ def block_of(
     usual: tuple[BlockSize, ...] = (),
     stored: tuple[int, ...] | None = None,
 ) -> BlockSize:
-    """The block that gives a weight of this shape its scales, whose shape `stored` overrides."""
+    """The stated block, or else the first likely one, for which the scales have the right shape.
+
+    `stored` is the scales' shape, if the stack keeps them transposed or padded.
+    """
     stored = weight.shape(scales) if stored is None else stored
-    # In a stack of experts, a scale "for the tensor" is one for each matrix.
+    # In a tensor of experts, a scale "for the tensor" is one for each matrix.
     whole: list[BlockSize] = ["tensor"]
     whole += [(shape[-2], shape[-1])] if len(shape) > 2 and all(shape) else []
     choices = whole if stated == "tensor" else [stated] if stated else [*usual, *whole, "row"]
@@ -124,7 +128,7 @@ def block_of(
             Message(
                 f"blocks of {tiles[0]} and of {tiles[1]} both fit its scales, and decode "
                 "differently; decide with ",
-                STATE_IT,
+                GIVE_A_CONFIG,
             )
         )
     return tiles[0]

@@ -5,29 +5,20 @@ from functools import lru_cache
 
 import numpy as np
 
-from conversions._blocks.format import BlockFormat
 from conversions._blocks.swizzles import SWIZZLES, unswizzle
-from conversions._blocks.tensor import BlockTensor
 from conversions._layouts import modelopt
+from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
 from conversions._layouts.shared_conventions import (
     SCALED_BYTES,
     check_element,
-    global_scale,
     packed_rows,
-    rows_of,
+    read_global_scale,
     swap_nibbles,
+    values_shape,
 )
-from conversions._layouts.stack_layout import (
-    EXPONENTS,
-    FLOATS,
-    Convention,
-    Declared,
-    Decoding,
-    StackLayout,
-    StoredWeight,
-    undecodable,
-)
+from conversions._layouts.stack_layout import Convention, Declared, Decoding, StackLayout
+from conversions._layouts.stored import EXPONENTS, FLOATS, StoredWeight
 from dtypes import DataType
 from dtypes._internal import quote
 
@@ -42,24 +33,22 @@ _FORMATS = {
 
 
 def _fit_tiled(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
-    assert convention.format is not None
-    fmt = BlockFormat.get(convention.format)
+    fmt = convention.usual
     check_element(weight, declared, fmt.element)
-    if len(shape := rows_of(weight, fmt.element)) != 2:
+    if len(shape := values_shape(weight, fmt.element)) != 2:
         raise weight.misfit(weight.data, "a matrix")
     if not declared.source:  # comfy-kitchen tags its scales, where other stacks store bytes
         weight.check(convention.scales, (DataType.FP8, DataType.E8M0))
     grid = fmt.scales_shape(shape)
     (_, rows, columns), _ = SWIZZLES["cublas"].grid(grid)
     weight.check(convention.scales, convention.scale_types, (rows, columns), (rows * columns,))
-    suffix = convention.global_scale
-    overall = global_scale(weight, suffix, shape) if suffix else None
+    overall = read_global_scale(convention, weight, shape)
 
-    def build() -> BlockTensor:
+    def build() -> TensorParts:
         data = packed_rows(weight)
         data = swap_nibbles(data) if fmt.element is DataType.FP4 else data
         scales = unswizzle(weight.array(convention.scales).view(np.uint8), "cublas", grid)
-        return BlockTensor(data, scales, fmt, shape, global_scale=overall)
+        return TensorParts(data, scales, fmt, shape, global_scale=overall)
 
     return Decoding(fmt, shape, build)
 
@@ -87,20 +76,15 @@ def _mark(weight: StoredWeight) -> Declared | None:
     if (marker := _marker(weight)) is None:
         return None
     if marker.values.get("convrot") or marker.child("params").values.get("convrot"):
-        raise undecodable(marker.source, "rotated by ComfyUI's convrot")
+        raise marker.undecodable("rotated by ComfyUI's convrot")
     if (name := marker.need("format", str)) not in _FORMATS:
-        raise undecodable(marker.source, f"ComfyUI's {quote(name)}")
+        raise marker.undecodable(f"ComfyUI's {quote(name)}")
     return _FORMATS[name]._replace(source=marker.source)
 
 
 _NVFP4 = replace(modelopt.NVFP4, fit=_fit_tiled)
 _MXFP8 = Convention(
-    _fit_tiled,
-    data=SCALED_BYTES.data,
-    scales=SCALED_BYTES.scales,
-    data_types=(DataType.FP8,),
-    scale_types=EXPONENTS,
-    format="mxfp8_e4m3",
+    _fit_tiled, "weight", "weight_scale", (DataType.FP8,), EXPONENTS, format="mxfp8_e4m3"
 )
 _BYTES = replace(SCALED_BYTES, scale_types=FLOATS)
 

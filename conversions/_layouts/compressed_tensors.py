@@ -2,55 +2,50 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from math import gcd, lcm
 from typing import Any
 
 import numpy as np
 
 from conversions._blocks.format import BlockFormat, BlockSize
-from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import pack, unpack
 from conversions._cast.plan import Array
 from conversions._layouts.block_sizes import (
-    STATE_IT,
+    GIVE_A_CONFIG,
     bits_of,
     block_of,
     format_of,
     grid_of,
-    integers,
+    integer_type,
     stated_group,
     stated_tile,
 )
+from conversions._layouts.name_patterns import NamePattern, PatternIndex, exact, regex
+from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
 from conversions._layouts.shared_conventions import (
     GROUPS,
     SCALED_BYTES,
     ZERO_POINTS,
+    as_bytes,
     check_element,
     fit_rows,
-    float_scales,
-    grouped,
+    grouped_decoding,
     scale_type,
-    word_rows,
+    write_rows,
     zero_points_of,
 )
 from conversions._layouts.stack_layout import (
-    EXPONENTS,
-    FLOATS,
     Convention,
     Declared,
     Decoding,
     InputScale,
     StackLayout,
-    StoredWeight,
     WeightStorage,
     Writing,
-    as_in_to_layout,
-    in_layout,
-    undecodable,
 )
-from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, number_format, numpy_dtype
+from conversions._layouts.stored import EXPONENTS, FLOATS, StoredWeight
+from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, byte_count, number_format
 from dtypes._internal import Message, quote
 
 SHAPE = "weight_shape"
@@ -60,6 +55,22 @@ _UNDECODED_FORMATS = ("marlin-24", "lut-b")
 
 def _words(count: int, bits: int) -> int:
     return -(-count * bits // 32)
+
+
+def _word_rows(words: Array, element: DataType | NumberFormat, count: int) -> Array:
+    """The bytes that hold `count` elements of each row of words."""
+    return as_bytes(words)[..., : byte_count(count, element)]
+
+
+def _bias(element: DataType | NumberFormat) -> int:
+    """What is added to an integer to store it. The stack takes 2^(bits-1) from every code."""
+    return 1 << bits_of(element) - 1 if number_format(element).signed else 0
+
+
+def _flip_biases(rows: Array, element: DataType | NumberFormat, count: int) -> Array:
+    """Flipping each code's top bit turns two's complement into q + 2^(bits-1), and back."""
+    flipped: Array = rows ^ pack(np.full(count, _bias(element), np.uint8), element)
+    return flipped
 
 
 def _integer_element(
@@ -73,13 +84,14 @@ def _integer_element(
         widths = [bits_of(declared.element)]
     if len(widths) > 1:
         fits = f"integers of {widths[0]} and of {widths[1]} bits both fit; decide with "
-        raise InvalidValueError(Message(fits, STATE_IT))
-    check_element(weight, declared, element := integers(widths[0], signed=True))
+        raise InvalidValueError(Message(fits, GIVE_A_CONFIG))
+    is_signed = declared.element is None or number_format(declared.element).signed
+    check_element(weight, declared, element := integer_type(widths[0], is_signed))
     return element
 
 
 def _fit_packed(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
-    """Signed integers, stored as q + 2^(bits-1) in words. Zero points are packed down columns."""
+    """Integers in 32-bit words, with zero points that are packed down the columns."""
     stored = weight.shape(weight.data)
     weight.check(SHAPE, (DataType.Int64, DataType.Int32), (len(stored),))
     shape = tuple(weight.array(SHAPE).tolist())
@@ -99,21 +111,23 @@ def _fit_packed(convention: Convention, weight: StoredWeight, declared: Declared
     fmt = format_of(element, block, scale_type(weight, convention.scales), scheme)
 
     def parts() -> tuple[Array, Array, Array | None]:
-        # Flipping the top bit of each code turns q + 2^(bits-1) into two's complement.
-        flips = pack(np.full(shape[-1], 1 << bits - 1, np.uint8), element)
-        data = word_rows(weight.array(weight.data), element, shape[-1]) ^ flips
-        points = weight.array(zeros) if zeros else None
-        if points is not None and is_packed:
-            codes = unpack(word_rows(points.swapaxes(-1, -2), element, rows), element, count=rows)
-            points = codes.swapaxes(-1, -2).astype(np.int16) - (1 << bits - 1)
-        scales = weight.array(convention.scales).reshape(grid)
-        return data, scales, None if points is None else points.reshape(grid)
+        codes = _word_rows(weight.array(weight.data), element, shape[-1])
+        data, scales = _flip_biases(codes, element, shape[-1]), weight.array(convention.scales)
+        if not zeros:
+            return data, scales.reshape(grid), None
+        if is_packed:
+            points = unpack(
+                _word_rows(weight.array(zeros).mT, element, rows), element, count=rows
+            ).mT
+        else:
+            points = weight.array(zeros).astype(np.int16) + (1 << bits - 1)
+        return data, scales.reshape(grid), points.astype(np.int16).reshape(grid) - _bias(element)
 
-    return grouped(weight, fmt, shape, GROUPS, parts)
+    return grouped_decoding(weight, fmt, shape, GROUPS, parts)
 
 
 def _refuse_sparse(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
-    raise undecodable(repr(weight.parts[convention.scales].name), "a sparse weight")
+    raise Settings(repr(weight.parts[convention.scales].name), {}).undecodable("a sparse weight")
 
 
 def _block(weights: Settings) -> BlockSize | None:
@@ -129,10 +143,10 @@ def _declared(settings: Settings, group: Settings) -> list[Declared]:
         return []
     kind, bits = weights.word("type") or "int", weights.get("num_bits", int) or 8
     if packing in _UNDECODED_FORMATS:
-        raise undecodable(settings.source, quote(packing))
+        raise settings.undecodable(quote(packing))
     if kind != "int" and (kind != "float" or bits not in _FLOAT_ELEMENTS):
-        raise undecodable(settings.source, f"{quote(kind)} of {bits} bits")
-    element = integers(bits, signed=True) if kind == "int" else _FLOAT_ELEMENTS[bits]
+        raise settings.undecodable(f"{quote(kind)} of {bits} bits")
+    element = integer_type(bits, signed=True) if kind == "int" else _FLOAT_ELEMENTS[bits]
     is_asymmetric = weights.get("symmetric", bool) is False
     declared = Declared(settings.source, element, _block(weights), is_asymmetric)
     # Only pack-quantized packs integers. The other formats give even narrow ones a byte each.
@@ -140,35 +154,51 @@ def _declared(settings: Settings, group: Settings) -> list[Declared]:
     return [declared, declared._replace(element=DataType.Int8)] if is_bytes else [declared]
 
 
-def _declare(settings: Settings, layer: str) -> list[Declared]:
-    def names_it(owner: Settings, key: str) -> bool:
-        return any(
-            settings.matches(target[3:], layer) if target.startswith("re:") else target == layer
-            for target in owner.items(key, str)
-        )
+def _target(text: str, settings: Settings) -> NamePattern:
+    return regex(text.removeprefix("re:"), settings) if text.startswith("re:") else exact(text)
 
-    if names_it(settings, "ignore"):
-        return []
+
+def _ignored(settings: Settings) -> PatternIndex[str]:
+    return PatternIndex((_target(text, settings), text) for text in settings.items("ignore", str))
+
+
+def _weight_groups(settings: Settings) -> list[Settings] | None:
+    """The groups that quantize weights, or None if the config only names presets."""
     groups = settings.child("config_groups")
     if not groups.values or any(isinstance(group, list) for group in groups.values.values()):
-        return [Declared(settings.source)]  # only presets' names, so the tensors must tell
-    schemes = [group for group in map(groups.child, groups.values) if group.get("weights", dict)]
+        return None
+    return [group for group in map(groups.child, groups.values) if group.get("weights", dict)]
+
+
+def _groups_by_target(settings: Settings) -> PatternIndex[Settings]:
+    groups = settings.cached(_weight_groups) or []
+    return PatternIndex((_target(x, settings), g) for g in groups for x in g.items("targets", str))
+
+
+def _any_group(settings: Settings) -> list[Declared]:
+    if (groups := settings.cached(_weight_groups)) is None:
+        return [Declared(settings.source)]
+    return list(dict.fromkeys(each for group in groups for each in _declared(settings, group)))
+
+
+def _declare(settings: Settings, layer: str) -> list[Declared]:
+    if settings.cached(_ignored).matching(layer):
+        return []
+    if groups := settings.cached(_groups_by_target).matching(layer):
+        return [declared for group in groups for declared in _declared(settings, group)]
     # Other targets are classes, such as "Linear", and a checkpoint does not record those.
-    schemes = [scheme for scheme in schemes if names_it(scheme, "targets")] or schemes
-    return [declared for scheme in schemes for declared in _declared(settings, scheme)]
+    return settings.cached(_any_group)
 
 
-NVFP4 = Convention(
-    fit_rows,
-    **as_in_to_layout("compressed-tensors", "nvfp4"),
-    data_types=(DataType.UInt8,),
-    scale_types=(DataType.FP8,),
-)
 MXFP4 = Convention(
-    fit_rows,
-    **as_in_to_layout("compressed-tensors", "mxfp4"),
-    data_types=(DataType.UInt8,),
-    scale_types=EXPONENTS,
+    fit_rows, "weight_packed", "weight_scale", (DataType.UInt8,), EXPONENTS, format="mxfp4"
+)
+NVFP4 = replace(
+    MXFP4,
+    scale_types=(DataType.FP8,),
+    global_scale="weight_global_scale",
+    global_divides=True,
+    format="nvfp4",
 )
 MXFP6 = replace(MXFP4, format="mxfp6_e2m3")
 PACKED_INTEGERS = Convention(
@@ -190,32 +220,39 @@ _SPARSE = Convention(
 )
 
 _INPUTS = InputScale("input_global_scale", (1,), divides=True, is_required=False)
+_ACTIVATION_PARTS = ("input_scale", "input_zero_point", "output_scale", "output_zero_point")
 _RECIPE = "compressed_tensors"
 
 
 def _as_words(rows: Array) -> Array:
-    return np.pad(rows, [(0, 0), (0, -rows.shape[1] % 4)]).view(np.int32)
+    padding = [(0, 0)] * (rows.ndim - 1) + [(0, -rows.shape[-1] % 4)]
+    return np.ascontiguousarray(np.pad(rows, padding)).view(np.int32)
 
 
-def _integer_arrays(band: BlockTensor, shape: tuple[int, ...]) -> dict[str, Array]:
-    """Undo `_fit_packed`. Unsigned codes are stored as they are, and so mean 2^(bits-1) less."""
-    element = number_format(band.format.element)
-    middle, unsigned = element.signed << element.bits - 1, integers(element.bits, signed=False)
-    flips = pack(np.full(band.shape[-1], middle, np.uint8), unsigned)
-    arrays = {PACKED_INTEGERS.data: _as_words(band.data ^ flips), SHAPE: np.array(shape, np.int64)}
-    if band.zero_points is not None:
-        codes = (band.zero_points.T.astype(np.int16) + middle).astype(np.uint8)
-        arrays[ZERO_POINTS] = _as_words(pack(codes, unsigned)).T
-    return arrays | {PACKED_INTEGERS.scales: float_scales(band)}
+def _float_scales(parts: TensorParts) -> Array:
+    own = parts.format.scale
+    return parts.float_scales(own if own in FLOATS else DataType.Float)
 
 
-def _byte_arrays(band: BlockTensor, shape: tuple[int, ...]) -> dict[str, Array]:
-    fmt = band.format
-    scales = band.scales if fmt == BlockFormat.get("mxfp8_e4m3") else float_scales(band)
-    return {
-        SCALED_BYTES.data: band.data.view(numpy_dtype(fmt.element)),
-        SCALED_BYTES.scales: scales.ravel() if fmt.block_size == "tensor" else scales,
-    }
+def _write_packed(convention: Convention, parts: TensorParts) -> dict[str, Array]:
+    """Undo `_fit_packed`."""
+    if len(parts.shape) < 2:
+        raise InvalidValueError(
+            f"it packs integers only in matrices, not in the shape {parts.shape}"
+        )
+    element = parts.format.element
+    words = _as_words(_flip_biases(parts.data, element, parts.shape[-1]))
+    arrays = {convention.data: words, SHAPE: np.array(parts.shape, np.int64)}
+    if parts.zero_points is not None:
+        codes = (parts.zero_points.mT.astype(np.int16) + _bias(element)).astype(np.uint8)
+        arrays[ZERO_POINTS] = _as_words(pack(codes, element)).mT
+    return arrays | {convention.scales: _float_scales(parts)}
+
+
+def _write_bytes(convention: Convention, parts: TensorParts) -> dict[str, Array]:
+    scales = _float_scales(parts)
+    scales = scales.ravel() if parts.format.block_size == "tensor" else scales
+    return {convention.data: parts.data, convention.scales: scales}
 
 
 def _strategy(block: BlockSize) -> dict[str, Any]:
@@ -227,40 +264,47 @@ def _strategy(block: BlockSize) -> dict[str, Any]:
     return {"strategy": "group", "group_size": block}
 
 
-def _stored_as(
-    fmt: BlockFormat, packing: str, arrays: Any, recipe: str | None, **more: str
-) -> WeightStorage:
-    element, block = number_format(fmt.element), fmt.block_size
+def _group(fmt: BlockFormat, packing: str, **more: str) -> dict[str, Any]:
+    """What one of the config's groups says of weights in this format."""
+    element = number_format(fmt.element)
     weights = {
         "num_bits": element.bits,
         "type": "int" if isinstance(element, IntFormat) else "float",
         "symmetric": fmt.scheme.name != "zero_point",
         "dynamic": False,
-        **_strategy(block),
+        **_strategy(fmt.block_size),
         **more,
     }
-    rows, columns = (1, 1) if isinstance(block, str) else fmt.block_shape((1, 1))
-    word = 32 // gcd(32, element.bits) if packing == "pack-quantized" else 1
-    settings = {"weights": weights, "format": packing}
-    return WeightStorage(settings, arrays, (rows, lcm(columns, word)), recipe)
+    return {"weights": weights, "format": packing}
+
+
+# The convention, packing and recipe of each built-in format that has a packing of its own.
+_MICROSCALED = {
+    "nvfp4": (NVFP4, "nvfp4-pack-quantized", _RECIPE),
+    "mxfp4": (MXFP4, "mxfp4-pack-quantized", "even"),
+    "mxfp8_e4m3": (SCALED_BYTES, "mxfp8-quantized", "even"),
+}
 
 
 def _storage(fmt: BlockFormat) -> WeightStorage | None:
-    scheme, rows = fmt.scheme.name, partial(in_layout, "compressed-tensors")
-    if fmt == BlockFormat.get("nvfp4"):
-        more = {"strategy": "tensor_group", "scale_dtype": "torch.float8_e4m3fn"}
-        storage = _stored_as(fmt, "nvfp4-pack-quantized", rows, _RECIPE, **more)
-        return storage._replace(tags={NVFP4.scales: DataType.FP8})
-    if fmt == BlockFormat.get("mxfp4"):
-        return _stored_as(fmt, "mxfp4-pack-quantized", rows, "even", scale_dtype="torch.uint8")
-    if fmt == BlockFormat.get("mxfp8_e4m3"):
-        return _stored_as(fmt, "mxfp8-quantized", _byte_arrays, "even", scale_dtype="torch.uint8")
+    """The stack reads short tiles but no short group, and servers load only whole ones of both."""
+    scheme, block = fmt.scheme.name, fmt.block_size
+    rows, columns = (1, 1) if isinstance(block, str) else fmt.block_shape((1, 1))
+    size = block if isinstance(block, int) else 1
+    if fmt.name in _MICROSCALED and fmt == BlockFormat.get(fmt.name):
+        convention, packing, recipe = _MICROSCALED[fmt.name]
+        more = {"scale_dtype": "torch.uint8"}
+        if fmt.has_global_scale:
+            more = {"strategy": "tensor_group", "scale_dtype": "torch.float8_e4m3fn"}
+        group = _group(fmt, packing, **more)
+        return WeightStorage(convention, write_rows, size, (rows, columns), group, recipe)
     if fmt.element is DataType.FP8 and scheme in ("plain", "power_of_two"):
-        recipe = _RECIPE if scheme == "plain" else None
-        return _stored_as(fmt, "float-quantized", _byte_arrays, recipe)
-    is_grouped = fmt.block_size == "row" or isinstance(fmt.block_size, int)
-    if scheme in ("symmetric", "zero_point") and is_grouped:
-        return _stored_as(fmt, "pack-quantized", _integer_arrays, _RECIPE)
+        group, own = _group(fmt, "float-quantized"), _RECIPE if scheme == "plain" else None
+        return WeightStorage(SCALED_BYTES, _write_bytes, size, (rows, columns), group, own)
+    if scheme in ("symmetric", "zero_point") and (block == "row" or isinstance(block, int)):
+        multiple = (rows, lcm(columns, 32 // gcd(32, bits_of(fmt.element))))  # whole words
+        group = _group(fmt, "pack-quantized")
+        return WeightStorage(PACKED_INTEGERS, _write_packed, size, multiple, group, _RECIPE)
     return None
 
 
@@ -295,10 +339,7 @@ COMPRESSED_TENSORS = StackLayout(
     (NVFP4, MXFP4, MXFP6, PACKED_INTEGERS, SCALED_BYTES, _SPARSE),
     methods=("compressed-tensors", "sparseml"),
     declare=_declare,
-    extras=(
-        *("input_scale", "input_zero_point", _INPUTS.suffix),
-        *("output_scale", "output_zero_point", SHAPE),
-    ),
+    extras=(*_ACTIVATION_PARTS, _INPUTS.suffix, SHAPE),
     refused=("weight_codebook", "scale_packed"),
     writing=_WRITING,
 )

@@ -5,25 +5,21 @@ from dataclasses import replace
 from typing import Any
 
 from conversions._blocks.format import BlockFormat
-from conversions._blocks.tensor import BlockTensor
 from conversions._cast.plan import Array
 from conversions._layouts.block_sizes import format_of, stated_tile
+from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
-from conversions._layouts.shared_conventions import SCALED_BYTES, fit_bytes, fit_rows, float_scales
+from conversions._layouts.shared_conventions import SCALED_BYTES, fit_bytes, fit_rows
 from conversions._layouts.stack_layout import (
-    EXPONENTS,
-    FLOATS,
-    FP8S,
     Convention,
     Declared,
     Decoding,
     StackLayout,
-    StoredWeight,
     WeightStorage,
     Writing,
-    as_in_to_layout,
 )
-from dtypes import DataType, numpy_dtype
+from conversions._layouts.stored import EXPONENTS, FLOATS, FP8S, StoredWeight
+from dtypes import DataType
 
 
 def _fit_experts(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
@@ -35,34 +31,41 @@ def _declare(settings: Settings, layer: str) -> list[Declared]:
     return [Declared(settings.source, block=stated_tile(settings, "weight_block_size"))]
 
 
-BLOCK_FP8 = Convention(
+# Code 255 is NaN in an array of the type E8M0. In one of bytes, transformers takes it for 2^128.
+_BLOCK_FP8 = Convention(
     fit_bytes,
-    **as_in_to_layout("deepseek", "fp8_128x128"),
+    data="weight",
+    scales="weight_scale_inv",
     data_types=FP8S,
     scale_types=(*FLOATS, *EXPONENTS),
+    format="fp8_128x128",
+    misread_nan=(DataType.UInt8,),
 )
 _EXPERTS = replace(
-    BLOCK_FP8,
+    _BLOCK_FP8,
     fit=_fit_experts,
     data_types=(DataType.Int8, DataType.FP4),
     scale_types=EXPONENTS,
     format="mxfp4",
 )
+_V4_FP8, _V4_EXPERTS = replace(_BLOCK_FP8, scales="scale"), replace(_EXPERTS, scales="scale")
+_ACTIVATION_BLOCK = 128
 
 
-def _arrays(band: BlockTensor, shape: tuple[int, ...]) -> dict[str, Array]:
+def _write(convention: Convention, parts: TensorParts) -> dict[str, Array]:
     """Powers of two are stored as float32 too, as in DeepSeek-V3.2."""
-    data = band.data.view(numpy_dtype(DataType.FP8))
-    return {BLOCK_FP8.data: data, BLOCK_FP8.scales: float_scales(band, DataType.Float)}
+    return {convention.data: parts.data, convention.scales: parts.float_scales()}
 
 
 def _storage(fmt: BlockFormat) -> WeightStorage | None:
-    """transformers works out a block's size from the scales' shape, so none may be short."""
-    block = fmt.block_size
-    if fmt.element is not DataType.FP8 or fmt.has_global_scale or not isinstance(block, tuple):
+    """transformers works out a tile's size from the scales' shape, so a model's must be whole."""
+    block, storage = fmt.block_size, WeightStorage(_BLOCK_FP8, _write, row_multiple=1)
+    if fmt.element is not DataType.FP8 or fmt.has_global_scale:
         return None
+    if not isinstance(block, tuple):
+        return storage if block == _ACTIVATION_BLOCK else None
     powers = {"scale_fmt": "ue8m0"} if fmt.scale is DataType.E8M0 else {}
-    return WeightStorage({"weight_block_size": list(block), **powers}, _arrays, block)
+    return storage._replace(multiple=block, settings={"weight_block_size": list(block), **powers})
 
 
 def _configs(settings: Mapping[str, Any], ignored: list[str], _: bool) -> dict[str, Any]:
@@ -76,11 +79,8 @@ _USUAL = tuple(format_of(DataType.FP8, (side, side), DataType.Float) for side in
 
 DEEPSEEK = StackLayout(
     "deepseek",
-    (
-        *(BLOCK_FP8, replace(BLOCK_FP8, scales="scale")),
-        *(_EXPERTS, replace(_EXPERTS, scales="scale")),
-        SCALED_BYTES,  # vLLM's own FP8 checkpoints give the same method
-    ),
+    # vLLM's own FP8 checkpoints give the same method, and have the last convention.
+    (_BLOCK_FP8, _V4_FP8, _EXPERTS, _V4_EXPERTS, SCALED_BYTES),
     methods=("fp8", "mxfp8", "fbgemm-fp8"),
     declare=_declare,
     extras=("activation_scale", "input_scale", "input_scale_ub"),

@@ -1,173 +1,111 @@
-"""GGUF files, through the gguf package. The file gives each type, so nothing is guessed."""
+"""GGUF's blocks: records of bytes that hold the scales, any offset, and then the elements."""
 
-import struct
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from importlib import import_module
-from math import prod
-from pathlib import Path
-from typing import Any, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from conversions._arrays.chunks import Box
-from conversions._blocks.format import BlockFormat
-from conversions._blocks.layouts import Translator
-from conversions._blocks.tensor import BlockTensor
-from conversions._cast.plan import Array
-from conversions._layouts.shared_conventions import global_scale
-from conversions._layouts.stack_layout import Decoding, StoredWeight, WeightStorage, Writing
-from conversions.checkpoints._shards import StoredTensor, by_name, whole_series
-from dtypes import DataType, InvalidValueError, lookup, numpy_dtype
+from conversions._blocks.format import BlockFormat, block_parts
+from conversions._cast.plan import Array, container
+from conversions._layouts.block_sizes import bits_of
+from conversions._layouts.parts import TensorParts
+from conversions._layouts.shared_conventions import read_global_scale, write_rows
+from conversions._layouts.stack_layout import (
+    Convention,
+    Declared,
+    Decoding,
+    StackLayout,
+    WeightStorage,
+    Writing,
+)
+from conversions._layouts.stored import WEIGHT, StoredWeight
+from dtypes import DataType, byte_count
 
-GGUF = "gguf"
-_OURS = ("q4_0", "q4_1", "q8_0", "iq4_nl", "mxfp4", "nvfp4")
-_DATA, _GLOBAL_SCALE, _INPUT_SCALE = "weight", "scale", "input_scale"
-
-
-def is_gguf(path: Path) -> bool:
-    if not path.is_file() or path.suffix.lower() == ".gguf":
-        return path.is_file()
-    with path.open("rb") as file:
-        return file.read(4) == b"GGUF"
+GGUF, GLOBAL_SCALE = "gguf", "scale"
+_BLOCKS_IN_RECORD = {"q4_0": 1, "q4_1": 1, "q8_0": 1, "iq4_nl": 1, "mxfp4": 1, "nvfp4": 4}
 
 
-def gguf_package(path: Path) -> Any:
-    try:
-        return import_module("gguf")
-    except ImportError:
-        raise InvalidValueError(
-            f"{path} is a GGUF file, which needs the gguf package: pip install 'gpu-dtypes[gguf]'"
-        ) from None
+class _RecordSizes(NamedTuple):
+    """A record's blocks and values, and its bytes: of one block's elements, and of all."""
+
+    blocks: int
+    values: int
+    block_bytes: int
+    nbytes: int
 
 
-def _array_end(gguf: Any, content: memoryview, start: int) -> int:
-    kind, count = struct.unpack_from("<IQ", content, start)
-    end: int = start + 12
-    if item := gguf.GGUFReader.gguf_scalar_to_np.get(kind):
-        return int(end + count * np.dtype(item).itemsize)
-    for _ in range(count):
-        if kind == gguf.GGUFValueType.ARRAY:
-            end = _array_end(gguf, content, end)
-        else:
-            end += 8 + struct.unpack_from("<Q", content, end)[0]
-    return end
+def _record(fmt: BlockFormat) -> _RecordSizes:
+    blocks, size = _BLOCKS_IN_RECORD[fmt.name], fmt.block_shape((1,))[0]
+    block_bytes, fields = byte_count(size, fmt.element), len(block_parts(fmt, (1,), 0))
+    nbytes = blocks * (block_bytes + byte_count(fields, fmt.scale))
+    return _RecordSizes(blocks, blocks * size, block_bytes, nbytes)
 
 
-def gguf_reader(path: Path) -> Any:
-    """The package's view of a file, in which each array of metadata is one part: its bytes.
-
-    The package would make two NumPy arrays for each word of the tokenizer, which takes seconds.
-    """
-    gguf = gguf_package(path)
-
-    class Skimmer(gguf.GGUFReader):  # type: ignore[misc, name-defined]
-        def _get_field_parts(self, start: int, kind: int) -> Any:
-            if kind != gguf.GGUFValueType.ARRAY or self.endianess != gguf.GGUFEndian.LITTLE:
-                return super()._get_field_parts(start, kind)
-            end = _array_end(gguf, memoryview(self.data), start)
-            return end - start, [self.data[start:end]], [], [gguf.GGUFValueType.ARRAY]
-
-    try:
-        reader = Skimmer(path)
-    # It checks little of what it reads, so a damaged file fails in many ways.
-    except (ValueError, LookupError, OverflowError, RecursionError, struct.error) as error:
-        raise InvalidValueError(
-            f"{path}: it is truncated, damaged, or not a GGUF file that this version of the gguf "
-            f"package reads ({str(error)[:200]!a})"
-        ) from None
-    if reader.endianess != gguf.GGUFEndian.LITTLE:
-        raise InvalidValueError(f"{path}: it is big-endian; convert it with gguf-convert-endian")
-    return reader
+def _by_halves(blocks: Array) -> Array:
+    """GGUF's order of 4-bit codes: each block's first half in the low bits of its bytes."""
+    low, high = np.hsplit(blocks, 2)
+    return np.stack([low & 0x0F | high << 4, low >> 4 | high & 0xF0], axis=-1)
 
 
-def _stored(path: Path, tensor: Any) -> StoredTensor:
-    data, kind = np.asarray(tensor.data), tensor.tensor_type.name.lower()
-    data = data.view(numpy_dtype(DataType.BFloat16)) if kind == "bf16" else data
-    facts = {"type": kind} if data.dtype == np.uint8 else {}
-    return StoredTensor(
-        *(tensor.name, path, lookup(data.dtype), data.shape, data.nbytes, data.view, True, facts),
-        raw=partial(data.view, np.uint8),
-    )
+def _in_order(blocks: Array) -> Array:
+    """Undo `_by_halves`."""
+    even, odd = blocks[:, ::2], blocks[:, 1::2]
+    return np.stack([even & 0x0F | odd << 4, even >> 4 | odd & 0xF0], axis=1)
 
 
-def _as_ours(weight: StoredWeight, kind: str, shape: tuple[int, ...]) -> BlockTensor:
-    arrays = {_DATA: weight.array(_DATA), _GLOBAL_SCALE: np.ones(1, np.float32)}
-    tensor = BlockTensor.from_layout(GGUF, arrays, kind, allow_inexact=True)
-    if _GLOBAL_SCALE not in weight.parts:
-        return tensor
-    overall = global_scale(weight, _GLOBAL_SCALE, shape)
-    return BlockTensor(tensor.data, tensor.scales, kind, shape, global_scale=overall)
+def _fit(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
+    fmt, stored = convention.usual, weight.shape(WEIGHT)
+    record = _record(fmt)
+    if not stored or stored[-1] % record.nbytes:
+        raise weight.misfit(WEIGHT, f"rows of whole {record.nbytes}-byte records")
+    lead, count = stored[:-1], stored[-1] // record.nbytes * record.blocks
+    shape = (*lead, stored[-1] // record.nbytes * record.values)
+    overall = read_global_scale(convention, weight, shape)
+
+    def build() -> TensorParts:
+        names, item = list(block_parts(fmt, (1,), 0)), container(bits_of(fmt.scale))
+        ends = record.blocks * item.itemsize * np.arange(1, len(names) + 1)
+        *fields, body = np.hsplit(weight.array(WEIGHT).reshape(-1, record.nbytes), ends)
+        blocks = body.reshape(-1, record.block_bytes)
+        data = _in_order(blocks) if bits_of(fmt.element) == 4 else blocks
+        scales, *offsets = (field.copy().view(item).reshape(*lead, count) for field in fields)
+        data, offset = data.reshape(*lead, count * record.block_bytes), next(iter(offsets), None)
+        return TensorParts(data, scales, fmt, shape, global_scale=overall, offsets=offset)
+
+    return Decoding(fmt, shape, build)
 
 
-def _by_package(gguf: Any, weight: StoredWeight, kind: Any) -> Array:
-    try:
-        with np.errstate(all="ignore"):
-            values: Array = gguf.dequantize(weight.array(_DATA), kind)
-    except NotImplementedError:
-        raise InvalidValueError(
-            f"it is {kind.name}, which neither we nor this version of the gguf package can decode"
-        ) from None
-    return values
+def _write(convention: Convention, parts: TensorParts) -> dict[str, Array]:
+    record, grids = _record(parts.format), (parts.scales, parts.offsets)
+    blocks = parts.data.reshape(-1, record.block_bytes)
+    body = _by_halves(blocks) if bits_of(parts.format.element) == 4 else blocks
+    fields = [grid.reshape(-1, record.blocks).view(np.uint8) for grid in grids if grid is not None]
+    records = np.hstack([*fields, body.reshape(-1, record.blocks * record.block_bytes)])
+    *lead, count = parts.scales.shape
+    rows = records.reshape(*lead, count // record.blocks * record.nbytes)
+    return write_rows(convention, parts._replace(data=rows))
 
 
-def _decoding(gguf: Any, weight: StoredWeight) -> Decoding | None:
-    if not (name := weight.parts[_DATA].metadata.get("type")):
-        return None
-    kind = gguf.GGMLQuantizationType[name.upper()]
-    shape = gguf.quant_shape_from_byte_shape(weight.shape(_DATA), kind)
-    if name in _OURS:
-        return Decoding(BlockFormat.get(name), shape, partial(_as_ours, weight, name, shape))
-    return Decoding(name, shape, partial(_by_package, gguf, weight, kind))
-
-
-def open_gguf(
-    path: Path, joins: bool
-) -> tuple[dict[str, StoredWeight], Callable[[StoredWeight], Decoding | None]]:
-    """The tensors of a file and the rest of its series, and what decodes the quantized ones."""
-    listed = [_stored(file, t) for file in whole_series([path]) for t in gguf_reader(file).tensors]
-    tensors = by_name(listed, {})
-    weights = {name: StoredWeight(name, _DATA, {_DATA: tensor}) for name, tensor in tensors.items()}
-    if not joins:
-        return weights, lambda _: None
-    for name, tensor in tensors.items():
-        if tensor.metadata.get("type") == "nvfp4" and name.endswith(_DATA):
-            keys = {s: name.removesuffix(_DATA) + s for s in (_GLOBAL_SCALE, _INPUT_SCALE)}
-            parts = {suffix: tensors[key] for suffix, key in keys.items() if weights.pop(key, None)}
-            weights[name] = replace(weights[name], parts={_DATA: tensor, **parts})
-    return weights, partial(_decoding, gguf_package(path))
-
-
-def decoded_rows(stored: list[StoredTensor], rows: Box) -> Array | BlockTensor:
-    """Some rows of a quantized tensor, from its stored arrays. Each row stands alone."""
-    data, parts = stored[0], {}
-    band = data.raw()[rows]
-    parts[_DATA] = data._replace(shape=band.shape, read=band.view)
-    for part in stored[1:]:
-        if part.name == data.name.removesuffix(_DATA) + _GLOBAL_SCALE:
-            whole = StoredWeight(data.name, _DATA, {_DATA: data, _GLOBAL_SCALE: part})
-            scales = global_scale(whole, _GLOBAL_SCALE, data.shape)
-            scales = scales[rows[: scales.ndim]]
-            parts[_GLOBAL_SCALE] = part._replace(shape=scales.shape, read=scales.view)
-    decoding = _decoding(gguf_package(data.file), StoredWeight(data.name, _DATA, parts))
-    assert decoding is not None
-    return cast(Array | BlockTensor, decoding.build())
-
-
-def _arrays(band: BlockTensor, shape: tuple[int, ...]) -> dict[str, Array]:
-    """llama.cpp takes a global scale for each expert of a stack."""
-    arrays = band.to_layout(GGUF)
-    if _GLOBAL_SCALE in arrays:
-        arrays[_GLOBAL_SCALE] = arrays[_GLOBAL_SCALE].repeat(prod(shape[:-2]))
-    return arrays
+# It decodes E8M0's NaN as 2^128, and UE4M3's as 0.
+_RECORDS = Convention(
+    _fit, WEIGHT, "", (DataType.UInt8,), (), misread_nan=(DataType.E8M0, DataType.UE4M3)
+)
+CONVENTIONS = {name: replace(_RECORDS, format=name) for name in _BLOCKS_IN_RECORD}
+CONVENTIONS["nvfp4"] = replace(
+    CONVENTIONS["nvfp4"], global_scale=GLOBAL_SCALE, may_have=(GLOBAL_SCALE,)
+)
 
 
 def _storage(fmt: BlockFormat) -> WeightStorage | None:
-    if fmt.name not in _OURS or fmt != BlockFormat.get(fmt.name):
+    if fmt.name not in CONVENTIONS or fmt != BlockFormat.get(fmt.name):
         return None
-    columns = Translator(GGUF, fmt, "", False).layout.row_multiple
-    return WeightStorage({"type": fmt.name}, _arrays, (1, columns))
+    values = _record(fmt).values
+    return WeightStorage(CONVENTIONS[fmt.name], _write, values, (1, values), {"type": fmt.name})
 
 
-GGUF_WRITING = Writing(f"{', '.join(_OURS)} and floats", _storage)
+GGUF_LAYOUT = StackLayout(
+    GGUF,
+    tuple(CONVENTIONS.values()),
+    extras=("input_scale",),
+    writing=Writing(f"{', '.join(CONVENTIONS)} and floats", _storage),
+)

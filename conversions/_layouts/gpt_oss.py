@@ -1,39 +1,55 @@
-"""gpt-oss: stacks of MXFP4 experts, in which each block's 16 bytes have an axis of their own."""
+"""gpt-oss: MXFP4 experts, in which each block's 16 bytes have an axis of their own."""
 
 from dataclasses import replace
 
 from conversions._blocks.format import BlockFormat
-from conversions._blocks.tensor import BlockTensor
+from conversions._cast.plan import Array
+from conversions._layouts.parts import TensorParts
 from conversions._layouts.stack_layout import (
-    EXPONENTS,
     Convention,
     Declared,
     Decoding,
     StackLayout,
-    StoredWeight,
-    as_in_to_layout,
+    WeightStorage,
+    Writing,
 )
+from conversions._layouts.stored import EXPONENTS, StoredWeight
 from dtypes import DataType
+
+_BLOCK_VALUES, _BLOCK_BYTES = 32, 16
 
 
 def _fit(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
-    stored, fmt = weight.shape(weight.data), BlockFormat.get("mxfp4")
-    if len(stored) < 2 or stored[-1] != 16:
-        raise weight.misfit(weight.data, "of shape (..., blocks, 16)")
+    stored, fmt = weight.shape(weight.data), convention.usual
+    if len(stored) < 2 or stored[-1] != _BLOCK_BYTES:
+        raise weight.misfit(weight.data, f"of shape (..., blocks, {_BLOCK_BYTES})")
     weight.check(convention.scales, EXPONENTS, stored[:-1])
     *lead, blocks, _ = stored
-    shape = (*lead, 32 * blocks)
+    shape = (*lead, blocks * _BLOCK_VALUES)
 
-    def build() -> BlockTensor:
-        data = weight.array(weight.data).reshape(*lead, 16 * blocks)
-        return BlockTensor(data, weight.array(convention.scales), fmt, shape)
+    def build() -> TensorParts:
+        data = weight.array(weight.data).reshape(*lead, blocks * _BLOCK_BYTES)
+        return TensorParts(data, weight.array(convention.scales), fmt, shape)
 
     return Decoding(fmt, shape, build)
 
 
-MXFP4 = Convention(
-    _fit, **as_in_to_layout("gpt-oss", "mxfp4"), data_types=(DataType.UInt8,), scale_types=EXPONENTS
-)
-_ORIGINAL = replace(MXFP4, data="weight.blocks", scales="weight.scales")  # in OpenAI's own names
+def _write(convention: Convention, parts: TensorParts) -> dict[str, Array]:
+    blocks = parts.data.reshape(*parts.scales.shape, _BLOCK_BYTES)
+    return {convention.data: blocks, convention.scales: parts.scales}
 
-GPT_OSS = StackLayout("gpt-oss", (MXFP4, _ORIGINAL), methods=("mxfp4",), swaps_axes=True)
+
+def _storage(fmt: BlockFormat) -> WeightStorage | None:
+    return WeightStorage(_MXFP4, _write, _BLOCK_VALUES) if fmt == _MXFP4.usual else None
+
+
+_MXFP4 = Convention(_fit, "blocks", "scales", (DataType.UInt8,), EXPONENTS, format="mxfp4")
+_ORIGINAL = replace(_MXFP4, data="weight.blocks", scales="weight.scales")  # OpenAI's own names
+
+GPT_OSS = StackLayout(
+    "gpt-oss",
+    (_MXFP4, _ORIGINAL),
+    methods=("mxfp4",),
+    swaps_axes=True,
+    writing=Writing("mxfp4", _storage, whole_models=False),
+)

@@ -5,20 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from conversions._blocks.floats import narrow, widen
-from conversions._blocks.tensor import BlockTensor
-from conversions._layouts.block_sizes import STATE_IT, format_of, integers
+from conversions._layouts.block_sizes import GIVE_A_CONFIG, format_of, integer_type
+from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
-from conversions._layouts.shared_conventions import fit_rows, packed_rows, rows_of, scale_type
-from conversions._layouts.stack_layout import (
-    FLOATS,
-    Convention,
-    Declared,
-    Decoding,
-    StackLayout,
-    StoredWeight,
-    undecodable,
-)
-from dtypes import DataType, IntFormat, InvalidValueError, number_format
+from conversions._layouts.shared_conventions import fit_rows, packed_rows, scale_type, values_shape
+from conversions._layouts.stack_layout import Convention, Declared, Decoding, StackLayout
+from conversions._layouts.stored import FLOATS, StoredWeight
+from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, number_format
 from dtypes._internal import Message, quote
 
 _BIASES, _AMAX = "biases", "global_scale"
@@ -27,8 +20,8 @@ _MODES = {"mxfp4": (DataType.FP4, 32), "mxfp8": (DataType.FP8, 32), "nvfp4": (Da
 _SPAN = 6 * 448  # the largest NVFP4 element times the largest scale
 
 
-def _guessed(weight: StoredWeight, scales: str) -> Declared:
-    """The shapes show only the bits of a group, not how they divide into elements."""
+def _from_shapes(weight: StoredWeight, scales: str) -> tuple[DataType | NumberFormat, int]:
+    """The element and the group's size. The shapes show only how many bits a whole group has."""
     words, groups = (weight.shape(suffix)[-1:] or (0,) for suffix in (weight.data, scales))
     fits = [(b, g) for b in _WIDTHS for g in _GROUPS if b * g * groups[0] == 32 * words[0]]
     if not fits:
@@ -36,25 +29,25 @@ def _guessed(weight: StoredWeight, scales: str) -> Declared:
     if len(fits) > 1:
         choices = " and ".join(f"{bits} bits in groups of {group}" for bits, group in fits)
         raise InvalidValueError(
-            Message(f"{choices} fit alike, and decode differently; decide with ", STATE_IT)
+            Message(f"{choices} fit alike, and decode differently; decide with ", GIVE_A_CONFIG)
         )
-    return Declared(element=integers(fits[0][0], signed=False), block=fits[0][1])
+    return integer_type(fits[0][0], signed=False), fits[0][1]
 
 
 def _fit_affine(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
-    _, element, block, *_ = declared if declared.element else _guessed(weight, convention.scales)
-    assert element is not None
-    assert block is not None
+    element, block = declared.element, declared.block
+    if element is None or block is None:
+        element, block = _from_shapes(weight, convention.scales)
     if not isinstance(number_format(element), IntFormat):
         raise InvalidValueError(f"{element.name} has no biases, but {weight.parts[_BIASES]}")
-    scale, shape = scale_type(weight, convention.scales), rows_of(weight, element)
+    scale, shape = scale_type(weight, convention.scales), values_shape(weight, element)
     fmt = format_of(element, block, scale, "offset")
     for suffix in (convention.scales, _BIASES):
         weight.check(suffix, (scale,), fmt.scales_shape(shape))
 
-    def build() -> BlockTensor:
+    def build() -> TensorParts:
         scales, biases = weight.array(convention.scales), weight.array(_BIASES)
-        return BlockTensor(packed_rows(weight), scales, fmt, shape, offsets=biases)
+        return TensorParts(packed_rows(weight), scales, fmt, shape, offsets=biases)
 
     return Decoding(fmt, shape, build)
 
@@ -65,8 +58,8 @@ def _fit_floats(convention: Convention, weight: StoredWeight, declared: Declared
     # MLX stores the tensor's largest magnitude, from which the global scale follows.
     weight.check(_AMAX, FLOATS)
     scale = narrow(widen(np.ravel(weight.floats(_AMAX))) / _SPAN)
-    parts = {**weight.parts, _AMAX: weight.parts[_AMAX]._replace(read=lambda: scale)}
-    return fit_rows(replace(convention, global_scale=_AMAX), replace(weight, parts=parts), declared)
+    weight = weight.with_arrays({_AMAX: scale})
+    return fit_rows(replace(convention, global_scale=_AMAX), weight, declared)
 
 
 def _declare(settings: Settings, layer: str) -> list[Declared]:
@@ -78,27 +71,22 @@ def _declare(settings: Settings, layer: str) -> list[Declared]:
     if mode in _MODES:
         return [Declared(settings.source, *_MODES[mode])]
     if mode != "affine":
-        raise undecodable(settings.source, f"in MLX's mode {quote(mode)}")
-    element = integers(settings.get("bits", int) or 4, signed=False)
+        raise settings.undecodable(f"in MLX's mode {quote(mode)}")
+    element = integer_type(settings.get("bits", int) or 4, signed=False)
     return [Declared(settings.source, element, settings.get("group_size", int) or 64)]
 
 
-AFFINE = Convention(
-    _fit_affine,
-    data="weight",
-    scales="scales",
-    data_types=(DataType.UInt32,),
-    scale_types=FLOATS,
-    needs=(_BIASES,),
+_AFFINE = Convention(_fit_affine, "weight", "scales", (DataType.UInt32,), FLOATS, needs=(_BIASES,))
+_MXFP4 = Convention(
+    _fit_floats,
+    "weight",
+    "scales",
+    (DataType.UInt32,),
+    (DataType.UInt8,),
+    format="mxfp4",
+    misread_nan=(),
 )
-_MXFP4 = replace(AFFINE, fit=_fit_floats, scale_types=(DataType.UInt8,), needs=(), format="mxfp4")
+_MXFP8 = replace(_MXFP4, format="mxfp8_e4m3")
+_NVFP4 = replace(_MXFP4, format="nvfp4", may_have=(_AMAX,))
 
-MLX = StackLayout(
-    "mlx",
-    (
-        *(AFFINE, _MXFP4, replace(_MXFP4, format="mxfp8_e4m3")),
-        replace(_MXFP4, format="nvfp4", may_have=(_AMAX,)),
-    ),
-    methods=("mlx",),
-    declare=_declare,
-)
+MLX = StackLayout("mlx", (_AFFINE, _MXFP4, _MXFP8, _NVFP4), methods=("mlx",), declare=_declare)

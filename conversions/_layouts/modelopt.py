@@ -2,32 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from fnmatch import fnmatchcase
-from functools import partial
-from typing import Any
-
-import numpy as np
+from typing import Any, cast
 
 from conversions._blocks.format import BlockFormat, BlockSize
-from conversions._blocks.tensor import BlockTensor
-from conversions._cast.codec import pack, unpack
 from conversions._layouts.block_sizes import stated_group
+from conversions._layouts.name_patterns import PatternIndex, wildcard
+from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
-from conversions._layouts.shared_conventions import SCALED_BYTES, fit_rows
+from conversions._layouts.shared_conventions import SCALED_BYTES, fit_rows, write_rows
 from conversions._layouts.stack_layout import (
-    EXPONENTS,
     Convention,
     Declared,
     Decoding,
     InputScale,
     StackLayout,
-    StoredWeight,
     WeightStorage,
     Writing,
-    as_in_to_layout,
-    in_layout,
-    undecodable,
 )
+from conversions._layouts.stored import EXPONENTS, StoredWeight
 from dtypes import DataType
 from dtypes._internal import quote
 
@@ -49,27 +41,14 @@ def _fit_nvfp4(convention: Convention, weight: StoredWeight, declared: Declared)
     data, scales = weight.shape(weight.data), weight.shape(convention.scales)
     if not (len(data) == len(scales) == 3 and data[2] == scales[2] and data[1] != scales[1]):
         return fit_rows(convention, weight, declared)
-    turned = {
-        suffix: weight.parts[suffix]._replace(
-            shape=(shape[0], shape[2], shape[1]),
-            read=partial(np.swapaxes, weight.array(suffix), 1, 2),
-        )
-        for suffix, shape in ((weight.data, data), (convention.scales, scales))
-    }
-    rows = fit_rows(convention, replace(weight, parts={**weight.parts, **turned}), declared)
-    shape = (data[0], 2 * data[1], data[2])
-
-    def build() -> BlockTensor:
-        tensor = rows.build()
-        assert isinstance(tensor, BlockTensor)
-        codes = np.ascontiguousarray(unpack(tensor.data, DataType.FP4).swapaxes(1, 2))
-        return BlockTensor(
-            *(pack(codes, DataType.FP4), tensor.scales.swapaxes(1, 2), tensor.format, shape),
-            axis=1,
-            global_scale=tensor.global_scale,
-        )
-
-    return Decoding(rows.format, shape, build)
+    swapped = {suffix: weight.array(suffix).mT for suffix in convention.types}
+    rows = fit_rows(convention, weight.with_arrays(swapped), declared)
+    experts, columns, length = rows.shape
+    return Decoding(
+        rows.format,
+        (experts, length, columns),
+        lambda: cast(TensorParts, rows.build()).transposed(),
+    )
 
 
 def _layer_settings(settings: Settings, layer: str) -> Settings:
@@ -80,38 +59,38 @@ def _layer_settings(settings: Settings, layer: str) -> Settings:
     return layers.child(layer)
 
 
+def _excluded(settings: Settings) -> PatternIndex[str]:
+    patterns = settings.items("exclude_modules", str) + settings.items("ignore", str)
+    return PatternIndex((wildcard(pattern), pattern) for pattern in patterns)
+
+
 def _declare(settings: Settings, layer: str) -> list[Declared]:
-    excluded = settings.items("exclude_modules", str) + settings.items("ignore", str)
-    if any(fnmatchcase(layer, pattern) for pattern in excluded):
+    if settings.cached(_excluded).matching(layer):
         return []
     if settings.word("quant_algo") == "mixed_precision":
         settings = _layer_settings(settings, layer)
     if not (algorithm := settings.word("quant_algo")):
         return [Declared(settings.source)]
     if algorithm not in _ALGORITHMS:
-        raise undecodable(settings.source, f"ModelOpt's {quote(algorithm.upper())}")
+        raise settings.undecodable(f"ModelOpt's {quote(algorithm.upper())}")
     element, block = _ALGORITHMS[algorithm]
     size = stated_group(settings, "group_size")
     if isinstance(size, int) and ("nvfp4" in algorithm or block is None):
         block = size if block else (size, size)
-    # Asked for a scale a row, it gives a stack of experts one scale for each expert.
+    # Asked for a scale a row, it gives a tensor of experts one scale for each expert.
     blocks = [block, "tensor"] if block == "row" and ".experts." in layer else [block]
     return [Declared(settings.source, element, each) for each in blocks]
 
 
-NVFP4 = Convention(
-    _fit_nvfp4,
-    **as_in_to_layout("modelopt", "nvfp4"),
-    data_types=(DataType.UInt8, DataType.FP4),
+_FP4S = (DataType.UInt8, DataType.FP4)
+MXFP4 = Convention(fit_rows, "weight", "weight_scale", _FP4S, EXPONENTS, format="mxfp4")
+NVFP4 = replace(
+    MXFP4,
+    fit=_fit_nvfp4,
     scale_types=(DataType.FP8, DataType.UInt8),
-)
-MXFP4 = Convention(
-    fit_rows,
-    data=NVFP4.data,
-    scales=NVFP4.scales,
-    data_types=NVFP4.data_types,
-    scale_types=EXPONENTS,
-    format="mxfp4",
+    global_scale="weight_scale_2",
+    global_shape=(),
+    format="nvfp4",
 )
 
 # Its NVFP4 kernels quantize inputs too. A scale of 1 is its own choice where nothing is calibrated.
@@ -120,9 +99,8 @@ _INPUTS = InputScale("input_scale", (), divides=False, is_required=True)
 
 def _storage(fmt: BlockFormat) -> WeightStorage | None:
     numbers = {"dynamic": False, "num_bits": 4, "type": "float", "group_size": 16}
-    tags = {NVFP4.scales: DataType.FP8}
-    storage = WeightStorage(numbers, partial(in_layout, "modelopt"), (1, 16), "modelopt", tags)
-    return storage if fmt == BlockFormat.get("nvfp4") else None
+    storage = WeightStorage(NVFP4, write_rows, 16, (1, 16), numbers, recipe="modelopt")
+    return storage if fmt == NVFP4.usual else None
 
 
 def _configs(numbers: Mapping[str, Any], ignored: list[str], _: bool) -> dict[str, Any]:

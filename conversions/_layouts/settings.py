@@ -1,11 +1,10 @@
 """JSON that describes a checkpoint: config files, the shard index and markers."""
 
 import json
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from dtypes import InvalidValueError
 from dtypes._internal import quote
@@ -38,6 +37,7 @@ class Settings:
 
     source: str
     values: Mapping[str, Any]
+    _derived: dict[object, object] = field(default_factory=dict, init=False, compare=False)
 
     @staticmethod
     def parse(source: str, text: bytes | str) -> "Settings":
@@ -82,48 +82,13 @@ class Settings:
             raise self.misfit(key, f"a list, each of them {_KINDS[kind]}")
         return values
 
-    def matches(self, pattern: str, name: str) -> bool:
-        """Whether a regular expression from these settings matches the start of a name."""
-        try:
-            return re.match(pattern, name) is not None
-        except re.error as error:
-            raise InvalidValueError(
-                f"{self.source} has the invalid pattern {quote(pattern)}: {error}"
-            ) from None
+    def undecodable(self, what: str) -> InvalidValueError:
+        return InvalidValueError(
+            f"{self.source} says that it is {what}, which cannot be decoded here"
+        )
 
-
-# The files that may say how a model is quantized, and the method of one that names none.
-CONFIG_FILES = {
-    "hf_quant_config.json": "modelopt",
-    "config.json": "",
-    "quantize_config.json": "gptq",
-    "quant_config.json": "awq",
-}
-# The keys of such a section, and of the inner configs that may have one.
-SECTIONS = ("quantization", "quantization_config", "compression_config")
-LEVELS = ("text_config", "llm_config")
-# Where a section names no method, a key that only one stack writes there does.
-_TELLING_KEYS = {"quant_algo": "modelopt", "config_groups": "compressed-tensors", "bits": "mlx"}
-
-
-def _sections(config: Settings, is_own_file: bool) -> list[Settings]:
-    found = [
-        level.child(key)
-        for level in (config, *map(config.child, LEVELS))
-        for key in SECTIONS
-        if not isinstance(level.values.get(key), str | bool)  # some models' own switch
-    ]
-    found = [section for section in found if section.values]
-    return found or ([config] if is_own_file or "quant_method" in config.values else [])
-
-
-def quantization_sections(configs: Mapping[str, Settings]) -> list[tuple[str, Settings]]:
-    """What config files, given by name, say about quantization: each method with its settings."""
-    found = []
-    for name, config in configs.items():
-        for section in _sections(config, is_own_file=bool(CONFIG_FILES[name])):
-            told = (method for key, method in _TELLING_KEYS.items() if key in section.values)
-            method = section.word("quant_method") or CONFIG_FILES[name] or next(told, "")
-            if method:
-                found.append((method.replace("_", "-"), section))
-    return found
+    def cached(self, derive: Callable[["Settings"], T]) -> T:
+        """`derive(self)`, which is computed once however many layers ask for it."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        return cast(T, self._derived[derive])

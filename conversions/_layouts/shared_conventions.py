@@ -6,23 +6,17 @@ from math import prod
 import numpy as np
 
 from conversions._arrays.chunks import boxes
-from conversions._arrays.inputs import as_bits
 from conversions._blocks.floats import narrow, widen
 from conversions._blocks.format import BlockFormat, BlockSize
-from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import decode, pack, round_to, unpack
 from conversions._cast.plan import Array
 from conversions._layouts.block_sizes import bits_of, block_of, format_of, grid_of
-from conversions._layouts.stack_layout import (
-    EXPONENTS,
-    FLOATS,
-    FP8S,
-    Convention,
-    Declared,
-    Decoding,
-    StoredWeight,
-)
-from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, byte_count, number_format
+from conversions._layouts.parts import TensorParts
+from conversions._layouts.stack_layout import Convention, Declared, Decoding
+from conversions._layouts.stored import EXPONENTS, FLOATS, FP8S, StoredWeight
+from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, number_format
+
+ZERO_POINTS, GROUPS = "weight_zero_point", "weight_g_idx"
 
 
 def as_bytes(array: Array) -> Array:
@@ -40,8 +34,7 @@ def check_element(
     weight: StoredWeight, declared: Declared, element: DataType | NumberFormat
 ) -> None:
     """Refuse elements of another type than the declared one."""
-    if declared.element not in (None, element):
-        assert declared.element is not None
+    if declared.element is not None and declared.element != element:
         raise InvalidValueError(
             f"its elements must be {declared.element.name}, but {weight.parts[weight.data]}, "
             f"which holds {element.name}"
@@ -49,28 +42,26 @@ def check_element(
 
 
 def scale_type(weight: StoredWeight, suffix: str) -> DataType:
-    """What scales mean by the type that they are stored as."""
+    """The scales' type, for which stacks use the nearest one that their arrays have."""
     dtype = weight.parts[suffix].dtype
     assert isinstance(dtype, DataType)
     return {DataType.UInt8: DataType.E8M0, DataType.FP8: DataType.UE4M3}.get(dtype, dtype)
 
 
-def float_scales(tensor: BlockTensor, to: DataType | None = None) -> Array:
-    """A tensor's scales as floats: of their own type, if that is one, and otherwise float32."""
-    own = tensor.format.scale
-    return decode(as_bits(tensor.scales), own, to=to or (own if own in FLOATS else DataType.Float))
-
-
-def global_scale(weight: StoredWeight, suffix: str, shape: tuple[int, ...]) -> Array:
-    """One value, or one for each expert of a stack."""
+def read_global_scale(
+    convention: Convention, weight: StoredWeight, shape: tuple[int, ...]
+) -> Array | None:
+    """One value, or one for each expert. It is 1 if the format has one and the stack keeps none."""
+    if (suffix := convention.global_scale) is None or suffix not in weight.parts:
+        return np.ones((), np.float32) if convention.usual.has_global_scale else None
     weight.check(suffix, FLOATS)
     values, experts = weight.floats(suffix), shape[:-2]
     if values.size not in (1, prod(experts)):
-        raise weight.misfit(suffix, "one value" + ", or one for each expert" * bool(experts))
+        raise weight.misfit(suffix, "one value, or one for each expert" if experts else "one value")
     return values.reshape(() if values.size == 1 else experts)
 
 
-def rows_of(weight: StoredWeight, element: DataType | NumberFormat) -> tuple[int, ...]:
+def values_shape(weight: StoredWeight, element: DataType | NumberFormat) -> tuple[int, ...]:
     """The shape of the values whose codes fill the rows of a weight's data."""
     data = weight.parts[weight.data]
     assert isinstance(data.dtype, DataType)
@@ -82,54 +73,59 @@ def rows_of(weight: StoredWeight, element: DataType | NumberFormat) -> tuple[int
 
 def packed_rows(weight: StoredWeight) -> Array:
     data = weight.array(weight.data)
-    is_unpacked = weight.parts[weight.data].dtype is DataType.FP4  # TensorFile gives one an item
+    is_unpacked = weight.parts[weight.data].dtype is DataType.FP4  # read as one code a byte
     return pack(data, DataType.FP4) if is_unpacked else as_bytes(data)
 
 
 def fit_rows(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
-    """Rows of the format's elements, first in the low bits, beside a grid of scales."""
-    assert convention.format is not None
-    usual = BlockFormat.get(convention.format)
+    """Rows of whole blocks, with the first element in the low bits, beside a grid of scales."""
+    usual = convention.usual
     check_element(weight, declared, usual.element)
-    shape = rows_of(weight, usual.element)
+    shape = values_shape(weight, usual.element)
     block = block_of(weight, convention.scales, shape, declared.block or usual.block_size)
     if block != usual.block_size and not convention.global_scale:  # NVFP4 that lost that scale
         raise weight.misfit(convention.scales, f"one scale for each {usual.block_size} values")
+    if isinstance(block, int) and shape[-1] % block:
+        raise weight.misfit(weight.data, f"rows of a multiple of {block} values")
     fmt = format_of(usual.element, block, usual.scale)
-    overall = None
-    if convention.global_scale:
-        overall = global_scale(weight, convention.global_scale, shape)
-    elif fmt.has_global_scale:
-        overall = np.ones((), np.float32)
+    overall = read_global_scale(convention, weight, shape)
 
-    def build() -> BlockTensor:
+    def build() -> TensorParts:
         scales = weight.array(convention.scales).view(np.uint8).reshape(grid_of(block, shape))
-        return BlockTensor(
-            *(packed_rows(weight), scales, fmt, shape),
-            global_scale=overall,
-            global_divides=convention.global_divides,
-        )
+        data, divides = packed_rows(weight), convention.global_divides
+        return TensorParts(data, scales, fmt, shape, global_scale=overall, global_divides=divides)
 
     return Decoding(fmt, shape, build)
 
 
-def grouped(
+def write_rows(convention: Convention, parts: TensorParts) -> dict[str, Array]:
+    """Undo `fit_rows`."""
+    arrays = {convention.data: parts.data}
+    if convention.scales:
+        arrays[convention.scales] = parts.scales
+    if convention.global_scale:
+        scale = np.array(parts.global_scale)
+        arrays[convention.global_scale] = scale.reshape(scale.shape or convention.global_shape)
+    return arrays
+
+
+def grouped_decoding(
     weight: StoredWeight,
     fmt: BlockFormat,
     shape: tuple[int, ...],
     groups: str,
     parts: Callable[[], tuple[Array, Array, Array | None]],
 ) -> Decoding:
-    """Integers with scales and perhaps zero points, where `groups` may give each column's block.
+    """Elements with scales and perhaps zero points. The part `groups` may give each column's block.
 
     `parts` gives the packed rows, the scales and the zero points, the last two as grids.
     """
     order = _column_groups(weight, groups, fmt.block_size, shape)
 
-    def build() -> BlockTensor | Array:
+    def build() -> TensorParts | Array:
         data, scales, zeros = parts()
         if order is None:
-            return BlockTensor(data, scales, fmt, shape, zero_points=zeros)
+            return TensorParts(data, scales, fmt, shape, zero_points=zeros)
         values, grid = np.empty(shape, np.float32), (*shape[:-1], scales.shape[-1])
         units = np.broadcast_to(widen(round_to(scales, DataType.Float)), grid)
         points = np.broadcast_to(0 if zeros is None else zeros, grid)
@@ -187,21 +183,13 @@ def fit_bytes(convention: Convention, weight: StoredWeight, declared: Declared) 
         scales = weight.array(convention.scales).reshape(grid)
         return packed_rows(weight), scales, weight.array(zeros).reshape(grid) if zeros else None
 
-    return grouped(weight, fmt, shape, GROUPS, parts)
-
-
-ZERO_POINTS, GROUPS = "weight_zero_point", "weight_g_idx"
+    return grouped_decoding(weight, fmt, shape, GROUPS, parts)
 
 
 def zero_points_of(weight: StoredWeight, declared: Declared) -> str | None:
     if declared.has_zero_points and ZERO_POINTS not in weight.parts:
         raise weight.lacks(ZERO_POINTS)
     return ZERO_POINTS if ZERO_POINTS in weight.parts else None
-
-
-def word_rows(words: Array, element: DataType | NumberFormat, count: int) -> Array:
-    """The bytes that hold `count` elements of each row of words."""
-    return as_bytes(words)[..., : byte_count(count, element)]
 
 
 SCALED_BYTES = Convention(

@@ -1,95 +1,21 @@
-"""The records that describe a stack: its layout, and each convention in which it stores a weight.
+"""The records that describe a stack: its layout, and each convention in which it keeps a weight."""
 
-A weight's arrays are known by their suffixes: "weight_scale" stands for "<layer>.weight_scale".
-"""
-
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from conversions._blocks.format import BlockFormat, BlockSize
-from conversions._blocks.layouts import TensorParts, Translator
-from conversions._blocks.tensor import BlockTensor
-from conversions._cast.codec import round_to
 from conversions._cast.plan import Array
-from conversions._files.tensor_parts import Tensor
+from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
-from conversions.checkpoints._shards import StoredTensor
-from dtypes import DataType, InvalidValueError, NumberFormat
-
-WEIGHT = "weight"
-FLOATS = (DataType.Float, DataType.BFloat16, DataType.Half)
-FP8S = (DataType.FP8, DataType.BF8, DataType.FP8_FNUZ, DataType.BF8_FNUZ)
-EXPONENTS = (DataType.UInt8, DataType.E8M0)  # E8M0 scales, as bytes or under their own tag
-
-
-def part_names(name: str, suffix: str) -> list[str]:
-    """What a weight's part may be called. A writer takes the first.
-
-    Stacked experts are parameters of their own, such as "experts.down_proj". Some stacks put the
-    whole suffix after that name, and others only what follows the word "weight".
-    """
-    if name.endswith(WEIGHT):
-        return [name.removesuffix(WEIGHT) + suffix]
-    short = [name + suffix.removeprefix(WEIGHT)] if suffix.startswith(WEIGHT) else []
-    return [*short, f"{name}_{suffix}"]
-
-
-@dataclass(frozen=True)
-class StoredWeight:
-    """A tensor with all that belongs to it, before any convention is chosen.
-
-    Attributes:
-        name: What the checkpoint lists it as.
-        data: The suffix of its elements.
-        parts: Its stored tensors, by suffix.
-    """
-
-    name: str
-    data: str
-    parts: Mapping[str, StoredTensor]
-
-    @property
-    def layer(self) -> str:
-        return self.name.removesuffix(".weight")
-
-    def shape(self, suffix: str) -> tuple[int, ...]:
-        return self.parts[suffix].shape
-
-    def array(self, suffix: str) -> Array:
-        return np.asarray(self.parts[suffix].read())
-
-    def floats(self, suffix: str) -> Array:
-        return round_to(self.array(suffix), DataType.Float)
-
-    def json(self, suffix: str) -> Settings:
-        """A marker: text that is kept as a tensor of bytes."""
-        return Settings.parse(repr(self.parts[suffix].name), self.array(suffix).tobytes())
-
-    def lacks(self, suffix: str) -> InvalidValueError:
-        return InvalidValueError(
-            f"{part_names(self.name, suffix)[0]!r} is missing; if it lies in another shard, open "
-            "the whole folder"
-        )
-
-    def misfit(self, suffix: str, wanted: str) -> InvalidValueError:
-        others = "" if suffix == self.data else f" where {self.parts[self.data]}"
-        return InvalidValueError(f"{self.parts[suffix]}, but must be {wanted}{others}")
-
-    def check(self, suffix: str, types: tuple[DataType, ...], *shapes: tuple[int, ...]) -> None:
-        """Refuse a part unless it has one of these types and, if any are given, shapes."""
-        if suffix not in self.parts:
-            raise self.lacks(suffix)
-        if self.parts[suffix].dtype not in types:
-            raise self.misfit(suffix, " or ".join(dtype.name for dtype in types))
-        if shapes and self.shape(suffix) not in shapes:
-            raise self.misfit(suffix, f"of shape {' or '.join(map(str, dict.fromkeys(shapes)))}")
+from conversions._layouts.stored import StoredWeight
+from dtypes import DataType, InvalidValueError, NumberFormat, lookup, number_format
 
 
 class Declared(NamedTuple):
-    """What a config or a marker says of one weight. None leaves a fact to the tensors.
+    """What a config, a marker or a caller says of one weight. None leaves a fact to the arrays.
 
     Attributes:
         source: Who says so. It is empty when a layout is tried on names, types and shapes alone.
@@ -108,12 +34,14 @@ class Decoding(NamedTuple):
 
     Attributes:
         format: The tensor's format. If no BlockTensor can hold it, this is a name for it, and
-            `build` gives its values as float32.
+            `build` gives its values: as float32, or as blocks of the flattened tensor.
+        misreads_nan: Whether the stack takes the code of a NaN scale for a number.
     """
 
     format: DataType | NumberFormat | BlockFormat | str
     shape: tuple[int, ...]
-    build: Callable[[], Tensor]
+    build: Callable[[], TensorParts | Array]
+    misreads_nan: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,11 +50,14 @@ class Convention:
 
     Attributes:
         fit: Checks shapes against the convention, reading nothing but headers and small parts.
-        data, scales, global_scale: Suffixes.
-        data_types, scale_types: What those may be stored as. A writer takes the first that fits.
+        data, scales, global_scale: Suffixes. `scales` is empty if they lie inside the data.
+        data_types, scale_types: What those may be stored as.
         global_divides: Whether the global scale divides the blocks' scales.
+        global_shape: The shape in which a single global scale is written.
         format: The built-in format whose element and block it has, unless a config says otherwise.
         needs, may_have: The suffixes of its other parts.
+        misread_nan: The scale types whose NaN code the stack takes for a number. Most compute
+            2^(code - 127) for every E8M0 code. UInt8 stands for any scales in an array of bytes.
     """
 
     fit: Callable[["Convention", StoredWeight, Declared], Decoding]
@@ -136,43 +67,85 @@ class Convention:
     scale_types: tuple[DataType, ...]
     global_scale: str | None = None
     global_divides: bool = False
+    global_shape: tuple[int, ...] = (1,)
     format: str | None = None
     needs: tuple[str, ...] = ()
     may_have: tuple[str, ...] = ()
+    misread_nan: tuple[DataType, ...] = (DataType.E8M0,)
+
+    @property
+    def usual(self) -> BlockFormat:
+        assert self.format is not None
+        return BlockFormat.get(self.format)
 
     @property
     def required(self) -> tuple[str, ...]:
-        return (self.data, self.scales, *filter(None, [self.global_scale]), *self.needs)
+        named = (self.data, self.scales, self.global_scale, *self.needs)
+        return tuple(suffix for suffix in named if suffix and suffix not in self.may_have)
 
     @property
     def suffixes(self) -> tuple[str, ...]:
         return (*self.required, *self.may_have)
 
+    @property
+    def types(self) -> dict[str, tuple[DataType, ...]]:
+        """What its elements and scales may be stored as, by suffix."""
+        scales = {self.scales: self.scale_types} if self.scales else {}
+        return {self.data: self.data_types, **scales}
 
-def as_in_to_layout(layout: str, block_format: str) -> dict[str, Any]:
-    """A convention's names and the direction of its global scale, where `to_layout` has them."""
-    row = Translator(layout, BlockFormat.get(block_format), "", False).layout
-    facts = ("data", "scales", "global_scale", "global_divides")
-    return {"format": block_format} | {fact: getattr(row, fact) for fact in facts}
+    def stored_type(self, suffix: str, array: Array, fmt: BlockFormat) -> DataType:
+        """The type that the stack gives an array. Bytes are codes, of the first type that fits."""
+        if array.dtype != np.uint8:
+            return lookup(array.dtype)
+        types = [each for each in self.types.get(suffix, ()) if number_format(each).bits == 8]
+        own = [each for each in types if suffix == self.data and each == fmt.element]
+        return (own or types or [DataType.UInt8])[0]
+
+    def decoding(
+        self, weight: StoredWeight, declared: Declared, extras: Collection[str] = ()
+    ) -> Decoding:
+        """`fit`, once the parts' names and types are checked. `extras` may lie beside them."""
+        if missing := [suffix for suffix in self.required if suffix not in weight.parts]:
+            raise weight.lacks(missing[0])
+        if unused := sorted(weight.parts.keys() - {*self.suffixes, *extras}):
+            raise InvalidValueError(f"it has no use for {weight.parts[unused[0]].name!r}")
+        for suffix, types in self.types.items():
+            weight.check(suffix, types)
+        found = self.fit(self, weight, declared)
+        if not isinstance(found.format, BlockFormat):
+            return found
+        scale_types = (found.format.scale, weight.parts[self.scales or self.data].dtype)
+        return found._replace(misreads_nan=any(each in self.misread_nan for each in scale_types))
+
+    def nearness(self, weight: StoredWeight) -> tuple[int, ...]:
+        """How close it comes to fitting. Of several that do not fit, the nearest explains why."""
+        data_fits, *scales_fit = (
+            suffix in weight.parts and weight.parts[suffix].dtype in types
+            for suffix, types in self.types.items()
+        )
+        present = len(weight.parts.keys() & set(self.suffixes))
+        return data_fits, present, any(scales_fit), -len(self.required)
 
 
 class WeightStorage(NamedTuple):
-    """How a stack is given weights of one block format.
+    """How a stack is given tensors of one block format.
 
     Attributes:
-        settings: What its config says of them. Formats with equal settings have the same codes.
-        arrays: `(band, shape)` gives, by suffix, the arrays for some rows of a weight of that
-            shape. Those with fewer than two axes are the whole weight's.
-        multiple: What a weight's rows and columns must be multiples of, for the stack to load it.
+        write: Gives the convention's arrays by suffix, with codes as bytes. Those with fewer than
+            two axes are the whole tensor's, and the others have the rows that it was given.
+        row_multiple: What the length of a row must be a multiple of, for the arrays to hold it.
+        multiple: What a weight's rows and columns must be multiples of, for a model to load.
+        settings: What a model's config says of them, or nothing if it cannot have such weights.
+            Formats with equal settings have the same codes.
         recipe: The stack's own recipe or scale rule, unless that is the format's default.
-        tags: By suffix, the type that the file gives an array of codes.
     """
 
-    settings: Mapping[str, Any]
-    arrays: Callable[[BlockTensor, tuple[int, ...]], dict[str, Array]]
-    multiple: tuple[int, int]
+    convention: Convention
+    write: Callable[[Convention, TensorParts], dict[str, Array]]
+    row_multiple: int
+    multiple: tuple[int, int] = (1, 1)
+    settings: Mapping[str, Any] = {}
     recipe: str | None = None
-    tags: Mapping[str, DataType] = {}
 
 
 class InputScale(NamedTuple):
@@ -186,7 +159,7 @@ class InputScale(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Writing:
-    """What `convert` needs to know of a stack.
+    """What `to_layout` and `convert` need to know of a stack.
 
     Attributes:
         holds: The formats that it takes, in words.
@@ -195,6 +168,7 @@ class Writing:
             each config file.
         usual: The formats that an element type alone stands for, best first.
         scales_like_floats: Whether float scales have the type of the model's other floats.
+        whole_models: Whether `convert` writes it too.
     """
 
     holds: str
@@ -203,13 +177,7 @@ class Writing:
     usual: tuple[BlockFormat, ...] = ()
     scales_like_floats: bool = False
     inputs: InputScale | None = None
-
-
-def in_layout(layout: str, band: BlockTensor, shape: tuple[int, ...]) -> dict[str, Array]:
-    """A weight's `arrays` as `to_layout` has them, but with the scales left as codes."""
-    translator = Translator(layout, band.format, "", allow_inexact=True)
-    translator.layout = replace(translator.layout, scale_type=DataType.UInt8)
-    return translator.write(TensorParts(*(getattr(band, x) for x in TensorParts._fields)))
+    whole_models: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,7 +194,7 @@ class StackLayout:
             scale of its input.
         refused: The suffixes of parts that change a weight's values in a way that we do not decode.
         swaps_axes: Whether the model's float parameter has the last two axes the other way round.
-        writing: How to write it, if `convert` can.
+        writing: How to write it, unless it is only read.
     """
 
     name: str
@@ -240,7 +208,3 @@ class StackLayout:
     refused: tuple[str, ...] = ()
     swaps_axes: bool = False
     writing: Writing | None = None
-
-
-def undecodable(source: str, what: str) -> InvalidValueError:
-    return InvalidValueError(f"{source} says that it is {what}, which cannot be decoded here")

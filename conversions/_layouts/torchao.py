@@ -8,8 +8,9 @@ import numpy as np
 from conversions._arrays.foreign import torchao_parts
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.swizzles import unswizzle
-from conversions._blocks.tensor import BlockTensor
-from conversions._cast.codec import pack, unpack
+from conversions._blocks.tensor import from_parts
+from conversions._cast.codec import pack
+from conversions._layouts.parts import TensorParts
 from dtypes import DataType, element_layout
 
 
@@ -24,14 +25,11 @@ def as_block_tensor(given: Any) -> Any:
     fmt = next((f for f in known if (f.element, f.block_size, f.scale) == facts), None)
     fmt = fmt or BlockFormat(f"torchao_{element.name.lower()}_{size}", *facts)
     grid = fmt.scales_shape(shape)
-    if is_swizzled:  # torchao pads a stack as one tall matrix
+    if is_swizzled:  # torchao pads a batch as one tall matrix
         scales = unswizzle(scales, "cublas", (prod(grid[:-1]), grid[-1]))
-    scales, codes = scales.reshape(grid), data.view(np.uint8)
-    if element is DataType.FP4 and is_transposed:
-        codes = unpack(codes, element)
-    if is_transposed:
-        codes, scales, shape = codes.mT, scales.mT, (*shape[:-2], shape[-1], shape[-2])
-    if codes.shape == shape and element_layout(element).lane_bits < 8:
-        codes = pack(codes, element)
-    whole = 1.0 if fmt.has_global_scale and global_scale is None else global_scale
-    return BlockTensor(codes, scales, fmt, shape, axis=-1 - is_transposed, global_scale=whole)
+    rows = data.view(np.uint8)
+    if rows.shape == shape and element_layout(element).lane_bits < 8:  # FP6, one to a byte
+        rows = pack(rows, element)
+    whole = np.float32(1) if fmt.has_global_scale and global_scale is None else global_scale
+    blocks = TensorParts(rows, scales.reshape(grid), fmt, shape, global_scale=whole)
+    return from_parts(blocks.transposed() if is_transposed else blocks)

@@ -19,15 +19,24 @@ from conversions._files.encoded import EncodedArray
 from conversions._files.schema import located, tensor_label
 from conversions._files.tensor_file import as_path
 from conversions._files.tensor_parts import Tensor
-from conversions._layouts.gguf import GGUF, is_gguf, open_gguf
-from conversions._layouts.settings import CONFIG_FILES, Settings, quantization_sections
-from conversions._layouts.stack_layout import StoredWeight
-from conversions._layouts.stacks import LAYOUTS
-from conversions.checkpoints._layout_detection import PLAIN, Chooser, Chosen, as_stored
-from conversions.checkpoints._shards import StoredTensor, files_in, model_folder, open_shards
+from conversions._layouts.gguf import GGUF
+from conversions._layouts.settings import Settings
+from conversions._layouts.stacks import LAYOUTS, layout_name
+from conversions._layouts.stored import StoredTensor, StoredWeight
+from conversions.checkpoints._config_files import CONFIG_FILES, quantization_sections
+from conversions.checkpoints._gguf_reader import is_gguf, open_gguf
+from conversions.checkpoints._layout_detection import (
+    PLAIN,
+    Chosen,
+    LayoutDetector,
+    as_in_gguf,
+    as_stored,
+    build_tensor,
+)
+from conversions.checkpoints._shards import files_in, model_folder, open_shards
 from conversions.checkpoints._weight_grouping import alone, holds_codes, join
 from dtypes import DataType, InvalidTypeError, InvalidValueError, NumberFormat, Spec, numpy_dtype
-from dtypes._internal import check_choice, quote
+from dtypes._internal import quote
 
 
 class TensorInfo(NamedTuple):
@@ -86,8 +95,7 @@ class Checkpoint(Mapping[str, Tensor]):
     ) -> None:
         self.path = as_path(path)
         if layout is not None:
-            spelling = layout.lower().replace("_", "-") if isinstance(layout, str) else layout
-            layout = check_choice(spelling, "layout", [*LAYOUTS, GGUF, PLAIN])
+            layout = layout_name(layout, "layout", [*LAYOUTS, PLAIN])
         if config is not None and not isinstance(config, Mapping):
             raise InvalidTypeError(f"config must be a mapping, as JSON gives, not {quote(config)}")
         # The random number tells this checkpoint from one opened later, after its files changed.
@@ -99,10 +107,8 @@ class Checkpoint(Mapping[str, Tensor]):
             raise InvalidValueError(f"{files[0]} is {kind}, so it cannot be in the {layout} layout")
         self._choose: Callable[[StoredWeight], Chosen]
         if in_gguf:
-            weights, decode = open_gguf(files[0], joins=layout != PLAIN)
-            self._choose = lambda weight: (
-                Chosen(GGUF, found) if (found := decode(weight)) else as_stored(weight)
-            )
+            weights = open_gguf(files[0], joins=layout != PLAIN)
+            self._choose = as_stored if layout == PLAIN else as_in_gguf
         elif layout == PLAIN:
             weights = {name: alone(tensor) for name, tensor in open_shards(files).items()}
             self._choose = as_stored
@@ -113,7 +119,7 @@ class Checkpoint(Mapping[str, Tensor]):
             has_codes = any(holds_codes(part.dtype) and not part.is_typed for part in parts)
             is_needed = has_codes or self.path.is_dir() or self.path.suffix.lower() == ".json"
             configs = _configs(files[0].parent, config) if is_needed else {}
-            self._choose = Chooser(weights, quantization_sections(configs), layout).choose
+            self._choose = LayoutDetector(weights, quantization_sections(configs), layout).choose
         self._weights = {name: weights[name] for name in sorted(weights)}
         self._infos: dict[str, TensorInfo] = {}
         self.files = tuple(sorted({p.file for w in weights.values() for p in w.parts.values()}))
@@ -144,7 +150,7 @@ class Checkpoint(Mapping[str, Tensor]):
 
     def __getitem__(self, name: str) -> Tensor:
         with self._located(name):
-            return self._choose(self._weights[name]).decoding.build()
+            return build_tensor(self._choose(self._weights[name]).decoding)
 
     def info(self, name: str) -> TensorInfo:
         """A tensor's format, shape, size and shard, without decoding it."""
@@ -155,7 +161,7 @@ class Checkpoint(Mapping[str, Tensor]):
     def _info(self, name: str) -> TensorInfo:
         weight = self._weights[name]
         with self._located(name):
-            layout, (fmt, shape, _) = self._choose(weight)
+            layout, (fmt, shape, *_) = self._choose(weight)
         label, dtype = (fmt, DataType.Float) if isinstance(fmt, str) else (fmt.name, fmt)
         nbytes = sum(part.nbytes for part in weight.parts.values())
         return TensorInfo(label, dtype, shape, nbytes, weight.parts[weight.data].file, layout)
@@ -184,6 +190,17 @@ def _reopened(arguments: bytes) -> Checkpoint:
     """A worker gets the same checkpoint with each job, and reads its headers only once."""
     _, path, layout, config = pickle.loads(arguments)
     return Checkpoint(path, layout=layout, config=config)
+
+
+def stored_weight(checkpoint: Checkpoint, name: str) -> StoredWeight:
+    return checkpoint._weights[name]
+
+
+def with_nan_scales(checkpoint: Checkpoint, name: str) -> Tensor:
+    """`checkpoint[name]`, even if its stack would misread a NaN scale."""
+    with checkpoint._located(name):
+        decoding = checkpoint._choose(checkpoint._weights[name]).decoding
+        return build_tensor(decoding._replace(misreads_nan=False))
 
 
 def stored_tensors(checkpoint: Checkpoint, name: str) -> list[StoredTensor]:

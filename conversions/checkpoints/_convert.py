@@ -23,12 +23,13 @@ from conversions._files.schema import tensor_label
 from conversions._files.slot_writer import FileSlot, bytes_in, lay_out
 from conversions._files.tensor_file import as_path
 from conversions._files.tensor_parts import Part
-from conversions._layouts.gguf import GGUF, is_gguf
+from conversions._layouts.gguf import GGUF
 from conversions._layouts.settings import Settings
-from conversions._layouts.stack_layout import FLOATS, part_names
+from conversions._layouts.stored import FLOATS, part_names
 from conversions._native import threads
 from conversions.checkpoints import _model_folder
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
+from conversions.checkpoints._gguf_reader import is_gguf
 from conversions.checkpoints._gguf_writer import lay_out_gguf
 from conversions.checkpoints._layout_detection import PLAIN
 from conversions.checkpoints._report import ConversionReport, Progress, Source, counter, opened

@@ -1,7 +1,7 @@
 """`inspect` and `diff`: what is wrong with a checkpoint's scales, and how two differ by value."""
 
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from conversions._blocks.loss import Loss, loss_of
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import decode
 from conversions._cast.plan import Array
-from conversions.checkpoints._checkpoint import Checkpoint, TensorInfo
+from conversions.checkpoints._checkpoint import Checkpoint, TensorInfo, with_nan_scales
 from conversions.checkpoints._report import Progress, Source, counter, opened
 from conversions.checkpoints._row_bands import Bands, is_turned
 from conversions.checkpoints._selection import Patterns, select, selected
@@ -70,14 +70,16 @@ def inspect(
     names = selected(checkpoint, include, exclude)
     advance = counter(progress, len(names))
     for name in names:
-        info = None
+        info, counts = None, (0, 0, 0)
         try:
             info = checkpoint.info(name)
-            tensor = checkpoint[name] if isinstance(info.dtype, BlockFormat) else None
-            counts = _suspect_scales(tensor) if isinstance(tensor, BlockTensor) else (0, 0, 0)
+            if isinstance(info.dtype, BlockFormat):
+                counts = _suspect_scales(cast(BlockTensor, with_nan_scales(checkpoint, name)))
+            if counts[0]:
+                checkpoint[name]  # an error, if the stack takes a NaN scale for a number
             found[name] = Inspection(info, *counts)
         except DTypesError as error:
-            found[name] = Inspection(info, error=error.with_traceback(None))
+            found[name] = Inspection(info, *counts, error=error.with_traceback(None))
         advance(1)
     return found
 

@@ -1,4 +1,4 @@
-"""Choosing a weight's convention: by `layout=`, a marker, a config, or else by what fits."""
+"""Detecting a weight's convention: by `layout=`, a marker, a config, or else by what fits."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -6,29 +6,30 @@ from functools import cached_property
 from typing import NamedTuple
 
 from conversions._blocks.format import BlockFormat
+from conversions._blocks.tensor import from_parts
+from conversions._files.tensor_parts import Tensor
+from conversions._layouts.gguf import GGUF
+from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
-from conversions._layouts.stack_layout import (
-    WEIGHT,
-    Convention,
-    Declared,
-    Decoding,
-    StackLayout,
-    StoredWeight,
-)
-from conversions._layouts.stacks import LAYOUTS
+from conversions._layouts.stack_layout import Convention, Declared, Decoding, StackLayout
+from conversions._layouts.stacks import SAFETENSORS_LAYOUTS
+from conversions._layouts.stored import WEIGHT, StoredWeight
+from conversions.checkpoints._gguf_reader import gguf_decoding
 from conversions.checkpoints._weight_grouping import holds_codes
 from dtypes import DTypesError, InvalidValueError
 from dtypes._internal import Message, Remedy, quote
 
 PLAIN = "plain"
-_AS_STORED = Message("; ", Remedy("layout", PLAIN), " gives each array as it is stored")
-_EXTRAS = {suffix for layout in LAYOUTS.values() for suffix in layout.extras}
-_REFUSED = {suffix for layout in LAYOUTS.values() for suffix in layout.refused}
+_AS_STORED = Message(Remedy("layout", PLAIN), " gives each array as it is stored")
+_EXTRAS = {suffix for layout in SAFETENSORS_LAYOUTS.values() for suffix in layout.extras}
+_REFUSED = {suffix for layout in SAFETENSORS_LAYOUTS.values() for suffix in layout.refused}
 _SCALE_NAME = re.compile(r"_?(weight_?|w_?|q_?)?(scales?|absmax|codebooks?)(_inv|_2|_weight)?")
 _WEIGHT_NAME = re.compile(r"(?i)weight|\.(w(_?q)?|kernel)$")
 
 
 class Claim(NamedTuple):
+    """A stack that a weight may be from, with what is said of the weight."""
+
     layout: StackLayout
     declared: Declared
 
@@ -38,57 +39,51 @@ class Chosen(NamedTuple):
     decoding: Decoding
 
 
+def build_tensor(decoding: Decoding, start: tuple[int, ...] = ()) -> Tensor:
+    """The tensor that a decoding stands for. `start` is the index of a band's first value."""
+    if not isinstance(parts := decoding.build(), TensorParts):
+        return parts
+    if decoding.misreads_nan:
+        parts.refuse_nan_scales(_AS_STORED, start)
+    tensor = from_parts(parts)
+    is_flattened = isinstance(decoding.format, str)
+    return tensor.dequantize().reshape(decoding.shape) if is_flattened else tensor
+
+
+def as_in_gguf(weight: StoredWeight) -> Chosen:
+    return Chosen(GGUF, decoding) if (decoding := gguf_decoding(weight)) else as_stored(weight)
+
+
 def as_stored(weight: StoredWeight) -> Chosen:
     data = weight.parts[weight.data]
     return Chosen(PLAIN, Decoding(data.dtype, data.shape, data.read))
 
 
-def _fit(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
-    if missing := [suffix for suffix in convention.required if suffix not in weight.parts]:
-        raise weight.lacks(missing[0])
-    if unused := sorted(weight.parts.keys() - {*convention.suffixes, *_EXTRAS}):
-        raise InvalidValueError(f"it has no use for {weight.parts[unused[0]].name!r}")
-    weight.check(convention.data, convention.data_types)
-    weight.check(convention.scales, convention.scale_types)
-    return convention.fit(convention, weight, declared)
-
-
-def _nearness(convention: Convention, weight: StoredWeight) -> tuple[int, ...]:
-    """How close a convention comes to fitting, so that the closest one explains the misfit."""
-    scales = weight.parts.get(convention.scales)
-    return (
-        weight.parts[weight.data].dtype in convention.data_types,
-        len(weight.parts.keys() & set(convention.suffixes)),
-        scales is not None and scales.dtype in convention.scale_types,
-        -len(convention.required),
-    )
-
-
-def _meaning(convention: Convention, decoding: Decoding) -> object:
+def _values_key(convention: Convention, decoding: Decoding) -> object:
     """Equal for two fits that give the same values. Blocks may overhang by any amount."""
-    fmt, shape, _ = decoding
+    fmt, shape = decoding.format, decoding.shape
     if not isinstance(fmt, BlockFormat):
         return convention.fit, fmt, shape
     return convention.fit, fmt.element, shape, tuple(map(min, fmt.block_shape(shape), shape))
 
 
-def _attempt(weight: StoredWeight, claims: Iterable[Claim]) -> tuple[list[Chosen], Message]:
+def _try_claims(weight: StoredWeight, claims: Iterable[Claim]) -> tuple[list[Chosen], Message]:
     """Each different way in which the claims fit, and what is wrong with the nearest other one."""
     fits: dict[object, Chosen] = {}
     faults: list[tuple[tuple[int, ...], Message]] = []
     for layout, declared in claims:
         who = f"{declared.source} says {layout.name}" if declared.source else f"as {layout.name}"
-        stranger = f"{who}, which stores no {weight.parts[weight.data].name!r}"
-        faults.append(((), Message(stranger)))
+        no_such_part = f"{who}, which stores no {weight.parts[weight.data].name!r}"
+        faults.append(((), Message(no_such_part)))
         for convention in layout.conventions:
             if convention.data != weight.data:
                 continue
             try:
-                decoding = _fit(convention, weight, declared)
+                decoding = convention.decoding(weight, declared, _EXTRAS)
             except DTypesError as error:
-                faults.append((_nearness(convention, weight), Message(who, ": ", error)))
+                faults.append((convention.nearness(weight), Message(who, ": ", error)))
             else:
-                fits.setdefault(_meaning(convention, decoding), Chosen(layout.name, decoding))
+                fits.setdefault(_values_key(convention, decoding), Chosen(layout.name, decoding))
     return list(fits.values()), max(faults, key=lambda fault: fault[0])[1]
 
 
@@ -103,12 +98,14 @@ def _ambiguous(fits: list[Chosen]) -> InvalidValueError:
         Message(
             f"the {first.layout} and {second.layout} layouts both fit and decode differently, and "
             "no config or marker decides; pass ",
-            *(Remedy("layout", first.layout), " or ", Remedy("layout", second.layout)),
+            Remedy("layout", first.layout),
+            " or ",
+            Remedy("layout", second.layout),
         )
     )
 
 
-class Chooser:
+class LayoutDetector:
     """Decides how each weight of one checkpoint is decoded."""
 
     def __init__(
@@ -117,15 +114,15 @@ class Chooser:
         sections: list[tuple[str, Settings]],
         layout: str | None,
     ) -> None:
-        self._weights, self._forced = weights, LAYOUTS[layout] if layout else None
-        self._layouts = [self._forced] if self._forced else list(LAYOUTS.values())
+        self._weights, self._forced = weights, SAFETENSORS_LAYOUTS[layout] if layout else None
+        self._layouts = [self._forced] if self._forced else list(SAFETENSORS_LAYOUTS.values())
         self._sections = [
             (layout, settings)
             for method, settings in sections
             for layout in self._layouts
             if method in layout.methods
         ]
-        self._foreign = [] if self._sections or layout else sections
+        self._unknown_methods = [] if self._sections or layout else sections
 
     def _claims(self, weight: StoredWeight) -> list[Claim]:
         """What a marker or else the configs say that the weight is."""
@@ -139,7 +136,8 @@ class Chooser:
         ]
 
     def _guesses(self) -> list[Claim]:
-        return [Claim(layout, Declared("layout=" * bool(self._forced))) for layout in self._layouts]
+        declared = Declared("layout=" if self._forced else "")
+        return [Claim(layout, declared) for layout in self._layouts]
 
     @cached_property
     def _loose_scales(self) -> dict[str, str]:
@@ -151,6 +149,7 @@ class Chooser:
 
     @cached_property
     def _scaled_types(self) -> set[object]:
+        """The types in which this checkpoint keeps elements that have scales."""
         return {w.parts[w.data].dtype for w in self._weights.values() if len(w.parts) > 1}
 
     def _check_floats(self, weight: StoredWeight) -> None:
@@ -160,7 +159,7 @@ class Chooser:
                 raise InvalidValueError(
                     Message(
                         f"{claims[0].declared.source} says that it is quantized, and it has "
-                        f"{scale!r}, but {weight.parts[weight.data]}",
+                        f"{scale!r}, but {weight.parts[weight.data]}; ",
                         _AS_STORED,
                     )
                 )
@@ -178,10 +177,10 @@ class Chooser:
         scale = self._loose_scales.get(weight.name.rpartition(".")[0])
         if scale and _WEIGHT_NAME.search(weight.name):
             raise InvalidValueError(
-                Message(f"it seems to go with {scale!r}, in no known convention", _AS_STORED)
+                Message(f"it seems to go with {scale!r}, in no known convention; ", _AS_STORED)
             )
-        is_told = self._sections or self._forced
-        return not is_told and weight.name.endswith(WEIGHT) and dtype in self._scaled_types
+        is_described = self._sections or self._forced
+        return not is_described and weight.name.endswith(WEIGHT) and dtype in self._scaled_types
 
     def choose(self, weight: StoredWeight) -> Chosen:
         data = weight.parts[weight.data]
@@ -191,8 +190,8 @@ class Chooser:
         if is_alone and not holds_codes(data.dtype):
             self._check_floats(weight)
             return as_stored(weight)
-        if self._foreign and not self._claims(weight):
-            method, settings = self._foreign[0]
+        if self._unknown_methods and not self._claims(weight):
+            method, settings = self._unknown_methods[0]
             raise InvalidValueError(
                 Message(
                     f"{settings.source} says that it is quantized with {quote(method)}, which "
@@ -205,7 +204,9 @@ class Chooser:
         if refused := sorted(weight.parts.keys() & _REFUSED):
             name = weight.parts[refused[0]].name
             raise InvalidValueError(
-                Message(f"its values depend on {name!r}, which cannot be decoded here", _AS_STORED)
+                Message(
+                    f"its values depend on {name!r}, which cannot be decoded here; ", _AS_STORED
+                )
             )
         return self._only_fit(weight)
 
@@ -213,7 +214,7 @@ class Chooser:
         claims = self._claims(weight)
         if not claims and not self._forced:
             for layout, settings in self._sections:
-                if _attempt(weight, [Claim(layout, Declared())])[0]:
+                if _try_claims(weight, [Claim(layout, Declared())])[0]:
                     raise InvalidValueError(
                         Message(
                             f"{settings.source} leaves this layer unquantized, but its tensors are "
@@ -221,13 +222,17 @@ class Chooser:
                             Remedy("layout", layout.name),
                         )
                     )
-        fits, fault = _attempt(weight, claims or self._guesses())
+        fits, fault = _try_claims(weight, claims or self._guesses())
         if len(fits) > 1:
             raise _ambiguous(fits)
         if fits:
             return fits[0]
         claimed = {claim.layout for claim in claims or self._guesses()}
-        others = [Claim(other, Declared()) for other in LAYOUTS.values() if other not in claimed]
-        if others and (fits := _attempt(weight, others)[0]):
+        others = [
+            Claim(other, Declared())
+            for other in SAFETENSORS_LAYOUTS.values()
+            if other not in claimed
+        ]
+        if others and (fits := _try_claims(weight, others)[0]):
             fault = Message(fault, "; the tensors fit ", Remedy("layout", fits[0].layout))
         raise InvalidValueError(fault)

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from conversions._files.slot_writer import FileSlot
-from conversions._layouts.settings import (
+from conversions._layouts.settings import Settings
+from conversions.checkpoints._checkpoint import Checkpoint
+from conversions.checkpoints._config_files import (
     CONFIG_FILES,
     LEVELS,
     SECTIONS,
-    Settings,
     quantization_sections,
 )
-from conversions.checkpoints._checkpoint import Checkpoint
 from conversions.checkpoints._shards import INDEX, SINGLE, model_folder
 from dtypes import DataType, InvalidValueError, numpy_dtype
 

@@ -24,9 +24,9 @@ from conversions._files.schema import Entry, located, tensor_label
 from conversions._files.slot_writer import FileSlot, bytes_in, filling, lay_out
 from conversions._files.tensor_file import as_path
 from conversions._files.tensor_parts import Tensor, parts_of, take_apart
-from conversions._layouts.gguf import is_gguf
-from conversions._layouts.stack_layout import FLOATS
+from conversions._layouts.stored import FLOATS
 from conversions.checkpoints._checkpoint import stored_tensors
+from conversions.checkpoints._gguf_reader import is_gguf
 from conversions.checkpoints._layout_detection import PLAIN
 from conversions.checkpoints._report import ConversionReport, Progress, Source, counter, opened
 from conversions.checkpoints._row_bands import Bands

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from math import lcm
+from typing import cast
 
 import numpy as np
 
@@ -12,9 +13,11 @@ from conversions._cast.codec import decode
 from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
 from conversions._files.tensor_parts import Tensor
-from conversions._layouts.gguf import GGUF, decoded_rows
+from conversions._layouts.gguf import GGUF
 from conversions._layouts.stacks import LAYOUTS
-from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
+from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors, stored_weight
+from conversions.checkpoints._gguf_reader import gguf_rows
+from conversions.checkpoints._layout_detection import build_tensor
 from dtypes import DataType, Spec
 
 BAND = 1 << 21  # values
@@ -40,18 +43,18 @@ class Bands:
         self.shape = info.shape or (1,)
         self.grain = (1,) * len(self.shape)
         # GGUF's rows stand alone, so even those that only its own package decodes come in bands.
-        self._rows = stored_tensors(checkpoint, name) if info.layout == GGUF else []
+        self._in_gguf = stored_weight(checkpoint, name) if info.layout == GGUF else None
         # BFloat16 is read as bits: importing ml_dtypes takes as long as converting a small model.
         self._is_bits = info.dtype is DataType.BFloat16
         tensor: Tensor | None = None
         if self._is_bits:
             tensor = stored_tensors(checkpoint, name)[0].raw().view(np.uint16).reshape(self.shape)
-        elif not self._rows:
+        elif not self._in_gguf:
             tensor = checkpoint[name]
         self._tensor = tensor.decode() if isinstance(tensor, EncodedArray) else tensor
         if isinstance(tensor, BlockTensor) and not isinstance(tensor.format.block_size, str):
             self.grain = tensor.format.block_shape(tensor.shape, tensor.axis)
-        if self._rows or len(self.shape) > 1:
+        if self._in_gguf or len(self.shape) > 1:
             self.grain = (*self.grain[:-1], self.shape[-1])
         if turned:
             self.shape = (*self.shape[:-2], self.shape[-1], self.shape[-2])
@@ -70,11 +73,14 @@ class Bands:
 
     def piece(self, box: Box) -> Array | BlockTensor:
         """A band with its codes and scales, if it has any."""
-        if self._tensor is None:
-            return decoded_rows(self._rows, box[:-1])
+        if self._in_gguf:
+            start = tuple(side.start for side in box)
+            return cast(
+                Array | BlockTensor, build_tensor(gguf_rows(self._in_gguf, box[:-1]), start)
+            )
         if isinstance(self._tensor, BlockTensor):
             return self._tensor[box] if self._tensor.shape else self._tensor
-        band = np.atleast_1d(self._tensor)[box]
+        band = np.atleast_1d(np.asarray(self._tensor))[box]
         return decode(band, DataType.BFloat16) if self._is_bits else band
 
     def values(self, box: Box, to: Spec = None) -> Array:

@@ -13,9 +13,9 @@ from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
 from conversions._layouts.settings import Settings
 from conversions._layouts.stacks import LAYOUTS
+from conversions._layouts.stored import StoredTensor
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
 from conversions.checkpoints._layout_detection import PLAIN
-from conversions.checkpoints._shards import StoredTensor
 from dtypes import FloatFormat, InvalidTypeError, InvalidValueError, element_layout, number_format
 from dtypes._internal import quote
 

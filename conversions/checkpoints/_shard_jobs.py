@@ -22,7 +22,9 @@ from conversions._cast.plan import Array
 from conversions._files.schema import located, tensor_label
 from conversions._files.slot_writer import FileSlot, filling
 from conversions._files.tensor_parts import Part
-from conversions._layouts.stack_layout import WeightStorage, part_names
+from conversions._layouts.stack_layout import WeightStorage
+from conversions._layouts.stored import part_names
+from conversions._layouts.translation import band_arrays
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
 from conversions.checkpoints._row_bands import Bands, is_turned
 from conversions.checkpoints._tensor_plans import WRITINGS, TensorPlan
@@ -45,8 +47,8 @@ def _stored_parts(layout: str, fmt: BlockFormat, shape: tuple[int, ...]) -> dict
     """A weight's arrays by suffix. A thin band of zeros shows their rows, and one row the rest."""
     storage = storage_of(layout, fmt)
     thin = (*shape[:-1], storage.multiple[1]), (*(1 for _ in shape[:-1]), shape[-1])
-    tall, wide = (storage.arrays(quantize(np.zeros(x, np.float32), fmt), shape) for x in thin)
-    types = {suffix: lookup(array.dtype) for suffix, array in wide.items()} | dict(storage.tags)
+    tall, wide = (band_arrays(storage, quantize(np.zeros(x, np.float32), fmt), shape) for x in thin)
+    types = {x: storage.convention.stored_type(x, array, fmt) for x, array in wide.items()}
     return {x: Part(types[x], (*tall[x].shape[:-1], *wide[x].shape[-1:])) for x in wide}
 
 
@@ -141,7 +143,7 @@ class ShardJob:
                     _largest(bands, box)
                 is_random = options.get("rounding") == "stochastic"
                 tensor = quantize(values, fmt, offset=start * is_random, **options)
-            arrays = storage.arrays(tensor, bands.shape) | whole
+            arrays = band_arrays(storage, tensor, bands.shape, tuple(x.start for x in box)) | whole
             if keeps_codes and fmt.has_global_scale:  # which may have been inverted, and so rounded
                 tensor = BlockTensor.from_layout(self.layout, arrays, fmt)
             # What belongs to the whole tensor has no rows, and goes with the first band only.

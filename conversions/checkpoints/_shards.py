@@ -1,46 +1,20 @@
 """Finding a checkpoint's files, and the tensors that they store."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
 
-from conversions._blocks.format import BlockFormat
-from conversions._cast.plan import Array
 from conversions._files.schema import ArrayEntry, tensor_label
 from conversions._files.tensor_file import TensorFile, stored_bytes, stored_entry
-from conversions._files.tensor_parts import Tensor
 from conversions._layouts.settings import Settings
-from dtypes import DataType, InvalidValueError, NumberFormat
+from conversions._layouts.stored import StoredTensor
+from dtypes import InvalidValueError
 from dtypes._internal import quote
 
 _INDEX_ENDING = ".safetensors.index.json"
 SINGLE, INDEX = "model.safetensors", f"model{_INDEX_ENDING}"
 _NUMBERED = re.compile(r"(.*-)(\d{5,6})(-of-(\d{5,6})\.(?:safetensors|gguf))")
-
-
-class StoredTensor(NamedTuple):
-    """A tensor as its file lists it.
-
-    Attributes:
-        is_typed: Whether the file itself says how to decode it, so that no convention applies.
-        metadata: The text that its file keeps with the tensors.
-        raw: Gives the bytes of its elements.
-    """
-
-    name: str
-    file: Path
-    dtype: DataType | NumberFormat | BlockFormat
-    shape: tuple[int, ...]
-    nbytes: int
-    read: Callable[[], Tensor]
-    is_typed: bool
-    metadata: Mapping[str, str]
-    raw: Callable[[], Array]
-
-    def __str__(self) -> str:
-        return f"{self.name[:200]!r} is {self.dtype.name} of shape {self.shape}"
 
 
 def model_folder(folder: Path) -> Path:

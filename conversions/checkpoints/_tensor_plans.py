@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from conversions._blocks.format import BlockFormat, chosen_recipe, find_block_format
 from conversions._layouts.block_sizes import format_of
 from conversions._layouts.deepseek import DEEPSEEK
-from conversions._layouts.gguf import GGUF, GGUF_WRITING
+from conversions._layouts.gguf import GGUF
 from conversions._layouts.settings import Settings
-from conversions._layouts.stack_layout import FLOATS, WeightStorage, Writing
-from conversions._layouts.stacks import LAYOUTS
+from conversions._layouts.stack_layout import WeightStorage, Writing
+from conversions._layouts.stacks import LAYOUTS, layout_name
+from conversions._layouts.stored import FLOATS
 from conversions.checkpoints._checkpoint import Checkpoint, TensorInfo
 from conversions.checkpoints._layout_detection import PLAIN
 from conversions.checkpoints._selection import (
@@ -31,10 +32,9 @@ from conversions.checkpoints._selection import (
     why_not_floats,
 )
 from dtypes import DataType, InvalidValueError, NumberFormat, element_layout, spell
-from dtypes._internal import Message, Remedy, check_choice
+from dtypes._internal import Message, Remedy
 
-WRITINGS = {name: layout.writing for name, layout in LAYOUTS.items() if layout.writing}
-WRITINGS[GGUF] = GGUF_WRITING
+WRITINGS = {name: x.writing for name, x in LAYOUTS.items() if x.writing and x.writing.whole_models}
 _CONV1D_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
 
 
@@ -63,8 +63,7 @@ def layout_for(fmt: BlockFormat | DataType | NumberFormat, layout: object, in_gg
         is_tiled = isinstance(fmt, BlockFormat) and isinstance(fmt.block_size, tuple)
         usual = PLAIN if fmt in FLOATS else DEEPSEEK.name if is_tiled else next(iter(WRITINGS))
         return GGUF if in_gguf else usual
-    spelling = layout.lower().replace("_", "-") if isinstance(layout, str) else layout
-    name = check_choice(spelling, "layout to write", [*WRITINGS, PLAIN])
+    name = layout_name(layout, "layout to write", [*WRITINGS, PLAIN])
     if in_gguf != (name == GGUF):
         raise InvalidValueError(
             "a GGUF file converts only to another, and nothing else does, since llama.cpp has its "
@@ -92,7 +91,8 @@ def _formats(
     formats += [each for each in writing.usual if each.element == fmt]
     # A format such as q4_0 names its recipe too, so it cannot follow the layout's instead.
     is_fixed = isinstance(fmt, BlockFormat) and chosen_recipe(fmt) is not fmt.scheme.recipes[0]
-    return [x for x in formats if (found := writing.storage(x)) and not (is_fixed and found.recipe)]
+    storages = {x: found for x in formats if (found := writing.storage(x)) and found.settings}
+    return [x for x, storage in storages.items() if not (is_fixed and storage.recipe)]
 
 
 def _misfit(shape: tuple[int, ...], storage: WeightStorage, layout: str) -> str | None:

@@ -4,15 +4,14 @@ from collections.abc import Mapping
 from functools import cache
 
 from conversions._blocks.format import BlockFormat
-from conversions._layouts.stack_layout import WEIGHT, StoredWeight, part_names
-from conversions._layouts.stacks import LAYOUTS
-from conversions.checkpoints._shards import StoredTensor
+from conversions._layouts.stacks import SAFETENSORS_LAYOUTS
+from conversions._layouts.stored import WEIGHT, StoredTensor, StoredWeight, part_names
 from dtypes import DataType, IntFormat, NumberFormat, element_layout
 
-_CONVENTIONS = [convention for layout in LAYOUTS.values() for convention in layout.conventions]
+_CONVENTIONS = [each for layout in SAFETENSORS_LAYOUTS.values() for each in layout.conventions]
 _DATA = sorted({each.data for each in _CONVENTIONS}, key=lambda suffix: (-len(suffix), suffix))
 _SCALES = {each.scales for each in _CONVENTIONS}
-_KINDS = {(each.data, dtype) for each in _CONVENTIONS for dtype in each.data_types}
+_DATA_TYPES = {(each.data, dtype) for each in _CONVENTIONS for dtype in each.data_types}
 
 
 @cache
@@ -26,9 +25,12 @@ def holds_codes(dtype: DataType | NumberFormat | BlockFormat) -> bool:
 
 @cache
 def _suffixes(data: str, dtype: DataType) -> tuple[str, ...]:
-    """All that may belong to such elements. Codes claim widely, so that a misfit gets an error."""
+    """The parts that such elements may have.
+
+    Codes of any type take every stack's, so that a mismatch is an error and not two tensors.
+    """
     found: list[str] = []
-    for layout in LAYOUTS.values():
+    for layout in SAFETENSORS_LAYOUTS.values():
         for convention in layout.conventions:
             if convention.data == data and holds_codes(dtype):
                 found += [*convention.suffixes, *layout.extras, *layout.refused]
@@ -59,9 +61,9 @@ def _join(tensor: StoredTensor, plain: Mapping[str, StoredTensor]) -> StoredWeig
                 if key in plain:
                     parts.setdefault(suffix, plain[key])
         # A name such as "<layer>.qweight" speaks for itself, even if its scales are lost.
-        is_telling = (data, tensor.dtype) in _KINDS and holds_codes(tensor.dtype)
-        is_telling &= tensor.name.endswith(data) and (WEIGHT in data or "." in tensor.name)
-        if is_telling or parts.keys() & _SCALES:
+        is_surely_codes = (data, tensor.dtype) in _DATA_TYPES and holds_codes(tensor.dtype)
+        is_surely_codes &= tensor.name.endswith(data) and (WEIGHT in data or "." in tensor.name)
+        if is_surely_codes or parts.keys() & _SCALES:
             if name != tensor.name and name in plain:
                 parts[WEIGHT] = plain[name]  # no convention has both, so reading it is refused
             return StoredWeight(name, data, parts)

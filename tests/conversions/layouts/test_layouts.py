@@ -1,5 +1,8 @@
 """Other stacks' layouts, against decoders that are written out here."""
 
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -221,18 +224,23 @@ def test_arrays_may_come_as_bytes_or_in_their_own_type():
     [
         ("gguf", "mxfp4", {"weight": np.zeros((3, 18), np.uint8)}, "17-byte"),
         ("gguf", "nvfp4", {"weight": np.zeros((3, 9), np.uint8)}, "36-byte"),
-        ("gguf", "mxfp4", {"weight": np.uint8(0)}, "rows of uint8"),
+        ("gguf", "mxfp4", {"weight": np.uint8(0)}, "rows of whole"),
         ("gpt-oss", "mxfp4", {"blocks": np.zeros((3, 128), np.uint8)}, "blocks, 16"),
         ("gpt-oss", "mxfp4", {"scales": np.zeros((8, 3), np.uint8)}, r"'scales'.*\(3, 8\)"),
-        ("gpt-oss", "mxfp4", {"scales": np.zeros((3, 8), E4M3)}, "uint8 or float8_e8m0fnu"),
+        ("gpt-oss", "mxfp4", {"scales": np.zeros((3, 8), E4M3)}, "UInt8 or E8M0"),
         ("modelopt", "nvfp4", {"weight": np.zeros((3, 127), np.uint8)}, "multiple of 16"),
-        ("modelopt", "nvfp4", {"weight_scale": np.ones((3, 16), np.float32)}, "is float32"),
+        ("modelopt", "nvfp4", {"weight_scale": np.ones((3, 16), np.float32)}, "is Float"),
         ("modelopt", "nvfp4", {"weight_scale": -np.ones((3, 16), E4M3)}, "UE4M3"),
         ("modelopt", "nvfp4", {"weight_scale_2": 0.1}, "float32 holds exactly"),
         ("modelopt", "nvfp4", {"weight_scale_2": np.float32([1, 2])}, "one value"),
         ("modelopt", "nvfp4", {"weight_scale_2": np.float32(0)}, "positive"),
         ("deepseek", "fp8_1x128", {"weight_scale_inv": np.ones((3, 2), np.uint8)}, "floats"),
-        ("deepseek", "fp8_1x128", {"weight": np.ones((3, 256), ml_dtypes.float8_e5m2)}, "e4m3fn"),
+        (
+            "deepseek",
+            "fp8_1x128",
+            {"weight": np.ones((3, 256), ml_dtypes.float8_e5m2)},
+            "must be FP8",
+        ),
     ],
 )
 def test_arrays_that_do_not_fit_are_refused(name, fmt, changes, message):
@@ -244,7 +252,7 @@ def test_arrays_that_do_not_fit_are_refused(name, fmt, changes, message):
 def test_bad_arguments_are_refused():
     values = np.ones((32, 32))
     tensor = quantize(values, "mxfp4")
-    with pytest.raises(InvalidValueError, match="'mlx'; use gguf, gpt-oss"):
+    with pytest.raises(InvalidValueError, match="'mlx'; use compressed-tensors, modelopt"):
         tensor.to_layout("mlx")
     with pytest.raises(InvalidValueError, match="nvfp4, not mxfp4"):
         tensor.to_layout("modelopt")
@@ -254,7 +262,7 @@ def test_bad_arguments_are_refused():
         quantize(values, "mxfp4", axis=0).to_layout("gguf", allow_inexact=True)
     with pytest.raises(InvalidValueError, match=r"shape \(\)"):
         quantize(1, "fp8_1x128").to_layout("deepseek")
-    with pytest.raises(InvalidValueError, match="needs an array 'blocks'"):
+    with pytest.raises(InvalidValueError, match="'blocks' is missing; `prefix`"):
         BlockTensor.from_layout("gpt-oss", tensor.to_layout("gguf"), "mxfp4")
     with pytest.raises(InvalidTypeError, match="not ndarray"):
         BlockTensor.from_layout("gguf", tensor.data, "mxfp4")
@@ -279,5 +287,28 @@ def test_gguf_records_with_half_scales(name, head, tail):
 
 @pytest.mark.parametrize("layout", ["modelopt", "gguf"])
 def test_each_matrix_keeps_its_global_scale(layout):
-    stack = quantize(np.ones((2, 3, 64)) * [[[1]], [[5]]], "nvfp4", global_scale="matrix")
-    assert BlockTensor.from_layout(layout, stack.to_layout(layout), "nvfp4") == stack
+    experts = quantize(np.ones((2, 3, 64)) * [[[1]], [[5]]], "nvfp4", global_scale="matrix")
+    assert BlockTensor.from_layout(layout, experts.to_layout(layout), "nvfp4") == experts
+
+
+@pytest.mark.parametrize("fmt", ["int4_1x128", "uint4_1x128"])
+@pytest.mark.parametrize("shape", [(3, 130), (2, 5, 128), (0, 128)])
+def test_packed_integers_have_any_number_of_rows_and_matrices(fmt, shape):
+    tensor = sample("compressed-tensors", fmt, shape)
+    arrays = tensor.to_layout("compressed-tensors", allow_inexact=True)
+    assert BlockTensor.from_layout("compressed-tensors", arrays, fmt, count=shape[-1]) == tensor
+    with pytest.raises(InvalidValueError, match="only in matrices"):
+        quantize(np.ones(128), fmt).to_layout("compressed-tensors")
+
+
+def test_arrays_may_have_any_byte_order():
+    tensor = sample("compressed-tensors", "uint4_1x128")
+    arrays = tensor.to_layout("compressed-tensors")
+    swapped = {key: array.astype(array.dtype.newbyteorder()) for key, array in arrays.items()}
+    assert BlockTensor.from_layout("compressed-tensors", swapped, tensor.format) == tensor
+
+
+def test_the_stacks_modules_load_on_first_use():
+    script = "import sys, conversions; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"conversions._layouts.stacks", "conversions.checkpoints"} & set(loaded)

@@ -1,0 +1,128 @@
+"""Reading GGUF files, through the gguf package. The file gives each type, so nothing is guessed."""
+
+import struct
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from conversions._arrays.chunks import Box
+from conversions._cast.plan import Array
+from conversions._layouts.gguf import CONVENTIONS, GGUF_LAYOUT, GLOBAL_SCALE
+from conversions._layouts.shared_conventions import read_global_scale
+from conversions._layouts.stack_layout import Declared, Decoding
+from conversions._layouts.stored import WEIGHT, StoredTensor, StoredWeight, part_names
+from conversions.checkpoints._shards import by_name, whole_series
+from dtypes import DataType, InvalidValueError, numpy_dtype
+
+
+def is_gguf(path: Path) -> bool:
+    if not path.is_file() or path.suffix.lower() == ".gguf":
+        return path.is_file()
+    with path.open("rb") as file:
+        return file.read(4) == b"GGUF"
+
+
+def gguf_package(path: Path) -> Any:
+    try:
+        return import_module("gguf")
+    except ImportError:
+        raise InvalidValueError(
+            f"{path} is a GGUF file, which needs the gguf package: pip install 'gpu-dtypes[gguf]'"
+        ) from None
+
+
+def _array_end(gguf: Any, content: memoryview, start: int) -> int:
+    kind, count = struct.unpack_from("<IQ", content, start)
+    end: int = start + 12
+    if item := gguf.GGUFReader.gguf_scalar_to_np.get(kind):
+        return int(end + count * np.dtype(item).itemsize)
+    for _ in range(count):
+        if kind == gguf.GGUFValueType.ARRAY:
+            end = _array_end(gguf, content, end)
+        else:
+            end += 8 + struct.unpack_from("<Q", content, end)[0]
+    return end
+
+
+def gguf_reader(path: Path) -> Any:
+    """The package's view of a file, in which each array of metadata is one part: its bytes.
+
+    The package would make two NumPy arrays for each word of the tokenizer, which takes seconds.
+    """
+    gguf = gguf_package(path)
+
+    class Skimmer(gguf.GGUFReader):  # type: ignore[misc, name-defined]
+        def _get_field_parts(self, start: int, kind: int) -> Any:
+            if kind != gguf.GGUFValueType.ARRAY or self.endianess != gguf.GGUFEndian.LITTLE:
+                return super()._get_field_parts(start, kind)
+            end = _array_end(gguf, memoryview(self.data), start)
+            return end - start, [self.data[start:end]], [], [gguf.GGUFValueType.ARRAY]
+
+    try:
+        reader = Skimmer(path)
+    # It checks little of what it reads, so a damaged file fails in many ways.
+    except (ValueError, LookupError, OverflowError, RecursionError, struct.error) as error:
+        raise InvalidValueError(
+            f"{path}: it is truncated, damaged, or not a GGUF file that this version of the gguf "
+            f"package reads ({str(error)[:200]!a})"
+        ) from None
+    if reader.endianess != gguf.GGUFEndian.LITTLE:
+        raise InvalidValueError(f"{path}: it is big-endian; convert it with gguf-convert-endian")
+    return reader
+
+
+def _stored(path: Path, tensor: Any) -> StoredTensor:
+    data, kind = np.asarray(tensor.data), tensor.tensor_type.name.lower()
+    data = data.view(numpy_dtype(DataType.BFloat16)) if kind == "bf16" else data
+    facts = {"type": kind} if data.dtype == np.uint8 else {}
+    return StoredTensor.of(tensor.name, data, path)._replace(is_typed=True, metadata=facts)
+
+
+def _by_package(gguf: Any, weight: StoredWeight, kind: Any) -> Array:
+    try:
+        with np.errstate(all="ignore"):
+            values: Array = gguf.dequantize(weight.array(WEIGHT), kind)
+    except NotImplementedError:
+        raise InvalidValueError(
+            f"it is {kind.name}, which neither we nor this version of the gguf package can decode"
+        ) from None
+    return values
+
+
+def gguf_decoding(weight: StoredWeight) -> Decoding | None:
+    """How to read a quantized tensor. It is None for an array of plain numbers."""
+    if not (name := weight.parts[WEIGHT].metadata.get("type")):
+        return None
+    if name in CONVENTIONS:
+        return CONVENTIONS[name].decoding(weight, Declared(), GGUF_LAYOUT.extras)
+    gguf = gguf_package(weight.parts[WEIGHT].file)
+    kind = gguf.GGMLQuantizationType[name.upper()]
+    shape = gguf.quant_shape_from_byte_shape(weight.shape(WEIGHT), kind)
+    return Decoding(name, shape, partial(_by_package, gguf, weight, kind))
+
+
+def open_gguf(path: Path, joins: bool) -> dict[str, StoredWeight]:
+    """The tensors of a file and the rest of its series. With `joins`, NVFP4 takes its scales."""
+    listed = [_stored(file, t) for file in whole_series([path]) for t in gguf_reader(file).tensors]
+    tensors = by_name(listed, {})
+    weights = {name: StoredWeight(name, WEIGHT, {WEIGHT: each}) for name, each in tensors.items()}
+    for name, tensor in tensors.items():
+        if joins and tensor.metadata.get("type") == "nvfp4" and name.endswith(WEIGHT):
+            keys = {x: part_names(name, x)[0] for x in (GLOBAL_SCALE, *GGUF_LAYOUT.extras)}
+            parts = {suffix: tensors[key] for suffix, key in keys.items() if weights.pop(key, None)}
+            weights[name] = StoredWeight(name, WEIGHT, {WEIGHT: tensor, **parts})
+    return weights
+
+
+def gguf_rows(weight: StoredWeight, rows: Box) -> Decoding:
+    """How to read some rows of a quantized tensor. Each row stands alone."""
+    arrays = {WEIGHT: weight.array(WEIGHT)[rows]}
+    if GLOBAL_SCALE in weight.parts:
+        scales = np.asarray(read_global_scale(CONVENTIONS["nvfp4"], weight, weight.shape(WEIGHT)))
+        arrays[GLOBAL_SCALE] = np.asarray(scales[rows[: scales.ndim]])
+    decoding = gguf_decoding(weight.with_arrays(arrays))
+    assert decoding is not None
+    return decoding
