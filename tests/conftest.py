@@ -34,6 +34,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker("smoke")
         if "every_engine" in item.fixturenames:
             item.add_marker("native")
+        if "bare_device" in item.fixturenames:
+            item.add_marker(pytest.mark.backend(kind=item.callspec.params["bare_device"]))
 
 
 def _fail_if_skipped(report):

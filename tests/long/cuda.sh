@@ -5,5 +5,5 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 NO_GUARDS=1 compute-sanitizer --tool "${2:-memcheck}" --target-processes all --error-exitcode 1 \
-    "$1" -m pytest -q tests/gpu/kernels tests/gpu/dispatch -m "not peers" \
-    -k "cuda and not (hip or twins)" "${@:3}"
+    "$1" -m pytest -q tests/gpu/kernels tests/gpu/dispatch \
+    -m "backend(kind='cuda') and not (peers or sweep)" "${@:3}"

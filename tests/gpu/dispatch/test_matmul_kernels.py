@@ -40,6 +40,7 @@ def operands(device, dtype_a="FP8x4", dtype_b="FP4x8", m=131, n=133, k=37):
     return Problem.of(a, b), a, b, device.empty((m, n), "Float")
 
 
+@pytest.mark.oclgrind
 @pytest.mark.parametrize("tile_shape", MatmulKernel.TILE_SHAPES)
 def test_every_tile_shape_validates_and_gives_the_same_bits(device, tile_shape):
     problem, a, b, c = operands(device)

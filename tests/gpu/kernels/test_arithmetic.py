@@ -36,6 +36,7 @@ def test_vector_add_of_any_two_types(device, dtype):
         assert_same_bits(gpu.vector_add(a, b).values(), gpu.vector_add_reference(a, b))
 
 
+@pytest.mark.subnormals
 def test_vector_add_keeps_subnormals_and_signed_zeros(device):
     tiny = 2.0**-149
     values = [0, tiny, 3 * tiny, 2.0**-126, 2.0**-126 + tiny, 2.0**-110, 2.0**-64, 1, 3e38, np.inf]
@@ -44,6 +45,7 @@ def test_vector_add_keeps_subnormals_and_signed_zeros(device):
     assert_same_bits(gpu.vector_add(a, b).values(), gpu.vector_add_reference(a, b))
 
 
+@pytest.mark.oclgrind
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0), (1,), (1031,)])
 def test_vector_add_at_any_size(device, shape):
     a, b = device.upload(np.full(shape, 1.5), "FP4x8"), device.upload(np.full(shape, 20), "FP8")
@@ -80,7 +82,14 @@ def test_small_integers_multiply_exactly(device, m, n, k, transpose_a, transpose
 
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize(
-    "fmt", [*BlockFormat.names()[:9], BlockFormat("tiles", "Int4", (3, 5), "Half")], ids=name_of
+    "fmt",
+    [
+        *(name for name in BlockFormat.names()[:9] if name not in ("mxfp4", "nvfp4")),
+        pytest.param("mxfp4", marks=pytest.mark.oclgrind),
+        pytest.param("nvfp4", marks=pytest.mark.oclgrind),
+        pytest.param(BlockFormat("tiles", "Int4", (3, 5), "Half"), marks=pytest.mark.oclgrind),
+    ],
+    ids=name_of,
 )
 def test_block_scaled_operands(device, fmt, axis):
     x, y = normal(7, 150) * np.exp2(normal(150)), normal(150, 37, seed=1)
@@ -91,6 +100,7 @@ def test_block_scaled_operands(device, fmt, axis):
     check_product(device.upload(x, "FP8x4"), a, transpose_b=True)
 
 
+@pytest.mark.subnormals
 def test_the_lowest_scale_is_not_flushed(device):
     a = gpu.quantize(device.upload([[6 * 2.0**-127]], "Float"), "mxfp4")
     assert a.scales.read().tolist() == [[0]]
@@ -116,6 +126,7 @@ def test_empty_products(device, m, n, k):
     assert_same_bits(product, np.zeros((m, n), np.float32))
 
 
+@pytest.mark.oclgrind
 @pytest.mark.usefixtures("specialized")
 def test_builds_for_large_jobs(device):
     a = device.upload(normal(40, 64), "FP6x16")
@@ -148,6 +159,7 @@ def test_the_reference_rejects_wrong_results(emulator):
         assert not reference.accepts(wrong)
 
 
+@pytest.mark.subnormals
 def test_the_bound_allows_for_underflow_and_overflow(device):
     a = device.upload([[2.0**-140, 0, 0], [3e38, 3e38, -3e38], [1e-30, 0, 0]], "Float")
     b = device.upload([[2.0**100, 1, 1e-12], [0, 1, 0], [0, 1, 0]], "Float")

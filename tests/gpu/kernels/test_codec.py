@@ -42,6 +42,7 @@ def check_decode(buffer, **options):
     return decoded
 
 
+@pytest.mark.subnormals
 @pytest.mark.parametrize("dtype", [*EVERY_TYPE, *CUSTOM], ids=name_of)
 def test_every_type_in_every_mode(device, dtype):
     floats = device.upload(random_floats(3 * 37).reshape(3, 37), "Float")
@@ -61,6 +62,7 @@ def test_any_source_is_rounded_once(device, source):
     check_encode(buffer, "E8M0", rounding="stochastic", seed=3)
 
 
+@pytest.mark.oclgrind
 @pytest.mark.parametrize("target", ["ComplexFloat", "ComplexDouble"])
 def test_complex_parts_round_independently(device, target):
     values = normal(5, 7) / np.float64(3) + 1j * normal(5, 7) / np.float64(3)
@@ -69,6 +71,7 @@ def test_complex_parts_round_independently(device, target):
     check_encode(buffer, target, rounding="stochastic", random_bits=np.arange(7, dtype="u1") * 40)
 
 
+@pytest.mark.oclgrind
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0), (0, 5), (1,), (17,), (2, 3, 16), (1025, 3)])
 @pytest.mark.parametrize("dtype", ["FP8", "FP4x8", "BF6x16", "E8M0x4", "Bool64", "Halfx2"])
 def test_sizes_that_fill_no_word_or_group(device, dtype, shape):
@@ -76,6 +79,7 @@ def test_sizes_that_fill_no_word_or_group(device, dtype, shape):
     assert_same_bits(gpu.decode(encoded).values(), encoded.values().astype(np.float32))
 
 
+@pytest.mark.oclgrind
 @pytest.mark.parametrize(
     ("source", "target", "shape", "options"),
     [
@@ -100,18 +104,21 @@ def test_a_large_job_is_specialized_but_not_on_its_size_or_seed(device):
     assert builds[0] == builds[1]
 
 
+@pytest.mark.subnormals
 @pytest.mark.parametrize("source", ["Float", "Double"])
 @pytest.mark.parametrize(("dtype", "values", "options", "codes"), ENCODINGS)
 def test_known_encodings(device, source, dtype, values, options, codes):
     assert gpu.encode(device.upload(values, source), dtype, **options).read().tolist() == codes
 
 
+@pytest.mark.subnormals
 @pytest.mark.parametrize(("dtype", "values", "rounded"), ROUNDED)
 def test_known_roundings(device, dtype, values, rounded):
     encoded = gpu.encode(device.upload(values, "Double"), dtype)
     assert gpu.decode(encoded).values().tolist() == rounded
 
 
+@pytest.mark.subnormals
 def test_known_decodings_and_packings(device):
     for dtype, codes, values in (
         ("FP8", [0x38, 0x7F], [1, np.nan]),
@@ -142,6 +149,7 @@ def test_what_decode_gives(device, source, to, expected):
     assert check_decode(random_buffer(device, (4, 99), source), to=to).dtype is expected
 
 
+@pytest.mark.oclgrind
 @pytest.mark.parametrize("bits_type", ["u1", "u2", "u4", ">u4", "u8"])
 def test_the_callers_random_bits(device, bits_type):
     floats = device.upload(normal(6, 21), "Float")
@@ -199,6 +207,7 @@ def test_refusals_are_the_hosts(device, source, bad, dtype, options):
         gpu.encode(buffer, dtype, **options)
 
 
+@pytest.mark.oclgrind
 def test_stray_bits_that_a_kernel_left_above_a_code_are_refused(device):
     buffer = device.upload_codes([[1, 2, 0x17]], "UInt8")
     stray = gpu.Buffer(device, device.empty((1, 3), "FP4")._storage, buffer._handle)
@@ -213,6 +222,7 @@ def test_stray_bits_that_a_kernel_left_above_a_code_are_refused(device):
             call()
 
 
+@pytest.mark.oclgrind
 def test_stray_bits_above_a_scale_are_refused(device):
     like = gpu.quantize(device.empty((1, 16), "Float"), "nvfp4")
     stray = gpu.Buffer(device, like.scales._storage, device.upload_codes([0x80], "UInt8")._handle)

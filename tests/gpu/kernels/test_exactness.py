@@ -31,6 +31,7 @@ GFLOAT_MODES = {
 ML_DTYPES = [name for name in dir(ml_dtypes) if name.startswith(("float", "bfloat"))]
 
 
+@pytest.mark.subnormals
 @pytest.mark.parametrize("dtype", FORMATS, ids=name_of)
 def test_every_code_decodes_exactly(device, dtype):
     oracle = oracle_for(dtype)

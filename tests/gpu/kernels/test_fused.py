@@ -35,6 +35,7 @@ def every_bfloat16(device):
     return device.upload_codes(np.arange(2**16), "BFloat16")
 
 
+@pytest.mark.subnormals
 def test_every_type(every_bfloat16):
     for dtype in [*REAL, *CUSTOM]:
         check_type(every_bfloat16, dtype, saturate=True, nan="zero")
@@ -42,6 +43,7 @@ def test_every_type(every_bfloat16):
             check_type(every_bfloat16, dtype, nan="max")
 
 
+@pytest.mark.subnormals
 @pytest.mark.parametrize("rounding", ROUNDINGS)
 def test_every_rounding(device, rounding):
     options = {"rounding": rounding, "seed": 5, "offset": 2**32 - 99}
@@ -54,6 +56,7 @@ def test_every_rounding(device, rounding):
             check_blocks(buffer, fmt, axis=0, **options)
 
 
+@pytest.mark.oclgrind
 def test_the_callers_random_bits(device):
     buffer = device.upload(normal(5, 35), "Float")
     bits = np.random.default_rng(0).integers(0, 256, (5, 35), np.uint8)
@@ -61,6 +64,7 @@ def test_the_callers_random_bits(device):
     check_blocks(buffer, "mxfp4", rounding="stochastic", random_bits=bits)
 
 
+@pytest.mark.subnormals
 @pytest.mark.parametrize("fmt", FORMATS, ids=name_of)
 def test_every_method_over_all_of_float32(device, fmt):
     for low, high in ((-149, 126), (-149, -120), (-20, 3)):
@@ -97,6 +101,7 @@ def test_clips_are_marked(device):
     assert clips([48, 56, -50, 1], "mxfp4", scale_rule="ceil") == [0, 0, 0, 0]
 
 
+@pytest.mark.oclgrind
 @pytest.mark.usefixtures("specialized")
 def test_builds_for_large_jobs(device):
     buffer = device.upload(over_the_range(-140, 100, 64), "BFloat16")

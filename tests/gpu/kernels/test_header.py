@@ -105,6 +105,7 @@ def test_every_format_in_c(tmp_path):
     check_every_format(run)
 
 
+@pytest.mark.oclgrind
 def test_rounding_modes_and_lanes_in_each_address_space(device):
     source = """
     GPU_KERNEL void repack(GPU_VALUE(int) mode, GPU_CONSTANT const uint *sixes,

@@ -58,7 +58,18 @@ def over_the_range(low, high, columns=40):
     return values
 
 
-@pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3), (256,), (6, 64), (131, 37), (3, 9, 2, 35)])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (),
+        (0,),
+        (2, 0, 3),
+        (256,),
+        (6, 64),
+        (131, 37),
+        pytest.param((3, 9, 2, 35), marks=pytest.mark.oclgrind),
+    ],
+)
 @pytest.mark.parametrize("fmt", FORMATS, ids=name_of)
 def test_any_shape_and_axis(device, fmt, shape):
     buffer = device.upload(normal(*shape) * np.exp2(3 * normal(*shape, seed=1)), "Float")
@@ -66,6 +77,7 @@ def test_any_shape_and_axis(device, fmt, shape):
         check(buffer, fmt, axis=axis)
 
 
+@pytest.mark.subnormals
 @pytest.mark.parametrize("fmt", FORMATS, ids=name_of)
 def test_every_method_over_all_of_float32(device, fmt):
     for low, high in ((-149, 126), (-149, -120), (-20, 3)):
@@ -74,6 +86,7 @@ def test_every_method_over_all_of_float32(device, fmt):
             check(buffer, fmt, **method)
 
 
+@pytest.mark.subnormals
 @pytest.mark.parametrize("rounding", ROUNDINGS)
 @pytest.mark.parametrize("fmt", ["mxfp4", "mxint8", "nvfp4", "fp8_128x128"])
 def test_every_rounding(device, fmt, rounding):
@@ -83,6 +96,7 @@ def test_every_rounding(device, fmt, rounding):
         check(buffer, fmt, axis=axis, rounding=rounding, **seed)
 
 
+@pytest.mark.oclgrind
 def test_the_callers_random_bits_and_global_scale(device):
     buffer = device.upload(normal(5, 50), "Float")
     bits = np.random.default_rng(0).integers(0, 2**16, (5, 50), np.uint16)
@@ -115,11 +129,13 @@ def test_float64_decides_the_scale_with_all_its_bits(device, element, rule):
     check(wide, BlockFormat("some", element, 32, "E8M0"), scale_rule=rule, rounding="up")
 
 
+@pytest.mark.subnormals
 def test_division_is_exact_on_any_bits(device):
     values = random_floats(40_000).reshape(-1, 2)
     check(device.upload(values, "Float"), BlockFormat("pairs", "Half", 2, "Float"), rounding="up")
 
 
+@pytest.mark.oclgrind
 @pytest.mark.parametrize(
     ("fmt", "shape", "options"),
     [("mxfp4", (24, 64), {}), ("fp8_128x128", (24, 41), {"rounding": "up"})],
@@ -129,12 +145,14 @@ def test_builds_for_large_jobs(device, fmt, shape, options):
     check(device.upload(over_the_range(-149, 60, shape[1]), "Float"), fmt, **options)
 
 
+@pytest.mark.oclgrind
 def test_threads_that_take_several_runs(device, monkeypatch):
     monkeypatch.setattr("gpu._kernels.scaling._BUSY_THREADS", 300)
     for fmt in ("nvfp4", "fp8_128x128"):
         check(device.upload(normal(150, 203), "Float"), fmt)
 
 
+@pytest.mark.subnormals
 def test_known_blocks(device):
     def block(fmt, *values, **options):
         return check(device.upload([*values, *[0] * (32 - len(values))], "Float"), fmt, **options)
@@ -166,6 +184,8 @@ def test_a_non_finite_block_spares_its_neighbours(device, fmt, bad):
     assert np.isfinite(decoded[:, :128]).all()
 
 
+@pytest.mark.subnormals
+@pytest.mark.oclgrind
 @pytest.mark.parametrize("fmt", FORMATS, ids=name_of)
 def test_any_stored_bits_upload_and_decode(device, fmt):
     like = conversions.quantize(normal(9, 70), fmt, axis=0)

@@ -57,6 +57,7 @@ GPU_KERNEL void compare(GPU_GLOBAL const uint *formats, GPU_VALUE(uint) stride,
 """
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("fmt", FORMATS, ids=lambda fmt: fmt.name)
 def test_the_twins_agree_with_the_general_path(device, fmt):
     source = program_source(device.language, "scaling") + SOURCE

@@ -8,7 +8,6 @@ import gpu
 from conversions import BlockFormat, BlockTensor, EncodedArray
 from conversions.arithmetic import matmul
 from dtypes import DataType, InvalidValueError, MatrixUnit
-from tests.gpu.kernels.test_drivers import FLUSH, rerun
 from tests.unit_cases import KNOWN, OWN, REGIMES, assert_same_bits, operand
 
 
@@ -35,15 +34,11 @@ def every_regime(case, k, rows=2):
     return a, b, {"c": c, "transpose_b": True, "dtype": case.accumulator, **case.options}
 
 
+@pytest.mark.subnormals
 @pytest.mark.parametrize("case", KNOWN + OWN, ids=str)
 def test_every_unit(device, case):
     a, b, options = every_regime(case, 2 * case.unit.terms + 5)
     assert_as_on_host(device, a, b, **options)
-
-
-@pytest.mark.peers
-def test_flushing_subnormals_changes_no_unit():
-    rerun("every_unit", folders=[__file__], PYOPENCL_BUILD_OPTIONS=FLUSH, CI="1")
 
 
 @pytest.mark.usefixtures("specialized")
@@ -97,6 +92,7 @@ def test_libraries_scales_and_result_types(device, kind, options):
     assert_as_on_host(device, a, b, transpose_b=True, target="sm_90", **options)
 
 
+@pytest.mark.oclgrind
 @pytest.mark.parametrize(("m", "n", "k"), [(9, 17, 150), (1, 1, 1), (3, 2, 0), (0, 2, 3)])
 def test_both_operands_turned_at_any_size(device, m, n, k):
     rng = np.random.default_rng(3)

@@ -25,6 +25,7 @@ def copy_through_a_tile(bench, source, target, tile_type="f32", **options):
     return target
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("group", GROUPS)
 def test_every_code_loads_as_on_the_host(device, group):
     bench, pairs = Bench(device), []
