@@ -12,6 +12,7 @@ from conversions._files.save import save
 from conversions._files.tensor_file import TensorFile, load
 from conversions._native import set_threads, threads
 from conversions._native.portable.source import codec_source
+from dtypes._internal import publish_classes
 
 __all__ = [
     "BlockFormat",
@@ -35,3 +36,5 @@ __all__ = [
     "unpack",
     "unswizzle",
 ]
+
+publish_classes(globals())

@@ -1,8 +1,5 @@
 """What a type is: enumerations, number formats, names, promotion, GPU targets and structs."""
 
-import sys
-
-from dtypes import _elements, _enums, _model
 from dtypes._elements import ElementLayout, element_layout, number_format
 from dtypes._enums import (
     DataDirection,
@@ -16,10 +13,7 @@ from dtypes._errors import DTypesError, InvalidTypeError, InvalidValueError
 from dtypes._formats import FloatFormat, IntFormat, NumberFormat
 from dtypes._model import DataType, DataTypeInfo, Spec, VariableType, integer_type, lookup
 from dtypes._names._reading import dialects, register_format, registered_formats
-
-# A pickle names the module that defined its class, and these are the homes that 1.0.0 gave them.
-sys.modules.update({"dtypes._specs": _elements, "dtypes._variables": _model})
-vars(_enums).update(DataType=DataType)
+from dtypes._support import publish_classes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -69,8 +63,6 @@ else:
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
 
-
-del TYPE_CHECKING, sys
 
 __all__ = [
     "Array",
@@ -126,3 +118,6 @@ __all__ = [
     "targets",
     "torch_dtype",
 ]
+
+publish_classes(globals())
+del TYPE_CHECKING, publish_classes

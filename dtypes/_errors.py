@@ -46,19 +46,13 @@ def worded(text: object, spell: Callable[[Remedy], str]) -> str:
 class DTypesError(Exception):
     """Base of every error that this project raises."""
 
-    __module__ = "dtypes"
-
 
 class InvalidValueError(DTypesError, ValueError):
     """An argument is of the right kind, but its value cannot be used."""
 
-    __module__ = "dtypes"
-
 
 class InvalidTypeError(DTypesError, TypeError):
     """An argument is the wrong kind of object."""
-
-    __module__ = "dtypes"
 
 
 def quote(value: object) -> str:

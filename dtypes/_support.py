@@ -1,4 +1,4 @@
-"""Frozen records and memoized functions.
+"""Frozen records, memoized functions, and the public homes of classes.
 
 `dataclasses` and `typing` are left out of this package on purpose: importing them takes longer
 than importing everything else here.
@@ -11,7 +11,7 @@ import functools
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import ClassVar, ParamSpec, Self, TypeVar
+    from typing import Any, ClassVar, ParamSpec, Self, TypeVar
 
     Arguments = ParamSpec("Arguments")
     Result = TypeVar("Result")
@@ -80,3 +80,14 @@ def memoize(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
         return function(*args, **kwargs)
 
     return wrapper
+
+
+def publish_classes(package: dict[str, Any]) -> None:
+    """Make a package, given by its `globals()`, the module of each class in its `__all__`.
+
+    Pickles and tracebacks then name the public path. A class that is imported only on first use
+    sets its own `__module__`.
+    """
+    for public in map(package.get, package["__all__"]):
+        if isinstance(public, type) and public is not object:  # `Spec` is `object`
+            public.__module__ = package["__name__"]

@@ -14,6 +14,8 @@ from dtypes._packing import segment_type
 class Target(Architecture):
     """A GPU architecture. Obtained from `target` or `targets`."""
 
+    __module__ = "dtypes"
+
     def instructions(
         self, a: Spec = None, b: Spec = None, accumulator: Spec = None
     ) -> tuple[MatrixInstruction, ...]:

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from dtypes._internal import publish_classes
 from gpu._check import check_codecs
 from gpu._dispatch.dispatcher import Dispatcher, NoKernelError
 from gpu._dispatch.instance import KernelInstance
@@ -88,6 +89,8 @@ __all__ = [
     "vector_add",
     "vector_add_reference",
 ]
+
+publish_classes(globals())
 
 if not TYPE_CHECKING:  # a checker would take every misspelt name for a module
 

@@ -6,6 +6,7 @@ from conversions.checkpoints._convert import convert
 from conversions.checkpoints._examine import Inspection, TensorDifference, diff, inspect
 from conversions.checkpoints._quantize_file import dequantize_file, quantize_file
 from conversions.checkpoints._report import ConversionReport
+from dtypes._internal import publish_classes
 
 __all__ = [
     "Checkpoint",
@@ -20,3 +21,5 @@ __all__ = [
     "inspect",
     "quantize_file",
 ]
+
+publish_classes(globals())

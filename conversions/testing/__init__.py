@@ -12,6 +12,7 @@ from conversions.testing._verdict.report import (
     Explanation,
     MatmulExplanation,
 )
+from dtypes._internal import publish_classes
 
 __all__ = [
     "Diagnosis",
@@ -27,3 +28,5 @@ __all__ = [
     "matmul_tolerance",
     "ulp_distance",
 ]
+
+publish_classes(globals())

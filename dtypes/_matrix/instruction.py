@@ -28,6 +28,7 @@ class MatrixInstruction(Record):
     Obtained from `Target.instructions`.
     """
 
+    __module__ = "dtypes"
     name: str
     """As the assembler spells it. Some names serve several types, which an operand selects."""
     family: str

@@ -46,6 +46,7 @@ class MatrixUnit(Record):
     usual quiet NaN with its sign set.
     """
 
+    __module__ = "dtypes"
     terms: int
     bits: int | None
     kind: str

@@ -16,6 +16,7 @@ class ParsedType(Record):
     Two are equal if they are the same type, in whichever dialects they were written.
     """
 
+    __module__ = "dtypes"
     kind: str
     """One of "scalar", "index", "vector", "tensor", "memref", "memdesc" and "pointer"."""
     element: DataType | NumberFormat

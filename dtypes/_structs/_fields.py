@@ -64,6 +64,7 @@ LANGUAGES = {
 class Vector(Record):
     """2, 3, 4, 8 or 16 lanes, aligned to their whole size. Three lanes take the room of four."""
 
+    __module__ = "dtypes"
     dtype: DataType | NumberFormat
     lanes: int
 
@@ -80,6 +81,7 @@ class Vector(Record):
 class Array(Record):
     """`length` elements in a row: scalars, vectors, pointers or further arrays."""
 
+    __module__ = "dtypes"
     element: Field
     length: int
 
@@ -91,6 +93,7 @@ class Array(Record):
 class Pointer(Record):
     """A 64-bit address of scalars or vectors in global (in Metal, device) memory."""
 
+    __module__ = "dtypes"
     element: DataType | NumberFormat | Vector
     const: bool
 

@@ -16,6 +16,7 @@ from dtypes._support import Record, memoize
 class StructLayout(Record):
     """Where a struct's fields are, in bytes."""
 
+    __module__ = "dtypes"
     size: int
     alignment: int
     _offsets: tuple[tuple[str, int], ...]
@@ -32,6 +33,7 @@ class Struct(Record):
     `fields` maps each name, in order, to a spec, a `Vector`, an `Array` or a `Pointer`.
     """
 
+    __module__ = "dtypes"
     name: str
     fields: tuple[tuple[str, Field], ...]
 

@@ -23,8 +23,6 @@ _CACHED_WINNERS = 4096
 class NoKernelError(InvalidValueError):
     """No kernel serves a problem. `reasons` maps each candidate's identifier to why not."""
 
-    __module__ = "gpu"
-
     def __init__(self, message: str, reasons: dict[str, str] | None = None) -> None:
         super().__init__(message)
         self.reasons = reasons or {}

@@ -6,10 +6,6 @@ from dtypes import DTypesError, InvalidValueError
 class DeviceError(DTypesError, RuntimeError):
     """There is no usable device, or the device failed to do what was asked."""
 
-    __module__ = "gpu"
-
 
 class CompileError(InvalidValueError):
     """Kernel source does not build. The message holds the compiler's log."""
-
-    __module__ = "gpu"
