@@ -20,5 +20,8 @@ from conversions._blocks.tensor import checked_facts, item_type, stored_scaling
 from conversions._cast.options import randomness, rounding_step, seeded, spread_bits
 from conversions._cast.plan import NAN_POLICIES, ROUNDINGS, Step
 from conversions._cast.planning import refuse_complex, value_layout
+from conversions._files.atomic_output import OutputFile
+from conversions._files.npy import array_in
+from conversions._files.schema import dump_format, located, parse_format
 from conversions._layouts.torchao import as_block_tensor
 from conversions._native.portable.source import TAKEN_NAMES, c_fields, matrix_source

@@ -2,25 +2,13 @@
 
 import secrets
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
-from math import prod
 from typing import Any
 
 import numpy as np
 
 import conversions
-from conversions._files._internal import located
-from conversions._internal import find_block_format
-from conversions.checkpoints._internal import (
-    Patterns,
-    Progress,
-    Source,
-    counter,
-    float_values,
-    opened,
-    selected,
-    why_not_floats,
-)
+from conversions._internal import find_block_format, located
+from conversions.checkpoints._internal import FloatTensors, Patterns, Progress, Source, counter
 from conversions.testing import edge_values
 from dtypes import ElementLayout, IntFormat, InvalidValueError, element_layout
 from gpu._comparison import Array, Comparison, Options
@@ -56,28 +44,22 @@ def _comparison(spec: object, options: Options, rival: Device | str | None) -> C
 
 def _tensors(
     source: Source | None, include: Patterns, exclude: Patterns
-) -> tuple[Callable[[str], Array], dict[str, int], dict[str, str]]:
-    """What reads a tensor, the sizes of those to check, and why the others are skipped."""
+) -> tuple[str | None, Callable[[str], Array], dict[str, int], dict[str, str]]:
+    """The path, what reads a tensor, the sizes of those to check, and why others are skipped."""
     if source is None:
         if include or exclude:
             raise InvalidValueError("include and exclude need a checkpoint")
         sample = np.random.default_rng(0).standard_normal(_SAMPLE_SHAPE, np.float32)
-        return lambda _: sample, {"sample": sample.size}, {}
-    checkpoint, sizes, skipped = opened(source), {}, {}
-    for name in selected(checkpoint, include, exclude):
-        try:
-            size = prod(checkpoint.info(name).shape)
-        except InvalidValueError as error:  # the other tensors can still be checked
-            skipped[name] = str(error)
-            continue
-        if reason := why_not_floats(checkpoint, name) or ("" if size else "empty"):
-            skipped[name] = reason
-        else:
-            sizes[name] = size
-    if not sizes:
+        return None, lambda _: sample, {"sample": sample.size}, {}
+    tensors = FloatTensors(source, include, exclude)
+    place, skipped = (
+        str(tensors.checkpoint.path),
+        {x: str(why) for x, why in tensors.skipped.items()},
+    )
+    if not tensors.sizes:
         reasons = "; ".join(dict.fromkeys(skipped.values())) or "there is no tensor"
-        raise InvalidValueError(f"{checkpoint.path} has no float values to check: {reasons}")
-    return partial(float_values, checkpoint), sizes, skipped
+        raise InvalidValueError(f"{place} has no float values to check: {reasons}")
+    return place, tensors.read, tensors.sizes, skipped
 
 
 def _compare_edges(comparison: Comparison) -> None:
@@ -132,12 +114,10 @@ def check_codecs(
     """
     if not isinstance(formats, Mapping):
         formats = {spec: {} for spec in ([formats] if isinstance(formats, str) else formats)}
-    checkpoint = None if source is None else opened(source)
-    read, sizes, skipped = _tensors(checkpoint, include, exclude)
+    place, read, sizes, skipped = _tensors(source, include, exclude)
     rival, absence = _rival(device)
     comparisons = [_comparison(spec, options, rival) for spec, options in formats.items()]
     advance = counter(progress, sum(sizes.values()) * len(comparisons))
-    place = None if checkpoint is None else str(checkpoint.path)
     for name in sizes:
         tensor = read(name)
         for comparison in comparisons:

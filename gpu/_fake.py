@@ -9,8 +9,14 @@ from numpy.typing import NDArray
 
 import conversions
 from conversions import BlockFormat
-from conversions._files._internal import dump_format, parse_format
-from conversions._internal import block_clips, check_option, find_block_format, type_clips
+from conversions._internal import (
+    block_clips,
+    check_option,
+    dump_format,
+    find_block_format,
+    parse_format,
+    type_clips,
+)
 from dtypes import (
     DataType,
     InvalidTypeError,

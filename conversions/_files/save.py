@@ -1,4 +1,4 @@
-"""`save`: describes the tensors, and has the safetensors library write them, atomically."""
+"""`save`, and the header of a file in this library's format."""
 
 import os
 import re
@@ -6,19 +6,18 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError, TensorSpec, serialize_file
 
 from conversions._arrays.inputs import as_array, as_shape
 from conversions._blocks.tensor import BlockTensor
-from conversions._cast.plan import Array
 from conversions._files import schema
-from conversions._files.atomic import replacing
+from conversions._files.atomic_output import replacing
 from conversions._files.encoded import EncodedArray
 from conversions._files.schema import ArrayEntry, BlockEntry, Entry, located, tensor_label
+from conversions._files.slot_writer import FileSlot, filling, lay_out
 from conversions._files.tensor_file import as_path
-from conversions._files.tensor_parts import Part, Tensor, parts_of, take_apart
+from conversions._files.tensor_parts import Tensor, parts_of, take_apart
 from conversions._layouts.torchao import as_block_tensor
-from dtypes import DataType, InvalidTypeError, InvalidValueError, lookup, spell
+from dtypes import InvalidTypeError, InvalidValueError, lookup
 from dtypes._internal import check_instance, quote
 
 _RESERVED_NAME = "__metadata__"
@@ -49,6 +48,9 @@ def _free_name(name: str, taken: Collection[str]) -> str:
 
 def describe(name: str, tensor: Tensor, taken: Collection[str]) -> Entry:
     """How a file describes a tensor, whose scales avoid the names that are taken."""
+    _check_text("a tensor's name", name)
+    if name == _RESERVED_NAME:
+        raise InvalidValueError("safetensors reserves that name; use another")
     shape = as_shape(tensor.shape)
     if isinstance(tensor, EncodedArray):
         return ArrayEntry(tensor.dtype, shape, encoded=True)
@@ -66,28 +68,17 @@ def describe(name: str, tensor: Tensor, taken: Collection[str]) -> Entry:
         ) from None
 
 
-def needs_entry(entry: Entry) -> bool:
-    """Whether the safetensors header alone would not say what a tensor is."""
-    return entry != ArrayEntry(*parts_of("", entry)[0][1].in_header())
-
-
-def _spec(part: Part, data: Array) -> TensorSpec:
-    dtype, shape = part.in_header()
-    if dtype is DataType.FP4:  # the library takes torch's shape, which counts pairs
-        shape = (*shape[:-1], shape[-1] // 2)
-    return TensorSpec(
-        dtype=spell(dtype, "torch"), shape=shape, data_ptr=data.ctypes.data, data_len=data.nbytes
-    )
-
-
-def _write(path: Path, specs: dict[str, TensorSpec], metadata: dict[str, str]) -> None:
-    try:
-        with replacing(path) as temporary:
-            serialize_file(specs, temporary, metadata)
-    except SafetensorError as error:
-        if found := re.search(r"os error (\d+)", str(error)):  # its only record of errno
-            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from None
-        raise InvalidValueError(f"safetensors cannot write it: {error}") from None
+def lay_out_entries(
+    path: Path, entries: Mapping[str, Entry], metadata: Mapping[str, str]
+) -> dict[str, FileSlot]:
+    """Write the header for these tensors. The metadata describes those that it cannot."""
+    parts = dict(part for name, entry in entries.items() for part in parts_of(name, entry))
+    described = {
+        name: entry
+        for name, entry in entries.items()
+        if entry != ArrayEntry(*parts[name].in_header())
+    }
+    return lay_out(path, parts, {**metadata, schema.KEY: schema.dump(described)})
 
 
 def save(
@@ -109,20 +100,14 @@ def save(
     with located(f"cannot save {path}"):
         check_instance(tensors, Mapping, "tensors must be a mapping such as {'w': array}")
         notes = _checked_metadata({} if metadata is None else metadata)
-        entries, specs = {}, {}
-        buffers = []  # the library holds only their addresses
+        entries, typed = {}, {}
         for name, given in tensors.items():
-            _check_text("a tensor's name", name)
+            check_instance(name, str, "a tensor's name must be a string")
             with located(tensor_label(name)):
-                if name == _RESERVED_NAME:
-                    raise InvalidValueError("safetensors reserves that name; use another")
                 given = as_block_tensor(given)
-                tensor = given if isinstance(given, _TYPED) else as_array(given, "values")
-                entry = describe(name, tensor, tensors.keys())
-                parts = parts_of(name, entry)
-                for (key, part), data in zip(parts, take_apart(tensor, entry), strict=True):
-                    specs[key] = _spec(part, data)
-                    buffers.append(data)
-            if needs_entry(entry):
-                entries[name] = entry
-        _write(path, specs, notes | {schema.KEY: schema.dump(entries)})
+                typed[name] = given if isinstance(given, _TYPED) else as_array(given, "values")
+                entries[name] = describe(name, typed[name], tensors.keys())
+        with replacing(path) as new, filling(new, lay_out_entries(new, entries, notes)) as append:
+            for name, entry in entries.items():
+                with located(tensor_label(name)):
+                    append(take_apart(name, typed[name], entry))

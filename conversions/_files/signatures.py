@@ -4,7 +4,7 @@ import re
 
 from dtypes import InvalidValueError
 
-OPENING_BYTES = 4096
+_OPENING_BYTES = 4096
 
 _ZIP = rb"PK\x03\x04[\x00\x0a\x14\x2d]\x00.{24}"  # the first member's name follows
 _KINDS = {
@@ -22,5 +22,5 @@ _KINDS = {
 def refuse_foreign(content: bytes) -> None:
     """Say what a file is, if it is of a known kind that is not read here."""
     for pattern, kind in _KINDS.items():
-        if re.match(pattern, content[:OPENING_BYTES], re.DOTALL):
+        if re.match(pattern, content[:_OPENING_BYTES], re.DOTALL):
             raise InvalidValueError(f"it is {kind}")

@@ -1,5 +1,7 @@
 """How a tensor is laid out as one or more of a safetensors file's own."""
 
+from functools import lru_cache
+from math import prod
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,11 +13,20 @@ from conversions._cast.codec import pack, unpack
 from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
 from conversions._files.schema import ArrayEntry, BlockEntry, Entry
-from dtypes import DataType, InvalidValueError, NumberFormat, element_layout, numpy_dtype, spell
+from dtypes import (
+    DataType,
+    InvalidValueError,
+    NumberFormat,
+    byte_count,
+    element_layout,
+    numpy_dtype,
+    spell,
+)
 
 Tensor: TypeAlias = Array | EncodedArray | BlockTensor
+LENGTH_BYTES = 8  # a safetensors file starts with its header's length
 
-# These have a standard tag that the library reads, but cannot write.
+# These have a standard tag, which is read. The format stores them as bytes all the same.
 _READ_ONLY = (DataType.FP6, DataType.BF6)
 
 
@@ -41,6 +52,14 @@ class Part(NamedTuple):
         except InvalidValueError:
             return rows
         return self
+
+
+@lru_cache(maxsize=1024)
+def bytes_in(part: Part) -> int:
+    """The bytes that an array takes, given its type and shape as a header has them."""
+    return byte_count(
+        prod(part.shape), DataType.UInt8 if part.dtype is DataType.Bool else part.dtype
+    )
 
 
 def parts_of(name: str, entry: Entry) -> list[tuple[str, Part]]:
@@ -82,14 +101,16 @@ def _to_codes(data: Array, part: Part, is_tagged: bool = False) -> Array:
     return unpack(rows, part.dtype, count=(part.shape or (1,))[-1]).reshape(part.shape)
 
 
-def take_apart(tensor: Tensor, entry: Entry) -> list[Array]:
+def take_apart(name: str, tensor: Tensor, entry: Entry) -> dict[str, Array]:
     """The bytes of each of `parts_of`, sharing the tensor's memory where they can."""
-    if isinstance(tensor, BlockTensor):
-        stored = stored_parts(tensor.format, tensor.shape, tensor.axis).items()
-        beside = [_to_bytes(getattr(tensor, name), dtype) for name, (dtype, _) in stored]
-        return [tensor.data, *beside]
-    assert isinstance(entry, ArrayEntry)
-    return [_to_bytes(tensor.codes if isinstance(tensor, EncodedArray) else tensor, entry.dtype)]
+    if isinstance(entry, ArrayEntry):
+        assert not isinstance(tensor, BlockTensor)
+        items = tensor.codes if isinstance(tensor, EncodedArray) else tensor
+        return {name: _to_bytes(items, entry.dtype)}
+    assert isinstance(tensor, BlockTensor)
+    stored = stored_parts(tensor.format, tensor.shape, tensor.axis).items()
+    beside = {entry.parts[x]: _to_bytes(getattr(tensor, x), dtype) for x, (dtype, _) in stored}
+    return {name: tensor.data, **beside}
 
 
 def _assemble_block(entry: BlockEntry, data: Array, *beside: Array) -> BlockTensor:

@@ -5,15 +5,15 @@ A weight's arrays are known by their suffixes: "weight_scale" stands for "<layer
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from conversions._blocks.format import BlockFormat
 from conversions._cast.codec import round_to
 from conversions._cast.plan import Array
+from conversions._files.mapped_file import FileSpan
 from conversions._layouts.settings import Settings
 from dtypes import DataType, InvalidValueError, NumberFormat, lookup
 
@@ -27,10 +27,10 @@ class StoredTensor(NamedTuple):
     """A tensor as its file lists it.
 
     Attributes:
-        read: Gives it as `load` would.
+        read: Gives it as `load` would. For a tensor in a file, it may be passed a `Fetch`.
         is_typed: Whether the file itself says how to decode it, so that no convention applies.
         metadata: The text that its file keeps with the tensors.
-        raw: Gives the bytes of its elements.
+        span: Where its elements are in the file.
     """
 
     name: str
@@ -38,17 +38,17 @@ class StoredTensor(NamedTuple):
     dtype: DataType | NumberFormat | BlockFormat
     shape: tuple[int, ...]
     nbytes: int
-    read: Callable[[], Any]
+    read: Callable[..., Any]
     is_typed: bool
     metadata: Mapping[str, str]
-    raw: Callable[[], Array]
+    span: FileSpan
 
     @staticmethod
-    def of(name: str, array: Array, file: Path = Path()) -> "StoredTensor":
-        """An array that is in memory, or mapped into it."""
-        dtype, raw = lookup(array.dtype), partial(array.view, np.uint8)
+    def of(name: str, array: Array) -> "StoredTensor":
+        """An array that is in memory, and so has no span."""
+        dtype, span = lookup(array.dtype), cast(FileSpan, None)
         return StoredTensor(
-            name, file, dtype, array.shape, array.nbytes, array.view, False, {}, raw
+            name, Path(), dtype, array.shape, array.nbytes, array.view, False, {}, span
         )
 
     def __str__(self) -> str:

@@ -4,9 +4,10 @@ import os
 import pickle
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 from uuid import uuid4
 
 import numpy as np
@@ -16,6 +17,7 @@ from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import round_to
 from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
+from conversions._files.mapped_file import Fetch, FileSpan, all_but
 from conversions._files.schema import located, tensor_label
 from conversions._files.tensor_file import as_path
 from conversions._files.tensor_parts import Tensor
@@ -33,7 +35,7 @@ from conversions.checkpoints._layout_detection import (
     as_stored,
     build_tensor,
 )
-from conversions.checkpoints._shards import files_in, model_folder, open_shards
+from conversions.checkpoints._shards import ModelFiles, files_in, model_folder, open_shards
 from conversions.checkpoints._weight_grouping import alone, holds_codes, join
 from dtypes import DataType, InvalidTypeError, InvalidValueError, NumberFormat, Spec, numpy_dtype
 from dtypes._internal import quote
@@ -122,7 +124,11 @@ class Checkpoint(Mapping[str, Tensor]):
             self._choose = LayoutDetector(weights, quantization_sections(configs), layout).choose
         self._weights = {name: weights[name] for name in sorted(weights)}
         self._infos: dict[str, TensorInfo] = {}
-        self.files = tuple(sorted({p.file for w in weights.values() for p in w.parts.values()}))
+        stored = (part for weight in weights.values() for part in weight.parts.values())
+        sizes = {part.file: part.span.file.size for part in stored}
+        self.files = tuple(sorted(sizes))
+        shards = tuple(file.absolute() for file in self.files)
+        self._model_files = ModelFiles(self.path.absolute(), shards, in_gguf, sum(sizes.values()))
 
     def __repr__(self) -> str:
         return f"Checkpoint({str(self.path)!r})"
@@ -144,13 +150,16 @@ class Checkpoint(Mapping[str, Tensor]):
     def __contains__(self, name: object) -> bool:
         return name in self._weights
 
-    def _located(self, name: str) -> AbstractContextManager[None]:
-        weight = self._weights[name]
-        return located(f"{weight.parts[weight.data].file}: {tensor_label(name)}")
-
     def __getitem__(self, name: str) -> Tensor:
-        with self._located(name):
-            return build_tensor(self._choose(self._weights[name]).decoding)
+        return tensor_of(self, name, FileSpan.view)
+
+    def _chosen(self, name: str, fetch: Fetch) -> Chosen:
+        """How a tensor is decoded, from arrays whose bytes `fetch` gives."""
+        weight = self._weights[name]
+        parts = {
+            x: part._replace(read=partial(part.read, fetch)) for x, part in weight.parts.items()
+        }
+        return self._choose(replace(weight, parts=parts))
 
     def info(self, name: str) -> TensorInfo:
         """A tensor's format, shape, size and shard, without decoding it."""
@@ -159,30 +168,43 @@ class Checkpoint(Mapping[str, Tensor]):
         return self._infos[name]
 
     def _info(self, name: str) -> TensorInfo:
-        weight = self._weights[name]
-        with self._located(name):
-            layout, (fmt, shape, *_) = self._choose(weight)
+        stored = stored_tensors(self, name)
+        with naming(self, name):
+            layout, (fmt, shape, *_) = self._chosen(name, all_but(stored[0].span))
         label, dtype = (fmt, DataType.Float) if isinstance(fmt, str) else (fmt.name, fmt)
-        nbytes = sum(part.nbytes for part in weight.parts.values())
-        return TensorInfo(label, dtype, shape, nbytes, weight.parts[weight.data].file, layout)
+        nbytes = sum(part.nbytes for part in stored)
+        return TensorInfo(label, dtype, shape, nbytes, stored[0].file, layout)
 
     def parts(self, name: str) -> dict[str, Tensor]:
         """The arrays that belong to a tensor, under their names in the files and as stored there.
 
         They include what its values do not depend on, such as the scale of the layer's input.
         """
-        return {part.name: part.read() for part in self._weights[name].parts.values()}
+        with naming(self, name):
+            return {x.name: x.read(FileSpan.view) for x in self._weights[name].parts.values()}
 
     def read(self, name: str, to: Spec = "float32") -> Array:
         """A tensor's values in a new array, rounded to the nearest of the type `to`."""
-        target, tensor = numpy_dtype(to), self[name]
-        with self._located(name):
+        target, tensor = numpy_dtype(to), tensor_of(self, name)
+        with naming(self, name):
             if isinstance(tensor, BlockTensor):
                 return tensor.dequantize(to=to)
             values = tensor.decode() if isinstance(tensor, EncodedArray) else tensor
             if values.dtype == target:
                 return np.require(values, requirements=["W", "C"])
             return round_to(values, to, to=to)
+
+
+Source: TypeAlias = Checkpoint | str | os.PathLike[str]
+
+
+def opened(source: Source, layout: str | None = None) -> Checkpoint:
+    """A caller's checkpoint, or the one at a path."""
+    if not isinstance(source, Checkpoint):
+        return Checkpoint(source, layout=layout)
+    if layout is not None:
+        raise InvalidValueError(f"{source} is open already; give it the layout, or pass its path")
+    return source
 
 
 @lru_cache(maxsize=1)
@@ -196,14 +218,29 @@ def stored_weight(checkpoint: Checkpoint, name: str) -> StoredWeight:
     return checkpoint._weights[name]
 
 
-def with_nan_scales(checkpoint: Checkpoint, name: str) -> Tensor:
-    """`checkpoint[name]`, even if its stack would misread a NaN scale."""
-    with checkpoint._located(name):
-        decoding = checkpoint._choose(checkpoint._weights[name]).decoding
-        return build_tensor(decoding._replace(misreads_nan=False))
-
-
 def stored_tensors(checkpoint: Checkpoint, name: str) -> list[StoredTensor]:
     """How the files list a tensor's parts, with its elements first."""
     weight = checkpoint._weights[name]
     return list(({weight.data: weight.parts[weight.data]} | dict(weight.parts)).values())
+
+
+def files_of(checkpoint: Checkpoint) -> ModelFiles:
+    return checkpoint._model_files
+
+
+def naming(checkpoint: Checkpoint, name: str) -> AbstractContextManager[None]:
+    """Put a tensor's file and name before the message of any of our errors."""
+    weight = checkpoint._weights[name]
+    return located(f"{weight.parts[weight.data].file}: {tensor_label(name)}")
+
+
+def tensor_of(
+    checkpoint: Checkpoint, name: str, fetch: Fetch = FileSpan.read, any_scales: bool = False
+) -> Tensor:
+    """What `checkpoint[name]` gives, by default as a copy.
+
+    With `any_scales`, a NaN scale that the tensor's stack would misread is no error.
+    """
+    with naming(checkpoint, name):
+        decoding = checkpoint._chosen(name, fetch).decoding
+        return build_tensor(decoding._replace(misreads_nan=False) if any_scales else decoding)

@@ -1,6 +1,7 @@
 """`convert`: from any checkpoint to one that another stack loads."""
 
 import os
+import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -17,62 +18,55 @@ from conversions._blocks.format import BlockFormat, shares_a_scale
 from conversions._blocks.loss import Loss
 from conversions._cast.codec import round_to
 from conversions._cast.plan import Array
-from conversions._files.atomic import replacing
-from conversions._files.outputs import check_output, check_output_folder, replacing_folder
+from conversions._files.atomic_output import OutputFile
 from conversions._files.schema import tensor_label
-from conversions._files.slot_writer import FileSlot, bytes_in, lay_out
+from conversions._files.slot_writer import FileSlot, lay_out
 from conversions._files.tensor_file import as_path
-from conversions._files.tensor_parts import Part
+from conversions._files.tensor_parts import Part, bytes_in
 from conversions._layouts.gguf import GGUF
 from conversions._layouts.settings import Settings
 from conversions._layouts.stored import FLOATS, part_names
 from conversions._native import threads
 from conversions.checkpoints import _model_folder
-from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
-from conversions.checkpoints._gguf_reader import is_gguf
+from conversions.checkpoints._checkpoint import Checkpoint, Source, files_of, opened, stored_tensors
 from conversions.checkpoints._gguf_writer import lay_out_gguf
+from conversions.checkpoints._layer_names import fused_name, is_multimodal, loaded_names
 from conversions.checkpoints._layout_detection import PLAIN
-from conversions.checkpoints._report import ConversionReport, Progress, Source, counter, opened
-from conversions.checkpoints._selection import (
-    Patterns,
-    extras_of,
-    fused_name,
-    is_multimodal,
-    loaded_names,
-)
+from conversions.checkpoints._report import ConversionReport, Progress, counter
+from conversions.checkpoints._selection import Patterns, extras_of, is_quantized
 from conversions.checkpoints._shard_jobs import ShardJob, parts_for, run_all, storage_of
 from conversions.checkpoints._tensor_plans import (
     WRITINGS,
     Planner,
     TensorPlan,
     layout_for,
-    requested,
+    requested_format,
 )
 from dtypes import DataType, DTypesError, InvalidTypeError, InvalidValueError
 from dtypes._internal import Message, Remedy, check_flag, check_integer, quote
 
 _INPUT_SCALES = tuple(writing.inputs.suffix for writing in WRITINGS.values() if writing.inputs)
-_OWN_JOB_BYTES = 8 << 20
+_THREAD_JOB_BYTES = 8 << 20  # of output; small jobs keep our own two threads equally busy
 _OPTIONS = ("recipe", "scale_rule", "rounding", "seed")
 
 
-def _reworded(part: object) -> object:
+def _advising_source_layout(part: object) -> object:
     if isinstance(part, DTypesError) and len(part.args) == 1:
         part = part.args[0]
     if isinstance(part, Message):
-        return Message(*map(_reworded, part.parts))
+        return Message(*map(_advising_source_layout, part.parts))
     if isinstance(part, Remedy) and part.option == "layout":
         return Remedy("source_layout", part.value)
     return part
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
-    """The reader's errors advise `layout`, which here is the target's."""
+def _reading_source() -> Iterator[None]:
+    """Errors of reading advise the option `layout`, which `convert` calls `source_layout`."""
     try:
         yield
     except InvalidValueError as error:
-        raise InvalidValueError(_reworded(error)) from None
+        raise InvalidValueError(_advising_source_layout(error)) from None
 
 
 def _input_scales(
@@ -100,7 +94,7 @@ def _input_scales(
 
 @dataclass
 class _ModelWriter:
-    """One call, once it is planned."""
+    """A planned conversion, which lays out the target's files and runs the jobs that fill them."""
 
     source: Checkpoint
     layout: str
@@ -112,20 +106,27 @@ class _ModelWriter:
     shard_size: int
 
     def __post_init__(self) -> None:
-        self.inputs = _input_scales(self.source, self.plans, self.layout)
+        self.input_scales = _input_scales(self.source, self.plans, self.layout)
         self.parts: dict[str, dict[str, Part]] = {}
         owners: dict[str, str] = {}
         for name, plan in self.plans.items():
             self.parts[name] = parts_for(self.source, name, plan, self.layout) | {
                 part_names(name, suffix)[0]: Part(DataType.Float, scale.shape)
-                for suffix, scale in self.inputs.get(name, {}).items()
+                for suffix, scale in self.input_scales.get(name, {}).items()
             }
-            for key in self.parts[name]:
+            for key, part in self.parts[name].items():
+                if part != part.in_header():
+                    raise InvalidValueError(
+                        f"{self.source.path}: {tensor_label(key)} is {part}, which only this "
+                        "library's own files hold; use `dtypes quantize`"
+                    )
                 if owners.setdefault(key, name) != name:
                     raise InvalidValueError(
                         f"{self.source.path}: {tensor_label(owners[key])} and {tensor_label(name)} "
                         f"would both be stored under {key!r}; remove or rename one"
                     )
+        batches = self.batches(self.plans, self.shard_size)
+        self.shards = dict(zip(_model_folder.shard_names(len(batches)), batches, strict=True))
 
     def batches(self, names: Iterable[str], limit: int) -> list[list[str]]:
         """The tensors of each of the source's files, cut again where their bytes pass a limit."""
@@ -146,14 +147,18 @@ class _ModelWriter:
     def _jobs(self, shard: list[str], path: Path, slots: Mapping[str, FileSlot]) -> list[ShardJob]:
         return [
             ShardJob(
-                *(self.source, self.layout, self.options),
+                self.source,
+                self.layout,
+                self.options,
                 plans={name: self.plans[name] for name in names},
-                input_scales={name: self.inputs[name] for name in names if name in self.inputs},
+                input_scales={
+                    name: self.input_scales[name] for name in names if name in self.input_scales
+                },
                 largest={},
                 path=path,
                 slots={key: slots[key] for key in self.parts_of(names)},
             )
-            for names in ([shard] if self.executor else self.batches(shard, _OWN_JOB_BYTES))
+            for names in ([shard] if self.executor else self.batches(shard, _THREAD_JOB_BYTES))
         ]
 
     def _own_threads(self) -> Executor:
@@ -166,13 +171,13 @@ class _ModelWriter:
 
     def _run(self, jobs: list[ShardJob]) -> dict[str, Loss]:
         fmt = self.format
-        surveys = isinstance(fmt, BlockFormat) and shares_a_scale(fmt)
+        needs_largest = isinstance(fmt, BlockFormat) and shares_a_scale(fmt)
         total = sum(prod(self.source.info(name).shape) for name in self.plans)
-        advance = counter(self.progress, total * (1 + surveys))
+        advance = counter(self.progress, 2 * total if needs_largest else total)
         with nullcontext(self.executor) if self.executor else self._own_threads() as executor:
-            if isinstance(fmt, BlockFormat) and surveys:
+            if isinstance(fmt, BlockFormat) and needs_largest:
                 group = fused_name if fmt.has_global_scale else str
-                found = run_all(ShardJob.survey, jobs, executor, advance)
+                found = run_all(ShardJob.find_largest, jobs, executor, advance)
                 peaks: defaultdict[str, float] = defaultdict(float)
                 for name, largest in found.items():
                     peaks[group(name)] = max(peaks[group(name)], largest)
@@ -184,13 +189,13 @@ class _ModelWriter:
 
     def to_gguf(self, path: Path) -> dict[str, Loss]:
         formats = {name: plan.format for name, plan in self.plans.items() if plan.format}
-        parts, shards = self.parts_of(list(self.plans)), self.batches(self.plans, self.shard_size)
-        slots = lay_out_gguf(path, self.source.files[0], parts, formats, self.format)
+        parts, shards = self.parts_of(list(self.plans)), self.shards.values()
+        slots = lay_out_gguf(path, files_of(self.source).shards[0], parts, formats, self.format)
         return self._run([job for shard in shards for job in self._jobs(shard, path, slots)])
 
     def to_folder(self, folder: Path, config: Settings) -> dict[str, Loss]:
-        jobs, slots, shards = [], {}, self.batches(self.plans, self.shard_size)
-        for shard, file in zip(shards, _model_folder.shard_names(len(shards)), strict=True):
+        jobs, slots = [], {}
+        for file, shard in self.shards.items():
             # transformers 4 rejects a file whose metadata does not give this format.
             slots[file] = lay_out(folder / file, self.parts_of(shard), {"format": "pt"})
             jobs += self._jobs(shard, folder / file, slots[file])
@@ -198,7 +203,7 @@ class _ModelWriter:
         if isinstance(self.format, BlockFormat):
             settings = storage_of(self.layout, self.format).settings
             ignored = self._ignored(loaded_names if is_multimodal(config) else lambda x: [x])
-            additions = WRITINGS[self.layout].configs(settings, ignored, bool(self.inputs))
+            additions = WRITINGS[self.layout].configs(settings, ignored, bool(self.input_scales))
         else:
             dtype = self.format
         _model_folder.write_descriptions(folder, slots, config, additions, dtype)
@@ -216,13 +221,13 @@ class _ModelWriter:
         return left if "lm_head" in reasons else [*left, "lm_head"]
 
     def dropped(self) -> list[str]:
-        """Stored arrays that went with a weight but not into its values, and have no place now."""
+        """The calibrated scales beside converted weights that the target has no place for."""
         return [
             stored.name
             for name, plan in self.plans.items()
             if plan.format
             for stored in extras_of(self.source, name)
-            if not (name in self.inputs and stored.name.endswith(_INPUT_SCALES))
+            if not (name in self.input_scales and stored.name.endswith(_INPUT_SCALES))
         ]
 
 
@@ -255,62 +260,56 @@ def convert(
         include, exclude: Patterns for whole names. By default, linear layers' weights are taken.
         source_layout: The source's `layout`, where `Checkpoint` cannot tell.
         shard_size: The most bytes in a shard, unless one weight has more.
-        force: Replace an existing target.
+        force: Replace an existing target, unless it holds anything that a conversion of this model
+            would not write.
         progress: Called now and then with the work that is done and the work in all.
         options: recipe, scale_rule, rounding and seed, as in `quantize`. With any of them, weights
             that are in the format already are quantized anew.
     """
-    output, request, force = as_path(target), requested(format), check_flag(force, "force")
+    path, request, force = as_path(target), requested_format(format), check_flag(force, "force")
     if unknown := options.keys() - _OPTIONS:
         raise InvalidTypeError(f"convert has no option {min(unknown)!r}; see help(convert)")
     if executor is not None and not hasattr(executor, "submit"):
         raise InvalidTypeError(f"executor must be a concurrent.futures one, not {quote(executor)}")
     options = {key: value for key, value in options.items() if value is not None}
     shard_size = check_integer(shard_size, "shard_size", 1)
-    with _reading():
+    with _reading_source():
         checkpoint = opened(source, source_layout)
-    in_gguf = bool(checkpoint.files) and is_gguf(checkpoint.files[0])
-    layout = layout_for(request, layout, in_gguf)
-
-    def check_target() -> None:
-        if in_gguf:
-            return check_output(output, *checkpoint.files, replace=force, suffixes=(".gguf",))
-        if output.suffix.lower() in (".gguf", ".safetensors"):
-            raise InvalidValueError(
-                f"cannot write {output}: only a GGUF source converts to a file; name a folder"
-            )
-        return check_output_folder(output, checkpoint.path, *checkpoint.files, replace=force)
-
-    check_target()
-    home = None if in_gguf else _model_folder.home_of(checkpoint)
-    config = _model_folder.config_of(home)
-    with _reading():
+    files = files_of(checkpoint)
+    layout = layout_for(request, layout, files.is_gguf)
+    config = _model_folder.config_of(_model_folder.home_of(files))
+    with _reading_source():
         planner = Planner(checkpoint, config, layout, include, exclude)
     fmt: BlockFormat | DataType
     if isinstance(request, DataType) and request in FLOATS:
         if options:
             raise InvalidValueError(f"{min(options)} does not apply to {request.name}")
-        fmt, plans = request, planner.in_floats(request)
+        fmt, plans = request, planner.plan_floats(request)
     else:
-        fmt, plans = planner.in_blocks(request, requantizes=bool(options))
+        fmt, plans = planner.plan_blocks(request, requantizes=bool(options))
         if recipe := storage_of(layout, fmt).recipe:
             options = {fmt.scheme.option: recipe} | options
     work = _ModelWriter(checkpoint, layout, fmt, plans, options, executor, progress, shard_size)
-    dropped = work.dropped()
-    with (replacing if in_gguf else replacing_folder)(output) as temporary:
-        if home:
-            dropped += _model_folder.copy_companions(home, temporary)
-        losses = work.to_gguf(temporary) if in_gguf else work.to_folder(temporary, config)
-        check_target()  # again, since the work may have been long
-    written = [output] if in_gguf else output.glob("*.safetensors")
+    was_quantized = any(is_quantized(checkpoint, name) for name in checkpoint)
+    copied, left_behind = _model_folder.companions_of(files, was_quantized)
+    if files.is_gguf:
+        with OutputFile(path, *files.shards, force=force, suffixes=(".gguf",)).writing() as new:
+            losses, written = work.to_gguf(new), new.stat().st_size
+    else:
+        with _model_folder.output_folder(path, files, copied, force).writing() as new:
+            new.mkdir()
+            for file in copied:
+                shutil.copyfile(file, new / file.name)
+            losses = work.to_folder(new, config)
+            written = sum((new / name).stat().st_size for name in work.shards)
     return ConversionReport(
-        target=output,
+        target=path,
         format=fmt,
         layout=layout,
         converted={name: losses[name] for name, plan in plans.items() if not plan.reason},
         kept_codes=tuple(name for name, plan in plans.items() if plan.keeps_codes),
         left={name: plan.reason for name, plan in plans.items() if plan.reason},
-        dropped=tuple(dropped),
-        source_bytes=sum(file.stat().st_size for file in checkpoint.files),
-        target_bytes=sum(file.stat().st_size for file in written),
+        dropped=(*left_behind, *work.dropped()),
+        source_bytes=files.nbytes,
+        target_bytes=written,
     )

@@ -10,12 +10,13 @@ import numpy as np
 
 from conversions._arrays.chunks import Box
 from conversions._cast.plan import Array
+from conversions._files.mapped_file import Fetch, FileSpan, MappedFile
 from conversions._layouts.gguf import CONVENTIONS, GGUF_LAYOUT, GLOBAL_SCALE
 from conversions._layouts.shared_conventions import read_global_scale
 from conversions._layouts.stack_layout import Declared, Decoding
 from conversions._layouts.stored import WEIGHT, StoredTensor, StoredWeight, part_names
 from conversions.checkpoints._shards import by_name, whole_series
-from dtypes import DataType, InvalidValueError, numpy_dtype
+from dtypes import DataType, InvalidValueError, lookup, numpy_dtype
 
 
 def is_gguf(path: Path) -> bool:
@@ -74,11 +75,16 @@ def gguf_reader(path: Path) -> Any:
     return reader
 
 
-def _stored(path: Path, tensor: Any) -> StoredTensor:
+def _stored(path: Path, file: MappedFile, tensor: Any) -> StoredTensor:
     data, kind = np.asarray(tensor.data), tensor.tensor_type.name.lower()
     data = data.view(numpy_dtype(DataType.BFloat16)) if kind == "bf16" else data
     facts = {"type": kind} if data.dtype == np.uint8 else {}
-    return StoredTensor.of(tensor.name, data, path)._replace(is_typed=True, metadata=facts)
+    item, shape, span = data.dtype, data.shape, FileSpan(file, tensor.data_offset, data.nbytes)
+
+    def read(fetch: Fetch = FileSpan.read) -> Array:
+        return fetch(span).view(item).reshape(shape)
+
+    return StoredTensor(tensor.name, path, lookup(item), shape, span.size, read, True, facts, span)
 
 
 def _by_package(gguf: Any, weight: StoredWeight, kind: Any) -> Array:
@@ -106,7 +112,8 @@ def gguf_decoding(weight: StoredWeight) -> Decoding | None:
 
 def open_gguf(path: Path, joins: bool) -> dict[str, StoredWeight]:
     """The tensors of a file and the rest of its series. With `joins`, NVFP4 takes its scales."""
-    listed = [_stored(file, t) for file in whole_series([path]) for t in gguf_reader(file).tensors]
+    files = {shard: MappedFile(shard) for shard in whole_series([path])}
+    listed = [_stored(x, files[x], tensor) for x in files for tensor in gguf_reader(x).tensors]
     tensors = by_name(listed, {})
     weights = {name: StoredWeight(name, WEIGHT, {WEIGHT: each}) for name, each in tensors.items()}
     for name, tensor in tensors.items():
@@ -119,7 +126,8 @@ def open_gguf(path: Path, joins: bool) -> dict[str, StoredWeight]:
 
 def gguf_rows(weight: StoredWeight, rows: Box) -> Decoding:
     """How to read some rows of a quantized tensor. Each row stands alone."""
-    arrays = {WEIGHT: weight.array(WEIGHT)[rows]}
+    stored, sides = weight.parts[WEIGHT], [side.stop - side.start for side in rows]
+    arrays = {WEIGHT: stored.span.band(rows, stored.shape[:-1]).reshape(*sides, -1)}
     if GLOBAL_SCALE in weight.parts:
         scales = np.asarray(read_global_scale(CONVENTIONS["nvfp4"], weight, weight.shape(WEIGHT)))
         arrays[GLOBAL_SCALE] = np.asarray(scales[rows[: scales.ndim]])

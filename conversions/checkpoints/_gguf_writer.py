@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from conversions._blocks.format import BlockFormat
-from conversions._files.slot_writer import FileSlot, bytes_in
-from conversions._files.tensor_parts import Part
+from conversions._files.slot_writer import FileSlot
+from conversions._files.tensor_parts import Part, bytes_in
 from conversions.checkpoints._gguf_reader import gguf_package, gguf_reader
 from conversions.checkpoints._shards import whole_series
 from dtypes import DataType, spell

@@ -1,10 +1,5 @@
 """What the later packages need from this one, and users do not. No part of the public promise."""
 
-from conversions.checkpoints._report import Progress, Source, counter, opened
-from conversions.checkpoints._selection import (
-    Patterns,
-    float_values,
-    select,
-    selected,
-    why_not_floats,
-)
+from conversions.checkpoints._checkpoint import Source
+from conversions.checkpoints._report import Progress, counter
+from conversions.checkpoints._selection import FloatTensors, Patterns, only_tensor

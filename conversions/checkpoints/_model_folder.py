@@ -1,37 +1,42 @@
 """What a model's folder holds beside its shards: the index, the configs and the tokenizer."""
 
 import json
-import shutil
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from conversions._files.atomic_output import OutputFolder
 from conversions._files.slot_writer import FileSlot
 from conversions._layouts.settings import Settings
-from conversions.checkpoints._checkpoint import Checkpoint
 from conversions.checkpoints._config_files import (
     CONFIG_FILES,
     LEVELS,
     SECTIONS,
     quantization_sections,
 )
-from conversions.checkpoints._shards import INDEX, SINGLE, model_folder
+from conversions.checkpoints._shards import INDEX, SINGLE, ModelFiles, model_folder
 from dtypes import DataType, InvalidValueError, numpy_dtype
 
 CONFIG = "config.json"
 _EXPERTS_TYPE = "expert_dtype"  # DeepSeek-V4 states this outside its quantization_config
-# Files of weights, which would only be stale copies beside the new ones.
-_WEIGHTS = (
-    *(".safetensors", ".index.json", ".gguf", ".npy", ".npz", ".bin", ".pt", ".pth", ".ckpt"),
-    *(".onnx", ".onnx_data", ".h5", ".msgpack", ".ot", ".tflite"),
+_SHARD = re.compile(r"model(-\d{5,}-of-\d{5,})?\.safetensors")
+_DESCRIPTIONS = {INDEX, CONFIG, "hf_quant_config.json"}  # what any layout writes beside its shards
+# The model's own weights in other formats, and the state of its training. Beside the new weights
+# they would be stale, and some loaders would prefer them.
+_OTHER_WEIGHTS = re.compile(
+    r"(?i).*\.(gguf|onnx|onnx_data|onnx\.data|tflite|index\.json)"
+    r"|((\w+_)?model|weights|consolidated|optimizer)([-.].*)?"
+    r"\.(safetensors|bin|pt|pth|ckpt|h5|msgpack|ot|npz)"
 )
+_BOOKKEEPING = (".git", ".cache", ".DS_Store", "._")  # what git, `hf download` and macOS leave
 
 
-def home_of(source: Checkpoint) -> Path | None:
+def home_of(source: ModelFiles) -> Path | None:
     """The folder whose other files are the model's. A lone file's neighbours may be anybody's."""
     path = source.path
     if path.is_dir():
-        return model_folder(path)
+        return None if source.is_gguf else model_folder(path)
     is_models = path.suffix.lower() == ".json" or path.name == SINGLE
     return path.parent if is_models and (path.parent / CONFIG).is_file() else None
 
@@ -61,14 +66,43 @@ def shard_names(count: int) -> list[str]:
     return [SINGLE] if count == 1 else numbered
 
 
-def copy_companions(home: Path, folder: Path) -> list[str]:
-    """Copy the tokenizer and the like. Gives the names of the folders that were left behind."""
-    entries = [entry for entry in sorted(home.iterdir()) if not entry.name.startswith(".")]
-    for entry in entries:
-        is_replaced = entry.name in CONFIG_FILES or entry.name.lower().endswith(_WEIGHTS)
-        if not is_replaced and (entry.is_file() or not entry.exists()):  # a broken link is an error
-            shutil.copyfile(entry, folder / entry.name)
-    return [f"{entry.name}/" for entry in entries if entry.is_dir()]
+def companions_of(source: ModelFiles, is_quantized: bool) -> tuple[list[Path], list[str]]:
+    """The files to copy, such as the tokenizer, and the names of all that is left behind."""
+    home = home_of(source)
+    converted, rewritten = {source.path, *source.shards}, {*CONFIG_FILES, INDEX}
+    copied, left = [], []
+    for entry in sorted(home.iterdir()) if home else ():
+        name = entry.name
+        if entry in converted or name in rewritten or name.startswith(_BOOKKEEPING):
+            continue
+        # The config that says how such a file's tensors are quantized is about to be rewritten.
+        needs_old_config = is_quantized and entry.suffix == ".safetensors"
+        is_file = entry.is_file() or not entry.exists()  # copying a broken link is the error
+        if (
+            not is_file
+            or name.startswith(".")
+            or _OTHER_WEIGHTS.fullmatch(name)
+            or needs_old_config
+        ):
+            left.append(f"{name}/" if entry.is_dir() else name)
+        else:
+            copied.append(entry)
+    return copied, left
+
+
+def output_folder(path: Path, source: ModelFiles, copied: list[Path], force: bool) -> OutputFolder:
+    """A target that replaces only files that converting this model writes, in any format."""
+    if path.suffix.lower() in (".gguf", ".safetensors"):
+        raise InvalidValueError(
+            f"cannot write {path}: only a GGUF source converts to a file; name a folder"
+        )
+
+    def strangers_among(names: set[str]) -> set[str]:
+        shards = set(filter(_SHARD.fullmatch, names))  # with none, it is no model's folder
+        return names - shards - _DESCRIPTIONS - {file.name for file in copied} if shards else names
+
+    inputs = source.path, *source.shards
+    return OutputFolder(path, *inputs, force=force, strangers_among=strangers_among)
 
 
 def _unquantized(config: Mapping[str, Any], dtype: DataType | None) -> dict[str, Any]:

@@ -14,21 +14,26 @@ from conversions._blocks.loss import Loss, loss_of
 from conversions._blocks.quantizer import quantize
 from conversions._cast.codec import encode
 from conversions._cast.plan import Array
-from conversions._files import schema
-from conversions._files.atomic import replacing
+from conversions._files.atomic_output import OutputFile
 from conversions._files.encoded import EncodedArray
+from conversions._files.mapped_file import Fetch, FileSpan, all_but
 from conversions._files.npy import npy_header
-from conversions._files.outputs import check_output
-from conversions._files.save import describe, needs_entry
-from conversions._files.schema import Entry, located, tensor_label
-from conversions._files.slot_writer import FileSlot, bytes_in, filling, lay_out
+from conversions._files.save import describe, lay_out_entries
+from conversions._files.schema import Entry
+from conversions._files.slot_writer import FileSlot, filling
 from conversions._files.tensor_file import as_path
-from conversions._files.tensor_parts import Tensor, parts_of, take_apart
+from conversions._files.tensor_parts import Tensor, take_apart
 from conversions._layouts.stored import FLOATS
-from conversions.checkpoints._checkpoint import stored_tensors
-from conversions.checkpoints._gguf_reader import is_gguf
+from conversions.checkpoints._checkpoint import (
+    Source,
+    files_of,
+    naming,
+    opened,
+    stored_tensors,
+    tensor_of,
+)
 from conversions.checkpoints._layout_detection import PLAIN
-from conversions.checkpoints._report import ConversionReport, Progress, Source, counter, opened
+from conversions.checkpoints._report import ConversionReport, Progress, counter
 from conversions.checkpoints._row_bands import Bands
 from conversions.checkpoints._selection import (
     FILTERED,
@@ -38,11 +43,12 @@ from conversions.checkpoints._selection import (
     is_foreign,
     is_narrow,
     is_quantized,
+    refuse_if_none,
     selected,
     why_not_floats,
 )
-from conversions.checkpoints._shard_jobs import in_floats
-from conversions.checkpoints._tensor_plans import requested
+from conversions.checkpoints._shard_jobs import rounded_floats
+from conversions.checkpoints._tensor_plans import requested_format
 from dtypes import (
     DataType,
     InvalidValueError,
@@ -61,45 +67,42 @@ class _Rewriter:
     """Writes one file in which some of a checkpoint's tensors are changed, a tensor at a time."""
 
     def __init__(self, source: Source, target: object, force: bool, takes_npy: bool) -> None:
-        self.source, self.output = opened(source), as_path(target)
-        self._force, suffix = check_flag(force, "force"), self.output.suffix.lower()
+        self.source, path = opened(source), as_path(target)
+        self._files, suffix = files_of(self.source), path.suffix.lower()
+        inputs = self._files.path, *self._files.shards
+        self.output = OutputFile(path, *inputs, force=check_flag(force, "force"))
         self.is_npy = suffix == ".npy"
-        self._check_output()
-        if str(self.output) == "-" or suffix in _FOREIGN_SUFFIXES or self.is_npy > takes_npy:
-            raise InvalidValueError(f"cannot write {self.output}; name a .safetensors file")
-        self._in_gguf = any(map(is_gguf, self.source.files[:1]))
+        if str(path) == "-" or suffix in _FOREIGN_SUFFIXES or (self.is_npy and not takes_npy):
+            raise InvalidValueError(f"cannot write {path}; name a .safetensors file")
         self.left: dict[str, str] = {}
 
-    def _check_output(self) -> None:
-        check_output(self.output, self.source.path, *self.source.files, replace=self._force)
-
     def choose(
-        self, include: Patterns, exclude: Patterns, why_not: Callable[[str], object], verb: str
+        self, include: Patterns, exclude: Patterns, why_not: Callable[[str], str | None], verb: str
     ) -> list[str]:
         """The tensors to change. The others get their reasons in `left`."""
         passed = set(selected(self.source, include, exclude))
         reasons = {name: why_not(name) if name in passed else FILTERED for name in self.source}
-        self.left = {name: str(reason) for name, reason in reasons.items() if reason}
-        if len(self.left) == len(self.source):
-            why = "; ".join(dict.fromkeys(self.left.values())) or "it is empty"
-            raise InvalidValueError(f"{self.source.path} has no tensor to {verb}: {why}")
+        refuse_if_none(self.source.path, reasons, verb)
+        self.left = {name: reason for name, reason in reasons.items() if reason}
         return [name for name in self.source if name not in self.left]
 
-    def _unchanged(self, name: str) -> dict[str, Tensor]:
+    def _unchanged(self, name: str, fetch: Fetch = FileSpan.read) -> dict[str, Tensor]:
         """A weight keeps its stack's arrays, but GGUF's mean nothing outside their container."""
-        return {name: self.source[name]} if self._in_gguf else self.source.parts(name)
+        if self._files.is_gguf:
+            return {name: tensor_of(self.source, name, fetch)}
+        with naming(self.source, name):
+            return {part.name: part.read(fetch) for part in stored_tensors(self.source, name)}
 
     def _lay_out(self, path: Path, entries: dict[str, Entry]) -> dict[str, FileSlot]:
-        parts = dict(part for name in entries for part in parts_of(name, entries[name]))
         if self.is_npy:
-            ((name, part),) = parts.items()
-            start = path.write_bytes(npy_header(numpy_dtype(part.dtype), part.shape))
-            return {name: FileSlot(start, bytes_in(part))}
+            ((name, entry),) = entries.items()
+            dtype = numpy_dtype(entry.dtype)
+            start = path.write_bytes(npy_header(dtype, entry.shape))
+            return {name: FileSlot(start, prod(entry.shape) * dtype.itemsize)}
         notes: dict[str, str] = {}
-        for name in [] if self._in_gguf else self.source:
+        for name in [] if self._files.is_gguf else self.source:
             notes |= stored_tensors(self.source, name)[0].metadata
-        described = {name: entry for name, entry in entries.items() if needs_entry(entry)}
-        return lay_out(path, parts, notes | {schema.KEY: schema.dump(described)})
+        return lay_out_entries(path, entries, notes)
 
     def write(
         self,
@@ -108,7 +111,12 @@ class _Rewriter:
         changed: Callable[[str], Iterable[tuple[Tensor, Loss]]],
         progress: Progress | None,
     ) -> ConversionReport:
-        """Each sample is like a result but for its shape. `changed` gives a result's pieces."""
+        """Write the file.
+
+        Args:
+            samples: For each tensor to change, one of the kind that it becomes, of any shape.
+            changed: Gives a changed tensor's bands in order, each with its loss.
+        """
         source = self.source
         shapes = {name: source.info(name).shape for name in samples}
         taken = {*source, *(x.name for name in self.left for x in stored_tensors(source, name))}
@@ -117,34 +125,29 @@ class _Rewriter:
             for name, sample in samples.items()
         }
         for name in self.left:
-            entries |= {key: describe(key, x, taken) for key, x in self._unchanged(name).items()}
+            outlines = self._unchanged(name, all_but(stored_tensors(source, name)[0].span))
+            entries |= {key: describe(key, outline, taken) for key, outline in outlines.items()}
         losses = dict.fromkeys(samples, Loss())
         advance = counter(progress, sum(map(prod, shapes.values())))
-        with replacing(self.output) as path:
-            with filling(path, self._lay_out(path, entries)) as append:
-
-                def store(name: str, tensor: Tensor) -> None:
-                    places = parts_of(name, entries[name])
-                    for (key, _), data in zip(
-                        places, take_apart(tensor, entries[name]), strict=True
-                    ):
-                        append(key, data)
-
-                for name in self.left:
-                    for key, tensor in self._unchanged(name).items():
-                        store(key, tensor)
-                for name in samples:
-                    with located(f"{source.info(name).file}: {tensor_label(name)}"):
-                        for tensor, loss in changed(name):
-                            store(name, tensor)
-                            losses[name] += loss
-                            advance(loss.count)
-            self._check_output()  # again, since the work may have been long
+        with self.output.writing() as new, filling(new, self._lay_out(new, entries)) as append:
+            for name in self.left:
+                for key, tensor in self._unchanged(name).items():
+                    append(take_apart(key, tensor, entries[key]))
+            for name in samples:
+                for tensor, loss in changed(name):
+                    append(take_apart(name, tensor, entries[name]))
+                    losses[name] += loss
+                    advance(loss.count)
         return ConversionReport(
-            *(self.output, fmt, PLAIN, losses, (), self.left),
+            target=self.output.path,
+            format=fmt,
+            layout=PLAIN,
+            converted=losses,
+            kept_codes=(),
+            left=self.left,
             dropped=tuple(extra.name for name in samples for extra in extras_of(source, name)),
-            source_bytes=sum(file.stat().st_size for file in source.files),
-            target_bytes=self.output.stat().st_size,
+            source_bytes=self._files.nbytes,
+            target_bytes=self.output.path.stat().st_size,
         )
 
 
@@ -181,7 +184,7 @@ def quantize_file(
         options: For `quantize`, or for `encode` if the format is a type.
         source, target, include, exclude, force, progress: As in `convert`.
     """
-    fmt, rewriter = requested(format), _Rewriter(source, target, force, takes_npy=False)
+    fmt, rewriter = requested_format(format), _Rewriter(source, target, force, takes_npy=False)
     checkpoint, axis = rewriter.source, options.get("axis", -1)
 
     def why_not(name: str) -> str | None:
@@ -195,7 +198,9 @@ def quantize_file(
         return None
 
     def changed(name: str) -> Iterator[tuple[Tensor, Loss]]:
-        yield _quantized(float_values(checkpoint, name), fmt, options)
+        values = float_values(checkpoint, name)
+        with naming(checkpoint, name):
+            yield _quantized(values, fmt, options)
 
     names = rewriter.choose(include, exclude, why_not, "quantize")
     ranks = {name: len(checkpoint.info(name).shape) for name in names}
@@ -229,8 +234,8 @@ def dequantize_file(
         raise InvalidValueError(f"{dtype.name} is not float16, bfloat16, float32 or float64")
     if rewriter.is_npy and (len(checkpoint) > 1 or dtype is DataType.BFloat16):
         raise InvalidValueError(
-            f"{rewriter.output} could hold only one tensor, and no bfloat16; write a .safetensors "
-            "file"
+            f"{rewriter.output.path} could hold only one tensor, and no bfloat16; write a "
+            ".safetensors file"
         )
 
     def why_not(name: str) -> str | None:
@@ -245,8 +250,11 @@ def dequantize_file(
         # Other stacks decode in float32. For our own tensors float64 is exact, and rounds once.
         in_single = dtype is DataType.Float or (is_foreign(checkpoint, name) and dtype in FLOATS)
         bands = Bands(checkpoint, name)
-        for box in bands.boxes():
-            yield in_floats(bands.values(box, None if in_single else DataType.Double), dtype)
+        with naming(checkpoint, name):
+            for box in bands.boxes():
+                yield rounded_floats(
+                    bands.values(box, None if in_single else DataType.Double), dtype
+                )
 
     names = rewriter.choose(include, exclude, why_not, "dequantize")
     sample = np.empty(0, numpy_dtype(dtype))

@@ -1,6 +1,5 @@
-"""What the functions on whole checkpoints share: their source, progress and report."""
+"""What work on a whole checkpoint tells its caller: its progress, and then a report."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,20 +7,9 @@ from typing import TypeAlias
 
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.loss import Loss
-from conversions.checkpoints._checkpoint import Checkpoint
-from dtypes import DataType, InvalidValueError, NumberFormat
+from dtypes import DataType, NumberFormat
 
-Source: TypeAlias = Checkpoint | str | os.PathLike[str]
 Progress: TypeAlias = Callable[[int, int], object]
-
-
-def opened(source: Source, layout: str | None = None) -> Checkpoint:
-    """A caller's checkpoint, or the one at a path."""
-    if not isinstance(source, Checkpoint):
-        return Checkpoint(source, layout=layout)
-    if layout is not None:
-        raise InvalidValueError(f"{source} is open already; give it the layout, or pass its path")
-    return source
 
 
 def counter(progress: Progress | None, total: int) -> Callable[[int], None]:
@@ -46,7 +34,8 @@ class ConversionReport:
         converted: What each tensor that is now in that format lost.
         kept_codes: Those of them that were in it before, and whose codes are as they were.
         left: Why each other tensor is not in it.
-        dropped: What the source has and the target has no place for, such as an `input_scale`.
+        dropped: What the source has and the target lacks: files, folders, and arrays such as an
+            `input_scale`.
         source_bytes, target_bytes: The sizes of the files of tensors.
     """
 

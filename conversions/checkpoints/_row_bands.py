@@ -11,13 +11,12 @@ from conversions._blocks.quantizer import largest_magnitude
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import decode
 from conversions._cast.plan import Array
-from conversions._files.encoded import EncodedArray
-from conversions._files.tensor_parts import Tensor
 from conversions._layouts.gguf import GGUF
 from conversions._layouts.stacks import LAYOUTS
 from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors, stored_weight
 from conversions.checkpoints._gguf_reader import gguf_rows
 from conversions.checkpoints._layout_detection import build_tensor
+from conversions.checkpoints._lazy_tensor import LazyTensor
 from dtypes import DataType, Spec
 
 BAND = 1 << 21  # values
@@ -46,12 +45,11 @@ class Bands:
         self._in_gguf = stored_weight(checkpoint, name) if info.layout == GGUF else None
         # BFloat16 is read as bits: importing ml_dtypes takes as long as converting a small model.
         self._is_bits = info.dtype is DataType.BFloat16
-        tensor: Tensor | None = None
-        if self._is_bits:
-            tensor = stored_tensors(checkpoint, name)[0].raw().view(np.uint16).reshape(self.shape)
-        elif not self._in_gguf:
-            tensor = checkpoint[name]
-        self._tensor = tensor.decode() if isinstance(tensor, EncodedArray) else tensor
+        self._span = stored_tensors(checkpoint, name)[0].span
+        self._tensor = (
+            None if self._is_bits or self._in_gguf else LazyTensor(checkpoint, name, BAND)
+        )
+        tensor = self._tensor and self._tensor.outline
         if isinstance(tensor, BlockTensor) and not isinstance(tensor.format.block_size, str):
             self.grain = tensor.format.block_shape(tensor.shape, tensor.axis)
         if self._in_gguf or len(self.shape) > 1:
@@ -78,10 +76,11 @@ class Bands:
             return cast(
                 Array | BlockTensor, build_tensor(gguf_rows(self._in_gguf, box[:-1]), start)
             )
-        if isinstance(self._tensor, BlockTensor):
-            return self._tensor[box] if self._tensor.shape else self._tensor
-        band = np.atleast_1d(np.asarray(self._tensor))[box]
-        return decode(band, DataType.BFloat16) if self._is_bits else band
+        return self._tensor[box] if self._tensor else decode(self._bits(box), DataType.BFloat16)
+
+    def _bits(self, box: Box) -> Array:
+        sides = [side.stop - side.start for side in box]
+        return self._span.band(box, self.shape).view(np.uint16).reshape(sides)
 
     def values(self, box: Box, to: Spec = None) -> Array:
         """A band's values: floats exactly, or else dequantized `to` a type."""
@@ -94,6 +93,6 @@ class Bands:
         if not self._is_bits:
             return largest_magnitude(self.values(box))
         # Magnitudes are ordered as their bits are, whichever the sign.
-        bits = np.asarray(self._tensor)[box]
+        bits = self._bits(box)
         ends = np.array([bits.max(), bits.view(np.int16).max()]).astype(np.uint16)
         return float(np.abs(decode(ends, DataType.BFloat16)).max())

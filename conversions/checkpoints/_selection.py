@@ -1,20 +1,26 @@
-"""Choosing tensors: by a caller's patterns, by type, and by what a name says of its layer."""
+"""Choosing tensors, by a caller's patterns and by how they are stored."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
+from math import prod
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from conversions._blocks.format import BlockFormat
 from conversions._cast.plan import Array
-from conversions._files.encoded import EncodedArray
-from conversions._layouts.settings import Settings
+from conversions._files.tensor_file import TensorFile, read_tensor
 from conversions._layouts.stacks import LAYOUTS
 from conversions._layouts.stored import StoredTensor
-from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
+from conversions.checkpoints._checkpoint import (
+    Checkpoint,
+    Source,
+    files_of,
+    opened,
+    stored_tensors,
+    tensor_of,
+)
 from conversions.checkpoints._layout_detection import PLAIN
 from dtypes import FloatFormat, InvalidTypeError, InvalidValueError, element_layout, number_format
 from dtypes._internal import quote
@@ -22,69 +28,7 @@ from dtypes._internal import quote
 Patterns: TypeAlias = str | Iterable[str]
 
 FILTERED = "left out by the name filter"
-EMBEDDING, HEAD, ROUTER = "an embedding table", "the output layer", "a router of experts"
-NOT_LINEAR, TOWER = "not a linear layer's weight", "part of an image or audio encoder"
-
-# A checkpoint does not record its layers' classes, so their names must tell: those of transformers
-# and of llama.cpp. The first that matches the end of a layer's name counts.
-_ROLES = {
-    EMBEDDING: r"\w*(embed|embd)\w*(\.\d+)?|\w*emb|wte|wpe|shared|token_types|\w*_bias|attn_rel_b",
-    HEAD: r"lm_head(\.\w+)?|(model\.)?output|head|score|classifier|cls(\.\w+)*|proj_out",
-    ROUTER: r"gate|router(\.\w+)?|shared_expert_gate|ffn_gate_inp\w*",
-    NOT_LINEAR: r"\w*(norm|conv\dd|shortconv\.conv|time_mix_(first|lerp_fused|[wavg][012]))\w*",
-}
-# Layers that vLLM, SGLang and TensorRT-LLM join into one matrix.
-_FUSED = (
-    ("q_proj", "k_proj", "v_proj"),
-    ("gate_proj", "up_proj"),
-    ("w1", "w3"),
-    ("wq", "wk", "wv"),
-    ("query", "key", "value"),
-    ("q_a_proj", "kv_a_proj_with_mqa"),
-)
-_TOWER = re.compile(
-    r"(^|\.)((vision|audio)_(tower|model|encoder)|visual|embed_(vision|audio)|\w+_projector)\."
-)
-# transformers renames a multimodal model's layers as it loads them, by these steps in turn.
-_RENAMINGS = (
-    (r"^language_model\.model\.|^model\.(?=layers\.)", "model.language_model."),
-    (r"^language_model\.(?=lm_head)", ""),
-    (r"^(?!model\.|lm_head)", "model."),
-    (r"(?<=_tower)\.vision_model\b", ""),
-)
 _EXTRAS = tuple(x for layout in LAYOUTS.values() for x in layout.extras if "scale" in x)
-_FIRST_OF = {leaf: leaves[0] for leaves in _FUSED for leaf in leaves}
-
-
-def role_of(name: str) -> str | None:
-    """What a matrix is by its name, or None if it is a linear layer's weight."""
-    layer, _, leaf = name.rpartition(".")
-    if leaf != "weight":
-        return NOT_LINEAR
-    found = (role for role, ending in _ROLES.items() if re.search(rf"(?i)(^|\.)({ending})$", layer))
-    return next(found, None)
-
-
-def is_multimodal(config: Settings) -> bool:
-    return bool(config.values.keys() & {"vision_config", "audio_config"})
-
-
-def is_in_tower(name: str) -> bool:
-    """Whether a multimodal model's weight lies outside its language model."""
-    return bool(_TOWER.search(name))
-
-
-def loaded_names(layer: str) -> list[str]:
-    """What a multimodal model's layer may be called once it is loaded, its stored name first."""
-    names = [layer]
-    for pattern, replacement in _RENAMINGS:
-        names.append(re.sub(pattern, replacement, names[-1]))
-    return list(dict.fromkeys(names))
-
-
-def fused_name(name: str) -> str:
-    """One name for all the weights that a fused kernel joins with this one."""
-    return re.sub(r"\w+(?=\.weight$)", lambda leaf: _FIRST_OF.get(leaf[0], leaf[0]), name)
 
 
 def _patterns(given: Patterns, role: str) -> list[str]:
@@ -142,9 +86,8 @@ def is_quantized(checkpoint: Checkpoint, name: str) -> bool:
     """Whether a tensor is stored as blocks or codes, and not as an array of its values."""
     if is_foreign(checkpoint, name) or isinstance(checkpoint.info(name).dtype, BlockFormat):
         return True
-    return stored_tensors(checkpoint, name)[0].is_typed and isinstance(
-        checkpoint[name], EncodedArray
-    )
+    # In a GGUF file every tensor is typed, and the quantized ones are foreign.
+    return stored_tensors(checkpoint, name)[0].is_typed and not files_of(checkpoint).is_gguf
 
 
 def why_not_floats(checkpoint: Checkpoint, name: str) -> str | None:
@@ -167,4 +110,51 @@ def is_narrow(checkpoint: Checkpoint, name: str) -> bool:
 
 def float_values(checkpoint: Checkpoint, name: str) -> Array:
     """A tensor that `why_not_floats` lets through: as it is stored, or else decoded."""
-    return checkpoint.read(name) if is_foreign(checkpoint, name) else np.asarray(checkpoint[name])
+    if is_foreign(checkpoint, name):
+        return checkpoint.read(name)
+    return np.asarray(tensor_of(checkpoint, name))
+
+
+def refuse_if_none(
+    path: Path, reasons: Mapping[str, str | None], work: str, advice: str = ""
+) -> None:
+    """Refuse work that every tensor has a reason to be left out of."""
+    if all(reasons.values()):
+        why = "; ".join(map(str, dict.fromkeys(reasons.values()))) or "it is empty"
+        raise InvalidValueError(f"{path} has no tensor to {work}: {why}{advice}")
+
+
+class FloatTensors:
+    """The tensors of a checkpoint that pass the patterns and have float values to read.
+
+    Attributes:
+        sizes: How many values each has.
+        skipped: Why each other tensor that passes has none: a reason, or the error in its header.
+    """
+
+    def __init__(self, source: Source, include: Patterns, exclude: Patterns) -> None:
+        self.checkpoint = checkpoint = opened(source)
+        self.sizes: dict[str, int] = {}
+        self.skipped: dict[str, str | InvalidValueError] = {}
+        for name in selected(checkpoint, include, exclude):
+            try:
+                size, reason = prod(checkpoint.info(name).shape), why_not_floats(checkpoint, name)
+            except InvalidValueError as error:
+                self.skipped[name] = error
+                continue
+            if size and not reason:
+                self.sizes[name] = size
+            else:
+                self.skipped[name] = reason or "empty"
+
+    def read(self, name: str) -> Array:
+        return float_values(self.checkpoint, name)
+
+
+def only_tensor(path: Path, pattern: str | None, remedy: str) -> Any:
+    """A copy of a .npy or safetensors file's one tensor, or of the one that a pattern picks."""
+    file = TensorFile(path)
+    names = select(path, dict.fromkeys(file, ()), pattern if pattern and len(file) > 1 else (), ())
+    if len(names) != 1:
+        raise InvalidValueError(f"{path} has {len(names)} tensors, where one is needed; {remedy}")
+    return read_tensor(file, names[0])

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, as_completed, wait
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import lru_cache
 from math import isfinite, prod
@@ -19,21 +18,20 @@ from conversions._blocks.quantizer import quantize
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import round_to
 from conversions._cast.plan import Array
-from conversions._files.schema import located, tensor_label
 from conversions._files.slot_writer import FileSlot, filling
 from conversions._files.tensor_parts import Part
 from conversions._layouts.stack_layout import WeightStorage
 from conversions._layouts.stored import part_names
 from conversions._layouts.translation import band_arrays
-from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors
+from conversions.checkpoints._checkpoint import Checkpoint, naming, stored_tensors
 from conversions.checkpoints._row_bands import Bands, is_turned
 from conversions.checkpoints._tensor_plans import WRITINGS, TensorPlan
 from dtypes import DataType, InvalidValueError, lookup, number_format
 
 T = TypeVar("T")
 
-# These many rows are whole words of zero points, which some layouts pack down the columns.
-_ROWS = 32
+# Some layouts pack zero points down the columns, and a band must fill whole words of them.
+_BAND_ROW_MULTIPLE = 32
 
 
 def storage_of(layout: str, fmt: BlockFormat) -> WeightStorage:
@@ -44,7 +42,11 @@ def storage_of(layout: str, fmt: BlockFormat) -> WeightStorage:
 
 @lru_cache(maxsize=256)
 def _stored_parts(layout: str, fmt: BlockFormat, shape: tuple[int, ...]) -> dict[str, Part]:
-    """A weight's arrays by suffix. A thin band of zeros shows their rows, and one row the rest."""
+    """A weight's arrays by suffix, with their types and shapes.
+
+    Two slivers of zeros are stored to find them: one with all the weight's rows, and one with all
+    its columns.
+    """
     storage = storage_of(layout, fmt)
     thin = (*shape[:-1], storage.multiple[1]), (*(1 for _ in shape[:-1]), shape[-1])
     tall, wide = (band_arrays(storage, quantize(np.zeros(x, np.float32), fmt), shape) for x in thin)
@@ -52,7 +54,7 @@ def _stored_parts(layout: str, fmt: BlockFormat, shape: tuple[int, ...]) -> dict
     return {x: Part(types[x], (*tall[x].shape[:-1], *wide[x].shape[-1:])) for x in wide}
 
 
-def in_floats(values: Array, dtype: DataType) -> tuple[Array, Loss]:
+def rounded_floats(values: Array, dtype: DataType) -> tuple[Array, Loss]:
     """Values rounded to an ordinary float type, which must have room for them."""
     result = round_to(values, dtype, to=dtype)
     loss = loss_of(values, result, number_format(dtype))
@@ -61,7 +63,7 @@ def in_floats(values: Array, dtype: DataType) -> tuple[Array, Loss]:
     return result, loss
 
 
-def _largest(bands: Bands, box: Box) -> float:
+def _finite_largest(bands: Bands, box: Box) -> float:
     if not isfinite(largest := bands.largest(box)):
         values, shape = bands.values(box), bands.shape
         index = int(np.isfinite(round_to(values, DataType.Float)).argmin())
@@ -91,17 +93,14 @@ class ShardJob:
     path: Path
     slots: Mapping[str, FileSlot]
 
-    def _located(self, name: str) -> AbstractContextManager[None]:
-        return located(f"{self.source.info(name).file}: {tensor_label(name)}")
-
-    def survey(self) -> dict[str, float]:
+    def find_largest(self) -> dict[str, float]:
         """The largest magnitude of each weight that needs it before any band is quantized."""
         found = {}
         for name, (fmt, keeps_codes, _) in self.plans.items():
             if isinstance(fmt, BlockFormat) and shares_a_scale(fmt) and not keeps_codes:
                 bands = Bands(self.source, name)
-                with self._located(name):
-                    found[name] = max(_largest(bands, box) for box in bands.boxes())
+                with naming(self.source, name):
+                    found[name] = max(_finite_largest(bands, box) for box in bands.boxes())
         return found
 
     def write(self) -> dict[str, Loss]:
@@ -109,30 +108,33 @@ class ShardJob:
         losses = {}
         with filling(self.path, self.slots) as append:
             for name, (fmt, keeps_codes, _) in self.plans.items():
-                losses[name] = Loss()
                 if fmt is None:
-                    for stored in stored_tensors(self.source, name):
-                        append(stored.name, stored.raw())
+                    self._copy(name, append)
                     losses[name] = Loss(count=prod(self.source.info(name).shape))
                     continue
-                bands = Bands(self.source, name, is_turned(self.source, name))
-                with self._located(name):
+                bands, losses[name] = Bands(self.source, name, is_turned(self.source, name)), Loss()
+                with naming(self.source, name):
                     for arrays, loss in self._converted(name, bands, fmt, keeps_codes):
-                        for key, array in arrays.items():
-                            append(key, array)
+                        append(arrays)
                         losses[name] += loss
         return losses
+
+    def _copy(self, name: str, append: Callable[[Mapping[str, Array]], None]) -> None:
+        with naming(self.source, name):
+            for stored in stored_tensors(self.source, name):
+                for chunk in stored.span.chunks():
+                    append({stored.name: chunk})
 
     def _converted(
         self, name: str, bands: Bands, fmt: BlockFormat | DataType, keeps_codes: bool
     ) -> Iterator[tuple[dict[str, Array], Loss]]:
         if not isinstance(fmt, BlockFormat):
             for box in bands.boxes():
-                result, loss = in_floats(bands.values(box), fmt)
+                result, loss = rounded_floats(bands.values(box), fmt)
                 yield {name: result}, loss
             return
         storage, options = storage_of(self.layout, fmt), self._options(name, fmt)
-        rows = np.lcm(storage.multiple[0], _ROWS)
+        rows = np.lcm(storage.multiple[0], _BAND_ROW_MULTIPLE)
         whole = dict(self.input_scales.get(name, {}))
         for box in bands.boxes((*(1 for _ in bands.shape[2:]), int(rows), bands.shape[-1])):
             values, start = bands.values(box), first_index(box, bands.shape)
@@ -140,9 +142,9 @@ class ShardJob:
                 tensor = cast(BlockTensor, bands.piece(box))
             else:
                 if name not in self.largest:
-                    _largest(bands, box)
-                is_random = options.get("rounding") == "stochastic"
-                tensor = quantize(values, fmt, offset=start * is_random, **options)
+                    _finite_largest(bands, box)
+                offset = start if options.get("rounding") == "stochastic" else 0
+                tensor = quantize(values, fmt, offset=offset, **options)
             arrays = band_arrays(storage, tensor, bands.shape, tuple(x.start for x in box)) | whole
             if keeps_codes and fmt.has_global_scale:  # which may have been inverted, and so rounded
                 tensor = BlockTensor.from_layout(self.layout, arrays, fmt)

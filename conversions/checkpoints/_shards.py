@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
-from conversions._files.schema import ArrayEntry, tensor_label
-from conversions._files.tensor_file import TensorFile, stored_bytes, stored_entry
+from conversions._files.schema import tensor_label
+from conversions._files.stored_tensors import read_header
 from conversions._layouts.settings import Settings
 from conversions._layouts.stored import StoredTensor
 from dtypes import InvalidValueError
@@ -15,6 +15,20 @@ from dtypes._internal import quote
 _INDEX_ENDING = ".safetensors.index.json"
 SINGLE, INDEX = "model.safetensors", f"model{_INDEX_ENDING}"
 _NUMBERED = re.compile(r"(.*-)(\d{5,6})(-of-(\d{5,6})\.(?:safetensors|gguf))")
+
+
+class ModelFiles(NamedTuple):
+    """Where a checkpoint is. The paths are absolute, so they outlast a change of directory.
+
+    Attributes:
+        path: The file or folder that was opened.
+        nbytes: The size of the shards together.
+    """
+
+    path: Path
+    shards: tuple[Path, ...]
+    is_gguf: bool
+    nbytes: int
 
 
 def model_folder(folder: Path) -> Path:
@@ -28,19 +42,21 @@ def model_folder(folder: Path) -> Path:
 
 def whole_series(files: list[Path]) -> list[Path]:
     """These files, with the rest of each numbered series, such as model-00001-of-00003."""
-    series = dict.fromkeys(files)
+    shards, seen = set(files), set()
     for file in files:
         if not (found := _NUMBERED.fullmatch(file.name)):
             continue
         start, digits, ending, count = found.groups()
-        names = (f"{start}{number:0{len(digits)}}{ending}" for number in range(int(count) + 1))
-        if file.with_name(next(names)).exists():  # gpt-oss counts from 0, up to the same number
-            series[file.with_name(f"{start}{0:0{len(digits)}}{ending}")] = None
-        for shard in map(file.with_name, names):
-            if shard not in series and not shard.is_file():
+        if (series := (file.parent, start, len(digits), ending)) in seen:
+            continue
+        seen.add(series)
+        for number in range(int(count) + 1):
+            shard = file.with_name(f"{start}{number:0{len(digits)}}{ending}")
+            if shard in shards or shard.is_file():
+                shards.add(shard)
+            elif number:  # gpt-oss counts from 0, up to the same number, and the others from 1
                 raise InvalidValueError(f"{shard} is missing; {file.name} is of the same series")
-            series[shard] = None
-    return sorted(series)
+    return sorted(shards)
 
 
 def _listed(folder: Path, ending: str) -> list[Path]:
@@ -90,18 +106,23 @@ def _weight_map(index: Path) -> dict[str, Path]:
     return {name: shards[entry] for name, entry in entries.values.items()}
 
 
-def _tensors_of(path: Path) -> list[StoredTensor]:
-    file, tensors = TensorFile(path), []
-    for name in file:
-        entry, nbytes = stored_entry(file, name)
-        is_typed = not isinstance(entry, ArrayEntry) or entry.encoded
-        read, raw = partial(file.__getitem__, name), partial(stored_bytes, file, name)
-        tensors.append(
-            StoredTensor(
-                name, path, entry.dtype, entry.shape, nbytes, read, is_typed, file.metadata, raw
-            )
+def _indexed_shards(index: Path, homes: dict[str, Path]) -> list[Path]:
+    """The shards that an index lists, which must all be there and make up whole series."""
+    if not homes:
+        raise InvalidValueError(f"{index} lists no tensor; fetch it again, or delete it")
+    samples = {shard: name for name, shard in reversed(homes.items())}
+    shards = sorted(samples)
+    if missing := [shard for shard in shards if not shard.is_file()]:
+        raise InvalidValueError(
+            f"{missing[0]} is missing, and {index.name} puts {tensor_label(samples[missing[0]])} "
+            f"there; {len(missing)} of its {len(shards)} shards must still be fetched"
         )
-    return tensors
+    if omitted := [shard for shard in whole_series(shards) if shard not in samples]:
+        raise InvalidValueError(
+            f"{index} lists nothing in {omitted[0].name}, which is of the same series as its other "
+            "shards; fetch the index again, or delete it to read the whole series"
+        )
+    return shards
 
 
 def by_name(tensors: list[StoredTensor], homes: Mapping[str, Path]) -> dict[str, StoredTensor]:
@@ -120,18 +141,11 @@ def by_name(tensors: list[StoredTensor], homes: Mapping[str, Path]) -> dict[str,
 
 def open_shards(files: list[Path]) -> dict[str, StoredTensor]:
     """Read the headers of some safetensors files, or of those that one index lists."""
-    index = files[0]
-    homes = _weight_map(index) if index.suffix.lower() == ".json" else {}
+    index, homes = files[0], {}
     if index.suffix.lower() == ".json":
-        samples = {shard: name for name, shard in reversed(homes.items())}
-        files = sorted(samples)
-        if missing := [shard for shard in files if not shard.is_file()]:
-            raise InvalidValueError(
-                f"{missing[0]} is missing, and {index.name} puts "
-                f"{tensor_label(samples[missing[0]])} there; {len(missing)} of its {len(files)} "
-                "shards must still be fetched"
-            )
-    tensors = by_name([tensor for file in files for tensor in _tensors_of(file)], homes)
+        homes = _weight_map(index)
+        files = _indexed_shards(index, homes)
+    tensors = by_name([each for file in files for each in read_header(file)[0].values()], homes)
     for name, shard in homes.items():
         if name not in tensors:
             raise InvalidValueError(

@@ -1,10 +1,10 @@
 """Deciding, from headers alone, what a conversion does with each tensor."""
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from conversions._blocks.format import BlockFormat, chosen_recipe, find_block_format
+from conversions._files.mapped_file import all_but
 from conversions._layouts.block_sizes import format_of
 from conversions._layouts.deepseek import DEEPSEEK
 from conversions._layouts.gguf import GGUF
@@ -12,22 +12,25 @@ from conversions._layouts.settings import Settings
 from conversions._layouts.stack_layout import WeightStorage, Writing
 from conversions._layouts.stacks import LAYOUTS, layout_name
 from conversions._layouts.stored import FLOATS
-from conversions.checkpoints._checkpoint import Checkpoint, TensorInfo
-from conversions.checkpoints._layout_detection import PLAIN
-from conversions.checkpoints._selection import (
+from conversions.checkpoints._checkpoint import Checkpoint, TensorInfo, stored_tensors, tensor_of
+from conversions.checkpoints._layer_names import (
     EMBEDDING,
-    FILTERED,
     HEAD,
     NOT_LINEAR,
     ROUTER,
     TOWER,
-    Patterns,
     fused_name,
     is_in_tower,
     is_multimodal,
+    role_of,
+)
+from conversions.checkpoints._layout_detection import PLAIN
+from conversions.checkpoints._selection import (
+    FILTERED,
+    Patterns,
     is_narrow,
     is_quantized,
-    role_of,
+    refuse_if_none,
     selected,
     why_not_floats,
 )
@@ -52,7 +55,7 @@ class TensorPlan(NamedTuple):
     reason: str | None = None
 
 
-def requested(spec: object) -> BlockFormat | DataType | NumberFormat:
+def requested_format(spec: object) -> BlockFormat | DataType | NumberFormat:
     """A block format, or a type: an ordinary float, or an element that needs a block."""
     return find_block_format(spec) or element_layout(spec).dtype
 
@@ -72,9 +75,15 @@ def layout_for(fmt: BlockFormat | DataType | NumberFormat, layout: object, in_gg
     return name
 
 
-def _unheld(fmt: BlockFormat | DataType | NumberFormat, layout: str) -> InvalidValueError:
+def _unsupported_format(
+    fmt: BlockFormat | DataType | NumberFormat, layout: str
+) -> InvalidValueError:
     holds = WRITINGS[layout].holds if layout in WRITINGS else "float32, float16 or bfloat16"
-    others = [name for name, each in WRITINGS.items() if name != GGUF and _formats(fmt, each, [])]
+    others = [
+        name
+        for name, each in WRITINGS.items()
+        if name != GGUF and _candidate_formats(fmt, each, [])
+    ]
     advice: list[object] = ["`dtypes quantize` writes any format, for this library to read"]
     if layout != GGUF and (others or fmt in FLOATS):
         advice = ["use ", Remedy("layout", others[0] if others else PLAIN)]
@@ -83,7 +92,7 @@ def _unheld(fmt: BlockFormat | DataType | NumberFormat, layout: str) -> InvalidV
     )
 
 
-def _formats(
+def _candidate_formats(
     fmt: BlockFormat | DataType | NumberFormat, writing: Writing, present: list[BlockFormat]
 ) -> list[BlockFormat]:
     """What a request may mean in a layout, best first. An element alone keeps the blocks it has."""
@@ -95,7 +104,7 @@ def _formats(
     return [x for x, storage in storages.items() if not (is_fixed and storage.recipe)]
 
 
-def _misfit(shape: tuple[int, ...], storage: WeightStorage, layout: str) -> str | None:
+def _why_unfit(shape: tuple[int, ...], storage: WeightStorage, layout: str) -> str | None:
     for extent, multiple, axis in zip(
         shape[-2:], storage.multiple, ("rows", "columns"), strict=True
     ):
@@ -152,7 +161,7 @@ class Planner:
             role = TOWER
         return None if is_named and role in (HEAD, ROUTER, TOWER) else role
 
-    def _left(self, name: str, reason: str) -> TensorPlan:
+    def _left_out(self, name: str, reason: str) -> TensorPlan:
         """A folder's config gives one format, so what is quantized in another way is decoded."""
         if self._layout != GGUF and (
             is_quantized(self._source, name) or is_narrow(self._source, name)
@@ -160,36 +169,29 @@ class Planner:
             return TensorPlan(self.floats, reason=reason)
         return TensorPlan(None, reason=reason)
 
-    def _check_some(self, reasons: Mapping[str, str | None], fmt: str, *advice: object) -> None:
-        if all(reasons.values()):
-            why = "; ".join(map(str, dict.fromkeys(reasons.values()))) or "it is empty"
-            raise InvalidValueError(
-                Message(f"{self._source.path} has no tensor to convert to {fmt}: {why}", *advice)
-            )
-
-    def in_floats(self, dtype: DataType) -> dict[str, TensorPlan]:
+    def plan_floats(self, dtype: DataType) -> dict[str, TensorPlan]:
         """Every float, but for the small tensors that llama.cpp takes only in float32."""
         if self._layout not in (PLAIN, GGUF):
-            raise _unheld(dtype, self._layout)
+            raise _unsupported_format(dtype, self._layout)
         is_all = self._layout == PLAIN or dtype is DataType.Float
         reasons = {
             name: self._why_not_values(name) if is_all else self._why_not_weight(name, True)
             for name in self.infos
         }
-        self._check_some(reasons, dtype.name)
+        refuse_if_none(self._source.path, reasons, f"convert to {dtype.name}")
         self.floats = dtype
         return {
-            name: self._left(name, reason) if reason else TensorPlan(dtype)
+            name: self._left_out(name, reason) if reason else TensorPlan(dtype)
             for name, reason in reasons.items()
         }
 
-    def _misfits(self, names: list[str], storage: WeightStorage) -> dict[str, str]:
-        found = {name: _misfit(self.infos[name].shape, storage, self._layout) for name in names}
+    def _unfit_weights(self, names: list[str], storage: WeightStorage) -> dict[str, str]:
+        found = {name: _why_unfit(self.infos[name].shape, storage, self._layout) for name in names}
         unfit = {fused_name(name) for name in names if found[name]}
         fused = "fused kernels join it with a weight whose shape does not fit"
         return {name: found[name] or fused for name in names if fused_name(name) in unfit}
 
-    def in_blocks(
+    def plan_blocks(
         self, request: BlockFormat | DataType | NumberFormat, requantizes: bool
     ) -> tuple[BlockFormat, dict[str, TensorPlan]]:
         """The format that the request comes to, and each tensor's plan."""
@@ -197,24 +199,26 @@ class Planner:
         names = [name for name, reason in reasons.items() if not reason]
         held = {name: x for name in names if isinstance(x := self.infos[name].dtype, BlockFormat)}
         writing, present = WRITINGS.get(self._layout), list(dict.fromkeys(held.values()))
-        if not writing or not (formats := _formats(request, writing, present)):
-            raise _unheld(request, self._layout)
-        self._check_some(reasons, request.name)
+        if not writing or not (formats := _candidate_formats(request, writing, present)):
+            raise _unsupported_format(request, self._layout)
+        refuse_if_none(self._source.path, reasons, f"convert to {request.name}")
         storages = {fmt: found for fmt in (*formats, *present) if (found := writing.storage(fmt))}
-        unfit = {fmt: self._misfits(names, storages[fmt]) for fmt in formats}
+        unfit = {fmt: self._unfit_weights(names, storages[fmt]) for fmt in formats}
         # Blocks that the source has lose nothing, even if a few weights must then stay in floats.
         kept = [x for name, x in held.items() if x in unfit and name not in unfit[x]]
         fmt = min(dict.fromkeys(kept) or formats, key=lambda fmt: len(unfit[fmt]))
         storage, misfits = storages[fmt], unfit[fmt]
-        advice = ["; with the format ", fmt.element.name.lower(), ", the blocks are made to fit"]
-        can_fit = fmt == request and any(each.element == fmt.element for each in writing.usual)
-        self._check_some({name: misfits.get(name) for name in names}, fmt.name, *advice * can_fit)
+        advice = ""
+        if fmt == request and any(each.element == fmt.element for each in writing.usual):
+            advice = f"; with the format {fmt.element.name.lower()}, the blocks are made to fit"
+        why_unfit = {name: misfits.get(name) for name in names}
+        refuse_if_none(self._source.path, why_unfit, f"convert to {fmt.name}", advice)
         if writing.scales_like_floats and fmt.scale in FLOATS:
             fmt = format_of(fmt.element, fmt.block_size, self.floats, fmt.scheme.name)
 
         def plan(name: str) -> TensorPlan:
             if reason := reasons[name] or misfits.get(name):
-                return self._left(name, reason)
+                return self._left_out(name, reason)
             own = storages.get(held[name]) if name in held and not requantizes else None
             if not own or own.settings != storage.settings or not self._is_in_rows(name):
                 return TensorPlan(fmt)
@@ -226,4 +230,7 @@ class Planner:
 
     def _is_in_rows(self, name: str) -> bool:
         """Only this library's own files can have a matrix's blocks down its columns."""
-        return self.infos[name].layout != PLAIN or getattr(self._source[name], "axis", 1) == 1
+        if self.infos[name].layout != PLAIN:
+            return True
+        elements = stored_tensors(self._source, name)[0].span
+        return getattr(tensor_of(self._source, name, all_but(elements)), "axis", 1) == 1

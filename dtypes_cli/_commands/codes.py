@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 import conversions
-from conversions._files._internal import check_output, located
+from conversions._internal import OutputFile, located
 from dtypes import ElementLayout, InvalidValueError, NumberFormat
 from dtypes_cli._bits import fields, hexadecimal, kind, number
 from dtypes_cli._formats import Format, element_only, naming_options, not_complex
@@ -112,16 +112,17 @@ def _read(
     output: Path | None,
     force: bool,
     json: bool,
-) -> tuple[Given, Any]:
-    """The input, and a context that names its file in errors."""
+) -> tuple[Given, Any, OutputFile | None]:
+    """The input, a context that names its file in errors, and the checked output."""
     if output and json:
         raise click.UsageError("Pass -o or --json, not both.")
     path = file_among(words, parse, text)
-    if output:
-        check_output(output, *([path] if path else []), replace=force, suffixes=(".npy",))
+    inputs = [path] if path else []
+    target = OutputFile(output, *inputs, force=force, suffixes=(".npy",)) if output else None
     if path is None:
-        return read_arguments(words, parse, text), nullcontext()
-    return read_file(path, parse, text, None if output else _MOST_LINES), located(place_of(path))
+        return read_arguments(words, parse, text), nullcontext(), target
+    given = read_file(path, parse, text, None if output else _MOST_LINES)
+    return given, located(place_of(path)), target
 
 
 def _lane_codes(codes: Array, layout: ElementLayout, count: int | None) -> Array:
@@ -179,14 +180,14 @@ def encode(
     side of the input, and Error is the result less the input.
     """
     layout, (options,) = element_only(not_complex(fmt)), options_for([fmt], given_options)
-    given, naming = _read(words, read_literal, text, output, force, json)
+    given, naming, target = _read(words, read_literal, text, output, force, json)
     values = given.array
     if given.typed:
         values = values_for(values, layout.format, options.get("rounding"))
     with naming:
         codes = conversions.encode(values, layout.dtype, **options)
-    if output:
-        return write_npy(codes, output)
+    if target:
+        return write_npy(codes, target)
 
     count = (given.array.shape or (1,))[-1] if layout.is_packed else None
     records = _records(_lane_codes(codes, layout, count), layout.format)
@@ -235,12 +236,12 @@ def decode(
     56, 0x38 or 0b00111000, or with --hex as 38. A packed type such as FP4x8 takes 32-bit words.
     """
     layout = element_only(not_complex(fmt))
-    given, naming = _read(words, read_code, text, output, force, json)
+    given, naming, target = _read(words, read_code, text, output, force, json)
     codes = given.array
     with naming:
         values = conversions.decode(codes, layout.dtype, count=count)
-    if output:
-        return write_npy(values, output)
+    if target:
+        return write_npy(values, target)
 
     records = _records(_lane_codes(codes, layout, count), layout.format)
     _add_neighbours(records, [_exact(record["value"]) for record in records], layout.format)

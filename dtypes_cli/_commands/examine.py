@@ -21,7 +21,7 @@ from dtypes_cli._output import (
     print_table,
     say,
 )
-from dtypes_cli._paths import check_picture, write_picture
+from dtypes_cli._paths import picture_file, write_picture
 from dtypes_cli._progress import progress
 
 _FLAGS = {"nan_scales": "NaN", "zero_scales": "zero", "saturated_scales": "saturated"}
@@ -173,8 +173,7 @@ def diff(
         raise click.UsageError("Give --layout once or twice.")
     layout_a, layout_b, *_ = 2 * layouts or (None, None)
     a, b = Checkpoint(first, layout=layout_a), Checkpoint(second, layout=layout_b)
-    if plot:
-        check_picture(plot, *a.files, *b.files)
+    picture = picture_file(plot, *a.files, *b.files) if plot else None
     with progress("comparing") as show:
         found = checkpoints.diff(a, b, progress=show, **filters)
     losses = {name: each.loss for name, each in found.items() if each.loss}
@@ -186,11 +185,11 @@ def diff(
         )
     else:
         _print_differences(found, total)
-    if plot:
+    if picture:
         from dtypes_cli._chart import draw_errors
 
         errors = {name: loss.relative_error or 0 for name, loss in losses.items()}
-        write_picture(draw_errors(errors, f"{second.name} against {first.name}"), plot)
+        write_picture(draw_errors(errors, f"{second.name} against {first.name}"), picture)
     if tolerance is None:
         return
     if over := [name for name, each in found.items() if not each.is_within(tolerance)]:

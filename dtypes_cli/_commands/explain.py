@@ -11,14 +11,14 @@ import numpy as np
 import conversions
 import dtypes
 from conversions import BlockTensor, EncodedArray, testing
-from conversions._files._internal import NPY_MAGIC, located, read_npy, refuse_foreign
+from conversions._internal import array_in, located
+from conversions.checkpoints._internal import only_tensor
 from dtypes import DataType, ElementLayout, InvalidValueError
 from dtypes_cli._formats import Format, naming_options, spec_of
 from dtypes_cli._input.arrays import (
     Array,
     hex_option,
     is_tensor_file,
-    only_tensor,
     read_file,
     text_options,
 )
@@ -81,9 +81,8 @@ def _read(path: Path, parse: Parser, text: TextOptions, name: str | None) -> Any
         return given.array.tolist() if given.typed else given.array
     data = path.read_bytes()
     with located(str(path)):
-        if data.startswith(NPY_MAGIC):  # through a pipe
-            return read_npy(data)
-        refuse_foreign(data)
+        if (array := array_in(data)) is not None:  # a .npy file that came through a pipe
+            return array
     if path.suffix.lower() not in _RAW_SUFFIXES and _looks_like_text(data):
         raise InvalidValueError(
             f"{path} could be text or a binary dump; end its name in .txt or .bin to say which"

@@ -9,15 +9,16 @@ import numpy as np
 import conversions
 import dtypes
 from conversions import EncodedArray, testing
-from conversions._files._internal import located
+from conversions._internal import located
+from conversions.checkpoints._internal import only_tensor
 from dtypes import DataType, InvalidValueError
 from dtypes._internal import Remedy
-from dtypes_cli._input.arrays import is_tensor_file, only_tensor, read_file, text_options
+from dtypes_cli._input.arrays import is_tensor_file, read_file, text_options
 from dtypes_cli._input.numbers import read_literal, values_for
 from dtypes_cli._input.text import TextOptions
 from dtypes_cli._options import PATH, Command, json_option
 from dtypes_cli._output import as_flag, note, print_json
-from dtypes_cli._paths import check_picture, write_picture
+from dtypes_cli._paths import picture_file, write_picture
 
 
 def _file_and_name(word: str) -> tuple[Path, str | None]:
@@ -108,8 +109,9 @@ def explain_matmul(
     Each is a .npy or .safetensors file, FILE:NAME for one tensor of several, or a table in text.
     The exit status is 1 if the product is not sound. The options say what is known of the kernel.
     """
-    if plot:
-        check_picture(plot, *(_file_and_name(word)[0] for word in (a, b, out)))
+    picture = (
+        picture_file(plot, *(_file_and_name(word)[0] for word in (a, b, out))) if plot else None
+    )
     types = (x and dtypes.lookup(x, target=options["target"]) for x in (a_type, b_type, dtype))
     arrays = [_read(word, kind, text) for word, kind in zip((a, b, out), types, strict=True)]
     for name in ("c", "scale_a", "scale_b"):
@@ -122,9 +124,9 @@ def explain_matmul(
         print_json(result.to_dict())
     else:
         click.echo(result._text(_spelled))
-    if plot:
+    if picture:
         from dtypes_cli._error_map import draw_errors
 
-        write_picture(draw_errors(result), plot)
+        write_picture(draw_errors(result), picture)
         note(f"wrote {plot}")
     click.get_current_context().exit(0 if result.sound else 1)

@@ -1,5 +1,6 @@
 """`dtypes convert`, `quantize` and `dequantize`: from one checkpoint to another."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,7 @@ from dtypes_cli._paths import cleaning_up_if_terminated
 from dtypes_cli._progress import progress
 
 _SHOWN_NAMES = 3
+_SHOWN_DROPPED = 20  # files come first, and a model may have thousands of dropped scales
 
 
 def _outcome(source: Path, report: ConversionReport) -> dict[str, Any]:
@@ -55,9 +57,9 @@ def _losses(report: ConversionReport) -> dict[str, Any]:
     return {"tensors": tensors, "total": report.total.to_dict()}
 
 
-def _some(names: list[str] | tuple[str, ...]) -> str:
-    more = len(names) - _SHOWN_NAMES
-    return joined(names[:_SHOWN_NAMES]) + f" and {more:,} more" * (more > 0)
+def _first_few(names: Sequence[str], most: int) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return joined(names[:most]) + more
 
 
 def _print_outcome(report: ConversionReport, left: str = "unchanged", names: bool = False) -> None:
@@ -66,9 +68,10 @@ def _print_outcome(report: ConversionReport, left: str = "unchanged", names: boo
     say(f"Wrote {report.target} ({sizes}): {done}.")
     for reason in dict.fromkeys(report.left.values()):
         alike = [name for name, why in report.left.items() if why == reason]
-        say(f"{counted(len(alike), 'tensor')} {left}: {reason}{f' ({_some(alike)})' * names}.")
+        examples = f" ({_first_few(alike, _SHOWN_NAMES)})" if names else ""
+        say(f"{counted(len(alike), 'tensor')} {left}: {reason}{examples}.")
     if report.dropped:
-        say(f"Not carried over: {_some(report.dropped)}.")
+        say(f"Not carried over: {_first_few(report.dropped, _SHOWN_DROPPED)}.")
 
 
 def _print_losses(report: ConversionReport) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import conversions
 from conversions._internal import boxes
 from conversions.checkpoints import Checkpoint
-from conversions.checkpoints._internal import float_values, selected, why_not_floats
+from conversions.checkpoints._internal import FloatTensors
 from dtypes import InvalidValueError, number_format
 from dtypes_cli._formats import Format, element_only, naming_options
 from dtypes_cli._input.arrays import Array, is_tensor_file, read_file, text_options
@@ -25,7 +25,7 @@ from dtypes_cli._options import (
     output_option,
 )
 from dtypes_cli._output import counted, printable, say
-from dtypes_cli._paths import check_picture, write_picture
+from dtypes_cli._paths import picture_file, write_picture
 
 _BINS_A_BINADE = 4
 _PIECE = 1 << 21  # values
@@ -45,11 +45,13 @@ def _arrays(
         double = number_format("float64")
         yield values_for(array, double) if typed else conversions.round_to(array, double)
         return
-    checkpoint = Checkpoint(path, layout=layout)
-    for name in selected(checkpoint, include, exclude):
-        if not why_not_floats(checkpoint, name):
-            tensor = np.atleast_1d(float_values(checkpoint, name))
-            yield from (tensor[box] for box in boxes(tensor.shape, (1,) * tensor.ndim, _PIECE))
+    tensors = FloatTensors(Checkpoint(path, layout=layout), include, exclude)
+    for reason in tensors.skipped.values():
+        if isinstance(reason, InvalidValueError):
+            raise reason
+    for name in tensors.sizes:
+        tensor = np.atleast_1d(tensors.read(name))
+        yield from (tensor[box] for box in boxes(tensor.shape, (1,) * tensor.ndim, _PIECE))
 
 
 def _histogram(path: Path, arrays: Iterator[Array]) -> tuple[str, Array, Array]:
@@ -96,7 +98,7 @@ def plot(
     lanes = list(dict.fromkeys(element_only(fmt).format for fmt in formats))
     if len(lanes) > _MOST_FORMATS:
         raise InvalidValueError(f"a plot has at most {_MOST_FORMATS} formats, not {len(lanes)}")
-    check_picture(output, *([source] if source else []))
+    picture = picture_file(output, *([source] if source else []))
     if (include or exclude or layout) and not (source and is_tensor_file(source)):
         raise click.UsageError("--include, --exclude and --layout need a FILE of tensors.")
     from dtypes_cli._chart import Histogram, draw
@@ -104,5 +106,5 @@ def plot(
     histogram = None
     if source:
         histogram = Histogram(*_histogram(source, _arrays(source, include, exclude, layout, text)))
-    write_picture(draw(lanes, histogram), output)
+    write_picture(draw(lanes, histogram), picture)
     say(f"Wrote {output}.")

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import click
 import numpy as np
+from numpy.lib.format import MAGIC_PREFIX
 from numpy.typing import NDArray
 
-import conversions
-from conversions._files._internal import NPY_MAGIC, located, read_npy, refuse_foreign
-from conversions.checkpoints._internal import select
+from conversions._internal import array_in, located
+from conversions.checkpoints._internal import only_tensor
 from dtypes import DTypesError, InvalidValueError
 from dtypes_cli._input.numbers import Parser, read_all
 from dtypes_cli._input.tables import read_table
@@ -113,16 +113,7 @@ def is_tensor_file(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(NPY_MAGIC)) == NPY_MAGIC
-
-
-def only_tensor(path: Path, name: str | None, remedy: str) -> Any:
-    """The one tensor of a .npy or safetensors file, or the one of this name among several."""
-    file = conversions.TensorFile(path)
-    names = select(path, dict.fromkeys(file, ()), name if name and len(file) > 1 else (), ())
-    if len(names) != 1:
-        raise InvalidValueError(f"{path} has {len(names)} tensors, where one is needed; {remedy}")
-    return file[names[0]]
+        return file.read(len(MAGIC_PREFIX)) == MAGIC_PREFIX
 
 
 def place_of(path: Path) -> str:
@@ -143,12 +134,13 @@ def read_file(path: Path, parse: Parser, options: TextOptions, most: int | None 
     tensor = only_tensor(path, None, "save it as .npy") if is_tensors else None
     with located(place_of(path)):
         if not is_tensors:
-            refuse_foreign(data := _start_of(path))
-            if len(data) > _MOST_BYTES:
+            data = _start_of(path)
+            is_whole = len(data) <= _MOST_BYTES
+            tensor = array_in(data) if is_whole or not data.startswith(MAGIC_PREFIX) else None
+            if not is_whole:
                 raise InvalidValueError(f"it has over {_MOST_BYTES >> 20} MiB; name a .npy file")
-            if not data.startswith(NPY_MAGIC):
+            if tensor is None:
                 return _from_text(decoded(data), place_of(path), parse, options, most)
-            tensor = read_npy(data)
         if options.columns or options.is_hex:
             flag = "--column" if options.columns else "--hex"
             raise InvalidValueError(f"it is not text, so {flag} does not apply to it")

@@ -11,8 +11,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from conversions import BlockFormat
-from conversions._files._internal import parse_format
-from conversions._internal import Scheme, as_array, seeded
+from conversions._internal import Scheme, as_array, parse_format, seeded
 from dtypes import DataType, FloatFormat, IntFormat, InvalidTypeError, InvalidValueError, Spec
 from dtypes._internal import check_integer, quote
 from gpu._fake import ARRAY_OPTIONS, check_values, describe, read_description

@@ -95,7 +95,7 @@ def test_the_folder_has_what_loaders_look_for():
         *("tokenizer.json", "chat_template.jinja"),
     }
     assert "lm_head" in config("out", "hf_quant_config.json")["quantization"]["exclude_modules"]
-    assert report.dropped == ("original/",)
+    assert report.dropped == ("original/", "pytorch_model.bin")
 
 
 def test_fused_layers_share_a_global_scale_across_shards():

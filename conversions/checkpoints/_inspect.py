@@ -1,0 +1,84 @@
+"""`inspect`: each tensor's format, and what is wrong with its scales."""
+
+from math import prod
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from conversions._arrays.inputs import as_bits
+from conversions._blocks.format import BlockFormat
+from conversions._blocks.tensor import BlockTensor
+from conversions._cast.codec import decode
+from conversions.checkpoints._checkpoint import Source, TensorInfo, opened
+from conversions.checkpoints._lazy_tensor import LazyTensor
+from conversions.checkpoints._report import Progress, counter
+from conversions.checkpoints._row_bands import BAND
+from conversions.checkpoints._selection import Patterns, selected
+from dtypes import DTypesError, number_format
+
+# A global scale puts a tensor's largest block on the largest scale, and a few others round to it.
+_USUAL_AT_TOP, _USUAL_SHARE_AT_TOP = 4, 0.05
+
+
+class Inspection(NamedTuple):
+    """One tensor's format, and how many of its scales are suspect.
+
+    Attributes:
+        info: What the headers say, or None if they do not fit together.
+        nan_scales, zero_scales: E8M0 has no zero, so there its least scale counts.
+        saturated_scales: Those that are infinite or at their type's largest value. Under a global
+            scale some always are, so they count only if they are more than 4, and over 5% of all.
+        error: Why the tensor cannot be read, if it cannot.
+    """
+
+    info: TensorInfo | None
+    nan_scales: int = 0
+    zero_scales: int = 0
+    saturated_scales: int = 0
+    error: DTypesError | None = None
+
+    @property
+    def bits_per_weight(self) -> float | None:
+        """The bits that a value takes in the files, with its share of the scales."""
+        count = prod(self.info.shape) if self.info else 0
+        return 8 * self.info.nbytes / count if self.info and count else None
+
+
+def _suspect_scales(tensor: BlockTensor) -> tuple[int, int, int]:
+    fmt, scale = tensor.format, number_format(tensor.format.scale)
+    values = np.abs(decode(as_bits(tensor.scales), scale))
+    least = 0 if scale.has_zero else scale.min
+    kinds = np.isnan(values), values <= least, values >= scale.max
+    nan, zero, top = (int(np.count_nonzero(kind)) for kind in kinds)
+    is_usual = fmt.has_global_scale and top <= max(_USUAL_AT_TOP, _USUAL_SHARE_AT_TOP * values.size)
+    return nan, zero, 0 if is_usual else top
+
+
+def inspect(
+    source: Source,
+    *,
+    include: Patterns = (),
+    exclude: Patterns = (),
+    progress: Progress | None = None,
+) -> dict[str, Inspection]:
+    """Each tensor's format and suspect scales. One that cannot be read does not stop the rest.
+
+    The arguments are as in `convert`.
+    """
+    checkpoint, found = opened(source), {}
+    names = selected(checkpoint, include, exclude)
+    advance = counter(progress, len(names))
+    for name in names:
+        info, counts = None, (0, 0, 0)
+        try:
+            info = checkpoint.info(name)
+            if isinstance(info.dtype, BlockFormat):
+                tensor = LazyTensor(checkpoint, name, BAND, any_scales=True).outline
+                counts = _suspect_scales(cast(BlockTensor, tensor))
+            if counts[0]:
+                LazyTensor(checkpoint, name, BAND)  # an error, if the stack misreads a NaN scale
+            found[name] = Inspection(info, *counts)
+        except DTypesError as error:
+            found[name] = Inspection(info, *counts, error=error.with_traceback(None))
+        advance(1)
+    return found
