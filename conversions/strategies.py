@@ -19,6 +19,7 @@ from conversions._blocks.format import shares_a_scale
 from conversions._cast.plan import Array, container
 from conversions.testing import matmul_inputs
 from conversions.testing._casts import points as _points
+from conversions.testing._verdict.intervals import precision
 from dtypes import DataType, FloatFormat, IntFormat, NumberFormat, Spec, element_layout
 from dtypes._internal import check_integer
 
@@ -141,7 +142,7 @@ def _arrays(
 
 def _magnitudes(fmt: NumberFormat, last: int) -> st.SearchStrategy[int]:
     """Magnitude codes up to `last`, often near zero, the first normal value or the largest one."""
-    landmarks = (0, 1 << max(_points.precision(fmt), 0), fmt.max_code)
+    landmarks = (0, 1 << max(precision(fmt), 0), fmt.max_code)
     near = {min(max(code + step, 0), last) for code in landmarks for step in range(-2, 3)}
     return st.integers(0, last) | st.sampled_from(sorted(near))
 

@@ -3,8 +3,8 @@
 from conversions.testing._casts.edges import edge_values
 from conversions.testing._casts.explain import assert_matches, explain
 from conversions.testing._casts.ulps import ulp_distance
-from conversions.testing._products.explain import assert_matmul, explain_matmul
-from conversions.testing._products.inputs import matmul_inputs
+from conversions.testing._products.explain_product import assert_matmul, explain_matmul
+from conversions.testing._products.matmul_inputs import matmul_inputs
 from conversions.testing._products.tolerance import matmul_tolerance
 from conversions.testing._verdict.report import (
     Diagnosis,

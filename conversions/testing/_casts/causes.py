@@ -16,7 +16,8 @@ from conversions._cast.plan import ROUNDINGS
 from conversions.testing._casts.arranged import Inputs
 from conversions.testing._casts.kernel import TIES_TOWARD_ZERO, Flush, ImaginedKernel
 from conversions.testing._casts.output import Output
-from conversions.testing._casts.points import precision
+from conversions.testing._verdict.cause import FNUZ_FACTS, FNUZ_TWINS, Cause
+from conversions.testing._verdict.intervals import precision
 from dtypes import (
     DataType,
     FloatFormat,
@@ -27,12 +28,6 @@ from dtypes import (
     registered_formats,
 )
 
-_FNUZ_TWINS = {DataType.FP8: DataType.FP8_FNUZ, DataType.BF8: DataType.BF8_FNUZ}
-TWINS: dict[Any, DataType] = _FNUZ_TWINS | {fnuz: ocp for ocp, fnuz in _FNUZ_TWINS.items()}
-FNUZ_FACTS = (
-    "In FNUZ formats, which AMD's gfx942 uses, the bias is one higher than in OCP's and 0x80 is "
-    "NaN, not -0."
-)
 _ROUNDS = {
     "nearest_even": "to nearest with ties to even",
     "nearest_away": "to nearest with ties away from zero",
@@ -49,20 +44,6 @@ _FLUSHES = {
     "inputs": "Inputs that are subnormal in their own type are read as zero (fast math).",
     "both": "Subnormal inputs are read as zero, and subnormal results become zero.",
 }
-
-
-class Cause(NamedTuple):
-    name: str
-    story: str  # what the kernel does, for the report
-    changes: dict[str, Any]  # to the expected kernel
-    options: dict[str, Any] | None = None  # of the check, under which the kernel would be right
-    plainer: str | None = None  # a cause that is named instead, if both fit
-
-
-def go_together(first: Cause, second: Cause) -> bool:
-    """Whether one kernel can have both faults."""
-    families = {cause.name.partition(":")[0] for cause in (first, second)}
-    return len(families) == 2 and not first.changes.keys() & second.changes.keys()
 
 
 class Scene(NamedTuple):
@@ -126,7 +107,7 @@ def _with_lane(scene: Scene, name: str, story: str, lane: DataType | NumberForma
 
 
 def _fnuz(scene: Scene) -> Iterator[Cause]:
-    if twin := TWINS.get(scene.expected.lane):
+    if twin := FNUZ_TWINS.get(scene.expected.lane):
         story = f"The codes are {twin.name}, not {scene.expected.lane.name}. {FNUZ_FACTS}"
         yield _with_lane(scene, "fnuz", story, twin)
 
@@ -150,7 +131,7 @@ def _format(scene: Scene) -> Iterator[Cause]:
     if expected.block:
         yield from _other_block_formats(scene, expected.block)
         return
-    seen = [expected.lane, TWINS.get(expected.lane), DataType.Raw32, DataType.Bool]
+    seen = [expected.lane, FNUZ_TWINS.get(expected.lane), DataType.Raw32, DataType.Bool]
     for spec in (
         *(dtype for dtype in DataType if dtype is not DataType.NONE),
         *registered_formats(),

@@ -11,10 +11,9 @@ from conversions._cast.codec import decode, encode, round_to
 from conversions._cast.plan import FLOAT32, Array
 from conversions.testing._casts.reading import Picks, runs
 from conversions.testing._casts.ulps import is_nan, steps
-from conversions.testing._verdict.report import Difference
+from conversions.testing._verdict.report import WIDTH, Difference
 from dtypes import DataType, FloatFormat, NumberFormat
 
-_TABLE_WIDTH = 76
 _REMARKS = ("overflow", "tie", "underflow", "subnormal")  # what an input's digits do not show
 
 
@@ -129,7 +128,7 @@ class ComparedPart:
                 ]
             )
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        if sum(widths) + 2 * len(widths) <= _TABLE_WIDTH:
+        if sum(widths) + 2 * len(widths) <= WIDTH:
             lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         else:
             layout = "  {0}  " + rows[0][1] + " {1}, ulps {4}\n    expected {2}\n    observed {3}"

@@ -10,6 +10,7 @@ from conversions._blocks.schemes.power_of_two import POWER_OF_TWO
 from conversions._cast.codec import round_to
 from conversions._cast.plan import Array
 from conversions.testing._casts import points as _points
+from conversions.testing._verdict.intervals import precision
 from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, Spec, number_format
 
 _ALL_CODES = 1024  # up to this many magnitudes, every one is listed
@@ -64,7 +65,7 @@ def _block_maxima(fmt: BlockFormat, to: DataType) -> Array:
     limits = [max(own.smallest_subnormal, 2.0**-149), 2.0**-126, min(own.max, 2.0**127 * 1.5)]
     if fmt.scheme is not POWER_OF_TWO:
         return np.array([*limits, 1.0, 3.0])
-    even = 2 - 2.0 ** -(_points.precision(element) + 1)
+    even = 2 - 2.0 ** -(precision(element) + 1)
     significands = np.array([1, element.max / 2**element.max_exponent, even])
     powers = np.array([element.max_exponent - 127, -10, 0, 10, 127])
     maxima = np.ldexp(significands, powers[:, None].astype(np.int32)).reshape(-1, 1)

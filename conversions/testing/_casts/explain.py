@@ -18,18 +18,19 @@ from conversions._cast.plan import ORDERS, Array, container
 from conversions._cast.reference.random import draw
 from conversions._layouts.torchao import as_block_tensor
 from conversions.testing._casts.arranged import GivenValues, Inputs
-from conversions.testing._casts.causes import TABLE, Cause, Scene
+from conversions.testing._casts.causes import TABLE, Scene
 from conversions.testing._casts.differences import ComparedPart, global_part
 from conversions.testing._casts.kernel import ImaginedKernel
 from conversions.testing._casts.output import Output
 from conversions.testing._casts.points import block_or_layout
 from conversions.testing._casts.reading import Picks, Reading, Stream, runs, split
-from conversions.testing._casts.search import Fit, Search
+from conversions.testing._casts.search import Search
 from conversions.testing._casts.stacks import explain_stack, has_several_global_scales
 from conversions.testing._casts.tails import find_garbage
 from conversions.testing._casts.trial import Trial, differing
 from conversions.testing._casts.ulps import is_nan, parts
-from conversions.testing._verdict.report import Diagnosis, Explanation
+from conversions.testing._verdict.cause import Cause
+from conversions.testing._verdict.report import Diagnosis, Explanation, diagnosis_of
 from dtypes import (
     ElementLayout,
     FloatFormat,
@@ -182,20 +183,6 @@ def _summary(name: str, compared: list[ComparedPart], dirt: str) -> str:
     return f"{name}: {listed} {'differs' if total == 1 else 'differ'}.{rest}"
 
 
-def _diagnosis(fit: Fit) -> Diagnosis:
-    return Diagnosis(
-        causes=tuple(cause.name for cause in fit.causes),
-        descriptions=tuple(
-            " ".join([cause.story, *fit.remarks]) if "tail" in cause.changes else cause.story
-            for cause in fit.causes
-        ),
-        options={
-            key: value for cause in fit.causes for key, value in (cause.options or {}).items()
-        },
-        complete=all(cause.options for cause in fit.causes),
-    )
-
-
 def _has_subnormals(truth: Array | BlockTensor, fmt: NumberFormat, size: int) -> bool:
     if not isinstance(fmt, FloatFormat):
         return False
@@ -266,7 +253,7 @@ def _examine(search: Search, truth: Array | BlockTensor, name: str) -> Explanati
     try:
         trial = search.trial(search.expected)
     except InvalidValueError as error:
-        diagnoses = tuple(map(_diagnosis, search.run(_candidates(search, truth))))
+        diagnoses = tuple(map(diagnosis_of, search.run(_candidates(search, truth))))
         if not search.could_read:
             raise
         return Explanation(name, False, count, None, f"{name}: {error}.", diagnoses=diagnoses)
@@ -282,7 +269,7 @@ def _examine(search: Search, truth: Array | BlockTensor, name: str) -> Explanati
     for positions in compared[0].positions(_WITNESS_CHUNKS):
         search.add_witnesses(positions)
     candidates = _candidates(search, truth)
-    diagnoses, notes = tuple(map(_diagnosis, search.run(candidates))), []
+    diagnoses, notes = tuple(map(diagnosis_of, search.run(candidates))), []
     # A few wrong zeros at the end fit a tail whatever made them, so they get clues too.
     is_slight = compared[0].count < 4 and all("unwritten_tail" in d.causes for d in diagnoses)
     if is_slight or not diagnoses:
@@ -291,7 +278,7 @@ def _examine(search: Search, truth: Array | BlockTensor, name: str) -> Explanati
     diagnoses = diagnoses or _garbage(compared, trial.inputs)
     if not diagnoses and (near := search.closest(candidates)):
         lead = f"{near.name} accounts for most of the differences, and may be one of several faults"
-        notes.insert(0, f"{lead}. {near.story}")
+        notes.insert(0, f"{lead}. {near.description}")
     notes += _assumptions(search)
     notes += [f"{trial.data.dirt} It should be zero."] * bool(trial.data.dirt)
     return Explanation(

@@ -8,10 +8,10 @@ import numpy as np
 from conversions._blocks.format import BlockFormat, find_block_format
 from conversions._cast.codec import encode, round_to
 from conversions._cast.plan import Array
+from conversions.testing._verdict.intervals import precision
 from dtypes import (
     DataType,
     ElementLayout,
-    FloatFormat,
     IntFormat,
     InvalidValueError,
     NumberFormat,
@@ -30,11 +30,6 @@ _INPUT_TYPES = (DataType.Half, DataType.BFloat16, DataType.Float, DataType.Doubl
 def block_or_layout(dtype: Spec) -> BlockFormat | ElementLayout:
     """A block format, if that is what was named, or else the layout of a type."""
     return find_block_format(dtype) or element_layout(dtype)
-
-
-def precision(fmt: NumberFormat) -> int:
-    """The bits that follow a value's leading one."""
-    return fmt.mantissa_bits if isinstance(fmt, FloatFormat) else fmt.bits - fmt.signed - 1
 
 
 def input_type(fmt: NumberFormat, to: Spec) -> DataType:

@@ -19,14 +19,6 @@ def runs(size: int) -> Iterator[slice]:
     return (slice(start, min(start + CHUNK, size)) for start in range(0, size, CHUNK))
 
 
-def spread(size: int, count: int) -> Array:
-    """About `count` positions, in rising order, or all if there are no more."""
-    if size <= count:
-        return np.arange(size)
-    # Multiples of the golden ratio spread evenly, and never fall in step with rows or blocks.
-    return np.unique((np.arange(count) * 0.6180339887498949 % 1 * size).astype(np.intp))
-
-
 def listed(picks: Picks) -> Array:
     return np.arange(picks.start, picks.stop) if isinstance(picks, slice) else picks
 

@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 
 from conversions._cast.plan import Array
 from conversions.testing._casts.arranged import GivenValues
-from conversions.testing._casts.causes import Cause, go_together
 from conversions.testing._casts.kernel import ImaginedKernel
 from conversions.testing._casts.output import Output
-from conversions.testing._casts.reading import runs, spread
+from conversions.testing._casts.reading import runs
 from conversions.testing._casts.trial import Trial
+from conversions.testing._verdict.cause import Cause, Fault, changes_of, go_together
+from conversions.testing._verdict.patches import evenly_spread
 from dtypes import InvalidValueError
 
 _SAMPLE = 512
@@ -22,9 +22,12 @@ _WITNESSES = 32  # mismatches that join the sample whenever a proof fails
 _TELLING = 16  # fewer mismatches than this could be halved by chance
 
 
-class Fit(NamedTuple):
-    causes: tuple[Cause, ...]
-    remarks: tuple[str, ...]
+def _with_remarks(fault: Fault, remarks: tuple[str, ...]) -> Fault:
+    """The description of an unwritten tail goes on to say where it is and what it holds."""
+    return tuple(
+        x._replace(description=" ".join([x.description, *remarks])) if "tail" in x.changes else x
+        for x in fault
+    )
 
 
 class Search:
@@ -36,7 +39,7 @@ class Search:
         self.given, self.values, self.output = given, given.values, output
         self.expected, self.exact_nan = expected, exact_nan
         self.could_read = False  # whether any kernel lays out an output of this size
-        self.sample = spread(self.values.size, _SAMPLE)
+        self.sample = evenly_spread(self.values.size, _SAMPLE)
 
     def trial(self, kernel: ImaginedKernel) -> Trial:
         return Trial(self.given, self.output, kernel, self.exact_nan)
@@ -60,14 +63,13 @@ class Search:
                 return False
         return True
 
-    def _fits(self, groups: Iterable[tuple[Cause, ...]]) -> list[Fit]:
+    def _fits(self, groups: Iterable[Fault]) -> list[Fault]:
         """The groups that reproduce the output, in their order, with one variant of each."""
         by_placement = defaultdict(list)
         for rank, group in enumerate(groups):
-            changes = {field: value for cause in group for field, value in cause.changes.items()}
-            kernel = self.expected._replace(**changes)
+            kernel = self.expected._replace(**changes_of(group))
             by_placement[kernel.placement].append((rank, group, kernel))
-        found: dict[tuple[str, ...], tuple[int, Fit]] = {}
+        found: dict[tuple[str, ...], tuple[int, Fault]] = {}
         for candidates in by_placement.values():
             try:
                 trial = self.trial(candidates[0][2])
@@ -80,11 +82,11 @@ class Search:
                 names = tuple(cause.name for cause in group)
                 if (
                     names not in found
-                    and tuple(cause.plainer or cause.name for cause in group) not in found
+                    and tuple(cause.yields_to or cause.name for cause in group) not in found
                     and (remarks or not kernel.tail)
                     and self._holds(trial, kernel)
                 ):
-                    found[names] = rank, Fit(group, remarks)
+                    found[names] = rank, _with_remarks(group, remarks)
             del trial, readings  # it may hold a copy of the output, and so may the next
         return [fit for _, fit in sorted(found.values(), key=lambda item: item[0])]
 
@@ -94,7 +96,7 @@ class Search:
         except InvalidValueError:  # the kernel has no code for one of the values
             return False
 
-    def run(self, causes: list[Cause]) -> list[Fit]:
+    def run(self, causes: list[Cause]) -> list[Fault]:
         """The fits of the simplest kind that has any.
 
         A tail would fit whatever the right bits were, so it counts for less than a cause that
@@ -110,7 +112,7 @@ class Search:
 
     def closest(self, causes: list[Cause]) -> Cause | None:
         """The cause that leaves the fewest mismatches in an even sample, if that is under half."""
-        sample = spread(self.values.size, _SAMPLE)
+        sample = evenly_spread(self.values.size, _SAMPLE)
         trial = self.trial(self.expected)
         before, placement = trial.wrong(self.expected, sample).sum(), self.expected.placement
         best, fewest = None, before / 2

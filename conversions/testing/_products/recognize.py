@@ -1,10 +1,10 @@
 """Finds the units and schedules whose bits these are: tries each on a few outputs, then on all."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -22,21 +22,30 @@ from conversions.arithmetic._matmul.choice import (
 from conversions.arithmetic._matmul.matmul import engine_named, matmul
 from conversions.arithmetic._matmul.plan import SCALE_ORDERS, ProductPlan, plan_product
 from conversions.arithmetic._matmul.schedule import LIBRARIES, find_library, intervals
-from conversions.testing._casts.reading import spread
-from conversions.testing._products.given import GivenProduct, Index, OutputPatch, doubles
+from conversions.testing._products.stated_product import ProductPatch, StatedProduct, doubles
+from conversions.testing._verdict.patches import SAMPLE, Index, Patch, evenly_spread
 from dtypes import DataType, InvalidValueError, MatrixUnit, Target
 
 Options = dict[str, Any]
 
 SEQUENTIAL = MatrixUnit(1, kind="exact")
-_SCHEDULE = ("library", "promote_every", "k_slice", "scale_order")
+SCHEDULE_WORDS = {  # the options of `matmul` that say how a unit is used
+    "library": "as {} runs it",
+    "promote_every": "promoted every {}",
+    "k_slice": "with K split into slices of {}",
+    "scale_order": "with the scales in the order {}",
+}
+ARITHMETIC_OPTIONS = {"target", "instruction", *SCHEDULE_WORDS}
+
+# What is tried, the likeliest first.
 _COMMON_TARGETS = ("sm_90", "sm_100", "sm_120", "sm_80", "sm_89", "gfx942", "gfx90a")
 _PROMOTIONS = (128, 64, 32, 256, 512, 16, 1024, 8, 2048, 4096)
 _SPLITS = (*range(2, 17), 20, 24, 32, 48, 64)
-_SHORT = 2048  # up to this K, a wider search of schedules is still quick
+_SHORT_K = 2048  # up to this K, a wider search of schedules is still quick
 _PROBE_COLUMNS = 16
-# Products that an engine computes in a second or two. Beyond them, a sample of rows must do.
-_AFFORDABLE = {True: 1 << 32, False: 1 << 26}
+_RUNNERS_UP = 12  # options that are tried after a match, to say what else fits
+# Terms that an engine sums in a second or two. Beyond them, a sample of rows must do.
+_NATIVE_BUDGET, _NUMPY_BUDGET = 1 << 32, 1 << 26
 
 
 class KnownUnit(NamedTuple):
@@ -69,17 +78,17 @@ def _instruction_names(
     return list(names.values())
 
 
-def known_units(given: GivenProduct, accumulator: DataType) -> tuple[list[KnownUnit], str]:
+def known_units(product: StatedProduct, accumulator: DataType) -> tuple[list[KnownUnit], str]:
     """The units that the caller's options allow; or none, and why."""
-    a, b, named = given.request.a, given.request.b, given.options.get("instruction")
+    a, b, named = product.request.a, product.request.b, product.options.get("instruction")
     try:
         is_scaled = goes_into_unit(a.scales[0]) or goes_into_unit(b.scales[0])
     except InvalidValueError as error:  # no instruction takes such blocks
-        return [], str(error) if given.options.keys() & {"target", "instruction"} else ""
+        return [], str(error) if product.options.keys() & {"target", "instruction"} else ""
     if isinstance(named, MatrixUnit):
         return [KnownUnit(fit_unit(a, b, named, accumulator), {}, [])], ""
     every = dict.fromkeys([*map(dtypes.target, _COMMON_TARGETS), *dtypes.targets()])
-    targets = [given.target] if given.target else list(every)
+    targets = [product.target] if product.target else list(every)
     if named is not None:
         known = (x for target in targets for x in target.instructions())
         if not any(named in (each, each.family, each.name) for each in known):
@@ -88,7 +97,9 @@ def known_units(given: GivenProduct, accumulator: DataType) -> tuple[list[KnownU
     refusal = ""
     for target in targets:
         names = _instruction_names(target, a.dtype, b.dtype, accumulator, is_scaled)
-        for name in [named] if named else names or [None] * bool(given.target):
+        if product.target and not names:
+            names = [None]  # its default instruction, so that the refusal says what it lacks
+        for name in [named] if named else names:
             try:
                 choice = choose_instruction(a, b, target, name, accumulator)
             except InvalidValueError as error:
@@ -97,41 +108,41 @@ def known_units(given: GivenProduct, accumulator: DataType) -> tuple[list[KnownU
             options = {"target": target.name} | ({"instruction": name} if name else {})
             found.setdefault(choice, KnownUnit(choice, options, [])).targets.append(target)
     units = list(found.values())
-    if named or given.target:
+    if named or product.target:
         return units, "" if units else refusal
-    with suppress(InvalidValueError):
-        choice = fit_unit(a, b, SEQUENTIAL, accumulator)
-        units += [KnownUnit(choice, {"instruction": SEQUENTIAL}, [])] * (
-            "library" not in given.options
-        )
+    if "library" not in product.options:
+        with suppress(InvalidValueError):
+            choice = fit_unit(a, b, SEQUENTIAL, accumulator)
+            units.append(KnownUnit(choice, {"instruction": SEQUENTIAL}, []))
     return units, ""
 
 
-def plan_on(patch: OutputPatch, options: Options) -> ProductPlan:
+def plan_on(patch: ProductPatch, options: Options) -> ProductPlan:
     """The plan for a patch, with these options on top of the caller's."""
-    merged = patch.given.options | options | patch.arguments
+    merged = patch.product.options | options | patch.arguments
     merged.pop("engine", None)
     return plan_product(**merged)
 
 
-def run_on(patch: OutputPatch, options: Options) -> Array:
+def run_on(patch: ProductPatch, options: Options) -> Array:
     """What `matmul` gives for a patch."""
-    if not {"target", "instruction"} & (patch.given.options | options).keys():
+    if not {"target", "instruction"} & (patch.product.options | options).keys():
         return patch.exact()
-    return plan_on(patch, options).run(engine_named(patch.given.options.get("engine")))
+    return plan_on(patch, options).run(engine_named(patch.product.options.get("engine")))
 
 
-def _slices(depth: int) -> list[int]:
+def _slice_lengths(depth: int) -> list[int]:
     """Lengths of split-K slices: an equal share of K, rounded up to a tile; or a round number."""
-    is_short = depth <= _SHORT
+    is_short = depth <= _SHORT_K
     tiles = (64, 128, 32, 256)[: 4 if is_short else 2]
     shares = [-(-depth // (parts * tile)) * tile for parts in _SPLITS for tile in tiles]
     rounds = [16 << power for power in range(12)]
-    rounds += [*range(16, 257, 16), *range(256, 2049, 128)] * is_short
+    if is_short:
+        rounds += [*range(16, 257, 16), *range(256, 2049, 128)]
     return [length for length in dict.fromkeys((*shares, *rounds)) if length < depth]
 
 
-def _effects(plan: ProductPlan) -> object:
+def _what_decides_the_bits(plan: ProductPlan) -> object:
     """All that tells one plan's bits from another's, on the same operands."""
     problem = plan.problem
     order = problem.a.scales and not problem.scales_in_unit and problem.scale_order
@@ -141,30 +152,31 @@ def _effects(plan: ProductPlan) -> object:
 
 
 class Recognizer:
-    """One output, and the small patches of it that have told arithmetics apart so far."""
+    """One output, and its probes: the small patches that have told units apart so far."""
 
-    def __init__(self, given: GivenProduct, observed: Array, telling: Array) -> None:
-        """`telling` marks the outputs that say most about how they were summed."""
-        self.given, self.observed = given, observed
-        self.engine = engine_named(given.options.get("engine"))
-        self.probes = [self._probe(telling)]
-        self.first = self.probes[0].of(observed)
-        self.telling_rows = np.argsort(-np.count_nonzero(telling[self.probes[0].matrix], -1))
-        sample = given.patch(1024)
+    def __init__(self, product: StatedProduct, observed: Array, inexact: Array) -> None:
+        """`inexact` marks the outputs that are not correctly rounded, and so show the unit."""
+        self.product, self.observed = product, observed
+        self.engine = engine_named(product.options.get("engine"))
+        self.probes = [self._probe(inexact)]
+        self.first_probed = self.probes[0].of(observed)
+        self.most_inexact_rows = np.argsort(-np.count_nonzero(inexact[self.probes[0].matrix], -1))
+        sample = Patch.spread_over(product.shape, SAMPLE)
         self.sample = self._patch(self.probes[0].matrix, sample.rows, sample.columns)
-        self.affordable = _AFFORDABLE[wants_native(given.options.get("engine"))]
+        is_native = wants_native(product.options.get("engine"))
+        self.budget = _NATIVE_BUDGET if is_native else _NUMPY_BUDGET
 
-    def _probe(self, telling: Array) -> OutputPatch:
-        """The most telling outputs of one row. With scales, one row would pass for a tensor."""
-        *matrix, row = np.unravel_index(np.count_nonzero(telling, -1).argmax(), telling.shape[:-1])
-        rows = np.unique([row, (row + bool(self.given.a.grids)) % telling.shape[-2]])
-        columns = np.argsort(~telling[*matrix, row], kind="stable")[:_PROBE_COLUMNS]
+    def _probe(self, marked: Array) -> ProductPatch:
+        """Marked outputs of the row with the most. Scales need two rows, to count as by row."""
+        *matrix, row = np.unravel_index(np.count_nonzero(marked, -1).argmax(), marked.shape[:-1])
+        rows = np.unique([row, (row + bool(self.product.a.grids)) % marked.shape[-2]])
+        columns = np.argsort(~marked[*matrix, row], kind="stable")[:_PROBE_COLUMNS]
         return self._patch(tuple(map(int, matrix)), rows, columns)
 
-    def _patch(self, matrix: Index, rows: Array, columns: Array) -> OutputPatch:
+    def _patch(self, matrix: Index, rows: Array, columns: Array) -> ProductPatch:
         """Whether 8 divides N decides when cuBLAS adds c, so some columns may come twice."""
-        extra = (self.given.shape[-1] - len(columns)) % 8
-        return OutputPatch(self.given, matrix, rows, np.resize(columns, len(columns) + extra))
+        extra = (self.product.shape[-1] - len(columns)) % 8
+        return ProductPatch(matrix, rows, np.resize(columns, len(columns) + extra), self.product)
 
     def _differences(self, computed: Array, observed: Array) -> Array:
         """Where the values or the signs of zeros differ. Any NaN is as good as another."""
@@ -172,26 +184,26 @@ class Recognizer:
         differs: Array = x.view(np.int64) != observed.view(np.int64)
         return differs & ~(np.isnan(x) & np.isnan(observed))
 
-    def _agrees(self, patch: OutputPatch, options: Options) -> bool:
+    def _agrees(self, patch: ProductPatch, options: Options) -> bool:
         with suppress(InvalidValueError):  # the result's type cannot hold what this one gives
             return not self._differences(run_on(patch, options), patch.of(self.observed)).any()
         return False
 
     def _confirmed(self, options: Options) -> int:
         """How many outputs were compared, if all of them have these bits; or else 0."""
-        given, (m, n) = self.given, self.given.shape[-2:]
+        product, (m, n) = self.product, self.product.shape[-2:]
         outputs: Any = ...
         try:
-            if prod(given.shape) * given.depth <= self.affordable:
-                computed = matmul(*given.arguments, **given.options | options)
+            if prod(product.shape) * product.depth <= self.budget:
+                computed = matmul(*product.arguments, **product.options | options)
             else:
-                count = max(self.affordable // 4 // (n * given.depth), 2)
-                rows = np.union1d(spread(m, count), self.telling_rows[:count])
+                count = max(self.budget // 4 // (n * product.depth), 2)
+                rows = np.union1d(evenly_spread(m, count), self.most_inexact_rows[:count])
                 outputs = (*self.sample.matrix, rows)
                 computed = run_on(replace(self.sample, rows=rows, columns=np.arange(n)), options)
         except InvalidValueError:
             return 0
-        wrong = np.zeros(given.shape, bool)
+        wrong = np.zeros(product.shape, bool)
         wrong[outputs] = self._differences(computed, self.observed[outputs])
         if wrong.any():
             self.probes.append(self._probe(wrong))
@@ -200,12 +212,12 @@ class Recognizer:
 
     def _variants(self, units: list[KnownUnit]) -> list[tuple[Choice, Options, ProductPlan]]:
         """Each unit with each preset and order of the scales that makes a difference."""
-        stated, errors = self.given.options, []
+        stated, errors = self.product.options, []
         found: dict[object, tuple[Choice, Options, ProductPlan]] = {}
-        has_scales = self.given.a.grids or self.given.b.grids
+        has_scales = self.product.a.grids or self.product.b.grids
         orders = [None, *SCALE_ORDERS] if has_scales and "scale_order" not in stated else [None]
         libraries = [None] if "library" in stated else [None, *LIBRARIES]
-        for order, library, unit in product(orders, libraries, units):
+        for order, library, unit in itertools.product(orders, libraries, units):
             if library and unit.options.get("target") not in LIBRARIES[library].targets:
                 continue
             chosen = {"library": library, "scale_order": order}
@@ -216,41 +228,42 @@ class Recognizer:
             except InvalidValueError as error:
                 errors.append(error)
                 continue
-            found.setdefault(_effects(plan), (unit.choice, options, plan))
-        if errors and not found and stated.keys() & _SCHEDULE:
+            found.setdefault(_what_decides_the_bits(plan), (unit.choice, options, plan))
+        if errors and not found and stated.keys() & SCHEDULE_WORDS:
             raise errors[0]
         return list(found.values())
 
     def _schedules(self, thorough: bool) -> Iterator[list[Options]]:
         """Groups of schedules, the simplest first."""
-        stated, depth = self.given.options, self.given.depth
+        stated, depth = self.product.options, self.product.depth
         promotions = [p for p in _PROMOTIONS if p < depth and "promote_every" not in stated]
-        slices = _slices(depth) if thorough and "k_slice" not in stated else []
+        slices = _slice_lengths(depth) if thorough and "k_slice" not in stated else []
         yield [{}]
-        # One promotion at the end differs from none in when c is added.
-        last = [1 << max(depth.bit_length(), 7)] * ("promote_every" not in stated)
-        yield [{"promote_every": every} for every in promotions + last * ("c" in stated)]
+        promoted = [{"promote_every": every} for every in promotions]
+        if "c" in stated and "promote_every" not in stated:
+            # One promotion at the end differs from none in when c is added.
+            promoted.append({"promote_every": max(1 << depth.bit_length(), _PROMOTIONS[0])})
+        yield promoted
         yield [{"k_slice": length} for length in slices]
+        likeliest = promotions[: 4 if depth <= _SHORT_K else 1]
         yield [
             {"promote_every": every, "k_slice": length}
-            for every, length in product(promotions[: 4 if depth <= _SHORT else 1], slices)
+            for every, length in itertools.product(likeliest, slices)
             if every < length and length % every == 0
         ]
 
     def _passes(self, choice: Choice, options: Options, plan: ProductPlan) -> bool:
         """Whether a schedule fits the first probe. It reuses a plan, since thousands are tried."""
-        merged, request = self.given.options | options, plan.request
+        merged, request = self.product.options | options, plan.request
         library = LIBRARIES.get(merged.get("library", "")) or find_library(None, None)
         try:
-            every, length = intervals(
-                *(request.a, request.b, choice, library),
-                *(merged.get("promote_every"), merged.get("k_slice")),
-            )
+            every, length = merged.get("promote_every"), merged.get("k_slice")
+            every, length = intervals(request.a, request.b, choice, library, every, length)
             problem = replace(plan.problem, promote_every=every, k_slice=length)
             computed = replace(plan, problem=problem).run(self.engine)
         except InvalidValueError:
             return False
-        return not self._differences(computed, self.first).any()
+        return not self._differences(computed, self.first_probed).any()
 
     def _fits(self, options: Options) -> bool:
         return all(self._agrees(patch, options) for patch in (*self.probes, self.sample))
@@ -258,17 +271,18 @@ class Recognizer:
     def search(self, units: list[KnownUnit], *, thorough: bool, exact: bool) -> Match | None:
         """The simplest options that give every bit. With `exact`, the exact product comes first."""
         variants = self._variants(units)
-        exact = exact and not self.given.options.keys() & {"target", "instruction", *_SCHEDULE}
+        exact = exact and not self.product.options.keys() & ARITHMETIC_OPTIONS
         for schedules in self._schedules(thorough):
-            passed: list[Options] = [{}] * (exact and schedules == [{}]) + [
+            passed: list[Options] = [{}] if exact and schedules == [{}] else []
+            passed += [
                 options | schedule
-                for schedule, (choice, options, plan) in product(schedules, variants)
+                for schedule, (choice, options, plan) in itertools.product(schedules, variants)
                 if self._passes(choice, options | schedule, plan)
             ]
             for rank, options in enumerate(passed):
                 if self._fits(options) and (compared := self._confirmed(options)):
-                    others = list(filter(self._fits, passed[rank + 1 : rank + 13]))
-                    if compared * self.given.depth * len(others) < self.affordable // 4:
+                    others = list(filter(self._fits, passed[rank + 1 :][:_RUNNERS_UP]))
+                    if compared * self.product.depth * len(others) < self.budget // 4:
                         others = list(filter(self._confirmed, others))
                     return Match(options, compared, others)
         return None

@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from conversions.testing._products.envelopes import envelopes, roundoff
-from conversions.testing._products.given import GivenProduct, doubles
-from conversions.testing._products.judge import worst
+from conversions.testing._products.exact_sums import exact_sums
 from conversions.testing._products.recognize import known_units, run_on
-from conversions.testing._products.sums import measure, rounding_error
+from conversions.testing._products.sound_arithmetic import allowed_envelopes
+from conversions.testing._products.stated_product import StatedProduct, doubles
+from conversions.testing._verdict.intervals import rounding_error, roundoff
+from conversions.testing._verdict.patches import Patch, index_of_largest
 from dtypes import DataType, FloatFormat, InvalidValueError, Spec
 
-_SIMULATED = 1 << 28  # products
+_SAMPLED_TERMS = 1 << 28  # in the patch on which each unit is run
+_SAMPLED_OUTPUTS = 1 << 14  # the most in that patch
 _MARGIN = 2.5  # the largest error of many outputs, over the largest of a sample's
 
 
@@ -28,31 +30,29 @@ def matmul_tolerance(a: object, b: object, dtype: Spec = None, **options: Any) -
             TF32, and may keep only 13 bits of FP8 products. Without one, sums are as accurate as
             the accumulator.
     """
-    given = GivenProduct(a, b, options | {"dtype": dtype}, DataType.Float)
-    fmt, is_placed = given.format, bool(given.options.keys() & {"target", "instruction"})
-    units, refusal = known_units(given, given.unit_accumulator)
+    product = StatedProduct(a, b, options | {"dtype": dtype}, DataType.Float)
+    fmt, names_a_unit = product.format, bool(product.options.keys() & {"target", "instruction"})
+    units, refusal = known_units(product, product.unit_accumulator)
     if refusal:
         raise InvalidValueError(refusal)
-    units = [known for known in units if is_placed or not known.targets]
+    units = [known for known in units if names_a_unit or not known.targets]
     rtol = 2 * roundoff(fmt) if isinstance(fmt, FloatFormat) else 0.0
-    if 0 in given.shape or given.accumulator is DataType.Int32:
+    if 0 in product.shape or product.accumulator is DataType.Int32:
         return {"rtol": rtol, "atol": 0.0}
     with np.errstate(all="ignore"):
-        sums = measure(given, given.a.values, given.b.values, given.c)
-        strictest, *_ = envelopes(given, units)
+        sums = exact_sums(product, product.a.values, product.b.values, product.c)
+        strictest, *_ = allowed_envelopes(product, units)
         limits = strictest.limit(sums)
-        patch = given.patch(
-            int(np.clip(_SIMULATED // max(given.depth, 1), 1, 1 << 14)), worst(limits)
-        )
-        exact, sizes = patch.of(sums.exact), patch.of(sums.spread + sums.peak)
+        outputs = int(np.clip(_SAMPLED_TERMS // max(product.depth, 1), 1, _SAMPLED_OUTPUTS))
+        patch = product.on(Patch.spread_over(product.shape, outputs, index_of_largest(limits)))
+        exact, sizes = patch.of(sums.exact), sums.l2 + sums.peak
         # Errors that lean one way have no useful formula, so the units are run on a sample.
         share = 0.0
         for known in units:
             wide = {"dtype": DataType.Double, "accumulator": known.choice.accumulator}
-            errors = np.abs(doubles(run_on(patch, known.options | wide)) - exact) / sizes
+            errors = np.abs(doubles(run_on(patch, known.options | wide)) - exact) / patch.of(sizes)
             share = max(share, errors.max(where=np.isfinite(errors), initial=0))
-        limits = limits + _MARGIN * share * (sums.spread + sums.peak)
-        if given.c is not None and fmt.bits == 16:  # libraries may write a @ b, and then add c
-            products = np.nan_to_num(sums.exact - given.c, posinf=0, neginf=0)
-            limits = limits + rounding_error(products, fmt)
+        limits = limits + _MARGIN * share * sizes
+        if product.c is not None and fmt.bits == 16:  # libraries may write a @ b, and then add c
+            limits = limits + rounding_error(sums.exact - product.c, fmt)
     return {"rtol": rtol, "atol": float(limits.max()) + fmt.smallest_subnormal}

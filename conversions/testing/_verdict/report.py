@@ -3,16 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from math import isfinite
 from textwrap import wrap
 from typing import Any
 
 from conversions._blocks.format import BlockFormat, arguments
 from conversions._cast.plan import Array
+from conversions.testing._verdict.cause import Fault
 from dtypes._internal import Remedy, worded
 
-_WIDTH = 76  # pytest puts four characters before each line
-_FEW = 8  # with fewer values than this, a cause may fit by chance
+WIDTH = 76  # pytest puts four characters before each line
+_FEW_VALUES = 8  # with fewer than this, a cause may fit by chance
 _SHOWN_DIAGNOSES = 5
+
+Spelling = Callable[[Remedy], str]  # writes an option as a keyword, or as a flag of the command
 
 
 @dataclass(frozen=True)
@@ -58,11 +62,18 @@ class Diagnosis:
     complete: bool
 
 
+def diagnosis_of(fault: Fault) -> Diagnosis:
+    return Diagnosis(
+        causes=tuple(cause.name for cause in fault),
+        descriptions=tuple(cause.description for cause in fault),
+        options={key: value for cause in fault for key, value in (cause.options or {}).items()},
+        complete=all(cause.options for cause in fault),
+    )
+
+
 def paragraph(text: str, indent: str = "", hanging: str | None = None) -> list[str]:
     later = indent if hanging is None else hanging
-    return wrap(
-        text, _WIDTH, initial_indent=indent, subsequent_indent=later, break_on_hyphens=False
-    )
+    return wrap(text, WIDTH, initial_indent=indent, subsequent_indent=later, break_on_hyphens=False)
 
 
 def _remedy(option: str, value: object) -> Remedy:
@@ -73,7 +84,7 @@ def _remedy(option: str, value: object) -> Remedy:
     return Remedy(option, value, words=f"{option}=BlockFormat{given}")
 
 
-def _described(diagnosis: Diagnosis, spell: Callable[[Remedy], str]) -> list[str]:
+def _described(diagnosis: Diagnosis, spell: Spelling) -> list[str]:
     lines = [f"  {' + '.join(diagnosis.causes)}"]
     for description in diagnosis.descriptions:
         lines += paragraph(description, "    ")
@@ -96,7 +107,7 @@ def _jsonable(item: object) -> object:
         return {key: _jsonable(value) for key, value in item.items()}
     if isinstance(item, list | tuple):
         return [_jsonable(value) for value in item]
-    is_plain = isinstance(item, int | None) or (isinstance(item, float) and item - item == 0)
+    is_plain = isinstance(item, int | None) or (isinstance(item, float) and isfinite(item))
     return item if is_plain else str(item)
 
 
@@ -117,17 +128,17 @@ class Report(ABC):
         return _members(self) | {"causes": self.causes}
 
     @abstractmethod
-    def _sections(self, spell: Callable[[Remedy], str]) -> list[list[str]]:
+    def _sections(self, spell: Spelling) -> list[list[str]]:
         """The lines between the summary and the notes."""
 
-    def _diagnosed(self, spell: Callable[[Remedy], str]) -> list[list[str]]:
+    def _diagnosed(self, spell: Spelling) -> list[list[str]]:
         sections = [_described(each, spell) for each in self.diagnoses[:_SHOWN_DIAGNOSES]]
         if rest := self.diagnoses[_SHOWN_DIAGNOSES:]:
             others = ", ".join(" + ".join(diagnosis.causes) for diagnosis in rest)
             sections.append(paragraph(f"So do: {others}.", "  "))
         return sections
 
-    def _text(self, spell: Callable[[Remedy], str] = str) -> str:
+    def _text(self, spell: Spelling = str) -> str:
         """The report, with each option that it suggests as `spell` writes it."""
         sections = [paragraph(worded(self.summary, spell)), *self._sections(spell)]
         notes = (worded(note, spell) for note in self.notes)
@@ -162,7 +173,10 @@ class Explanation(Report):
     notes: tuple[str, ...] = ()
     _table: tuple[str, ...] = field(default=(), compare=False)
 
-    def _verdict(self, spell: Callable[[Remedy], str]) -> list[list[str]]:
+    def _sections(self, spell: Spelling) -> list[list[str]]:
+        return [list(self._table), *([] if self.matches else self._causes_found(spell))]
+
+    def _causes_found(self, spell: Spelling) -> list[list[str]]:
         found = self.diagnoses
         if not found:
             return [paragraph("No known cause, alone or with another, reproduces these bits.")]
@@ -176,12 +190,9 @@ class Explanation(Report):
         edges = spell(Remedy("edge_values", words="edge_values()"))
         if len(found) > 1:
             sections.append(paragraph(f"These inputs cannot tell them apart; try {edges}."))
-        elif self.count < _FEW:
+        elif self.count < _FEW_VALUES:
             sections.append(paragraph(f"So few values may fit by chance; try {edges}."))
         return sections
-
-    def _sections(self, spell: Callable[[Remedy], str]) -> list[list[str]]:
-        return [list(self._table), *([] if self.matches else self._verdict(spell))]
 
 
 @dataclass(frozen=True, repr=False)
@@ -216,7 +227,7 @@ class MatmulExplanation(Report):
     ratios: Array = field(compare=False, metadata={"json": False})
     _table: tuple[str, ...] = field(default=(), compare=False)
 
-    def _sections(self, spell: Callable[[Remedy], str]) -> list[list[str]]:
+    def _sections(self, spell: Spelling) -> list[list[str]]:
         lead = "No known cause accounts for the error."
         if self.diagnoses:
             lead = f"{'Each of these' if self.diagnoses[1:] else 'This'} accounts for the error:"

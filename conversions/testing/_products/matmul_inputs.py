@@ -6,19 +6,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import dtypes
-from conversions._blocks.format import BlockFormat, block_parts
-from conversions._blocks.quantizer import quantize
-from conversions._blocks.tensor import BlockTensor
-from conversions._cast.codec import encode
+from conversions import BlockFormat, BlockTensor, EncodedArray, encode, quantize
+from conversions._blocks.format import block_parts
 from conversions._cast.plan import Array
-from conversions._files.encoded import EncodedArray
 from conversions.arithmetic._matmul.operands import Stored, real_values
 from conversions.testing._casts.points import block_or_layout
-from conversions.testing._products.given import doubles
+from conversions.testing._products.stated_product import doubles
 from dtypes import DataType, ElementLayout, IntFormat, InvalidValueError, Spec, number_format
 from dtypes._internal import check_choice, check_integer
 
-Kind: TypeAlias = BlockFormat | ElementLayout
+OperandSpec: TypeAlias = BlockFormat | ElementLayout
 
 _SCALES = (1.0, 2.0)
 _FLOAT_EXACT = 1 << 24  # Float holds every whole number up to this
@@ -27,49 +24,54 @@ _FLOAT_EXACT = 1 << 24  # Float holds every whole number up to this
 _HALF_SQUARES = 1 << 15
 _MOST_VALUES = 1 << 30
 
+# Hard operands go from Half's smallest normal value to where a product reaches Half's largest.
+_HARD_EXPONENTS = (-14, 7)
+_HARD_SPANS = (1, 0.6, 0.15)  # the share of that range that rows use, in turn
+_HARD_RUN = 16  # half of the values share their size along such runs, so that block scales vary too
 
-def _stored(values: Array, kind: Kind, scales: Array | None = None) -> Stored:
+
+def _stored(values: Array, spec: OperandSpec, scales: Array | None = None) -> Stored:
     """Values rounded to an operand's type. With `scales`, they are its elements."""
-    if isinstance(kind, ElementLayout):
-        codes = encode(values, kind.dtype, saturate=True)
+    if isinstance(spec, ElementLayout):
+        codes = encode(values, spec.dtype, saturate=True)
         try:
-            if not kind.is_packed:
-                return codes.view(dtypes.numpy_dtype(kind.dtype))
+            if not spec.is_packed:
+                return codes.view(dtypes.numpy_dtype(spec.dtype))
         except InvalidValueError:  # NumPy has no such type
-            return EncodedArray(codes, kind.dtype)
-        return EncodedArray(codes, kind.dtype, count=values.shape[-1])
+            return EncodedArray(codes, spec.dtype)
+        return EncodedArray(codes, spec.dtype, count=values.shape[-1])
     if scales is None:
-        return quantize(values, kind)
-    height, width = kind.block_shape(values.shape, -1)
+        return quantize(values, spec)
+    height, width = spec.block_shape(values.shape, -1)
     rows, columns = (np.arange(size) for size in values.shape)
-    middle = min(4, 2 ** (number_format(kind.element).bits - 1))
+    middle = min(4, 2 ** (number_format(spec.element).bits - 1))
     parts: dict[str, Any] = {"scales": scales, "zero_points": middle, "offsets": -middle * scales}
-    parts = {name: parts[name] for name in block_parts(kind, values.shape, -1)}
+    parts = {name: parts[name] for name in block_parts(spec, values.shape, -1)}
     scaled = values * np.atleast_2d(scales)[rows // height][:, columns // width]
-    return quantize(scaled, kind, global_scale=1.0 if kind.has_global_scale else None, **parts)
+    return quantize(scaled, spec, global_scale=1.0 if spec.has_global_scale else None, **parts)
 
 
-def _scales(kind: Kind, shape: tuple[int, int], choices: Any, rng: Any) -> Array | None:
-    return rng.choice(choices, kind.scales_shape(shape)) if isinstance(kind, BlockFormat) else None
+def _scales(spec: OperandSpec, shape: tuple[int, int], choices: Any, rng: Any) -> Array | None:
+    return rng.choice(choices, spec.scales_shape(shape)) if isinstance(spec, BlockFormat) else None
 
 
-def _whole_numbers(kind: Kind) -> Array:
+def _whole_numbers(spec: OperandSpec) -> Array:
     """Those from -3 to 3 that the type holds, without 0. With both signs, as many of each."""
     wanted = np.array([[1.0, -1, 2, -2, 3, -3]])
-    ones = _scales(kind, (1, 6), [1.0], np.random.default_rng(0))
-    held: Array = wanted[doubles(real_values("operand", _stored(wanted, kind, ones))) == wanted]
+    ones = _scales(spec, (1, 6), [1.0], np.random.default_rng(0))
+    held: Array = wanted[doubles(real_values("operand", _stored(wanted, spec, ones))) == wanted]
     if 1 not in held:
-        raise InvalidValueError(f"{kind.name} cannot hold 1, so it has no exact operands")
+        raise InvalidValueError(f"{spec.name} cannot hold 1, so it has no exact operands")
     return held[np.isin(-held, held)] if -1 in held else held
 
 
-def _may_sum_in_half(kinds: list[Kind]) -> bool:
+def _may_sum_in_half(specs: list[OperandSpec]) -> bool:
     """Whether some unit sums all K of their elements in Half."""
     elements = []
-    for kind in kinds:
-        if isinstance(kind, BlockFormat) and not isinstance(kind.block_size, str):
+    for spec in specs:
+        if isinstance(spec, BlockFormat) and not isinstance(spec.block_size, str):
             return False
-        elements.append(kind.element if isinstance(kind, BlockFormat) else kind.lane_dtype)
+        elements.append(spec.element if isinstance(spec, BlockFormat) else spec.lane_dtype)
     return any(
         [each.a, each.b, each.accumulator] == [*elements, DataType.Half]
         for target in dtypes.targets()
@@ -77,44 +79,42 @@ def _may_sum_in_half(kinds: list[Kind]) -> bool:
     )
 
 
-def _exact(kinds: list[Kind], shapes: list[tuple[int, int]], rng: Any) -> list[Stored]:
+def _exact(specs: list[OperandSpec], shapes: list[tuple[int, int]], rng: Any) -> list[Stored]:
     k = shapes[0][1]
-    scale = np.prod([max(_SCALES) for kind in kinds if isinstance(kind, BlockFormat)])
-    longest = _HALF_SQUARES if _may_sum_in_half(kinds) else int(_FLOAT_EXACT // scale)
+    scale = np.prod([max(_SCALES) for spec in specs if isinstance(spec, BlockFormat)])
+    longest = _HALF_SQUARES if _may_sum_in_half(specs) else int(_FLOAT_EXACT // scale)
     if k > longest:
-        names = " by ".join(kind.name for kind in kinds)
+        names = " by ".join(spec.name for spec in specs)
         raise InvalidValueError(
             f"K = {k:,} is too long for {names}: beyond {longest:,}, some unit's sums are not "
             "exact, even of ones; use a shorter K, or normal values and explain_matmul"
         )
     top = next(top for top in (3, 2, 1) if k * top**4 <= _HALF_SQUARES or top == 1)
     operands = []
-    for kind, shape in zip(kinds, shapes, strict=True):
-        numbers = _whole_numbers(kind)
+    for spec, shape in zip(specs, shapes, strict=True):
+        numbers = _whole_numbers(spec)
         elements = rng.choice(numbers[np.abs(numbers) <= top], shape)
-        operands.append(_stored(elements, kind, _scales(kind, shape, _SCALES, rng)))
+        operands.append(_stored(elements, spec, _scales(spec, shape, _SCALES, rng)))
     return operands
 
 
-def _hard(kind: Kind, shape: tuple[int, int], rng: Any) -> Stored:
+def _hard(spec: OperandSpec, shape: tuple[int, int], rng: Any) -> Stored:
     """Rows take turns: the widest range, a narrower one, and one sign, whose sums grow."""
-    rows, k = shape
-    if isinstance(kind, BlockFormat):
-        low, high = -14, 7
-    elif isinstance(fmt := kind.format, IntFormat):
-        return _stored(rng.uniform(max(fmt.min, -128), min(fmt.max, 255), shape), kind)
-    else:
-        low = int(max(np.log2(fmt.smallest_subnormal), min(-14, fmt.max_exponent - 21)))
-        high = min(fmt.max_exponent, low + 21)
-    turn = np.arange(rows)[:, None] % 3
-    span = (high - low) * np.choose(turn, [1, 0.6, 0.15])
-    # Half of the range is between runs of 16, so that blocks get scales of all sizes too.
-    runs = rng.random((rows, -(-k // 16))).repeat(16, 1)[:, :k]
+    (rows, k), (low, high) = shape, _HARD_EXPONENTS
+    if isinstance(spec, ElementLayout):
+        if isinstance(fmt := spec.format, IntFormat):
+            return _stored(rng.uniform(max(fmt.min, -128), min(fmt.max, 255), shape), spec)
+        binades = high - low
+        low = int(max(np.log2(fmt.smallest_subnormal), min(low, fmt.max_exponent - binades)))
+        high = min(fmt.max_exponent, low + binades)
+    turn = np.arange(rows)[:, None] % len(_HARD_SPANS)
+    span = (high - low) * np.choose(turn, _HARD_SPANS)
+    runs = rng.random((rows, -(-k // _HARD_RUN))).repeat(_HARD_RUN, 1)[:, :k]
     depths = np.where(rng.random(shape) < 0.5, runs, np.maximum(runs, rng.random(shape)))
     tops = high - (high - low) // 4 * (turn > 0)
     sizes = rng.uniform(1, 2, shape) * 2.0 ** np.rint(tops - span * depths)
-    is_signed = isinstance(kind, BlockFormat) or kind.format.signed
-    return _stored(np.where((turn < 2) & is_signed, rng.choice([-1, 1], shape), 1) * sizes, kind)
+    is_signed = isinstance(spec, BlockFormat) or spec.format.signed
+    return _stored(np.where((turn < 2) & is_signed, rng.choice([-1, 1], shape), 1) * sizes, spec)
 
 
 def matmul_inputs(
@@ -133,8 +133,8 @@ def matmul_inputs(
     m, n, k = (check_integer(size, name, 0) for name, size in {"m": m, "n": n, "k": k}.items())
     is_exact = check_choice(kind, "kind", ("exact", "hard")) == "exact"
     rng = np.random.default_rng(check_integer(seed, "seed", 0))
-    kinds, shapes = [block_or_layout(x) for x in (a, a if b is None else b)], [(m, k), (n, k)]
-    for each, (rows, _) in product(kinds, shapes):
+    specs, shapes = [block_or_layout(x) for x in (a, a if b is None else b)], [(m, k), (n, k)]
+    for each, (rows, _) in product(specs, shapes):
         if isinstance(each, ElementLayout) and (each.is_complex or each.is_bool):
             raise InvalidValueError(f"an operand cannot be {each.name}; use a real number's type")
         if rows * k > _MOST_VALUES:
@@ -142,7 +142,7 @@ def matmul_inputs(
                 f"K = {k:,} is too long for {rows:,} rows; the most is 2^30 values"
             )
     if is_exact:
-        left, right = _exact(kinds, shapes, rng)
+        left, right = _exact(specs, shapes, rng)
     else:
-        left, right = (_hard(*pair, rng) for pair in zip(kinds, shapes, strict=True))
+        left, right = (_hard(*pair, rng) for pair in zip(specs, shapes, strict=True))
     return left, right

@@ -1,32 +1,34 @@
-"""An imagined GEMM kernel: the right one, with whatever a cause changes in it."""
+"""A model of a GEMM kernel: the right one, with whatever a cause changes in it."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from conversions._cast.codec import round_to
+from conversions import round_to
 from conversions._cast.plan import Array
-from conversions.arithmetic._matmul.matmul import matmul
-from conversions.testing._products.given import OutputPatch, Side, matrix_of
+from conversions.arithmetic import matmul
 from conversions.testing._products.recognize import SEQUENTIAL
-from conversions.testing._products.sums import Observed
+from conversions.testing._products.stated_product import ProductPatch, ScaledOperand
+from conversions.testing._verdict.intervals import Intervals
+from conversions.testing._verdict.patches import matrix_of
 from dtypes import DataType, IntFormat, number_format
 
 
 class OperandRows(NamedTuple):
     """Some rows of one matrix of an operand, with their right values."""
 
-    side: Side
+    side: ScaledOperand
     matrix: tuple[int, ...]
     rows: Array
     values: Array
 
 
 Misreading = Callable[[OperandRows], Array]  # gives the values that a kernel takes them for
+Gather = Callable[[Array, Array, Array], Array]  # gives some rows and columns of a matrix
 
 
-class Summing(NamedTuple):
+class NarrowAccumulator(NamedTuple):
     """An accumulator, to which the exact sum of each `chunk` terms is added."""
 
     dtype: DataType
@@ -34,7 +36,7 @@ class Summing(NamedTuple):
     rounds_chunks: bool = False  # before they are added
     starts_from_c: bool = True
 
-    def run(self, patch: OutputPatch, a: Array, b: Array, c: Array | None) -> Array:
+    def run(self, patch: ProductPatch, a: Array, b: Array, c: Array | None) -> Array:
         """a @ b.T + c. The caller's scales are applied after the sum, as kernels do."""
         a, b = (np.pad(x, ((0, 0), (0, -x.shape[1] % self.chunk))) for x in (a, b))
         a, b = (x.reshape(len(x), -1, self.chunk).swapaxes(0, 1) for x in (a, b))
@@ -50,15 +52,13 @@ class Summing(NamedTuple):
             terms = terms.reshape(len(terms), -1).astype(np.float32)
             ones = np.ones(len(terms), np.float32)
             sums = matmul(ones, terms, instruction=SEQUENTIAL, accumulator=self.dtype, dtype="f64")
-        result: Array = sums.reshape(chunks.shape[1:]) * scale + (0 if c is None else c)
-        return result
+        return np.asarray(sums.reshape(chunks.shape[1:]) * scale + (0 if c is None else c))
 
 
 def from_columns(matrix: Array, rows: Array, columns: Array) -> Array:
     """Part of a matrix that is stored column by column, and read as if row by row."""
     column, row = np.divmod(rows[:, None] * matrix.shape[1] + columns, matrix.shape[0])
-    part: Array = matrix[row, column]
-    return part
+    return np.asarray(matrix[row, column])
 
 
 def from_rows(matrix: Array, rows: Array, columns: Array) -> Array:
@@ -66,7 +66,7 @@ def from_rows(matrix: Array, rows: Array, columns: Array) -> Array:
     return from_columns(matrix.T, columns, rows).T
 
 
-class ImaginedProduct(NamedTuple):
+class ProductModel(NamedTuple):
     """What a kernel does. The defaults are right.
 
     Attributes:
@@ -74,7 +74,7 @@ class ImaginedProduct(NamedTuple):
         terms: (start, stop, times): it adds the terms in this range of K so many times.
         overrun: How many terms it reads past the end of each row, which are the next row's first.
         c: How many times it adds c.
-        summing: Its accumulator, if that is too narrow.
+        accumulator: One that is too narrow.
         factor: What it multiplies the product by.
         truncates: Whether it rounds the result toward zero.
         stores: Finds the outputs of a patch, if they are not where they should be.
@@ -85,17 +85,17 @@ class ImaginedProduct(NamedTuple):
     terms: tuple[int, int, int] | None = None
     overrun: int = 0
     c: int = 1
-    summing: Summing | None = None
+    accumulator: NarrowAccumulator | None = None
     factor: float = 1.0
     truncates: bool = False
-    stores: Callable[[Array, Array, Array], Array] | None = None
+    stores: Gather | None = None
 
-    def _read(self, given: OperandRows, misreading: Misreading | None) -> Array:
-        values = misreading(given) if misreading else given.values
+    def _read(self, part: OperandRows, misreading: Misreading | None) -> Array:
+        values = misreading(part) if misreading else part.values
         if self.overrun:
-            whole = matrix_of(given.side.values, given.matrix)
-            rows = np.minimum(given.rows + 1, len(whole) - 1)
-            beyond = whole[rows, : self.overrun] * (rows > given.rows)[:, None]
+            whole = matrix_of(part.side.values, part.matrix)
+            rows = np.minimum(part.rows + 1, len(whole) - 1)
+            beyond = whole[rows, : self.overrun] * (rows > part.rows)[:, None]
             values = np.concatenate([values, beyond], 1)
         if self.terms:
             start, stop, times = self.terms
@@ -103,27 +103,26 @@ class ImaginedProduct(NamedTuple):
             values = np.concatenate(runs, 1)
         return values
 
-    def operands(self, patch: OutputPatch) -> tuple[Array, Array, Array | None]:
+    def operands(self, patch: ProductPatch) -> tuple[Array, Array, Array | None]:
         """The a, b and c of which it gives a @ b.T + c."""
-        given = patch.given
-        a = self._read(OperandRows(given.a, patch.matrix, patch.rows, patch.a), self.a)
-        b = self._read(OperandRows(given.b, patch.matrix, patch.columns, patch.b), self.b)
+        product = patch.product
+        a = self._read(OperandRows(product.a, patch.matrix, patch.rows, patch.a), self.a)
+        b = self._read(OperandRows(product.b, patch.matrix, patch.columns, patch.b), self.b)
         c = None if patch.c is None or not self.c else patch.c * self.c
         return a if self.factor == 1 else a * self.factor, b, c
 
-    def sums(self, patch: OutputPatch) -> Array:
+    def sums(self, patch: ProductPatch) -> Array:
         """Its results, before they are rounded to the output's type."""
         a, b, c = self.operands(patch)
-        if self.summing:
-            return self.summing.run(patch, a, b, c)
-        sums: Array = a @ b.T + (0 if c is None else c)
-        return sums
+        if self.accumulator:
+            return self.accumulator.run(patch, a, b, c)
+        return np.asarray(a @ b.T + (0 if c is None else c))
 
-    def outputs(self, observed: Observed, patch: OutputPatch) -> Observed:
+    def outputs(self, observed: Intervals, patch: ProductPatch) -> Intervals:
         """The observed values that belong to those results."""
         if not (self.stores or self.truncates):
             return observed.on(patch)
         values = patch.of(observed.values)
         if self.stores:
             values = self.stores(observed.values[patch.matrix], patch.rows, patch.columns)
-        return Observed.of(values, observed.format, self.truncates)
+        return Intervals.of(values, observed.format, self.truncates)

@@ -1,34 +1,22 @@
-"""A product as the caller gave it, and patches of it: some rows of a, and some columns of b."""
+"""A product as the caller stated it, and patches of it: some rows of a, and some columns of b."""
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from inspect import signature
-from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import dtypes
-from conversions._blocks.tensor import BlockTensor
-from conversions._cast.codec import decode, round_to
+from conversions import BlockTensor, decode, round_to
 from conversions._cast.plan import Array
+from conversions.arithmetic import matmul
 from conversions.arithmetic._matmul.choice import choose_instruction
-from conversions.arithmetic._matmul.matmul import matmul
 from conversions.arithmetic._matmul.operands import Operand, global_scale
 from conversions.arithmetic._matmul.problem import BlockScales
 from conversions.arithmetic._matmul.request import Request, result_type
-from conversions.testing._casts.reading import spread
-from dtypes import (
-    DataType,
-    IntFormat,
-    InvalidTypeError,
-    InvalidValueError,
-    MatrixUnit,
-    Spec,
-    number_format,
-)
-
-Index = tuple[int, ...]
+from conversions.testing._verdict.patches import Index, Patch, rows_of
+from dtypes import DataType, IntFormat, InvalidValueError, MatrixUnit, Spec, number_format
 
 _OPTIONS = tuple(signature(matmul).parameters)[2:]
 
@@ -36,20 +24,6 @@ _OPTIONS = tuple(signature(matmul).parameters)[2:]
 def doubles(values: Array) -> Array:
     """Values of any real type as float64."""
     return values if values.dtype == np.float64 else round_to(values, DataType.Double)
-
-
-def matrix_of(array: Array, matrix: Index) -> Array:
-    """One matrix of an array that broadcasts to a batch. Its sides of 1 stay so."""
-    array = np.atleast_2d(array)
-    own = matrix[len(matrix) - array.ndim + 2 :]
-    part: Array = array[tuple(i % side for i, side in zip(own, array.shape, strict=False))]
-    return part
-
-
-def _picked(array: Array, matrix: Index, rows: Array, columns: Array | None = None) -> Array:
-    part = matrix_of(array, matrix)
-    part = part[rows] if len(part) > 1 else part
-    return part[:, columns] if columns is not None and part.shape[1] > 1 else part
 
 
 class ScaleGrid(NamedTuple):
@@ -62,7 +36,7 @@ class ScaleGrid(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Side:
+class ScaledOperand:
     """An operand with its rows along K, and the caller's scale for each row."""
 
     operand: Operand
@@ -90,12 +64,12 @@ class Side:
         tensor, (rows, depth) = self.operand.stored, self.values.shape[-2:]
         found = []
         if isinstance(tensor, BlockTensor):
-            fmt, turned = tensor.format, self.operand.oriented
-            sizes = turned(np.broadcast_to(0, fmt.block_shape(tensor.shape, tensor.axis))).shape
+            fmt, oriented = tensor.format, self.operand.oriented
+            sizes = oriented(np.broadcast_to(0, fmt.block_shape(tensor.shape, tensor.axis))).shape
             is_float = tensor.scales.dtype.kind == "f"
-            values = tensor.scales if is_float else decode(tensor.scales, fmt.scale)
-            codes = turned(tensor.scales) if tensor.scales.itemsize == 1 else None
-            found.append(ScaleGrid("the block scales", turned(doubles(values)), sizes[-2:], codes))
+            values = doubles(tensor.scales if is_float else decode(tensor.scales, fmt.scale))
+            codes = oriented(tensor.scales) if tensor.scales.itemsize == 1 else None
+            found.append(ScaleGrid("the block scales", oriented(values), sizes[-2:], codes))
             if (whole := global_scale(tensor)) is not None:
                 found.append(ScaleGrid("the global scale", whole, (rows, depth)))
         if self.scale is not None:
@@ -127,13 +101,12 @@ class PickedRows(Operand):
     def scales(self) -> tuple[BlockScales | None, Array | None]:
         along, outer = self.whole.scales
         if along:
-            along = BlockScales(
-                _picked(along.values, self.matrix, self.rows), along.block, along.format
-            )
-        return along, None if outer is None else _picked(outer, self.matrix, self.rows)
+            values = rows_of(along.values, self.matrix, self.rows)
+            along = BlockScales(values, along.block, along.format)
+        return along, None if outer is None else rows_of(outer, self.matrix, self.rows)
 
 
-class GivenProduct:
+class StatedProduct:
     """The arguments of `matmul`, checked, with the types in which a kernel sums and writes.
 
     Attributes:
@@ -143,7 +116,7 @@ class GivenProduct:
 
     def __init__(self, a: object, b: object, options: dict[str, Any], written: Spec) -> None:
         if unknown := [name for name in options if name not in _OPTIONS]:
-            raise InvalidTypeError(
+            raise dtypes.InvalidTypeError(
                 f"a product has no option {unknown[0]!r}; it takes {', '.join(_OPTIONS)}"
             )
         get = options.get
@@ -152,8 +125,8 @@ class GivenProduct:
         )
         self.arguments, self.shape, self.depth = (a, b), request.shape, request.a.shape[-1]
         scale_b = request.scale_b
-        self.a = Side(request.a, request.scale_a)
-        self.b = Side(request.b, None if scale_b is None else np.atleast_2d(scale_b).mT)
+        self.a = ScaledOperand(request.a, request.scale_a)
+        self.b = ScaledOperand(request.b, None if scale_b is None else np.atleast_2d(scale_b).mT)
         self.c = None if request.c is None else doubles(request.c)
         self.target = None if get("target") is None else dtypes.target(options["target"])
         self.dtype = result_type(get("dtype"), written, self.target)
@@ -170,7 +143,7 @@ class GivenProduct:
         if instruction is not None and not isinstance(instruction, MatrixUnit):
             try:
                 return choose_instruction(a, b, self.target, instruction, None).accumulator
-            except InvalidValueError:  # the search for the bits says why
+            except InvalidValueError:  # `known_units` gives the reason in a note
                 pass
         if a.is_integer and b.is_integer and isinstance(self.format, IntFormat):
             return DataType.Int32
@@ -187,71 +160,60 @@ class GivenProduct:
             return DataType.Int32
         return DataType.Double if {a.dtype, b.dtype} == {DataType.Double} else self.accumulator
 
-    def patch(self, outputs: int, through: Index | None = None) -> "OutputPatch":
-        """About so many outputs, spread evenly over the matrix of one that is among them."""
-        *matrix, row, column = through or (0,) * len(self.shape)
-        m, n = self.shape[-2:]
-        width = min(n, outputs // min(m, isqrt(outputs)))
-        rows, columns = spread(m, outputs // width), spread(n, width)
-        if through:
-            rows, columns = np.union1d(rows, [row]), np.union1d(columns, [column])
-        return OutputPatch(self, tuple(matrix), rows, columns)
+    def on(self, patch: Patch) -> "ProductPatch":
+        return ProductPatch(patch.matrix, patch.rows, patch.columns, self)
 
 
 @dataclass(frozen=True)
-class OutputPatch:
-    """The outputs of one matrix at some rows and columns."""
+class ProductPatch(Patch):
+    """A patch of a product's outputs, with the parts of the operands that give them."""
 
-    given: GivenProduct
-    matrix: Index
-    rows: Array
-    columns: Array
-
-    def of(self, outputs: Array) -> Array:
-        """Its part of an array that broadcasts to the product."""
-        return _picked(outputs, self.matrix, self.rows, self.columns)
+    product: StatedProduct
 
     @cached_property
     def a(self) -> Array:
         """The exact values of its rows."""
-        return _picked(self.given.a.values, self.matrix, self.rows)
+        return rows_of(self.product.a.values, self.matrix, self.rows)
 
     @cached_property
     def b(self) -> Array:
         """The exact values of its columns, as rows."""
-        return _picked(self.given.b.values, self.matrix, self.columns)
+        return rows_of(self.product.b.values, self.matrix, self.columns)
 
     @cached_property
     def c(self) -> Array | None:
         """What is added."""
-        return None if self.given.c is None else self.of(self.given.c)
+        return None if self.product.c is None else self.of(self.product.c)
+
+    def plus_c(self, sums: Array) -> Array:
+        return np.asarray(sums + (0 if self.c is None else self.c))
 
     @cached_property
     def outer_scale(self) -> Array:
         """scale_a * scale_b."""
-        request = self.given.request
+        request = self.product.request
         scales = [doubles(self.of(x)) for x in (request.scale_a, request.scale_b) if x is not None]
         return reduce(np.multiply, scales, np.ones((1, 1)))
 
     @cached_property
     def arguments(self) -> dict[str, Any]:
         """Those with which `matmul`, on a target, computes this patch alone."""
-        given = self.given
+        product = self.product
         cut: dict[str, Any] = {}
-        for side, rows in (given.a, self.rows), (given.b, self.columns):
-            whole, elements = side.operand, _picked(side.elements, self.matrix, rows)
+        for side, rows in (product.a, self.rows), (product.b, self.columns):
+            whole, elements = side.operand, rows_of(side.elements, self.matrix, rows)
             cut[whole.name] = PickedRows(
                 whole.name, elements, whole.dtype, -1, whole, self.matrix, rows
             )
         for name in ("c", "scale_a", "scale_b"):
-            if (array := getattr(given.request, name)) is not None:
+            if (array := getattr(product.request, name)) is not None:
                 cut[name] = self.of(array)[0] if array.ndim == 1 else self.of(array)
         return cut
 
     def exact(self) -> Array:
         """What `matmul` gives for it without a target."""
-        given, cut = self.given, self.arguments.copy()
-        for side, rows in (given.a, self.rows), (given.b, self.columns):
+        product, cut = self.product, self.arguments.copy()
+        for side, rows in (product.a, self.rows), (product.b, self.columns):
             values = side.operand.values() if side.operand.is_integer else side.own_values
-            cut[side.operand.name] = _picked(values, self.matrix, rows)
-        return matmul(**cut, transpose_b=True, dtype=given.dtype)
+            cut[side.operand.name] = rows_of(values, self.matrix, rows)
+        return matmul(**cut, transpose_b=True, dtype=product.dtype)
