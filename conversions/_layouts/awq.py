@@ -4,23 +4,13 @@ import numpy as np
 
 from conversions._cast.codec import pack, unpack
 from conversions._cast.plan import Array
-from conversions._layouts.block_sizes import (
-    block_of,
-    format_of,
-    grid_of,
-    integer_type,
-    stated_group,
-)
+from conversions._layouts.block_sizes import block_of, format_of, grid_of, integer_type
+from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.gptq import ZEROS
 from conversions._layouts.settings import Settings
-from conversions._layouts.shared_conventions import (
-    as_bytes,
-    check_element,
-    grouped_decoding,
-    scale_type,
-)
-from conversions._layouts.stack_layout import Convention, Declared, Decoding, StackLayout
-from conversions._layouts.stored import FLOATS, StoredWeight
+from conversions._layouts.shared_conventions import grouped_decoding
+from conversions._layouts.stack_layout import StackLayout
+from conversions._layouts.stored import FLOATS, StoredWeight, as_bytes
 from dtypes import DataType
 from dtypes._internal import quote
 
@@ -35,7 +25,7 @@ def _columns(words: Array) -> Array:
 
 def _fit(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
     """The "gemm" version is K x N. In "gemv" it is N x K, in order, with padded rows of scales."""
-    check_element(weight, declared, _ELEMENT)
+    weight.check_element(_ELEMENT, declared.element)
     data, scales = weight.shape(weight.data), weight.shape(convention.scales)
     if len(data) != 2 or len(scales) != 2:
         raise weight.misfit(convention.scales, "a matrix beside a matrix")
@@ -47,7 +37,7 @@ def _fit(convention: Convention, weight: StoredWeight, declared: Declared) -> De
         shape, stored = (8 * data[1], data[0]), scales[::-1]
         weight.check(convention.scales, FLOATS, (scales[0], shape[0]))
     block = block_of(weight, convention.scales, shape, declared.block, stored=stored)
-    fmt = format_of(_ELEMENT, block, scale_type(weight, convention.scales), "zero_point")
+    fmt = format_of(_ELEMENT, block, weight.scale_type(convention.scales), "zero_point")
 
     def parts() -> tuple[Array, Array, Array]:
         words, steps, zeros = map(weight.array, (weight.data, convention.scales, ZEROS))
@@ -64,18 +54,11 @@ def _declare(settings: Settings, layer: str) -> list[Declared]:
     if version not in ("gemm", "gemv") or settings.word("backend") == "llm-awq":
         raise settings.undecodable(f"packed for AWQ's {quote(version)} kernels")
     bits = settings.get("bits", int) or settings.get("w_bit", int) or 4
-    group = stated_group(settings, "group_size") or stated_group(settings, "q_group_size")
+    group = settings.group_size("group_size") or settings.group_size("q_group_size")
     group = group or (128 if version == "gemv" else None)  # padding hides it, so AWQ's default
     return [Declared(settings.source, integer_type(bits, signed=False), group, variant=version)]
 
 
-_INTEGERS = Convention(
-    _fit,
-    data="qweight",
-    scales="scales",
-    data_types=(DataType.Int32,),
-    scale_types=FLOATS,
-    needs=(ZEROS,),
-)
+_INTEGERS = Convention(_fit, "qweight", "scales", (DataType.Int32,), FLOATS, needs=(ZEROS,))
 
 AWQ = StackLayout("awq", (_INTEGERS,), methods=("awq",), declare=_declare)

@@ -1,15 +1,18 @@
-"""Block sizes: as configs state them, and as the shape of a weight's scales shows them."""
+"""A stored weight's block format, of which the shape of its scales shows the block's size."""
 
 from functools import cache
 
 from conversions._blocks.format import BlockFormat, BlockSize
-from conversions._layouts.settings import Settings
 from conversions._layouts.stored import StoredWeight
-from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, element_layout
+from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat
 from dtypes._internal import Message, Remedy
 
-GIVE_A_CONFIG = Remedy("config", words="the model's config.json beside it, or config=")
 _COMMON_SIDE = 128  # where this fits, no other size is taken for a rival
+
+
+def needs_config(rivals: str) -> InvalidValueError:
+    config = Remedy("config", words="the model's config.json beside it, or config=")
+    return InvalidValueError(Message(f"{rivals}, and decode differently; decide with ", config))
 
 
 def integer_type(bits: int, signed: bool) -> DataType | NumberFormat:
@@ -18,23 +21,6 @@ def integer_type(bits: int, signed: bool) -> DataType | NumberFormat:
         raise InvalidValueError(f"its integers would have {bits} bits; 2 to 8 can be decoded")
     name = f"{'Int' if signed else 'UInt'}{bits}"
     return DataType.__members__.get(name) or IntFormat(name.lower(), bits, signed=signed)
-
-
-def stated_group(settings: Settings, key: str) -> BlockSize | None:
-    """A group size, where -1 stands for the whole row."""
-    size = settings.get(key, int)
-    if size is not None and size < 1 and size != -1:
-        raise settings.misfit(key, "positive, or -1 for a whole row")
-    return "row" if size == -1 else size
-
-
-def stated_tile(settings: Settings, key: str) -> BlockSize | None:
-    """A block's rows and columns."""
-    if not (sides := settings.items(key, int)):
-        return None
-    if len(sides) != 2 or min(sides) < 1:
-        raise settings.misfit(key, "two positive sizes, such as [128, 128]")
-    return sides[1] if sides[0] == 1 else (sides[0], sides[1])
 
 
 @cache
@@ -124,15 +110,5 @@ def block_of(
     if not (tiles := _tiles(shape, stored)):
         raise weight.misfit(scales, f"a grid of equal blocks over the shape {shape}")
     if len(tiles) > 1:
-        raise InvalidValueError(
-            Message(
-                f"blocks of {tiles[0]} and of {tiles[1]} both fit its scales, and decode "
-                "differently; decide with ",
-                GIVE_A_CONFIG,
-            )
-        )
+        raise needs_config(f"blocks of {tiles[0]} and of {tiles[1]} both fit its scales")
     return tiles[0]
-
-
-def bits_of(dtype: DataType | NumberFormat) -> int:
-    return element_layout(dtype).format.bits

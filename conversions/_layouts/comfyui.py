@@ -7,17 +7,11 @@ import numpy as np
 
 from conversions._blocks.swizzles import SWIZZLES, unswizzle
 from conversions._layouts import modelopt
+from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
-from conversions._layouts.shared_conventions import (
-    SCALED_BYTES,
-    check_element,
-    packed_rows,
-    read_global_scale,
-    swap_nibbles,
-    values_shape,
-)
-from conversions._layouts.stack_layout import Convention, Declared, Decoding, StackLayout
+from conversions._layouts.shared_conventions import SCALED_BYTES, read_global_scale, swap_nibbles
+from conversions._layouts.stack_layout import StackLayout
 from conversions._layouts.stored import EXPONENTS, FLOATS, StoredWeight
 from dtypes import DataType
 from dtypes._internal import quote
@@ -34,8 +28,8 @@ _FORMATS = {
 
 def _fit_tiled(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
     fmt = convention.usual
-    check_element(weight, declared, fmt.element)
-    if len(shape := values_shape(weight, fmt.element)) != 2:
+    weight.check_element(fmt.element, declared.element)
+    if len(shape := weight.values_shape(fmt.element)) != 2:
         raise weight.misfit(weight.data, "a matrix")
     if not declared.source:  # comfy-kitchen tags its scales, where other stacks store bytes
         weight.check(convention.scales, (DataType.FP8, DataType.E8M0))
@@ -45,7 +39,7 @@ def _fit_tiled(convention: Convention, weight: StoredWeight, declared: Declared)
     overall = read_global_scale(convention, weight, shape)
 
     def build() -> TensorParts:
-        data = packed_rows(weight)
+        data = weight.packed_rows()
         data = swap_nibbles(data) if fmt.element is DataType.FP4 else data
         scales = unswizzle(weight.array(convention.scales).view(np.uint8), "cublas", grid)
         return TensorParts(data, scales, fmt, shape, global_scale=overall)

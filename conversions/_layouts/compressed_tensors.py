@@ -11,15 +11,13 @@ from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._cast.codec import pack, unpack
 from conversions._cast.plan import Array
 from conversions._layouts.block_sizes import (
-    GIVE_A_CONFIG,
-    bits_of,
     block_of,
     format_of,
     grid_of,
     integer_type,
-    stated_group,
-    stated_tile,
+    needs_config,
 )
+from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.name_patterns import NamePattern, PatternIndex, exact, regex
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
@@ -27,33 +25,22 @@ from conversions._layouts.shared_conventions import (
     GROUPS,
     SCALED_BYTES,
     ZERO_POINTS,
-    as_bytes,
-    check_element,
     fit_rows,
     grouped_decoding,
-    scale_type,
     write_rows,
     zero_points_of,
 )
-from conversions._layouts.stack_layout import (
-    Convention,
-    Declared,
-    Decoding,
-    InputScale,
-    StackLayout,
-    WeightStorage,
-    Writing,
-)
-from conversions._layouts.stored import EXPONENTS, FLOATS, StoredWeight
+from conversions._layouts.stack_layout import InputScale, StackLayout, WeightStorage, Writing
+from conversions._layouts.stored import EXPONENTS, FLOATS, StoredWeight, as_bytes, bits_of
 from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, byte_count, number_format
-from dtypes._internal import Message, quote
+from dtypes._internal import quote
 
 SHAPE = "weight_shape"
 _FLOAT_ELEMENTS = {4: DataType.FP4, 6: DataType.FP6, 8: DataType.FP8}
 _UNDECODED_FORMATS = ("marlin-24", "lut-b")
 
 
-def _words(count: int, bits: int) -> int:
+def _word_count(count: int, bits: int) -> int:
     return -(-count * bits // 32)
 
 
@@ -77,16 +64,16 @@ def _integer_element(
     weight: StoredWeight, declared: Declared, count: int
 ) -> DataType | NumberFormat:
     words = weight.shape(weight.data)[-1]
-    widths = [bits for bits in range(2, 9) if _words(count, bits) == words]
+    widths = [bits for bits in range(2, 9) if _word_count(count, bits) == words]
     if not widths:
         raise weight.misfit(weight.data, f"rows of {count} integers of 2 to 8 bits")
     if declared.element and bits_of(declared.element) in widths:
         widths = [bits_of(declared.element)]
     if len(widths) > 1:
-        fits = f"integers of {widths[0]} and of {widths[1]} bits both fit; decide with "
-        raise InvalidValueError(Message(fits, GIVE_A_CONFIG))
+        raise needs_config(f"integers of {widths[0]} and of {widths[1]} bits both fit")
     is_signed = declared.element is None or number_format(declared.element).signed
-    check_element(weight, declared, element := integer_type(widths[0], is_signed))
+    element = integer_type(widths[0], is_signed)
+    weight.check_element(element, declared.element)
     return element
 
 
@@ -101,14 +88,12 @@ def _fit_packed(convention: Convention, weight: StoredWeight, declared: Declared
     bits, block = bits_of(element), block_of(weight, convention.scales, shape, declared.block)
     *lead, rows, columns = grid = grid_of(block, shape)
     zeros = zero_points_of(weight, declared)
-    is_packed = zeros and weight.parts[zeros].dtype is DataType.Int32
+    is_packed = zeros and weight.dtype(zeros) is DataType.Int32
     if zeros:
-        wanted = (
-            (*lead, _words(rows, bits), columns) if is_packed else weight.shape(convention.scales)
-        )
-        weight.check(zeros, (DataType.Int32, DataType.Int8), wanted)
+        packed, plain = (*lead, _word_count(rows, bits), columns), weight.shape(convention.scales)
+        weight.check(zeros, (DataType.Int32, DataType.Int8), packed if is_packed else plain)
     scheme = "zero_point" if zeros else "symmetric"
-    fmt = format_of(element, block, scale_type(weight, convention.scales), scheme)
+    fmt = format_of(element, block, weight.scale_type(convention.scales), scheme)
 
     def parts() -> tuple[Array, Array, Array | None]:
         codes = _word_rows(weight.array(weight.data), element, shape[-1])
@@ -116,9 +101,8 @@ def _fit_packed(convention: Convention, weight: StoredWeight, declared: Declared
         if not zeros:
             return data, scales.reshape(grid), None
         if is_packed:
-            points = unpack(
-                _word_rows(weight.array(zeros).mT, element, rows), element, count=rows
-            ).mT
+            packed_columns = _word_rows(weight.array(zeros).mT, element, rows)
+            points = unpack(packed_columns, element, count=rows).mT
         else:
             points = weight.array(zeros).astype(np.int16) + (1 << bits - 1)
         return data, scales.reshape(grid), points.astype(np.int16).reshape(grid) - _bias(element)
@@ -127,17 +111,17 @@ def _fit_packed(convention: Convention, weight: StoredWeight, declared: Declared
 
 
 def _refuse_sparse(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
-    raise Settings(repr(weight.parts[convention.scales].name), {}).undecodable("a sparse weight")
+    raise InvalidValueError("it is a sparse weight, which cannot be decoded here")
 
 
-def _block(weights: Settings) -> BlockSize | None:
+def _stated_block(weights: Settings) -> BlockSize | None:
     strategy = weights.word("strategy")
     if strategy in ("tensor", "channel"):
         return "row" if strategy == "channel" else strategy
-    return stated_tile(weights, "block_structure") or stated_group(weights, "group_size")
+    return weights.tile("block_structure") or weights.group_size("group_size")
 
 
-def _declared(settings: Settings, group: Settings) -> list[Declared]:
+def _declared_by_group(settings: Settings, group: Settings) -> list[Declared]:
     weights, packing = group.child("weights"), group.word("format") or settings.word("format")
     if packing == "dense":
         return []
@@ -148,7 +132,7 @@ def _declared(settings: Settings, group: Settings) -> list[Declared]:
         raise settings.undecodable(f"{quote(kind)} of {bits} bits")
     element = integer_type(bits, signed=True) if kind == "int" else _FLOAT_ELEMENTS[bits]
     is_asymmetric = weights.get("symmetric", bool) is False
-    declared = Declared(settings.source, element, _block(weights), is_asymmetric)
+    declared = Declared(settings.source, element, _stated_block(weights), is_asymmetric)
     # Only pack-quantized packs integers. The other formats give even narrow ones a byte each.
     is_bytes = isinstance(number_format(element), IntFormat) and packing != "pack-quantized"
     return [declared, declared._replace(element=DataType.Int8)] if is_bytes else [declared]
@@ -176,16 +160,17 @@ def _groups_by_target(settings: Settings) -> PatternIndex[Settings]:
 
 
 def _any_group(settings: Settings) -> list[Declared]:
+    """Each different thing that some group declares."""
     if (groups := settings.cached(_weight_groups)) is None:
         return [Declared(settings.source)]
-    return list(dict.fromkeys(each for group in groups for each in _declared(settings, group)))
+    return list(dict.fromkeys(x for group in groups for x in _declared_by_group(settings, group)))
 
 
 def _declare(settings: Settings, layer: str) -> list[Declared]:
     if settings.cached(_ignored).matching(layer):
         return []
     if groups := settings.cached(_groups_by_target).matching(layer):
-        return [declared for group in groups for declared in _declared(settings, group)]
+        return [declared for group in groups for declared in _declared_by_group(settings, group)]
     # Other targets are classes, such as "Linear", and a checkpoint does not record those.
     return settings.cached(_any_group)
 
@@ -237,9 +222,7 @@ def _float_scales(parts: TensorParts) -> Array:
 def _write_packed(convention: Convention, parts: TensorParts) -> dict[str, Array]:
     """Undo `_fit_packed`."""
     if len(parts.shape) < 2:
-        raise InvalidValueError(
-            f"it packs integers only in matrices, not in the shape {parts.shape}"
-        )
+        raise InvalidValueError(f"integers are packed only in matrices, not in {parts.shape}")
     element = parts.format.element
     words = _as_words(_flip_biases(parts.data, element, parts.shape[-1]))
     arrays = {convention.data: words, SHAPE: np.array(parts.shape, np.int64)}
@@ -256,7 +239,7 @@ def _write_bytes(convention: Convention, parts: TensorParts) -> dict[str, Array]
 
 
 def _strategy(block: BlockSize) -> dict[str, Any]:
-    """Undo `_block`."""
+    """Undo `_stated_block`."""
     if isinstance(block, str):
         return {"strategy": "channel" if block == "row" else block}
     if isinstance(block, tuple):

@@ -6,18 +6,12 @@ from typing import Any
 
 from conversions._blocks.format import BlockFormat
 from conversions._cast.plan import Array
-from conversions._layouts.block_sizes import format_of, stated_tile
+from conversions._layouts.block_sizes import format_of
+from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
 from conversions._layouts.shared_conventions import SCALED_BYTES, fit_bytes, fit_rows
-from conversions._layouts.stack_layout import (
-    Convention,
-    Declared,
-    Decoding,
-    StackLayout,
-    WeightStorage,
-    Writing,
-)
+from conversions._layouts.stack_layout import StackLayout, WeightStorage, Writing
 from conversions._layouts.stored import EXPONENTS, FLOATS, FP8S, StoredWeight
 from dtypes import DataType
 
@@ -28,7 +22,7 @@ def _fit_experts(convention: Convention, weight: StoredWeight, declared: Declare
 
 
 def _declare(settings: Settings, layer: str) -> list[Declared]:
-    return [Declared(settings.source, block=stated_tile(settings, "weight_block_size"))]
+    return [Declared(settings.source, block=settings.tile("weight_block_size"))]
 
 
 # Code 255 is NaN in an array of the type E8M0. In one of bytes, transformers takes it for 2^128.

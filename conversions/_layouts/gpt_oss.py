@@ -4,15 +4,9 @@ from dataclasses import replace
 
 from conversions._blocks.format import BlockFormat
 from conversions._cast.plan import Array
+from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.parts import TensorParts
-from conversions._layouts.stack_layout import (
-    Convention,
-    Declared,
-    Decoding,
-    StackLayout,
-    WeightStorage,
-    Writing,
-)
+from conversions._layouts.stack_layout import StackLayout, WeightStorage, Writing
 from conversions._layouts.stored import EXPONENTS, StoredWeight
 from dtypes import DataType
 

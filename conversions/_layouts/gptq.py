@@ -4,17 +4,13 @@ from functools import partial
 
 from conversions._cast.codec import unpack
 from conversions._cast.plan import Array
-from conversions._layouts.block_sizes import block_of, format_of, integer_type, stated_group
+from conversions._layouts.block_sizes import block_of, format_of, integer_type
+from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.name_patterns import PatternIndex, regex
 from conversions._layouts.settings import Settings
-from conversions._layouts.shared_conventions import (
-    as_bytes,
-    check_element,
-    grouped_decoding,
-    scale_type,
-)
-from conversions._layouts.stack_layout import Convention, Declared, Decoding, StackLayout
-from conversions._layouts.stored import FLOATS, StoredWeight
+from conversions._layouts.shared_conventions import grouped_decoding
+from conversions._layouts.stack_layout import StackLayout
+from conversions._layouts.stored import FLOATS, StoredWeight, as_bytes
 from dtypes import DataType
 from dtypes._internal import quote
 
@@ -32,10 +28,11 @@ def _fit(
     (words, rows), count = data, scales[0]
     weight.check(ZEROS, (DataType.Int32,), *((count, rows * b // 32) for b in (2, 3, 4, 8)))
     bits = 32 * zeros[1] // max(rows, 1)
-    check_element(weight, declared, element := integer_type(bits, signed=False))
+    element = integer_type(bits, signed=False)
+    weight.check_element(element, declared.element)
     shape = (rows, 32 * words // bits)
     block = block_of(weight, convention.scales, shape, declared.block, stored=(rows, count))
-    fmt = format_of(element, block, scale_type(weight, convention.scales), "zero_point")
+    fmt = format_of(element, block, weight.scale_type(convention.scales), "zero_point")
 
     def parts() -> tuple[Array, Array, Array]:
         points = unpack(as_bytes(weight.array(ZEROS)), element, count=rows) + shortfall
@@ -65,19 +62,14 @@ def _declare(settings: Settings, layer: str, version: str) -> list[Declared]:
         settings = Settings(settings.source, {**settings.values, **own.values})
     bits = settings.get("bits", int)
     element = None if bits is None else integer_type(bits, signed=False)
-    declared = Declared(settings.source, element, stated_group(settings, "group_size"))
+    declared = Declared(settings.source, element, settings.group_size("group_size"))
     return [declared] if stated == version else []
 
 
 def _layout(version: str, shortfall: int) -> StackLayout:
+    fit = partial(_fit, shortfall=shortfall)
     convention = Convention(
-        partial(_fit, shortfall=shortfall),
-        data="qweight",
-        scales="scales",
-        data_types=(DataType.Int32,),
-        scale_types=FLOATS,
-        needs=(ZEROS,),
-        may_have=(_GROUPS,),
+        fit, "qweight", "scales", (DataType.Int32,), FLOATS, needs=(ZEROS,), may_have=(_GROUPS,)
     )
     declare = partial(_declare, version=version)
     return StackLayout(version.replace("_", "-"), (convention,), ("gptq",), declare)

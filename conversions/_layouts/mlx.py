@@ -5,19 +5,20 @@ from dataclasses import replace
 import numpy as np
 
 from conversions._blocks.floats import narrow, widen
-from conversions._layouts.block_sizes import GIVE_A_CONFIG, format_of, integer_type
+from conversions._layouts.block_sizes import format_of, integer_type, needs_config
+from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
-from conversions._layouts.shared_conventions import fit_rows, packed_rows, scale_type, values_shape
-from conversions._layouts.stack_layout import Convention, Declared, Decoding, StackLayout
+from conversions._layouts.shared_conventions import fit_rows
+from conversions._layouts.stack_layout import StackLayout
 from conversions._layouts.stored import FLOATS, StoredWeight
 from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, number_format
-from dtypes._internal import Message, quote
+from dtypes._internal import quote
 
 _BIASES, _AMAX = "biases", "global_scale"
 _WIDTHS, _GROUPS = (2, 3, 4, 5, 6, 8), (32, 64, 128)
 _MODES = {"mxfp4": (DataType.FP4, 32), "mxfp8": (DataType.FP8, 32), "nvfp4": (DataType.FP4, 16)}
-_SPAN = 6 * 448  # the largest NVFP4 element times the largest scale
+_LARGEST_NVFP4 = 6 * 448  # the largest NVFP4 element times the largest scale
 
 
 def _from_shapes(weight: StoredWeight, scales: str) -> tuple[DataType | NumberFormat, int]:
@@ -28,9 +29,7 @@ def _from_shapes(weight: StoredWeight, scales: str) -> tuple[DataType | NumberFo
         raise weight.misfit(scales, "one scale for each 32, 64 or 128 values")
     if len(fits) > 1:
         choices = " and ".join(f"{bits} bits in groups of {group}" for bits, group in fits)
-        raise InvalidValueError(
-            Message(f"{choices} fit alike, and decode differently; decide with ", GIVE_A_CONFIG)
-        )
+        raise needs_config(f"{choices} fit alike")
     return integer_type(fits[0][0], signed=False), fits[0][1]
 
 
@@ -40,14 +39,14 @@ def _fit_affine(convention: Convention, weight: StoredWeight, declared: Declared
         element, block = _from_shapes(weight, convention.scales)
     if not isinstance(number_format(element), IntFormat):
         raise InvalidValueError(f"{element.name} has no biases, but {weight.parts[_BIASES]}")
-    scale, shape = scale_type(weight, convention.scales), values_shape(weight, element)
+    scale, shape = weight.scale_type(convention.scales), weight.values_shape(element)
     fmt = format_of(element, block, scale, "offset")
     for suffix in (convention.scales, _BIASES):
         weight.check(suffix, (scale,), fmt.scales_shape(shape))
 
     def build() -> TensorParts:
         scales, biases = weight.array(convention.scales), weight.array(_BIASES)
-        return TensorParts(packed_rows(weight), scales, fmt, shape, offsets=biases)
+        return TensorParts(weight.packed_rows(), scales, fmt, shape, offsets=biases)
 
     return Decoding(fmt, shape, build)
 
@@ -57,7 +56,7 @@ def _fit_floats(convention: Convention, weight: StoredWeight, declared: Declared
         return fit_rows(convention, weight, declared)
     # MLX stores the tensor's largest magnitude, from which the global scale follows.
     weight.check(_AMAX, FLOATS)
-    scale = narrow(widen(np.ravel(weight.floats(_AMAX))) / _SPAN)
+    scale = narrow(widen(np.ravel(weight.floats(_AMAX))) / _LARGEST_NVFP4)
     weight = weight.with_arrays({_AMAX: scale})
     return fit_rows(replace(convention, global_scale=_AMAX), weight, declared)
 

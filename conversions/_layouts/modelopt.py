@@ -5,20 +5,12 @@ from dataclasses import replace
 from typing import Any, cast
 
 from conversions._blocks.format import BlockFormat, BlockSize
-from conversions._layouts.block_sizes import stated_group
+from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.name_patterns import PatternIndex, wildcard
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
 from conversions._layouts.shared_conventions import SCALED_BYTES, fit_rows, write_rows
-from conversions._layouts.stack_layout import (
-    Convention,
-    Declared,
-    Decoding,
-    InputScale,
-    StackLayout,
-    WeightStorage,
-    Writing,
-)
+from conversions._layouts.stack_layout import InputScale, StackLayout, WeightStorage, Writing
 from conversions._layouts.stored import EXPONENTS, StoredWeight
 from dtypes import DataType
 from dtypes._internal import quote
@@ -43,12 +35,8 @@ def _fit_nvfp4(convention: Convention, weight: StoredWeight, declared: Declared)
         return fit_rows(convention, weight, declared)
     swapped = {suffix: weight.array(suffix).mT for suffix in convention.types}
     rows = fit_rows(convention, weight.with_arrays(swapped), declared)
-    experts, columns, length = rows.shape
-    return Decoding(
-        rows.format,
-        (experts, length, columns),
-        lambda: cast(TensorParts, rows.build()).transposed(),
-    )
+    shape = (data[0], 2 * data[1], data[2])
+    return Decoding(rows.format, shape, lambda: cast(TensorParts, rows.build()).transposed())
 
 
 def _layer_settings(settings: Settings, layer: str) -> Settings:
@@ -74,7 +62,7 @@ def _declare(settings: Settings, layer: str) -> list[Declared]:
     if algorithm not in _ALGORITHMS:
         raise settings.undecodable(f"ModelOpt's {quote(algorithm.upper())}")
     element, block = _ALGORITHMS[algorithm]
-    size = stated_group(settings, "group_size")
+    size = settings.group_size("group_size")
     if isinstance(size, int) and ("nvfp4" in algorithm or block is None):
         block = size if block else (size, size)
     # Asked for a scale a row, it gives a tensor of experts one scale for each expert.

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from conversions._blocks.format import BlockSize
 from dtypes import InvalidValueError
 from dtypes._internal import quote
 
 T = TypeVar("T")
 
-_KINDS = {
+_JSON_TYPE_NAMES = {
     bool: "true or false",
     int: "a whole number",
     float: "a number",
@@ -60,12 +61,12 @@ class Settings:
     def get(self, key: str, kind: type[T]) -> T | None:
         value: T | None = _as_number(self.values.get(key), kind)
         if value is not None and type(value) is not kind:
-            raise self.misfit(key, _KINDS[kind])
+            raise self.misfit(key, _JSON_TYPE_NAMES[kind])
         return value
 
     def need(self, key: str, kind: type[T]) -> T:
         if (value := self.get(key, kind)) is None:
-            raise self.misfit(key, _KINDS[kind])
+            raise self.misfit(key, _JSON_TYPE_NAMES[kind])
         return value
 
     def word(self, key: str) -> str:
@@ -79,8 +80,23 @@ class Settings:
         """A list of one kind of value. It is empty if it was left out."""
         values = [_as_number(value, kind) for value in self.get(key, list) or []]
         if any(type(value) is not kind for value in values):
-            raise self.misfit(key, f"a list, each of them {_KINDS[kind]}")
+            raise self.misfit(key, f"a list, each of them {_JSON_TYPE_NAMES[kind]}")
         return values
+
+    def group_size(self, key: str) -> BlockSize | None:
+        """The length of a block, where -1 stands for the whole row."""
+        size = self.get(key, int)
+        if size is not None and size < 1 and size != -1:
+            raise self.misfit(key, "positive, or -1 for a whole row")
+        return "row" if size == -1 else size
+
+    def tile(self, key: str) -> BlockSize | None:
+        """A block's rows and columns."""
+        if not (sides := self.items(key, int)):
+            return None
+        if len(sides) != 2 or min(sides) < 1:
+            raise self.misfit(key, "two positive sizes, such as [128, 128]")
+        return sides[1] if sides[0] == 1 else (sides[0], sides[1])
 
     def undecodable(self, what: str) -> InvalidValueError:
         return InvalidValueError(

@@ -6,46 +6,23 @@ from math import prod
 import numpy as np
 
 from conversions._arrays.chunks import boxes
-from conversions._blocks.floats import narrow, widen
+from conversions._blocks.floats import narrow
 from conversions._blocks.format import BlockFormat, BlockSize
-from conversions._cast.codec import decode, pack, round_to, unpack
+from conversions._cast.codec import decode, unpack
 from conversions._cast.plan import Array
-from conversions._layouts.block_sizes import bits_of, block_of, format_of, grid_of
+from conversions._layouts.block_sizes import block_of, format_of, grid_of
+from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.parts import TensorParts
-from conversions._layouts.stack_layout import Convention, Declared, Decoding
-from conversions._layouts.stored import EXPONENTS, FLOATS, FP8S, StoredWeight
-from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, number_format
+from conversions._layouts.stored import EXPONENTS, FLOATS, FP8S, StoredWeight, as_bytes
+from dtypes import DataType, IntFormat, number_format
 
 ZERO_POINTS, GROUPS = "weight_zero_point", "weight_g_idx"
-
-
-def as_bytes(array: Array) -> Array:
-    """The bytes of each row. Files are little-endian, so words become one stream of bits."""
-    return np.ascontiguousarray(array).view(np.uint8)
 
 
 def swap_nibbles(data: Array) -> Array:
     swapped: Array = data << 4
     swapped |= data >> 4
     return swapped
-
-
-def check_element(
-    weight: StoredWeight, declared: Declared, element: DataType | NumberFormat
-) -> None:
-    """Refuse elements of another type than the declared one."""
-    if declared.element is not None and declared.element != element:
-        raise InvalidValueError(
-            f"its elements must be {declared.element.name}, but {weight.parts[weight.data]}, "
-            f"which holds {element.name}"
-        )
-
-
-def scale_type(weight: StoredWeight, suffix: str) -> DataType:
-    """The scales' type, for which stacks use the nearest one that their arrays have."""
-    dtype = weight.parts[suffix].dtype
-    assert isinstance(dtype, DataType)
-    return {DataType.UInt8: DataType.E8M0, DataType.FP8: DataType.UE4M3}.get(dtype, dtype)
 
 
 def read_global_scale(
@@ -61,27 +38,11 @@ def read_global_scale(
     return values.reshape(() if values.size == 1 else experts)
 
 
-def values_shape(weight: StoredWeight, element: DataType | NumberFormat) -> tuple[int, ...]:
-    """The shape of the values whose codes fill the rows of a weight's data."""
-    data = weight.parts[weight.data]
-    assert isinstance(data.dtype, DataType)
-    bits = data.shape[-1] * bits_of(data.dtype) if data.shape else 1
-    if bits % bits_of(element):
-        raise weight.misfit(weight.data, f"whole rows of {element.name}")
-    return (*data.shape[:-1], bits // bits_of(element))
-
-
-def packed_rows(weight: StoredWeight) -> Array:
-    data = weight.array(weight.data)
-    is_unpacked = weight.parts[weight.data].dtype is DataType.FP4  # read as one code a byte
-    return pack(data, DataType.FP4) if is_unpacked else as_bytes(data)
-
-
 def fit_rows(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
     """Rows of whole blocks, with the first element in the low bits, beside a grid of scales."""
     usual = convention.usual
-    check_element(weight, declared, usual.element)
-    shape = values_shape(weight, usual.element)
+    weight.check_element(usual.element, declared.element)
+    shape = weight.values_shape(usual.element)
     block = block_of(weight, convention.scales, shape, declared.block or usual.block_size)
     if block != usual.block_size and not convention.global_scale:  # NVFP4 that lost that scale
         raise weight.misfit(convention.scales, f"one scale for each {usual.block_size} values")
@@ -92,7 +53,7 @@ def fit_rows(convention: Convention, weight: StoredWeight, declared: Declared) -
 
     def build() -> TensorParts:
         scales = weight.array(convention.scales).view(np.uint8).reshape(grid_of(block, shape))
-        data, divides = packed_rows(weight), convention.global_divides
+        data, divides = weight.packed_rows(), convention.global_divides
         return TensorParts(data, scales, fmt, shape, global_scale=overall, global_divides=divides)
 
     return Decoding(fmt, shape, build)
@@ -124,10 +85,11 @@ def grouped_decoding(
 
     def build() -> TensorParts | Array:
         data, scales, zeros = parts()
+        in_order = TensorParts(data, scales, fmt, shape, zero_points=zeros)
         if order is None:
-            return TensorParts(data, scales, fmt, shape, zero_points=zeros)
+            return in_order
         values, grid = np.empty(shape, np.float32), (*shape[:-1], scales.shape[-1])
-        units = np.broadcast_to(widen(round_to(scales, DataType.Float)), grid)
+        units = np.broadcast_to(in_order.float_scales(DataType.Double), grid)
         points = np.broadcast_to(0 if zeros is None else zeros, grid)
         for box in boxes(shape, (*(1 for _ in shape[:-1]), shape[-1])):  # to bound the memory
             rows = box[:-1]
@@ -158,15 +120,14 @@ def _column_groups(
 
 def fit_bytes(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
     """One FP8 or Int8 element a byte, with a scale for the tensor, each row or each block."""
-    element, shape = weight.parts[weight.data].dtype, weight.shape(weight.data)
-    assert isinstance(element, DataType)
-    check_element(weight, declared, element)
+    element, shape = weight.dtype(weight.data), weight.shape(weight.data)
+    weight.check_element(element, declared.element)
     is_integer = isinstance(number_format(element), IntFormat)
     if is_integer:  # beside exponents, int8 holds pairs of FP4 codes
         weight.check(convention.scales, FLOATS)
-    scale = scale_type(weight, convention.scales)
+    scale = weight.scale_type(convention.scales)
     usual: tuple[BlockSize, ...] = (32,) if scale is DataType.E8M0 else ()
-    usual += (BlockFormat.get(convention.format).block_size,) if convention.format else ()
+    usual += (convention.usual.block_size,) if convention.format else ()
     is_grid = len(weight.shape(convention.scales)) > 1
     block = block_of(weight, convention.scales, shape, declared.block, usual if is_grid else ())
     zeros = zero_points_of(weight, declared)
@@ -181,7 +142,7 @@ def fit_bytes(convention: Convention, weight: StoredWeight, declared: Declared) 
     def parts() -> tuple[Array, Array, Array | None]:
         grid = grid_of(block, shape)
         scales = weight.array(convention.scales).reshape(grid)
-        return packed_rows(weight), scales, weight.array(zeros).reshape(grid) if zeros else None
+        return weight.packed_rows(), scales, weight.array(zeros).reshape(grid) if zeros else None
 
     return grouped_decoding(weight, fmt, shape, GROUPS, parts)
 

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from conversions._blocks.format import BlockFormat
-from conversions._cast.codec import round_to
+from conversions._cast.codec import pack, round_to
 from conversions._cast.plan import Array
 from conversions._files.mapped_file import FileSpan
 from conversions._layouts.settings import Settings
-from dtypes import DataType, InvalidValueError, NumberFormat, lookup
+from dtypes import DataType, InvalidValueError, NumberFormat, element_layout, lookup
 
 WEIGHT = "weight"
 FLOATS = (DataType.Float, DataType.BFloat16, DataType.Half)
@@ -55,6 +55,15 @@ class StoredTensor(NamedTuple):
         return f"{self.name[:200]!r} is {self.dtype.name} of shape {self.shape}"
 
 
+def bits_of(dtype: DataType | NumberFormat) -> int:
+    return element_layout(dtype).format.bits
+
+
+def as_bytes(array: Array) -> Array:
+    """The bytes of each row. Files are little-endian, so words become one stream of bits."""
+    return np.ascontiguousarray(array).view(np.uint8)
+
+
 def part_names(name: str, suffix: str) -> list[str]:
     """What a weight's part may be called. A writer takes the first.
 
@@ -90,6 +99,26 @@ class StoredWeight:
     def shape(self, suffix: str) -> tuple[int, ...]:
         return self.parts[suffix].shape
 
+    def dtype(self, suffix: str) -> DataType:
+        return lookup(self.parts[suffix].dtype)
+
+    def scale_type(self, suffix: str) -> DataType:
+        """Stacks keep E8M0 scales as bytes, and UE4M3 ones as E4M3."""
+        dtype = self.dtype(suffix)
+        return {DataType.UInt8: DataType.E8M0, DataType.FP8: DataType.UE4M3}.get(dtype, dtype)
+
+    def values_shape(self, element: DataType | NumberFormat) -> tuple[int, ...]:
+        """The shape of the values whose codes fill the rows of its data."""
+        stored = self.shape(self.data)
+        if not stored or (bits := stored[-1] * bits_of(self.dtype(self.data))) % bits_of(element):
+            raise self.misfit(self.data, f"whole rows of {element.name}")
+        return (*stored[:-1], bits // bits_of(element))
+
+    def packed_rows(self) -> Array:
+        """Its data as bytes. A file gives FP4 one code to a byte."""
+        data = self.array(self.data)
+        return pack(data, DataType.FP4) if self.dtype(self.data) is DataType.FP4 else as_bytes(data)
+
     def array(self, suffix: str) -> Array:
         return np.asarray(self.parts[suffix].read())
 
@@ -124,3 +153,12 @@ class StoredWeight:
             raise self.misfit(suffix, " or ".join(dtype.name for dtype in types))
         if shapes and self.shape(suffix) not in shapes:
             raise self.misfit(suffix, f"of shape {' or '.join(map(str, dict.fromkeys(shapes)))}")
+
+    def check_element(
+        self, found: DataType | NumberFormat, wanted: DataType | NumberFormat | None
+    ) -> None:
+        if wanted is not None and found != wanted:
+            data = self.parts[self.data]
+            raise InvalidValueError(
+                f"its elements must be {wanted.name}, but {data}, which holds {found.name}"
+            )

@@ -11,14 +11,16 @@ from conversions._blocks.floats import widen
 from conversions._blocks.format import BlockFormat
 from conversions._cast.codec import pack, round_to
 from conversions._cast.plan import Array
+from conversions._layouts.convention import Convention, Declared
 from conversions._layouts.parts import TensorParts
-from conversions._layouts.stack_layout import Convention, Declared, WeightStorage
+from conversions._layouts.stack_layout import WeightStorage
 from conversions._layouts.stacks import LAYOUTS, layout_name
 from conversions._layouts.stored import FLOATS, WEIGHT, StoredTensor, StoredWeight
 from dtypes import DataType, DTypesError, InvalidValueError, lookup, numpy_dtype
 from dtypes._internal import Message, check_flag, check_instance, check_integer
 
 _WRITINGS = {name: layout.writing for name, layout in LAYOUTS.items() if layout.writing}
+_CHECK_PREFIX = "`prefix` goes before each name"
 _KEEP_NAN = "pass allow_inexact=True to keep the code as it is"
 
 
@@ -94,10 +96,8 @@ def _stored(
     """A caller's array, which may have its codes one to an item, and its floats in any type."""
     is_data = suffix == convention.data
     array = as_packed(given, f"values of {key!r}", fmt.element if is_data else None)
-    types, own = (
-        FLOATS if suffix == convention.global_scale else convention.types.get(suffix, ()),
-        None,
-    )
+    types = FLOATS if suffix == convention.global_scale else convention.types.get(suffix, ())
+    own = None
     with suppress(DTypesError):
         own = lookup(array.dtype)
     is_other_float = array.dtype.kind in "fV" and not array.dtype.fields and own not in types
@@ -166,12 +166,9 @@ def from_arrays(
     for convention in layout.conventions:
         if not _may_hold(convention, fmt):
             continue
-        keys = {
-            suffix: prefix + suffix for suffix in convention.suffixes if prefix + suffix in arrays
-        }
+        keys = {x: prefix + x for x in convention.suffixes if prefix + x in arrays}
         stored = {x: _stored(convention, x, key, arrays[key], fmt) for x, key in keys.items()}
-        advice = "`prefix` goes before each name"
-        weight = StoredWeight(prefix + WEIGHT, convention.data, stored, advice)
+        weight = StoredWeight(prefix + WEIGHT, convention.data, stored, _CHECK_PREFIX)
         try:
             parts, misreads_nan = _read(convention, weight, fmt)
             break

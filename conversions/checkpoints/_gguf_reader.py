@@ -11,9 +11,9 @@ import numpy as np
 from conversions._arrays.chunks import Box
 from conversions._cast.plan import Array
 from conversions._files.mapped_file import Fetch, FileSpan, MappedFile
+from conversions._layouts.convention import Declared, Decoding
 from conversions._layouts.gguf import CONVENTIONS, GGUF_LAYOUT, GLOBAL_SCALE
 from conversions._layouts.shared_conventions import read_global_scale
-from conversions._layouts.stack_layout import Declared, Decoding
 from conversions._layouts.stored import WEIGHT, StoredTensor, StoredWeight, part_names
 from conversions.checkpoints._shards import by_name, whole_series
 from dtypes import DataType, InvalidValueError, lookup, numpy_dtype

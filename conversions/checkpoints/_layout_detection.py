@@ -8,10 +8,11 @@ from typing import NamedTuple
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.tensor import from_parts
 from conversions._files.tensor_parts import Tensor
+from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.gguf import GGUF
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
-from conversions._layouts.stack_layout import Convention, Declared, Decoding, StackLayout
+from conversions._layouts.stack_layout import StackLayout
 from conversions._layouts.stacks import SAFETENSORS_LAYOUTS
 from conversions._layouts.stored import WEIGHT, StoredWeight
 from conversions.checkpoints._gguf_reader import gguf_decoding
@@ -21,8 +22,9 @@ from dtypes._internal import Message, Remedy, quote
 
 PLAIN = "plain"
 _AS_STORED = Message(Remedy("layout", PLAIN), " gives each array as it is stored")
-_EXTRAS = {suffix for layout in SAFETENSORS_LAYOUTS.values() for suffix in layout.extras}
-_REFUSED = {suffix for layout in SAFETENSORS_LAYOUTS.values() for suffix in layout.refused}
+_CANDIDATES = list(SAFETENSORS_LAYOUTS.values())
+_EXTRAS = {suffix for layout in _CANDIDATES for suffix in layout.extras}
+_REFUSED = {suffix for layout in _CANDIDATES for suffix in layout.refused}
 _SCALE_NAME = re.compile(r"_?(weight_?|w_?|q_?)?(scales?|absmax|codebooks?)(_inv|_2|_weight)?")
 _WEIGHT_NAME = re.compile(r"(?i)weight|\.(w(_?q)?|kernel)$")
 
@@ -37,6 +39,10 @@ class Claim(NamedTuple):
 class Chosen(NamedTuple):
     layout: str
     decoding: Decoding
+
+
+def _refusal(*pieces: object) -> InvalidValueError:
+    return InvalidValueError(Message(*pieces))
 
 
 def build_tensor(decoding: Decoding, start: tuple[int, ...] = ()) -> Tensor:
@@ -94,14 +100,12 @@ def _ambiguous(fits: list[Chosen]) -> InvalidValueError:
             f"its config allows both {first.decoding.format} and {second.decoding.format}, which "
             "both fit and decode differently"
         )
-    return InvalidValueError(
-        Message(
-            f"the {first.layout} and {second.layout} layouts both fit and decode differently, and "
-            "no config or marker decides; pass ",
-            Remedy("layout", first.layout),
-            " or ",
-            Remedy("layout", second.layout),
-        )
+    return _refusal(
+        f"the {first.layout} and {second.layout} layouts both fit and decode differently, and "
+        "no config or marker decides; pass ",
+        Remedy("layout", first.layout),
+        " or ",
+        Remedy("layout", second.layout),
     )
 
 
@@ -115,7 +119,7 @@ class LayoutDetector:
         layout: str | None,
     ) -> None:
         self._weights, self._forced = weights, SAFETENSORS_LAYOUTS[layout] if layout else None
-        self._layouts = [self._forced] if self._forced else list(SAFETENSORS_LAYOUTS.values())
+        self._layouts = [self._forced] if self._forced else _CANDIDATES
         self._sections = [
             (layout, settings)
             for method, settings in sections
@@ -156,12 +160,10 @@ class LayoutDetector:
         """Floats beside a scale may be values, or codes that were cast: only a config can tell."""
         for scale in (f"{weight.name}_scale", f"{weight.name}_scale_inv"):
             if scale in self._weights and (claims := self._claims(weight)):
-                raise InvalidValueError(
-                    Message(
-                        f"{claims[0].declared.source} says that it is quantized, and it has "
-                        f"{scale!r}, but {weight.parts[weight.data]}; ",
-                        _AS_STORED,
-                    )
+                raise _refusal(
+                    f"{claims[0].declared.source} says that it is quantized, and it has "
+                    f"{scale!r}, but {weight.parts[weight.data]}; ",
+                    _AS_STORED,
                 )
 
     def _lacks_scales(self, weight: StoredWeight) -> bool:
@@ -176,9 +178,7 @@ class LayoutDetector:
         # A mask or a table of indices may well lie beside a parameter that is called "scale".
         scale = self._loose_scales.get(weight.name.rpartition(".")[0])
         if scale and _WEIGHT_NAME.search(weight.name):
-            raise InvalidValueError(
-                Message(f"it seems to go with {scale!r}, in no known convention; ", _AS_STORED)
-            )
+            raise _refusal(f"it seems to go with {scale!r}, in no known convention; ", _AS_STORED)
         is_described = self._sections or self._forced
         return not is_described and weight.name.endswith(WEIGHT) and dtype in self._scaled_types
 
@@ -192,21 +192,17 @@ class LayoutDetector:
             return as_stored(weight)
         if self._unknown_methods and not self._claims(weight):
             method, settings = self._unknown_methods[0]
-            raise InvalidValueError(
-                Message(
-                    f"{settings.source} says that it is quantized with {quote(method)}, which "
-                    "cannot be decoded here; if it follows a known layout, name that with ",
-                    Remedy("layout", words="layout="),
-                )
+            raise _refusal(
+                f"{settings.source} says that it is quantized with {quote(method)}, which "
+                "cannot be decoded here; if it follows a known layout, name that with ",
+                Remedy("layout", words="layout="),
             )
         if is_alone and not self._lacks_scales(weight):
             return as_stored(weight)
         if refused := sorted(weight.parts.keys() & _REFUSED):
             name = weight.parts[refused[0]].name
-            raise InvalidValueError(
-                Message(
-                    f"its values depend on {name!r}, which cannot be decoded here; ", _AS_STORED
-                )
+            raise _refusal(
+                f"its values depend on {name!r}, which cannot be decoded here; ", _AS_STORED
             )
         return self._only_fit(weight)
 
@@ -215,12 +211,10 @@ class LayoutDetector:
         if not claims and not self._forced:
             for layout, settings in self._sections:
                 if _try_claims(weight, [Claim(layout, Declared())])[0]:
-                    raise InvalidValueError(
-                        Message(
-                            f"{settings.source} leaves this layer unquantized, but its tensors are "
-                            "quantized; to go by them, pass ",
-                            Remedy("layout", layout.name),
-                        )
+                    raise _refusal(
+                        f"{settings.source} leaves this layer unquantized, but its tensors are "
+                        "quantized; to go by them, pass ",
+                        Remedy("layout", layout.name),
                     )
         fits, fault = _try_claims(weight, claims or self._guesses())
         if len(fits) > 1:
@@ -228,11 +222,7 @@ class LayoutDetector:
         if fits:
             return fits[0]
         claimed = {claim.layout for claim in claims or self._guesses()}
-        others = [
-            Claim(other, Declared())
-            for other in SAFETENSORS_LAYOUTS.values()
-            if other not in claimed
-        ]
+        others = [Claim(other, Declared()) for other in _CANDIDATES if other not in claimed]
         if others and (fits := _try_claims(weight, others)[0]):
             fault = Message(fault, "; the tensors fit ", Remedy("layout", fits[0].layout))
         raise InvalidValueError(fault)

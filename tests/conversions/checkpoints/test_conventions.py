@@ -141,6 +141,14 @@ def test_a_lost_or_cut_part_never_gives_other_values(tmp_path, layout, fmt, samp
                 checkpoint[NAME]
 
 
+def test_exponents_in_activation_order_are_powers_of_two(tmp_path):
+    sample, order = s.ct_bytes("float", "group", (1, 32), scale=np.uint8), np.int32([1, 0] * 32)
+    scales = sample.arrays["weight_scale"].view(E8M0).astype(np.float32)
+    values = sample.arrays["weight"].astype(np.float32) * scales[:, order]
+    sample = sample.changed(weight_g_idx=order)._replace(values=values)
+    assert_reads(Checkpoint(sample.write(tmp_path)), sample)
+
+
 def test_a_global_scale_divides_in_compressed_tensors(tmp_path):
     arrays = {"weight_packed": np.full((1, 8), 0x77, np.uint8)}
     arrays |= {"weight_scale": np.array([[448]], E4M3), "weight_global_scale": np.float32([2688])}
