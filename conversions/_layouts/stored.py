@@ -157,6 +157,7 @@ class StoredWeight:
     def check_element(
         self, found: DataType | NumberFormat, wanted: DataType | NumberFormat | None
     ) -> None:
+        """Refuse elements of another type than a config or the caller wants."""
         if wanted is not None and found != wanted:
             data = self.parts[self.data]
             raise InvalidValueError(

@@ -10,7 +10,7 @@ from conversions._cast.plan import Array
 from conversions._files.schema import located, tensor_label
 from conversions.checkpoints._checkpoint import Checkpoint, Source, TensorInfo, opened
 from conversions.checkpoints._report import Progress, counter
-from conversions.checkpoints._row_bands import Bands, is_turned
+from conversions.checkpoints._row_bands import Bands, is_transposed
 from conversions.checkpoints._selection import FILTERED, Patterns, refuse_if_none, select
 
 
@@ -64,8 +64,8 @@ def _compared(first: Checkpoint, second: Checkpoint, name: str) -> TensorDiffere
         return TensorDifference(infos[0], infos[1])
     # Floats hold gpt-oss's experts either as they are stored or as the model has them, with the
     # last two axes swapped. Square ones fit both ways, so there the nearer counts.
-    turns = is_turned(first, name), is_turned(second, name)
-    ways = [(False, False), turns] if turns[0] != turns[1] else [(False, False)]
+    transposes = is_transposed(first, name), is_transposed(second, name)
+    ways = [(False, False), transposes] if transposes[0] != transposes[1] else [(False, False)]
     pairs = [(Bands(first, name, x), Bands(second, name, y)) for x, y in ways]
     has_rank = len(infos[0].shape) == len(infos[1].shape)
     with located(f"{infos[0].file} and {infos[1].file}: {tensor_label(name)}"):
@@ -79,7 +79,7 @@ def _compared(first: Checkpoint, second: Checkpoint, name: str) -> TensorDiffere
 def _differences(a: Bands, b: Bands) -> tuple[Loss, int, int]:
     """The last three fields of a `TensorDifference`."""
     loss, differing, non_finite = Loss(), 0, 0
-    for box in a.boxes(b.grain):
+    for box in a.boxes(b.alignment):
         x, y = a.values(box), b.values(box)
         is_complex = np.iscomplexobj(x) or np.iscomplexobj(y)
         x, y = _reals(x, is_complex), _reals(y, is_complex)

@@ -22,25 +22,25 @@ from dtypes import DataType, Spec
 BAND = 1 << 21  # values
 
 
-def is_turned(checkpoint: Checkpoint, name: str) -> bool:
+def is_transposed(checkpoint: Checkpoint, name: str) -> bool:
     """Whether the model's own float parameter has a weight's last two axes the other way round."""
     layout = LAYOUTS.get(checkpoint.info(name).layout)
     return bool(layout and layout.swaps_axes) and not name.endswith("weight")
 
 
 class Bands:
-    """One tensor of a checkpoint.
+    """Reads one tensor of a checkpoint in bands.
 
     Attributes:
-        shape: That of the values, with the last two axes swapped if it is `turned`. A scalar has
-            one axis.
-        grain: What a band's start must be a multiple of, on each axis.
+        shape: That of the values, with the last two axes swapped if it is `transposed`. A scalar
+            has one axis.
+        alignment: What a band's start must be a multiple of, on each axis.
     """
 
-    def __init__(self, checkpoint: Checkpoint, name: str, turned: bool = False) -> None:
-        info, self._turned = checkpoint.info(name), turned
+    def __init__(self, checkpoint: Checkpoint, name: str, transposed: bool = False) -> None:
+        info, self._transposed = checkpoint.info(name), transposed
         self.shape = info.shape or (1,)
-        self.grain = (1,) * len(self.shape)
+        self.alignment = (1,) * len(self.shape)
         # GGUF's rows stand alone, so even those that only its own package decodes come in bands.
         self._in_gguf = stored_weight(checkpoint, name) if info.layout == GGUF else None
         # BFloat16 is read as bits: importing ml_dtypes takes as long as converting a small model.
@@ -51,31 +51,30 @@ class Bands:
         )
         tensor = self._tensor and self._tensor.outline
         if isinstance(tensor, BlockTensor) and not isinstance(tensor.format.block_size, str):
-            self.grain = tensor.format.block_shape(tensor.shape, tensor.axis)
+            self.alignment = tensor.format.block_shape(tensor.shape, tensor.axis)
         if self._in_gguf or len(self.shape) > 1:
-            self.grain = (*self.grain[:-1], self.shape[-1])
-        if turned:
+            self.alignment = (*self.alignment[:-1], self.shape[-1])
+        if transposed:
             self.shape = (*self.shape[:-2], self.shape[-1], self.shape[-2])
-            self.grain = (*self.grain[:-2], *self.shape[-2:])
+            self.alignment = (*self.alignment[:-2], *self.shape[-2:])
 
-    def boxes(self, *grains: tuple[int, ...]) -> Iterator[Box]:
-        """Bands that cover the tensor in order, and that these other grains fit too."""
+    def boxes(self, *alignments: tuple[int, ...]) -> Iterator[Box]:
+        """Bands that cover the tensor in order, and that have these other alignments too."""
         # Once glibc has freed an array this large, it keeps the memory of smaller ones for reuse.
         # Otherwise every band faults in new pages, which takes a quarter of the time.
         np.empty(14 * BAND, np.uint8)
-        grain = [lcm(*sides) for sides in zip(self.grain, *grains, strict=True)]
-        # Below an axis that blocks run along, only whole axes keep a band's values consecutive.
-        first = next((axis for axis, side in enumerate(grain) if side > 1), len(grain))
-        grain[first + 1 :] = self.shape[first + 1 :]
-        return boxes(self.shape, grain, BAND)
+        alignment = [lcm(*sides) for sides in zip(self.alignment, *alignments, strict=True)]
+        # A band's values are consecutive only if it has all of each axis after its first long one.
+        first = next((axis for axis, side in enumerate(alignment) if side > 1), len(alignment))
+        alignment[first + 1 :] = self.shape[first + 1 :]
+        return boxes(self.shape, alignment, BAND)
 
-    def piece(self, box: Box) -> Array | BlockTensor:
+    def stored(self, box: Box) -> Array | BlockTensor:
         """A band with its codes and scales, if it has any."""
         if self._in_gguf:
             start = tuple(side.start for side in box)
-            return cast(
-                Array | BlockTensor, build_tensor(gguf_rows(self._in_gguf, box[:-1]), start)
-            )
+            band = build_tensor(gguf_rows(self._in_gguf, box[:-1]), start)
+            return cast(Array | BlockTensor, band)
         return self._tensor[box] if self._tensor else decode(self._bits(box), DataType.BFloat16)
 
     def _bits(self, box: Box) -> Array:
@@ -84,15 +83,15 @@ class Bands:
 
     def values(self, box: Box, to: Spec = None) -> Array:
         """A band's values: floats exactly, or else dequantized `to` a type."""
-        piece = self.piece((*box[:-2], box[-1], box[-2]) if self._turned else box)
-        values = np.atleast_1d(piece.dequantize(to=to)) if isinstance(piece, BlockTensor) else piece
-        return np.ascontiguousarray(values.swapaxes(-1, -2)) if self._turned else values
+        band = self.stored((*box[:-2], box[-1], box[-2]) if self._transposed else box)
+        values = np.atleast_1d(band.dequantize(to=to)) if isinstance(band, BlockTensor) else band
+        return np.ascontiguousarray(values.swapaxes(-1, -2)) if self._transposed else values
 
     def largest(self, box: Box) -> float:
         """A band's largest magnitude, which is not finite if any value is not."""
         if not self._is_bits:
             return largest_magnitude(self.values(box))
-        # Magnitudes are ordered as their bits are, whichever the sign.
+        # The largest as uint16 is the most negative value, and as int16 the most positive.
         bits = self._bits(box)
         ends = np.array([bits.max(), bits.view(np.int16).max()]).astype(np.uint16)
         return float(np.abs(decode(ends, DataType.BFloat16)).max())

@@ -24,7 +24,7 @@ from conversions._layouts.stack_layout import WeightStorage
 from conversions._layouts.stored import part_names
 from conversions._layouts.translation import band_arrays
 from conversions.checkpoints._checkpoint import Checkpoint, naming, stored_tensors
-from conversions.checkpoints._row_bands import Bands, is_turned
+from conversions.checkpoints._row_bands import Bands, is_transposed
 from conversions.checkpoints._tensor_plans import WRITINGS, TensorPlan
 from dtypes import DataType, InvalidValueError, lookup, number_format
 
@@ -112,7 +112,8 @@ class ShardJob:
                     self._copy(name, append)
                     losses[name] = Loss(count=prod(self.source.info(name).shape))
                     continue
-                bands, losses[name] = Bands(self.source, name, is_turned(self.source, name)), Loss()
+                bands = Bands(self.source, name, is_transposed(self.source, name))
+                losses[name] = Loss()
                 with naming(self.source, name):
                     for arrays, loss in self._converted(name, bands, fmt, keeps_codes):
                         append(arrays)
@@ -139,7 +140,7 @@ class ShardJob:
         for box in bands.boxes((*(1 for _ in bands.shape[2:]), int(rows), bands.shape[-1])):
             values, start = bands.values(box), first_index(box, bands.shape)
             if keeps_codes:
-                tensor = cast(BlockTensor, bands.piece(box))
+                tensor = cast(BlockTensor, bands.stored(box))
             else:
                 if name not in self.largest:
                     _finite_largest(bands, box)
@@ -175,8 +176,8 @@ def parts_for(source: Checkpoint, name: str, plan: TensorPlan, layout: str) -> d
     if isinstance(plan.format, BlockFormat):
         parts = _stored_parts(layout, plan.format, shape)
         return {part_names(name, suffix)[0]: part for suffix, part in parts.items()}
-    turned = (*shape[:-2], *shape[:-3:-1])
-    return {name: Part(plan.format, turned if is_turned(source, name) else shape)}
+    transposed = (*shape[:-2], *shape[:-3:-1])
+    return {name: Part(plan.format, transposed if is_transposed(source, name) else shape)}
 
 
 def run_all(

@@ -190,3 +190,26 @@ def test_gguf_is_read_alike(tmp_path, fmt, code):
         with pytest.raises(InvalidValueError, match=words):
             read()
     assert inspect(spoilt)["fc.weight"].nan_scales == 1
+
+
+@pytest.mark.peers
+def test_what_the_stacks_make_of_a_nan_scale():
+    """This holds the manual's table to the packages. The block starts with 0 and 0.5."""
+    import gguf
+    import mlx.core as mx
+    import torch
+    from comfy_kitchen.float_utils import e8m0_to_f32
+    from compressed_tensors.compressors.mx_utils import decompress_mx_scale
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    data, code = np.full(16, 0x10, np.uint8), torch.tensor([255], dtype=torch.uint8)
+    blocks, scales = torch.from_numpy(data).reshape(1, 1, 1, 16), code.reshape(1, 1, 1)
+    values = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32).ravel()
+    assert values[:2].tolist() == [0, 2.0**127]
+    kinds = gguf.GGMLQuantizationType
+    assert gguf.dequantize(np.uint8([255, *data]), kinds.MXFP4)[[0, 16]].tolist() == [0, 2.0**127]
+    assert not gguf.dequantize(np.uint8([127] * 4 + [*data] * 2), kinds.NVFP4).any()
+    assert decompress_mx_scale(code).item() == e8m0_to_f32(code).item() == np.inf
+    for mode, size, nans in [("mxfp4", 32, [255]), ("nvfp4", 16, [127, 127])]:
+        words, scales = mx.array(data.view(np.uint32)[None]), mx.array(np.uint8([nans]))
+        assert mx.isnan(mx.dequantize(words, scales, group_size=size, bits=4, mode=mode)).all()
