@@ -28,7 +28,7 @@ from conversions.testing._verdict.cause import Cause, Fault
 from conversions.testing._verdict.envelopes import rms
 from conversions.testing._verdict.intervals import Intervals
 from conversions.testing._verdict.judge import Judge
-from conversions.testing._verdict.patches import Patch
+from conversions.testing._verdict.patches import OutputPatch
 from conversions.testing._verdict.report import MatmulExplanation, diagnosis_of
 from dtypes import DataType, InvalidValueError, MatrixUnit
 from dtypes._internal import Message, Remedy
@@ -73,7 +73,7 @@ def _recognized(
 def _promotion_note(product: StatedProduct, judge: Judge, options: Options) -> list[str]:
     if not options.get("target") or "promote_every" in options or product.depth <= _PROMOTION:
         return []
-    patch = product.on(Patch.spread_over(product.shape, judge.modelled))
+    patch = product.on(OutputPatch.spread_over(product.shape, judge.modelled))
     exact = patch.of(judge.sums.exact)
     try:
         results = [run_on(patch, options | x) for x in ({}, {"promote_every": _PROMOTION})]

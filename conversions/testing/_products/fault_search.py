@@ -18,7 +18,7 @@ from conversions.testing._verdict.cause import Cause, Fault, changes_of, go_toge
 from conversions.testing._verdict.envelopes import Envelope, error_in_any_order, error_in_order, rms
 from conversions.testing._verdict.intervals import Intervals, precision, roundoff
 from conversions.testing._verdict.judge import Judge, count_distinct
-from conversions.testing._verdict.patches import Patch, evenly_spread
+from conversions.testing._verdict.patches import OutputPatch, evenly_spread
 from conversions.testing._verdict.wrong_tiles import WrongTiles
 from dtypes import FloatFormat, number_format
 
@@ -80,7 +80,7 @@ def _best_factor(outputs: Intervals, sums: Array, scale: Array) -> float:
 class PatchTrial:
     """Compares models with one patch of an output. With `any_factor`, sums may all shrink alike."""
 
-    def __init__(self, product: StatedProduct, judge: Judge, patch: Patch) -> None:
+    def __init__(self, product: StatedProduct, judge: Judge, patch: OutputPatch) -> None:
         self.patch, self.sums = product.on(patch), judge.sums.on(patch)
         self.observed, self.outputs = judge.observed, judge.observed.on(patch)
         self.scale = self.sums.scale
@@ -137,7 +137,9 @@ def _best(scores: list[Score]) -> list[Fault]:
 class FaultSearch:
     """Tries every cause on a small patch, and the best of them on a larger one."""
 
-    def __init__(self, product: StatedProduct, judge: Judge, patches: Iterable[Patch]) -> None:
+    def __init__(
+        self, product: StatedProduct, judge: Judge, patches: Iterable[OutputPatch]
+    ) -> None:
         self.screen, self.proof = (PatchTrial(product, judge, patch) for patch in patches)
         self.envelopes, self.residual = judge.envelopes, self.screen.residual(ProductModel())
         self.causes = [cause for variants in TABLE for cause in variants(self.residual)]
@@ -233,7 +235,7 @@ def _tile_faults(product: StatedProduct, judge: Judge, tiles: WrongTiles) -> lis
     box = tiles.box(tiles.corners[0])
     sides = [np.arange(size)[part] for size, part in zip(product.shape[-2:], box, strict=True)]
     patches = (
-        Patch(judge.worst[:-2], *(side[evenly_spread(len(side), count)] for side in sides))
+        OutputPatch(judge.worst[:-2], *(side[evenly_spread(len(side), count)] for side in sides))
         for count in _TILE_SIDES
     )
     found = FaultSearch(product, judge, patches).beyond_every_envelope()

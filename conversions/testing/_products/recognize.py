@@ -23,7 +23,7 @@ from conversions.arithmetic._matmul.matmul import engine_named, matmul
 from conversions.arithmetic._matmul.plan import SCALE_ORDERS, ProductPlan, plan_product
 from conversions.arithmetic._matmul.schedule import LIBRARIES, find_library, intervals
 from conversions.testing._products.stated_product import ProductPatch, StatedProduct, doubles
-from conversions.testing._verdict.patches import SAMPLE, Index, Patch, evenly_spread
+from conversions.testing._verdict.patches import SAMPLE, Index, OutputPatch, evenly_spread
 from dtypes import DataType, InvalidValueError, MatrixUnit, Target
 
 Options = dict[str, Any]
@@ -161,7 +161,7 @@ class Recognizer:
         self.probes = [self._probe(inexact)]
         self.first_probed = self.probes[0].of(observed)
         self.most_inexact_rows = np.argsort(-np.count_nonzero(inexact[self.probes[0].matrix], -1))
-        sample = Patch.spread_over(product.shape, SAMPLE)
+        sample = OutputPatch.spread_over(product.shape, SAMPLE)
         self.sample = self._patch(self.probes[0].matrix, sample.rows, sample.columns)
         is_native = wants_native(product.options.get("engine"))
         self.budget = _NATIVE_BUDGET if is_native else _NUMPY_BUDGET

@@ -20,7 +20,7 @@ from conversions.testing._verdict.envelopes import (
     rigorous_bound,
 )
 from conversions.testing._verdict.intervals import roundoff
-from conversions.testing._verdict.patches import Patch
+from conversions.testing._verdict.patches import OutputPatch
 from dtypes import DataType, FloatFormat, InvalidValueError, number_format
 
 _FLOAT_LIKE_BITS = 23  # fraction bits that the coarsest of the Float-like units keeps of each term
@@ -45,7 +45,7 @@ def _coarse_unit(product: StatedProduct, base: Envelope, known: KnownUnit, bits:
         one_way = sums.terms * (_TYPICAL_TRUNCATION / step + DRIFT * sums.one_sidedness)
         return np.asarray((by_chance + one_way) * (sums.peak + sums.l2) * unit)
 
-    def models(patch: Patch) -> list[Array]:
+    def models(patch: OutputPatch) -> list[Array]:
         found, part = [], product.on(patch)
         for every in (None, 16 * step, 4 * step, step):
             options = known.options | {"dtype": DataType.Float, "accumulator": product.accumulator}
@@ -68,7 +68,7 @@ def _rounded_operands(
     unit = roundoff(fmt)
     drift = _TRUNCATED_OPERANDS if "toward_zero" in modes else _TYPICAL_ROUNDING
 
-    def models(patch: Patch) -> list[Array]:
+    def models(patch: OutputPatch) -> list[Array]:
         part = product.on(patch)
         ways = (partial(round_to, dtype=dtype, rounding=mode, to="f64") for mode in modes)
         return [part.plus_c(rounded(part.a) @ rounded(part.b).T) for rounded in ways]
@@ -82,7 +82,7 @@ def _rounded_operands(
 
 
 def _flushed_operands(product: StatedProduct, base: Envelope) -> Envelope:
-    def models(patch: Patch) -> list[Array]:
+    def models(patch: OutputPatch) -> list[Array]:
         part = product.on(patch)
         a = np.where(np.abs(part.a) < subnormal_limit(product.a), 0, part.a)
         b = np.where(np.abs(part.b) < subnormal_limit(product.b), 0, part.b)
@@ -103,7 +103,7 @@ def _rounded_partials(product: StatedProduct, base: Envelope, fmt: FloatFormat) 
     def bound(sums: Sums) -> Array:
         return np.asarray(_MOST_PARTIALS * (unit * sums.l1 + error(sums)))
 
-    def models(patch: Patch) -> list[Array]:
+    def models(patch: OutputPatch) -> list[Array]:
         part, depth, found = product.on(patch), max(product.depth, 1), []
         scale = np.where(part.outer_scale == 0, 1, part.outer_scale)
         half = 2 ** (depth - 1).bit_length() // 2  # the largest power of two below K

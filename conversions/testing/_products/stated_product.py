@@ -15,7 +15,7 @@ from conversions.arithmetic._matmul.choice import choose_instruction
 from conversions.arithmetic._matmul.operands import Operand, global_scale
 from conversions.arithmetic._matmul.problem import BlockScales
 from conversions.arithmetic._matmul.request import Request, result_type
-from conversions.testing._verdict.patches import Index, Patch, rows_of
+from conversions.testing._verdict.patches import Index, OutputPatch, rows_of
 from dtypes import DataType, IntFormat, InvalidValueError, MatrixUnit, Spec, number_format
 
 _OPTIONS = tuple(signature(matmul).parameters)[2:]
@@ -160,12 +160,12 @@ class StatedProduct:
             return DataType.Int32
         return DataType.Double if {a.dtype, b.dtype} == {DataType.Double} else self.accumulator
 
-    def on(self, patch: Patch) -> "ProductPatch":
+    def on(self, patch: OutputPatch) -> "ProductPatch":
         return ProductPatch(patch.matrix, patch.rows, patch.columns, self)
 
 
 @dataclass(frozen=True)
-class ProductPatch(Patch):
+class ProductPatch(OutputPatch):
     """A patch of a product's outputs, with the parts of the operands that give them."""
 
     product: StatedProduct

@@ -9,7 +9,7 @@ from conversions.testing._products.recognize import known_units, run_on
 from conversions.testing._products.sound_arithmetic import allowed_envelopes
 from conversions.testing._products.stated_product import StatedProduct, doubles
 from conversions.testing._verdict.intervals import rounding_error, roundoff
-from conversions.testing._verdict.patches import Patch, index_of_largest
+from conversions.testing._verdict.patches import OutputPatch, index_of_largest
 from dtypes import DataType, FloatFormat, InvalidValueError, Spec
 
 _SAMPLED_TERMS = 1 << 28  # in the patch on which each unit is run
@@ -44,7 +44,9 @@ def matmul_tolerance(a: object, b: object, dtype: Spec = None, **options: Any) -
         strictest, *_ = allowed_envelopes(product, units)
         limits = strictest.limit(sums)
         outputs = int(np.clip(_SAMPLED_TERMS // max(product.depth, 1), 1, _SAMPLED_OUTPUTS))
-        patch = product.on(Patch.spread_over(product.shape, outputs, index_of_largest(limits)))
+        patch = product.on(
+            OutputPatch.spread_over(product.shape, outputs, index_of_largest(limits))
+        )
         exact, sizes = patch.of(sums.exact), sums.l2 + sums.peak
         # Errors that lean one way have no useful formula, so the units are run on a sample.
         share = 0.0

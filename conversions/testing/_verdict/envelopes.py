@@ -12,7 +12,7 @@ import numpy as np
 
 from conversions._cast.plan import Array
 from conversions.testing._verdict.intervals import in_bands
-from conversions.testing._verdict.patches import Patch
+from conversions.testing._verdict.patches import OutputPatch
 
 RMS_LIMIT = 2.5  # on the root mean square of error / expected error, as the formulas are rough
 WORST_LIMIT = 7.0  # on any one output's ratio; a normal error passes 7 deviations once in 4e11
@@ -45,7 +45,7 @@ class Sums(NamedTuple):
     flushable: Array
     may_overflow: Array
 
-    def on(self, patch: Patch) -> "Sums":
+    def on(self, patch: OutputPatch) -> "Sums":
         """Those of a patch."""
         return Sums(*map(patch.of, self))
 
@@ -70,7 +70,7 @@ class Sums(NamedTuple):
 
 
 Formula = Callable[[Sums], Array]
-Models = Callable[[Patch], list[Array]]
+Models = Callable[[OutputPatch], list[Array]]
 
 
 class Envelope(NamedTuple):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conversions._cast.plan import Array
-from conversions.testing._verdict.patches import Patch
+from conversions.testing._verdict.patches import OutputPatch
 from dtypes import FloatFormat, IntFormat, NumberFormat
 
 _BAND = 1 << 15  # outputs whose temporaries fit the cache
@@ -88,7 +88,7 @@ class Intervals(NamedTuple):
         low, high = in_bands(partial(_interval_ends, fmt, truncated), values)
         return Intervals(values, low, high, fmt)
 
-    def on(self, patch: Patch) -> "Intervals":
+    def on(self, patch: OutputPatch) -> "Intervals":
         """Those of a patch."""
         values, low, high = map(patch.of, (self.values, self.low, self.high))
         return Intervals(values, low, high, self.format)

@@ -9,7 +9,7 @@ from conversions import round_to
 from conversions._cast.plan import Array
 from conversions.testing._verdict.envelopes import RMS_LIMIT, WORST_LIMIT, Envelope, Sums, rms
 from conversions.testing._verdict.intervals import Intervals, finite_or_zero, rounding_error
-from conversions.testing._verdict.patches import SAMPLE, Index, Patch, index_of_largest
+from conversions.testing._verdict.patches import SAMPLE, Index, OutputPatch, index_of_largest
 from conversions.testing._verdict.report import paragraph
 
 _NO_ERROR = 2.0**-40  # a relative error below this may be float64's own
@@ -55,18 +55,18 @@ class Judge:
         """The output with the largest error for its size."""
         return index_of_largest(np.abs(self.excess) / self.sums.scale)
 
-    def patch(self, outputs: int = SAMPLE) -> Patch:
+    def patch(self, outputs: int = SAMPLE) -> OutputPatch:
         """About so many outputs, with the worst among them."""
-        return Patch.spread_over(self.excess.shape, outputs, self.worst)
+        return OutputPatch.spread_over(self.excess.shape, outputs, self.worst)
 
-    def _exceeds(self, patch: Patch, limits: Array) -> bool:
+    def _exceeds(self, patch: OutputPatch, limits: Array) -> bool:
         return bool((np.abs(patch.of(self.excess)) > limits).any())
 
     def _fitted_to_a_model(self, envelope: Envelope, expected: Array) -> Envelope | None:
         """The envelope at the size of the model whose errors are like these, if there is one."""
         assert envelope.models
         worst = index_of_largest(np.abs(self.excess) / expected)
-        patch = Patch.spread_over(self.excess.shape, self.modelled, worst)
+        patch = OutputPatch.spread_over(self.excess.shape, self.modelled, worst)
         sums, weights, fmt = self.sums.on(patch), 1 / patch.of(expected), self.observed.format
         seen, usual = patch.of(self.excess) * weights, self.usual.expected(sums) * weights
         limit, outliers = self.strictest.limit(sums), patch.of(self.outliers)
@@ -149,7 +149,7 @@ class Judge:
         """The one that fits; for an unsound output, one against which its fault stands out."""
         if is_sound and self.envelope:
             return self.envelope
-        patch = Patch.spread_over(self.excess.shape, SAMPLE)
+        patch = OutputPatch.spread_over(self.excess.shape, SAMPLE)
         sums, errors = self.sums.on(patch), np.abs(patch.of(self.excess))
         fit_most = (x for x in self.envelopes if np.median(errors / x.expected(sums)) <= 1)
         envelope = self.strictest if self.envelope else next(fit_most, self.strictest)

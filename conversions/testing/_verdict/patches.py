@@ -38,7 +38,7 @@ def rows_of(array: Array, matrix: Index, rows: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Patch:
+class OutputPatch:
     """The outputs of one matrix at some rows and columns."""
 
     matrix: Index
@@ -46,16 +46,20 @@ class Patch:
     columns: Array
 
     @staticmethod
-    def spread_over(shape: Index, outputs: int, through: Index | None = None) -> "Patch":
+    def spread_over(shape: Index, outputs: int, through: Index | None = None) -> "OutputPatch":
         """About so many outputs of the first matrix; or of another, with the one at `through`."""
         *matrix, row, column = through or (0,) * len(shape)
         m, n = shape[-2:]
         width = min(n, outputs // min(m, isqrt(outputs)))
-        patch = Patch(tuple(matrix), evenly_spread(m, outputs // width), evenly_spread(n, width))
+        patch = OutputPatch(
+            tuple(matrix), evenly_spread(m, outputs // width), evenly_spread(n, width)
+        )
         return patch.including([row], [column]) if through else patch
 
-    def including(self, rows: Array | list[int], columns: Array | list[int]) -> "Patch":
-        return Patch(self.matrix, np.union1d(self.rows, rows), np.union1d(self.columns, columns))
+    def including(self, rows: Array | list[int], columns: Array | list[int]) -> "OutputPatch":
+        return OutputPatch(
+            self.matrix, np.union1d(self.rows, rows), np.union1d(self.columns, columns)
+        )
 
     def of(self, outputs: Array) -> Array:
         """Its part of an array that broadcasts to the output."""
