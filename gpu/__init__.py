@@ -8,8 +8,8 @@ from gpu._check import check_codecs
 from gpu._dispatch.dispatcher import Dispatcher, NoKernelError
 from gpu._dispatch.instance import KernelInstance
 from gpu._dispatch.key import KernelKey
+from gpu._dispatch.matmul_kernel import MatmulKernel, matmul
 from gpu._dispatch.problem import Problem
-from gpu._dispatch.product import MatmulKernel, matmul
 from gpu._dispatch.registry import Priority, Registry
 from gpu._kernels.addition import vector_add, vector_add_reference
 from gpu._kernels.blocks import BlockBuffer

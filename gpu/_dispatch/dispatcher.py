@@ -17,7 +17,7 @@ Heuristic: TypeAlias = Callable[[Problem, Sequence[KernelInstance]], Iterable[Ch
 
 _STRATEGIES = ("first_fit", "timed")
 _TIMED_RUNS = 3  # the first may pay for a cold cache
-_CACHED_WINNERS = 4096
+_CACHED_WINNERS = 4096  # beyond so many problems, the oldest is timed again
 
 
 class NoKernelError(InvalidValueError):
@@ -80,10 +80,10 @@ class Dispatcher:
 
     @staticmethod
     def _fitting(problem: Problem, entries: list[Entry]) -> list[Entry]:
-        verdicts = [(entry, _refusal(entry.instance, problem)) for entry in entries]
-        fitting = [entry for entry, reason in verdicts if reason is None]
+        refusals = [(entry, _refusal(entry.instance, problem)) for entry in entries]
+        fitting = [entry for entry, reason in refusals if reason is None]
         if not fitting:
-            raise _none_fits(problem, [(entry.instance, str(why)) for entry, why in verdicts])
+            raise _none_fits(problem, [(entry.instance, str(why)) for entry, why in refusals])
         if problem.prefer_persistent:
             fitting.sort(key=lambda entry: (-entry.priority, not entry.instance.key.persistent))
         return fitting
@@ -91,20 +91,20 @@ class Dispatcher:
     def _fastest(
         self, problem: Problem, rivals: list[KernelInstance], operands: tuple[Any, ...]
     ) -> KernelInstance:
-        """A winner stands until the rivals or the device change."""
+        """The rivals are timed once for each problem and device."""
 
         def seconds(instance: KernelInstance) -> float:
             return min(instance.run(problem, *operands) for _ in range(_TIMED_RUNS))
 
         device = getattr(operands[0], "device", None) if operands else None
-        contest = (problem, device, *map(id, rivals))
+        cache_key = (problem, device, *map(id, rivals))
         with self._timing:
-            if contest not in self._winners:
+            if cache_key not in self._winners:
                 if len(self._winners) == _CACHED_WINNERS:
                     del self._winners[next(iter(self._winners))]
                 # The rivals are kept alive so that no later kernel gets one of their ids.
-                self._winners[contest] = min(rivals, key=seconds), rivals
-            return self._winners[contest][0]
+                self._winners[cache_key] = min(rivals, key=seconds), rivals
+            return self._winners[cache_key][0]
 
 
 def _refusal(instance: KernelInstance, problem: Problem) -> str | None:

@@ -92,9 +92,10 @@ def plain_operands(
     transposes = {f"transpose_{x}": stored_layout(key, x) == "column_major" for x in "ab"}
     m, n, k = product_shape(a, b, **transposes)
     check_beside(checked_buffer(c, "c"), "c", elements_of(a))
-    found = (m, n, k), c.shape, type_of(a), type_of(b), c.dtype in (DataType.Float, written)
     sizes = checked_problem(problem).m, problem.n, problem.k
-    if found != (sizes, (m, n), key.dtype_a, key.dtype_b, True):
+    has_sizes = (m, n, k) == sizes and c.shape == (m, n)
+    has_types = (type_of(a), type_of(b)) == (key.dtype_a, key.dtype_b)
+    if not (has_sizes and has_types and c.dtype in (DataType.Float, written)):
         raise InvalidValueError(
             f"the operands {a!r}, {b!r} and {c!r} are not those of m, n, k = {sizes} with "
             f"{key.dtype_a.name} and {key.dtype_b.name} into {written.name}"

@@ -8,33 +8,34 @@ from typing import Any
 
 from conversions import BlockFormat
 from dtypes import DataType, DTypesError, FloatFormat, IntFormat, InvalidValueError
-from gpu._dispatch import fields
-from gpu._dispatch.fields import Check, OperandType
+from dtypes._internal import check_flag
+from gpu._dispatch import field_checks
+from gpu._dispatch.field_checks import Check, OperandType
 
 _TYPES = ("dtype_a", "dtype_b", "dtype_c", "dtype_acc")
-_LAYOUTS = ("layout_a", "layout_b", "layout_c")
+LAYOUTS = ("layout_a", "layout_b", "layout_c")
 _SHAPES = ("tile_shape", "wave_shape", "warp_tile_shape")
 _STAGES = ("pipeline", "scheduler", "epilogue")
 
 _SIGNATURE: dict[str, Check] = {
-    **dict.fromkeys(_LAYOUTS, fields.layout),
-    **dict.fromkeys(("transpose_a", "transpose_b", "grouped", "structured_sparsity"), fields.flag),
-    "split_k": fields.positive,
-    "elementwise_op": fields.identifier,
-    "num_d_tensors": fields.at_least(0),
+    **dict.fromkeys(LAYOUTS, field_checks.layout),
+    **dict.fromkeys(("transpose_a", "transpose_b", "grouped", "structured_sparsity"), check_flag),
+    "split_k": field_checks.positive,
+    "elementwise_op": field_checks.identifier,
+    "num_d_tensors": field_checks.at_least(0),
 }
 _ALGORITHM: dict[str, Check] = {
-    **dict.fromkeys(_SHAPES, fields.three_sides),
-    "pipeline": fields.one_of(
+    **dict.fromkeys(_SHAPES, field_checks.three_sides),
+    "pipeline": field_checks.one_of(
         "mem", *(f"compv{n}" for n in range(1, 7)), "preshuffle_v1", "preshuffle_v2", "wavelet"
     ),
-    "scheduler": fields.one_of("auto", "intrawave", "interwave"),
-    "epilogue": fields.one_of(
+    "scheduler": field_checks.one_of("auto", "intrawave", "interwave"),
+    "epilogue": field_checks.one_of(
         "none", "default", "cshuffle", "bias", "activation", "bias_activation"
     ),
-    **dict.fromkeys(("block_size", "num_wave_groups"), fields.positive),
-    **dict.fromkeys(("double_buffer", "persistent", "preshuffle", "transpose_c"), fields.flag),
-    **dict.fromkeys(("pad_m", "pad_n", "pad_k"), fields.flag),
+    **dict.fromkeys(("block_size", "num_wave_groups"), field_checks.positive),
+    **dict.fromkeys(("double_buffer", "persistent", "preshuffle", "transpose_c"), check_flag),
+    **dict.fromkeys(("pad_m", "pad_n", "pad_k"), check_flag),
 }
 
 # What a type can be besides a DataType.
@@ -86,8 +87,10 @@ class KernelKey:
     """An architecture ("gfx942") or a kind of device ("opencl"); None if it runs anywhere."""
 
     def __post_init__(self) -> None:
-        fields.normalize(self, {"target": fields.target_name, **_SIGNATURE, **_ALGORITHM})
-        fields.normalize(self, dict.fromkeys(_TYPES, fields.operand_type(self.target)))
+        field_checks.normalize(
+            self, {"target": field_checks.target_name, **_SIGNATURE, **_ALGORITHM}
+        )
+        field_checks.normalize(self, dict.fromkeys(_TYPES, field_checks.operand_type(self.target)))
 
     @cached_property
     def identifier(self) -> str:
@@ -96,11 +99,11 @@ class KernelKey:
         Types, layouts, stages and shapes come first, then any other field that is not at its
         default, then the target.
         """
-        parts = [_spelled(_to_data(getattr(self, name))) for name in _TYPES]
-        parts.append("".join(getattr(self, name)[0] for name in _LAYOUTS))
+        parts = [_as_text(_to_data(getattr(self, name))) for name in _TYPES]
+        parts.append("".join(getattr(self, name)[0] for name in LAYOUTS))
         parts += [getattr(self, name) for name in _STAGES]
         parts += ["x".join(map(str, getattr(self, name))) for name in _SHAPES]
-        spelled = {*_TYPES, *_LAYOUTS, *_STAGES, *_SHAPES, "target"}
+        spelled = {*_TYPES, *LAYOUTS, *_STAGES, *_SHAPES, "target"}
         for field in dataclasses.fields(self):
             if field.name not in spelled and (value := getattr(self, field.name)) != field.default:
                 parts.append(f"{field.name}={value}")
@@ -151,9 +154,9 @@ def _type_from(data: Any) -> Any:
     return _RECORDS[kind](**arguments | nested)
 
 
-def _spelled(data: Any) -> str:
-    """A record is its arguments in brackets."""
+def _as_text(data: Any) -> str:
+    """A value for an identifier. A custom format is its arguments in brackets."""
     if not isinstance(data, dict):
         return str(data).replace(" ", "")
     (arguments,) = data.values()
-    return f"({','.join(map(_spelled, arguments.values()))})"
+    return f"({','.join(map(_as_text, arguments.values()))})"

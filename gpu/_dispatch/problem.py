@@ -3,28 +3,27 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from gpu._dispatch import fields
-from gpu._dispatch.fields import Check, OperandType
-from gpu._dispatch.key import KernelKey
+from dtypes._internal import check_flag
+from gpu._dispatch import field_checks
+from gpu._dispatch.field_checks import Check, OperandType
+from gpu._dispatch.key import LAYOUTS, KernelKey
 from gpu._kernels.blocks import BlockBuffer
 from gpu._kernels.product import Operand, product_shape
 
+_FEATURES = ("elementwise_op", "num_d_tensors", "grouped", "structured_sparsity")
 _FLAGS = ("grouped", "structured_sparsity", "prefer_persistent", "enable_validation")
 _CHECKS: dict[str, Check] = {
-    "target": fields.target_name,
-    **dict.fromkeys(("m", "n", "k", "k_batch"), fields.positive),
-    **dict.fromkeys(("layout_a", "layout_b", "layout_c"), fields.optional(fields.layout)),
-    **dict.fromkeys(_FLAGS, fields.flag),
-    "elementwise_op": fields.identifier,
-    "num_d_tensors": fields.at_least(0),
-    "local_memory_budget": fields.optional(fields.positive),
+    "target": field_checks.target_name,
+    **dict.fromkeys(("m", "n", "k", "k_batch"), field_checks.positive),
+    **dict.fromkeys(LAYOUTS, field_checks.optional(field_checks.layout)),
+    **dict.fromkeys(_FLAGS, check_flag),
+    "elementwise_op": field_checks.identifier,
+    "num_d_tensors": field_checks.at_least(0),
+    "local_memory_budget": field_checks.optional(field_checks.positive),
 }
 
-# What a key must have the same of, unless the problem leaves it open.
-_MATCHED = (
-    *("dtype_a", "dtype_b", "dtype_c", "layout_a", "layout_b", "layout_c", "target"),
-    *("elementwise_op", "num_d_tensors", "grouped", "structured_sparsity"),
-)
+# The fields in which a key must equal the problem, unless either has None.
+_MATCHED = ("dtype_a", "dtype_b", "dtype_c", *LAYOUTS, "target", *_FEATURES)
 _TRANSPOSED = {"row_major": "column_major", "column_major": "row_major"}
 
 
@@ -58,9 +57,10 @@ class Problem:
     """Make `Dispatcher.run` validate the result."""
 
     def __post_init__(self) -> None:
-        fields.normalize(self, _CHECKS)
-        read = fields.operand_type(self.target)
-        fields.normalize(self, {"dtype_a": read, "dtype_b": read, "dtype_c": fields.optional(read)})
+        field_checks.normalize(self, _CHECKS)
+        read = field_checks.operand_type(self.target)
+        types = {"dtype_a": read, "dtype_b": read, "dtype_c": field_checks.optional(read)}
+        field_checks.normalize(self, types)
 
     @classmethod
     def of(
@@ -118,6 +118,6 @@ def mismatch(key: KernelKey, problem: Problem) -> str | None:
 
 
 def _shown(value: object, beside: object) -> str:
-    """A type's name, or all of it if the other has the same one."""
+    """A type's name; or its repr, if the type beside it has the same name."""
     name, other = (str(getattr(each, "name", each)) for each in (value, beside))
     return repr(value) if name == other else name

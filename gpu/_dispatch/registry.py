@@ -13,7 +13,7 @@ from dtypes._internal import check_instance
 from gpu._dispatch.instance import KernelInstance
 from gpu._dispatch.key import KernelKey
 
-_COUNTED = ("dtype_a", "pipeline", "scheduler", "target")
+_COUNTED = ("dtype_a", "pipeline", "scheduler", "target")  # in the statistics of `to_json`
 
 
 class Priority(enum.IntEnum):

@@ -86,7 +86,9 @@ def test_matmul_runs_what_a_dispatcher_selects(device):
 )
 def test_the_librarys_choice_follows_the_size(emulator, monkeypatch, m, n, tile):
     chosen = []
-    monkeypatch.setattr("gpu._dispatch.product.multiply", lambda *given: chosen.append(given[-1]))
+    monkeypatch.setattr(
+        "gpu._dispatch.matmul_kernel.multiply", lambda *given: chosen.append(given[-1])
+    )
     monkeypatch.delattr(Dispatcher, "run")
     gpu.matmul(emulator.empty((m, 1), "FP4"), emulator.empty((1, n), "FP4"))
     assert [shape[:2] for shape in chosen] == [tile]

@@ -1,4 +1,4 @@
-"""Checks for the fields of keys and problems. Each gives the one spelling that is kept."""
+"""Checks for the fields of keys and problems. Each returns its value in canonical form."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -9,12 +9,12 @@ import dtypes
 from conversions import BlockFormat
 from conversions._internal import find_block_format
 from dtypes import DataType, InvalidTypeError, InvalidValueError, NumberFormat
-from dtypes._internal import check_choice, check_flag, check_identifier, check_integer, quote
+from dtypes._internal import check_choice, check_identifier, check_integer, quote
 
 OperandType: TypeAlias = DataType | NumberFormat | BlockFormat
 Check: TypeAlias = Callable[[Any, str], Any]
 
-_MAX_NUMBER = (1 << 63) - 1
+_MAX_NUMBER = (1 << 63) - 1  # what a signed 64-bit integer holds
 _TARGET_NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")
 
 
@@ -30,7 +30,6 @@ def optional(check: Check) -> Check:
     return lambda value, name: None if value is None else check(value, name)
 
 
-flag = check_flag
 identifier = partial(check_identifier, longest=_MAX_NUMBER)
 positive = at_least(1)
 layout = one_of("row_major", "column_major", "packed_external")
@@ -71,6 +70,6 @@ def operand_type(target: str | None) -> Check:
 
 
 def normalize(record: object, checks: Mapping[str, Check]) -> None:
-    """Check the fields of a frozen dataclass that is being made, and store their one spelling."""
+    """Check the fields of a new frozen dataclass, and store their canonical forms."""
     fields = vars(record)
     fields.update({name: check(fields[name], name) for name, check in checks.items()})

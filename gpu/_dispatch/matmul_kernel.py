@@ -4,7 +4,7 @@ from typing import Any
 
 from dtypes import DataType, InvalidValueError, MatrixInstruction, MatrixUnit, Spec, Target
 from dtypes._internal import check_instance
-from gpu._dispatch import fields
+from gpu._dispatch import field_checks
 from gpu._dispatch.dispatcher import Dispatcher, NoKernelError
 from gpu._dispatch.instance import KernelInstance, checked_problem, plain_operands
 from gpu._dispatch.key import KernelKey
@@ -26,7 +26,7 @@ class MatmulKernel(KernelInstance):
     TILE_SHAPES = tuple(TILINGS)
 
     def __init__(self, problem: Problem, tile_shape: tuple[int, int, int]) -> None:
-        tile_shape = fields.three_sides(tile_shape, "tile_shape")  # type: ignore[assignment]
+        tile_shape = field_checks.three_sides(tile_shape, "tile_shape")  # type: ignore[assignment]
         if tile_shape not in TILINGS:
             raise InvalidValueError(
                 f"no kernel has the tile shape {tile_shape}; use one of {self.TILE_SHAPES}"
