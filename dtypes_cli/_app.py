@@ -12,8 +12,8 @@ import click
 
 from dtypes import DTypesError
 from dtypes._internal import worded
-from dtypes_cli._formats import define_option
-from dtypes_cli._output import as_flag, printable
+from dtypes_cli._format_names import define_option
+from dtypes_cli._printing import as_flag, printable
 
 # Each command's module and summary. They are here so that --help imports none of the modules.
 _COMMANDS = {
@@ -25,11 +25,11 @@ _COMMANDS = {
     "encode": ("codes", "Round numbers to codes; show the bits, neighbours and error."),
     "decode": ("codes", "Show the bits, value and neighbours of codes."),
     "plot": ("plot", "Draw the range and precision of formats side by side."),
-    "convert": ("files", "Write a model in another format, so that its stack loads it."),
-    "inspect": ("examine", "Show a checkpoint's formats and shapes, and its suspect scales."),
-    "diff": ("examine", "Compare two checkpoints by value, tensor by tensor."),
-    "quantize": ("files", "Convert a checkpoint's float tensors to any format, in one file."),
-    "dequantize": ("files", "Convert a checkpoint's quantized tensors to floats."),
+    "convert": ("convert", "Write a model in another format, so that its stack loads it."),
+    "inspect": ("inspect_diff", "Show a checkpoint's formats and shapes, and its suspect scales."),
+    "diff": ("inspect_diff", "Compare two checkpoints by value, tensor by tensor."),
+    "quantize": ("convert", "Convert a checkpoint's float tensors to any format, in one file."),
+    "dequantize": ("convert", "Convert a checkpoint's quantized tensors to floats."),
     "check": ("check", "Compare a device's codecs with the host's, bit for bit."),
     "explain": ("explain", "Find out why a kernel wrote the wrong bits."),
     "explain-matmul": ("explain_matmul", "Judge a kernel's matrix product, and name its fault."),

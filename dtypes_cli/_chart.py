@@ -14,7 +14,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from dtypes import FloatFormat, NumberFormat
 from dtypes_cli._input.arrays import Array
-from dtypes_cli._output import printable
+from dtypes_cli._printing import printable
 
 # Okabe and Ito's colours, which readers with any kind of colour vision tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444")
@@ -160,9 +160,11 @@ def draw_errors(errors: Mapping[str, float], title: str) -> Figure:
         style: dict[str, Any] = {"color": "#BBBBBB", "marker": ".", "zorder": 1}
         if has_style := turn < len(_MARKERS):  # only the worst kinds fit in the legend
             style = {"color": _COLOURS[place], "marker": _MARKERS[turn], "markersize": 4}
-        width = 1.2 * (len(set(layers)) == len(layers))  # a layer's experts are only dots
-        lines += axes.plot(layers, shares, linewidth=width, **style)[:has_style]
-        labels += [printable(kind)[-60:].replace("$", r"\$")] * has_style
+        width = 1.2 if len(set(layers)) == len(layers) else 0  # a layer's experts are only dots
+        (line,) = axes.plot(layers, shares, linewidth=width, **style)
+        if has_style:
+            lines.append(line)
+            labels.append(printable(kind)[-60:].replace("$", r"\$"))
     equal = f"{len(errors) - sum(map(len, kinds.values())):,} of {len(errors):,} tensors have none"
     axes.set_title(
         f"Relative RMS error of {printable(title)} ({equal})", loc="left", parse_math=False

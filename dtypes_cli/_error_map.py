@@ -38,9 +38,8 @@ def draw_errors(result: MatmulExplanation) -> Figure:
         "Sound" if result.sound else f"Not sound: {', '.join(result.causes[:2]) or 'no cause'}"
     )
     figures = f"error {result.error:.1e}, expected {result.expected_error:.1e}"
-    axes.set(
-        title=f"{verdict}\n{figures}", xlabel="column", ylabel="row" + " of the batch" * is_batch
-    )
+    rows_label = "row of the batch" if is_batch else "row"
+    axes.set(title=f"{verdict}\n{figures}", xlabel="column", ylabel=rows_label)
     for ruler, size in (axes.xaxis, columns), (axes.yaxis, rows):  # at tiles' edges
         ruler.set_major_locator(MultipleLocator(1 << (size // 9).bit_length()))
     return figure

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from dtypes import DataType, ElementLayout, InvalidValueError, lookup
-from dtypes_cli._formats import Callback, Format, is_format, read_format
+from dtypes_cli._format_names import Callback, Format, is_format, read_format
 
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -140,6 +140,11 @@ def float_type_option(flag: str, help: str) -> Callable[[Callback], Callback]:
     return click.option(flag, metavar="TYPE", callback=_read_float_type, help=help)
 
 
+def underscored(ctx: click.Context, option: object, word: str | None) -> str | None:
+    """A word such as toward-zero, as the libraries spell it."""
+    return word and word.replace("-", "_")
+
+
 json_option = click.option("--json", "json", is_flag=True, help="Print JSON.")
 force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")
 
@@ -147,6 +152,7 @@ _ROUNDING_OPTIONS = (
     click.option(
         "--rounding",
         metavar="MODE",
+        callback=underscored,
         help="nearest_even (the default), nearest_away, toward_zero, up, down, to_odd or "
         "stochastic.",
     ),
@@ -167,11 +173,13 @@ _SCALING_OPTIONS = (
     click.option(
         "--scale-rule",
         metavar="RULE",
+        callback=underscored,
         help="For MX formats: floor (the default), ceil, even or rceil.",
     ),
     click.option(
         "--recipe",
         metavar="NAME",
+        callback=underscored,
         help="For other block formats: whose arithmetic to follow, such as compressed_tensors.",
     ),
 )
@@ -180,7 +188,7 @@ axis_option = click.option(
 )
 
 
-def stacked(*options: Callable[[Any], Any]) -> Callable[[Callback], Callback]:
+def combined(*options: Callable[[Any], Any]) -> Callable[[Callback], Callback]:
     """One decorator that adds several options, in this order."""
 
     def decorate(command: Callback) -> Callback:
@@ -191,10 +199,10 @@ def stacked(*options: Callable[[Any], Any]) -> Callable[[Callback], Callback]:
     return decorate
 
 
-rounding_options = stacked(*_ROUNDING_OPTIONS)
-conversion_options = stacked(*_ROUNDING_OPTIONS, *_SCALING_OPTIONS)
-block_options = stacked(_ROUNDING_OPTIONS[0], _ROUNDING_OPTIONS[-1], *_SCALING_OPTIONS)
-filter_options = stacked(
+rounding_options = combined(*_ROUNDING_OPTIONS)
+conversion_options = combined(*_ROUNDING_OPTIONS, *_SCALING_OPTIONS)
+block_options = combined(_ROUNDING_OPTIONS[0], _ROUNDING_OPTIONS[-1], *_SCALING_OPTIONS)
+filter_options = combined(
     click.option(
         "--include",
         metavar="PATTERN",
@@ -217,11 +225,7 @@ def _applies(option: str, fmt: Format) -> bool:
 
 def options_for(formats: list[Format], options: dict[str, Any]) -> list[dict[str, Any]]:
     """For each format, the given options that apply to it. One that applies to none is refused."""
-    given = {
-        option: value.replace("-", "_") if isinstance(value, str) else value
-        for option, value in options.items()
-        if value is not None
-    }
+    given = {option: value for option, value in options.items() if value is not None}
     if "seed" in given and given.get("rounding") != "stochastic":
         raise InvalidValueError("--seed has no effect without --rounding stochastic")
     for option in given:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from dtypes_cli._output import note
+from dtypes_cli._printing import note
 
 _SECONDS_BETWEEN_LINES = 3.0
 

@@ -5,7 +5,6 @@ lock in that folder, so a folder whose lock is free is what a killed writer left
 """
 
 import errno
-import logging
 import os
 import secrets
 import shutil
@@ -21,7 +20,6 @@ from dtypes._internal import Message, Remedy, quote
 
 _LOCK = "writer.lock"  # holds the output's name
 _NAME_IN_WORK_FOLDER = 40  # characters, which leave room for the rest even at four bytes each
-_log = logging.getLogger(__name__)
 
 
 def _check_writable(path: Path) -> os.stat_result | None:
@@ -58,6 +56,9 @@ def _work_folder(place: Path) -> Path:
 
 def _clear_leftovers(place: Path) -> None:
     """Remove what killed writers of this output left, and name what those of its neighbours did."""
+    from logging import getLogger  # which `import conversions` need not wait for
+
+    warn = getLogger(__name__).warning
     for lock_path in place.parent.glob(f".*.tmp/{_LOCK}"):
         with suppress(OSError):  # its writer is alive, or another user
             with lock_path.open("r+b") as lock:
@@ -69,9 +70,9 @@ def _clear_leftovers(place: Path) -> None:
                 # Some network file systems lock for one machine only. After the rename, a writer
                 # on another fails, where it might have published a half-deleted folder.
                 shutil.rmtree(work.rename(_work_folder(place)))
-                _log.warning("removed %s, which a killed write of %s left", work, name)
+                warn("removed %s, which a killed write of %s left", work, name)
             else:
-                _log.warning("%s is left from a write of %s that was killed; delete it", work, name)
+                warn("%s is left from a write of %s that was killed; delete it", work, name)
 
 
 @contextmanager

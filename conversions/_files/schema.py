@@ -49,7 +49,7 @@ class BlockEntry:
     axis: int
     parts: dict[str, str]
     global_divides: bool
-    per_matrix: bool = False  # whether each matrix of a stack has its own global scale
+    per_matrix: bool = False  # whether each matrix of a batch has its own global scale
 
 
 Entry = ArrayEntry | BlockEntry

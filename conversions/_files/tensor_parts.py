@@ -27,7 +27,7 @@ Tensor: TypeAlias = Array | EncodedArray | BlockTensor
 LENGTH_BYTES = 8  # a safetensors file starts with its header's length
 
 # These have a standard tag, which is read. The format stores them as bytes all the same.
-_READ_ONLY = (DataType.FP6, DataType.BF6)
+_WRITTEN_AS_BYTES = (DataType.FP6, DataType.BF6)
 
 
 class Part(NamedTuple):
@@ -43,7 +43,7 @@ class Part(NamedTuple):
         """Itself if a standard tag can say so; otherwise its rows, packed into bytes."""
         rows = Part(DataType.UInt8, packed_shape(self.shape, self.dtype))
         is_odd = (self.shape or (1,))[-1] % 2  # torch reads FP4 in pairs along the last axis
-        if self.dtype in _READ_ONLY or (self.dtype is DataType.FP4 and is_odd):
+        if self.dtype in _WRITTEN_AS_BYTES or (self.dtype is DataType.FP4 and is_odd):
             return rows
         if not isinstance(self.dtype, DataType):
             return rows

@@ -125,23 +125,23 @@ class _ModelWriter:
                         f"{self.source.path}: {tensor_label(owners[key])} and {tensor_label(name)} "
                         f"would both be stored under {key!r}; remove or rename one"
                     )
-        batches = self.batches(self.plans, self.shard_size)
-        self.shards = dict(zip(_model_folder.shard_names(len(batches)), batches, strict=True))
+        groups = self._groups(self.plans, self.shard_size)
+        self.shards = dict(zip(_model_folder.shard_names(len(groups)), groups, strict=True))
 
-    def batches(self, names: Iterable[str], limit: int) -> list[list[str]]:
+    def _groups(self, names: Iterable[str], limit: int) -> list[list[str]]:
         """The tensors of each of the source's files, cut again where their bytes pass a limit."""
-        batches: list[list[str]] = []
-        home, room = None, 0
+        groups: list[list[str]] = []
+        source_file, room = None, 0
         for file, name in sorted((self.source.info(name).file, name) for name in names):
             size = sum(map(bytes_in, self.parts[name].values()))
-            if file != home or size > room:
-                home, room = file, limit
-                batches.append([])
-            batches[-1].append(name)
+            if file != source_file or size > room:
+                source_file, room = file, limit
+                groups.append([])
+            groups[-1].append(name)
             room -= size
-        return batches
+        return groups
 
-    def parts_of(self, names: list[str]) -> dict[str, Part]:
+    def _parts_of(self, names: list[str]) -> dict[str, Part]:
         return {key: part for name in names for key, part in self.parts[name].items()}
 
     def _jobs(self, shard: list[str], path: Path, slots: Mapping[str, FileSlot]) -> list[ShardJob]:
@@ -151,14 +151,12 @@ class _ModelWriter:
                 self.layout,
                 self.options,
                 plans={name: self.plans[name] for name in names},
-                input_scales={
-                    name: self.input_scales[name] for name in names if name in self.input_scales
-                },
+                input_scales={name: self.input_scales.get(name, {}) for name in names},
                 largest={},
                 path=path,
-                slots={key: slots[key] for key in self.parts_of(names)},
+                slots={key: slots[key] for key in self._parts_of(names)},
             )
-            for names in ([shard] if self.executor else self.batches(shard, _THREAD_JOB_BYTES))
+            for names in ([shard] if self.executor else self._groups(shard, _THREAD_JOB_BYTES))
         ]
 
     def _own_threads(self) -> Executor:
@@ -189,7 +187,7 @@ class _ModelWriter:
 
     def to_gguf(self, path: Path) -> dict[str, Loss]:
         formats = {name: plan.format for name, plan in self.plans.items() if plan.format}
-        parts, shards = self.parts_of(list(self.plans)), self.shards.values()
+        parts, shards = self._parts_of(list(self.plans)), self.shards.values()
         slots = lay_out_gguf(path, files_of(self.source).shards[0], parts, formats, self.format)
         return self._run([job for shard in shards for job in self._jobs(shard, path, slots)])
 
@@ -197,7 +195,7 @@ class _ModelWriter:
         jobs, slots = [], {}
         for file, shard in self.shards.items():
             # transformers 4 rejects a file whose metadata does not give this format.
-            slots[file] = lay_out(folder / file, self.parts_of(shard), {"format": "pt"})
+            slots[file] = lay_out(folder / file, self._parts_of(shard), {"format": "pt"})
             jobs += self._jobs(shard, folder / file, slots[file])
         additions, dtype = {}, None
         if isinstance(self.format, BlockFormat):
@@ -289,19 +287,19 @@ def convert(
         fmt, plans = planner.plan_blocks(request, requantizes=bool(options))
         if recipe := storage_of(layout, fmt).recipe:
             options = {fmt.scheme.option: recipe} | options
-    work = _ModelWriter(checkpoint, layout, fmt, plans, options, executor, progress, shard_size)
+    writer = _ModelWriter(checkpoint, layout, fmt, plans, options, executor, progress, shard_size)
     was_quantized = any(is_quantized(checkpoint, name) for name in checkpoint)
     copied, left_behind = _model_folder.companions_of(files, was_quantized)
     if files.is_gguf:
         with OutputFile(path, *files.shards, force=force, suffixes=(".gguf",)).writing() as new:
-            losses, written = work.to_gguf(new), new.stat().st_size
+            losses, written = writer.to_gguf(new), new.stat().st_size
     else:
         with _model_folder.output_folder(path, files, copied, force).writing() as new:
             new.mkdir()
             for file in copied:
                 shutil.copyfile(file, new / file.name)
-            losses = work.to_folder(new, config)
-            written = sum((new / name).stat().st_size for name in work.shards)
+            losses = writer.to_folder(new, config)
+            written = sum((new / name).stat().st_size for name in writer.shards)
     return ConversionReport(
         target=path,
         format=fmt,
@@ -309,7 +307,7 @@ def convert(
         converted={name: losses[name] for name, plan in plans.items() if not plan.reason},
         kept_codes=tuple(name for name, plan in plans.items() if plan.keeps_codes),
         left={name: plan.reason for name, plan in plans.items() if plan.reason},
-        dropped=(*left_behind, *work.dropped()),
+        dropped=(*left_behind, *writer.dropped()),
         source_bytes=files.nbytes,
         target_bytes=written,
     )

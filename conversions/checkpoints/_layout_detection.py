@@ -87,6 +87,7 @@ def _try_claims(weight: StoredWeight, claims: Iterable[Claim]) -> tuple[list[Cho
             try:
                 decoding = convention.decoding(weight, declared, _EXTRAS)
             except DTypesError as error:
+                error.__traceback__ = None  # a cycle, which would keep callers' tensors in memory
                 faults.append((convention.nearness(weight), Message(who, ": ", error)))
             else:
                 fits.setdefault(_values_key(convention, decoding), Chosen(layout.name, decoding))

@@ -60,10 +60,10 @@ from dtypes import (
 )
 from dtypes._internal import check_flag
 
-_FOREIGN_SUFFIXES = (".npz", ".gguf", ".onnx", ".pt", ".pth")
+_FOREIGN_SUFFIXES = (".npz", ".gguf", ".onnx", ".pt", ".pth")  # would mislead as to its format
 
 
-class _Rewriter:
+class _SingleFileWriter:
     """Writes one file in which some of a checkpoint's tensors are changed, a tensor at a time."""
 
     def __init__(self, source: Source, target: object, force: bool, takes_npy: bool) -> None:
@@ -184,8 +184,11 @@ def quantize_file(
         options: For `quantize`, or for `encode` if the format is a type.
         source, target, include, exclude, force, progress: As in `convert`.
     """
-    fmt, rewriter = requested_format(format), _Rewriter(source, target, force, takes_npy=False)
-    checkpoint, axis = rewriter.source, options.get("axis", -1)
+    fmt, writer = (
+        requested_format(format),
+        _SingleFileWriter(source, target, force, takes_npy=False),
+    )
+    checkpoint, axis = writer.source, options.get("axis", -1)
 
     def why_not(name: str) -> str | None:
         if reason := why_not_floats(checkpoint, name):
@@ -202,12 +205,12 @@ def quantize_file(
         with naming(checkpoint, name):
             yield _quantized(values, fmt, options)
 
-    names = rewriter.choose(include, exclude, why_not, "quantize")
+    names = writer.choose(include, exclude, why_not, "quantize")
     ranks = {name: len(checkpoint.info(name).shape) for name in names}
     samples = {
         rank: _quantized(np.ones((1,) * rank), fmt, options)[0] for rank in {*ranks.values()}
     }
-    return rewriter.write(fmt, {name: samples[ranks[name]] for name in names}, changed, progress)
+    return writer.write(fmt, {name: samples[ranks[name]] for name in names}, changed, progress)
 
 
 def dequantize_file(
@@ -228,13 +231,13 @@ def dequantize_file(
         to: float16, bfloat16, float32 or float64.
         source, target, include, exclude, force, progress: As in `convert`.
     """
-    dtype, rewriter = lookup(to), _Rewriter(source, target, force, takes_npy=True)
-    checkpoint = rewriter.source
+    dtype, writer = lookup(to), _SingleFileWriter(source, target, force, takes_npy=True)
+    checkpoint = writer.source
     if dtype not in (*FLOATS, DataType.Double):
         raise InvalidValueError(f"{dtype.name} is not float16, bfloat16, float32 or float64")
-    if rewriter.is_npy and (len(checkpoint) > 1 or dtype is DataType.BFloat16):
+    if writer.is_npy and (len(checkpoint) > 1 or dtype is DataType.BFloat16):
         raise InvalidValueError(
-            f"{rewriter.output.path} could hold only one tensor, and no bfloat16; write a "
+            f"{writer.output.path} could hold only one tensor, and no bfloat16; write a "
             ".safetensors file"
         )
 
@@ -249,13 +252,10 @@ def dequantize_file(
     def changed(name: str) -> Iterator[tuple[Tensor, Loss]]:
         # Other stacks decode in float32. For our own tensors float64 is exact, and rounds once.
         in_single = dtype is DataType.Float or (is_foreign(checkpoint, name) and dtype in FLOATS)
-        bands = Bands(checkpoint, name)
+        bands, exact = Bands(checkpoint, name), None if in_single else DataType.Double
         with naming(checkpoint, name):
-            for box in bands.boxes():
-                yield rounded_floats(
-                    bands.values(box, None if in_single else DataType.Double), dtype
-                )
+            yield from (rounded_floats(bands.values(box, exact), dtype) for box in bands.boxes())
 
-    names = rewriter.choose(include, exclude, why_not, "dequantize")
+    names = writer.choose(include, exclude, why_not, "dequantize")
     sample = np.empty(0, numpy_dtype(dtype))
-    return rewriter.write(dtype, dict.fromkeys(names, sample), changed, progress)
+    return writer.write(dtype, dict.fromkeys(names, sample), changed, progress)

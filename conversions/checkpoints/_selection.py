@@ -1,5 +1,6 @@
 """Choosing tensors, by a caller's patterns and by how they are stored."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from math import prod
@@ -47,13 +48,15 @@ def select(
 
     A pattern that matches nothing is probably a slip, so it is refused.
     """
+    owners = defaultdict(set)
+    for name, others in names.items():
+        for spelling in (name, *others):
+            owners[spelling].add(name)
 
     def matching(pattern: str) -> set[str]:
-        found = {
-            name
-            for name, others in names.items()
-            if any(each == pattern or fnmatchcase(each, pattern) for each in (name, *others))
-        }
+        found = set(owners.get(pattern, ()))
+        if set(pattern) & set("*?["):  # a long list of plain names needs no search for each
+            found.update(*(owners[each] for each in owners if fnmatchcase(each, pattern)))
         if names and not found:
             raise InvalidValueError(
                 f"{path}: no tensor's name matches {pattern!r}; a pattern covers a whole name "

@@ -136,7 +136,7 @@ class ShardJob:
             return
         storage, options = storage_of(self.layout, fmt), self._options(name, fmt)
         rows = np.lcm(storage.multiple[0], _BAND_ROW_MULTIPLE)
-        whole = dict(self.input_scales.get(name, {}))
+        input_scale = self.input_scales[name]
         for box in bands.boxes((*(1 for _ in bands.shape[2:]), int(rows), bands.shape[-1])):
             values, start = bands.values(box), first_index(box, bands.shape)
             if keeps_codes:
@@ -146,7 +146,9 @@ class ShardJob:
                     _finite_largest(bands, box)
                 offset = start if options.get("rounding") == "stochastic" else 0
                 tensor = quantize(values, fmt, offset=offset, **options)
-            arrays = band_arrays(storage, tensor, bands.shape, tuple(x.start for x in box)) | whole
+            arrays = (
+                band_arrays(storage, tensor, bands.shape, tuple(x.start for x in box)) | input_scale
+            )
             if keeps_codes and fmt.has_global_scale:  # which may have been inverted, and so rounded
                 tensor = BlockTensor.from_layout(self.layout, arrays, fmt)
             # What belongs to the whole tensor has no rows, and goes with the first band only.

@@ -133,7 +133,7 @@ class Planner:
         self.infos: dict[str, TensorInfo] = {name: source.info(name) for name in source}
         sizes: Counter[Any] = Counter()
         for info in self.infos.values():
-            sizes[info.dtype] += info.nbytes * (info.layout == PLAIN)
+            sizes[info.dtype] += info.nbytes if info.layout == PLAIN else 0
         stated = config.word("dtype") or config.word("torch_dtype")
         named = (dtype for dtype in FLOATS if stated == spell(dtype, "torch"))
         self.floats: DataType = next(named, max(FLOATS, key=lambda dtype: sizes[dtype]))
@@ -162,7 +162,7 @@ class Planner:
         return None if is_named and role in (HEAD, ROUTER, TOWER) else role
 
     def _left_out(self, name: str, reason: str) -> TensorPlan:
-        """A folder's config gives one format, so what is quantized in another way is decoded."""
+        """A tensor that is not converted. A config gives one format, so any other is decoded."""
         if self._layout != GGUF and (
             is_quantized(self._source, name) or is_narrow(self._source, name)
         ):

@@ -9,7 +9,7 @@ import conversions
 import gpu
 from conversions.checkpoints import Checkpoint
 from dtypes import InvalidValueError
-from dtypes_cli._formats import Format, naming_options, spec_of
+from dtypes_cli._format_names import Format, naming_options, spec_of
 from dtypes_cli._options import (
     PATH,
     Command,
@@ -21,7 +21,7 @@ from dtypes_cli._options import (
     layout_option,
     options_for,
 )
-from dtypes_cli._output import (
+from dtypes_cli._printing import (
     byte_size,
     counted,
     joined,

@@ -14,7 +14,7 @@ import conversions
 from conversions._internal import OutputFile, located
 from dtypes import ElementLayout, InvalidValueError, NumberFormat
 from dtypes_cli._bits import fields, hexadecimal, kind, number
-from dtypes_cli._formats import Format, element_only, naming_options, not_complex
+from dtypes_cli._format_names import Format, element_only, naming_options, not_complex
 from dtypes_cli._input.arrays import (
     Array,
     Given,
@@ -25,7 +25,7 @@ from dtypes_cli._input.arrays import (
     read_file,
     text_options,
 )
-from dtypes_cli._input.numbers import Number, Parser, exact, read_code, read_literal, values_for
+from dtypes_cli._input.literals import Number, Parser, exact, read_code, read_literal, values_for
 from dtypes_cli._input.text import TextOptions
 from dtypes_cli._options import (
     Command,
@@ -36,8 +36,8 @@ from dtypes_cli._options import (
     output_option,
     rounding_options,
 )
-from dtypes_cli._output import print_facts, print_json, print_table, say
-from dtypes_cli._paths import write_npy
+from dtypes_cli._output_files import write_npy
+from dtypes_cli._printing import print_facts, print_json, print_table, say
 
 _MOST_TABLE_BITS = 16
 _MOST_LINES = 1 << 16
@@ -56,13 +56,13 @@ def _exact(value: Any) -> Number:
 
 def _neighbours(points: list[Number], fmt: NumberFormat, side: int) -> list[float | None]:
     """The nearest finite value strictly below (side -1) or above (1) each point, if any."""
-    low, high = Fraction(fmt.min), Fraction(fmt.max)
+    low, high, rounding = Fraction(fmt.min), Fraction(fmt.max), "up" if side > 0 else "down"
     exists = [point > low if side < 0 else point < high for point in points]
     beside = [
         min(max(point + side * _INFINITESIMAL, low), high) if found else low
         for point, found in zip(points, exists, strict=True)
     ]
-    values = conversions.round_to(np.array(beside, object), fmt, rounding=("down", "up")[side > 0])
+    values = conversions.round_to(np.array(beside, object), fmt, rounding=rounding)
     return [value if found else None for value, found in zip(values.tolist(), exists, strict=True)]
 
 

@@ -9,7 +9,7 @@ import click
 import conversions
 import gpu
 from dtypes_cli._options import json_option
-from dtypes_cli._output import print_facts, print_json
+from dtypes_cli._printing import print_facts, print_json
 from gpu._internal import devices_of
 
 _KINDS = ("opencl", "metal", "cuda", "metal-emulator")

@@ -14,7 +14,7 @@ from conversions import BlockTensor, EncodedArray, testing
 from conversions._internal import array_in, located
 from conversions.checkpoints._internal import only_tensor
 from dtypes import DataType, ElementLayout, InvalidValueError
-from dtypes_cli._formats import Format, naming_options, spec_of
+from dtypes_cli._format_names import Format, naming_options, spec_of
 from dtypes_cli._input.arrays import (
     Array,
     hex_option,
@@ -22,7 +22,7 @@ from dtypes_cli._input.arrays import (
     read_file,
     text_options,
 )
-from dtypes_cli._input.numbers import Parser, exact, read_code, read_literal, values_for
+from dtypes_cli._input.literals import Parser, exact, read_code, read_literal, values_for
 from dtypes_cli._input.text import TextOptions
 from dtypes_cli._options import (
     PATH,
@@ -33,8 +33,9 @@ from dtypes_cli._options import (
     format_option,
     json_option,
     options_for,
+    underscored,
 )
-from dtypes_cli._output import as_flag, print_json
+from dtypes_cli._printing import as_flag, print_json
 
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _RAW_SUFFIXES = (".bin", ".raw")
@@ -160,6 +161,7 @@ def _observed(fmt: Format, data: Any, scales: Any, global_scale: str | None) -> 
     "--order",
     metavar="ORDER",
     default="low_first",
+    callback=underscored,
     help="Of codes in a byte: low_first (the default) or high_first.",
 )
 @click.option("--scale-layout", metavar="NAME", help="The scales' swizzle: cublas or amd.")
@@ -179,10 +181,6 @@ def explain(
     shape: tuple[int, ...] | None,
     input_type: DataType | None,
     include: str | None,
-    packed: bool | None,
-    order: str,
-    scale_layout: str | None,
-    exact_nan: bool,
     text: TextOptions,
     json: bool,
     **given_options: Any,
@@ -193,6 +191,9 @@ def explain(
     text (.txt, .csv, .tsv), or a raw little-endian dump. The exit status is 1 if the bits
     are wrong. The options say what the kernel is meant to do.
     """
+    storage = {
+        key: given_options.pop(key) for key in ("packed", "order", "scale_layout", "exact_nan")
+    }
     (options,) = options_for([fmt], given_options)
     if text.columns and not any(map(_is_text, (values_path, observed_path, scales))):
         raise click.UsageError("--column applies only to text files.")
@@ -209,11 +210,9 @@ def explain(
     scale_data = scales and _unwrapped(_read(scales, scale_parser, _for_file(text, 2), None))
     if are_floats and isinstance(scale_data, list):  # with --hex, they are the floats' bits
         scale_data = conversions.decode(scale_data, "f32") if text.is_hex else _values(scale_data)
-    options |= {"packed": packed, "scale_layout": scale_layout, "exact_nan": exact_nan}
-    options["order"] = order.replace("-", "_")
     observed = _observed(fmt, data, scale_data, global_scale)
     with located(f"{values_path} and {observed_path}"):
-        explanation = testing.explain(values, observed, spec_of(fmt), **options)
+        explanation = testing.explain(values, observed, spec_of(fmt), **options, **storage)
     if json:
         print_json(explanation.to_dict())
     else:

@@ -14,11 +14,11 @@ from conversions.checkpoints._internal import only_tensor
 from dtypes import DataType, InvalidValueError
 from dtypes._internal import Remedy
 from dtypes_cli._input.arrays import is_tensor_file, read_file, text_options
-from dtypes_cli._input.numbers import read_literal, values_for
+from dtypes_cli._input.literals import read_literal, values_for
 from dtypes_cli._input.text import TextOptions
 from dtypes_cli._options import PATH, Command, json_option
-from dtypes_cli._output import as_flag, note, print_json
-from dtypes_cli._paths import picture_file, write_picture
+from dtypes_cli._output_files import picture_file, write_picture
+from dtypes_cli._printing import as_flag, note, print_json
 
 
 def _file_and_name(word: str) -> tuple[Path, str | None]:

@@ -6,9 +6,9 @@ import click
 
 import gpu
 from dtypes import ElementLayout
-from dtypes_cli._formats import Format, naming_options
+from dtypes_cli._format_names import Format, naming_options
 from dtypes_cli._options import Command, force_option, formats_option, output_option
-from dtypes_cli._paths import write_text
+from dtypes_cli._output_files import write_text
 
 _LANGUAGES = ("c", "opencl", "metal", "cuda", "hip")
 

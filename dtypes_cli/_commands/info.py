@@ -10,9 +10,9 @@ import dtypes
 from dtypes import DataType, DTypesError, ElementLayout, FloatFormat, NumberFormat
 from dtypes_cli._bits import field_widths, hexadecimal, number
 from dtypes_cli._commands.listing import block_facts, block_row, type_facts
-from dtypes_cli._formats import Format, naming_options
+from dtypes_cli._format_names import Format, naming_options
 from dtypes_cli._options import Command, format_option, json_option
-from dtypes_cli._output import counted, joined, print_facts, print_json, say
+from dtypes_cli._printing import counted, joined, print_facts, print_json, say
 
 
 def _names(layout: ElementLayout) -> dict[str, str]:

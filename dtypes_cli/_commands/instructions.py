@@ -9,7 +9,7 @@ import dtypes
 from dtypes import InvalidValueError, MatrixInstruction
 from dtypes._internal import check_choice
 from dtypes_cli._options import json_option
-from dtypes_cli._output import joined, print_json, print_table, say
+from dtypes_cli._printing import joined, print_json, print_table, say
 
 
 def _shape(instruction: MatrixInstruction) -> str:

@@ -6,9 +6,9 @@ import click
 
 import dtypes
 from dtypes import DataType, ElementLayout, FloatFormat
-from dtypes_cli._formats import block_formats, define_option
+from dtypes_cli._format_names import block_formats, define_option
 from dtypes_cli._options import json_option
-from dtypes_cli._output import print_json, print_table, say
+from dtypes_cli._printing import print_json, print_table, say
 
 
 def type_facts(layout: ElementLayout) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def block_row(facts: dict[str, Any]) -> dict[str, object]:
         "Block format": facts["name"],
         "Element": facts["element"],
         "Block": "x".join(map(str, size)) if isinstance(size, tuple) else size,
-        "Scale": facts["scale"] + ", and a global Float" * facts["has_global_scale"],
+        "Scale": facts["scale"] + (", and a global Float" if facts["has_global_scale"] else ""),
         "Bits a value": f"{bits:.4g}" if bits else "-",
     }
 
@@ -77,7 +77,7 @@ def _type_row(facts: dict[str, Any]) -> dict[str, object]:
         "Layout": layout,
         "Largest": f"{facts['max']:.6g}",
         "Smallest": f"{facts['smallest_subnormal']:.4g}",
-        "Specials": " ".join(["Inf"] * facts["has_inf"] + ["NaN"] * facts["has_nan"]),
+        "Specials": " ".join(name for name in ("Inf", "NaN") if facts[f"has_{name.lower()}"]),
     }
 
 

@@ -12,9 +12,9 @@ from conversions._internal import boxes
 from conversions.checkpoints import Checkpoint
 from conversions.checkpoints._internal import FloatTensors
 from dtypes import InvalidValueError, number_format
-from dtypes_cli._formats import Format, element_only, naming_options
+from dtypes_cli._format_names import Format, element_only, naming_options
 from dtypes_cli._input.arrays import Array, is_tensor_file, read_file, text_options
-from dtypes_cli._input.numbers import read_literal, values_for
+from dtypes_cli._input.literals import read_literal, values_for
 from dtypes_cli._input.text import TextOptions
 from dtypes_cli._options import (
     PATH,
@@ -24,8 +24,8 @@ from dtypes_cli._options import (
     layout_option,
     output_option,
 )
-from dtypes_cli._output import counted, printable, say
-from dtypes_cli._paths import picture_file, write_picture
+from dtypes_cli._output_files import picture_file, write_picture
+from dtypes_cli._printing import counted, printable, say
 
 _BINS_A_BINADE = 4
 _PIECE = 1 << 21  # values

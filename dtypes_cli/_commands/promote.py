@@ -10,9 +10,9 @@ import click
 
 import dtypes
 from dtypes import DataType, DTypesError
-from dtypes_cli._formats import element_only, naming_options, read_format
+from dtypes_cli._format_names import element_only, naming_options, read_format
 from dtypes_cli._options import json_option
-from dtypes_cli._output import print_facts, print_json
+from dtypes_cli._printing import print_facts, print_json
 
 _Rule = Callable[[Any, Any], Any]
 
@@ -81,9 +81,8 @@ def _outcome(rule: _Rule, operands: list[Any]) -> dict[str, Any]:
 def _in_words(outcome: dict[str, Any]) -> str:
     if outcome["reason"]:
         return f"refused: {outcome['reason']}"
-    return (
-        f"{outcome['type']} ({'holds every value' if outcome['lossless'] else 'can lose values'})"
-    )
+    effect = "holds every value" if outcome["lossless"] else "can lose values"
+    return f"{outcome['type']} ({effect})"
 
 
 @click.command()

@@ -12,7 +12,7 @@ import dtypes
 from conversions.testing import edge_values
 from dtypes import DataType, ElementLayout, InvalidValueError
 from dtypes_cli._bits import hexadecimal
-from dtypes_cli._formats import Format, naming_options, not_complex, spec_of
+from dtypes_cli._format_names import Format, naming_options, not_complex, spec_of
 from dtypes_cli._input.arrays import Array
 from dtypes_cli._options import (
     Command,
@@ -24,8 +24,8 @@ from dtypes_cli._options import (
     options_for,
     output_option,
 )
-from dtypes_cli._output import as_json, joined
-from dtypes_cli._paths import HEADER_SUFFIXES, write_text
+from dtypes_cli._output_files import HEADER_SUFFIXES, write_text
+from dtypes_cli._printing import as_json, joined
 
 _C_SUFFIXES = (*HEADER_SUFFIXES, ".c")
 _MEANINGS = {

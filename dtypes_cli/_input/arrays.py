@@ -18,19 +18,19 @@ from numpy.typing import NDArray
 from conversions._internal import array_in, located
 from conversions.checkpoints._internal import only_tensor
 from dtypes import DTypesError, InvalidValueError
-from dtypes_cli._input.numbers import Parser, read_all
-from dtypes_cli._input.tables import read_table
+from dtypes_cli._input.literals import Parser, read_all
 from dtypes_cli._input.text import DELIMITERS, TextOptions, decoded
-from dtypes_cli._options import stacked
-from dtypes_cli._output import joined, note
-from dtypes_cli._paths import TENSOR_SUFFIXES
+from dtypes_cli._input.text_tables import read_table
+from dtypes_cli._options import combined
+from dtypes_cli._output_files import TENSOR_SUFFIXES
+from dtypes_cli._printing import joined, note
 
 Array: TypeAlias = NDArray[Any]
 
 _MOST_BYTES = 1 << 24  # of text or of a pipe; each number in text becomes a Python object
 _ARRAY = re.compile(r"([\w.]+\(|[\[{]\s*[\[{]).*[])}]", re.DOTALL)
 
-_TEXT_OPTIONS = stacked(
+_TEXT_OPTIONS = combined(
     click.option(
         "--column",
         "columns",
@@ -121,7 +121,7 @@ def place_of(path: Path) -> str:
     return "standard input" if str(path) == "-" else str(path)
 
 
-def _start_of(path: Path) -> bytes:
+def _first_bytes(path: Path) -> bytes:
     if str(path) == "-":
         return sys.stdin.buffer.read(_MOST_BYTES + 1) if sys.stdin else b""
     with path.open("rb") as file:
@@ -134,7 +134,7 @@ def read_file(path: Path, parse: Parser, options: TextOptions, most: int | None 
     tensor = only_tensor(path, None, "save it as .npy") if is_tensors else None
     with located(place_of(path)):
         if not is_tensors:
-            data = _start_of(path)
+            data = _first_bytes(path)
             is_whole = len(data) <= _MOST_BYTES
             tensor = array_in(data) if is_whole or not data.startswith(MAGIC_PREFIX) else None
             if not is_whole:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from dtypes import InvalidValueError
 from dtypes._internal import quote
-from dtypes_cli._input.numbers import is_local_number, is_meant_as_number
+from dtypes_cli._input.literals import is_local_number, is_meant_as_number
 
 Lines: TypeAlias = dict[int, str]  # by their numbers
 Row: TypeAlias = tuple[str, ...]

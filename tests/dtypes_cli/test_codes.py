@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dtypes
-from dtypes_cli._input.numbers import exact, read_code, read_literal
-from dtypes_cli._input.tables import read_table
+from dtypes_cli._input.literals import exact, read_code, read_literal
 from dtypes_cli._input.text import TextOptions
+from dtypes_cli._input.text_tables import read_table
 
 
 def column(report, key="value"):

@@ -160,6 +160,6 @@ def test_plot_refuses(cli, monkeypatch):
     assert ".png or .svg" in cli.error("plot -o picture.gif")
     assert "block format" in cli.error("plot -f mxfp4 -o picture.png")
     assert "zeros.npy has no finite float" in cli.error("plot zeros.npy -o picture.png")
-    monkeypatch.setattr("dtypes_cli._paths.find_spec", lambda name: None)
+    monkeypatch.setattr("dtypes_cli._output_files.find_spec", lambda name: None)
     assert "gpu-dtypes[plot]" in cli.error("plot -o picture.png")
     assert not Path("picture.png").exists()

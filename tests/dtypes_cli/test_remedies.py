@@ -8,7 +8,7 @@ import pytest
 import conversions
 from dtypes import InvalidValueError
 from dtypes._internal import Message, Remedy, worded
-from dtypes_cli._output import as_flag
+from dtypes_cli._printing import as_flag
 
 
 def test_python_sees_keywords_and_the_command_flags():

@@ -363,3 +363,13 @@ def test_values_or_names_that_do_not_fit_are_refused():
     save("twice", {"fc.weight": WEIGHTS[Q], "fc.weight_scale": np.float32([1])})
     with pytest.raises(ValueError, match=r"both be stored under 'fc.weight_scale'"):
         convert("twice", "out", "mxfp4")
+    save("typed", {"fc.weight": WEIGHTS[Q], "table": np.ones(3, np.complex128)})
+    with pytest.raises(ValueError, match=r"'table' is ComplexDouble.*only this library's"):
+        convert("typed", "out", "mxfp4")
+
+
+def test_a_long_list_of_names_is_not_matched_against_every_tensor(monkeypatch):
+    monkeypatch.setattr("conversions.checkpoints._selection.fnmatchcase", pytest.fail)
+    assert list(convert("in", "out", "mxfp4", include=LINEAR, exclude=LINEAR[1:]).converted) == [
+        DOWN
+    ]

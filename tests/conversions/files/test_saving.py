@@ -145,3 +145,17 @@ def test_bad_contents_are_refused_before_anything_is_written(
 def test_swapped_arguments_are_refused(path):
     with pytest.raises(InvalidTypeError, match="path must be"):
         save(OLD, path)
+
+
+def test_a_header_that_safetensors_would_not_open_is_refused(path):
+    with pytest.raises(InvalidValueError, match="safetensors allows 100,000,000"):
+        save(path, OLD, metadata={"note": "x" * 100_000_000})
+    assert not list(path.parent.iterdir())
+
+
+def test_equal_tensors_and_metadata_give_equal_bytes(path):
+    notes = {key: key for key in "abcdefgh"}
+    save(path, OLD | NEW, metadata=notes)
+    first = path.read_bytes()
+    save(path, NEW | OLD, metadata=dict(reversed(notes.items())))
+    assert path.read_bytes() == first

@@ -63,7 +63,7 @@ def print_facts(facts: Mapping[str, object], title: str = "") -> None:
     """Print labels with their values beside them, and a title above if there is one."""
     if title:
         click.echo(f"\n{title}")
-    indent, room = _GAP * bool(title), max(map(len, facts), default=0) + len(_GAP)
+    indent, room = _GAP if title else "", max(map(len, facts), default=0) + len(_GAP)
     for label, value in facts.items():
         click.echo(_wrapped(str(value), indent + label.ljust(room), indent + " " * room))
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dtypes import InvalidValueError
 from dtypes._internal import quote
 from dtypes_cli._input import text as texts
-from dtypes_cli._input.numbers import is_meant_as_number
+from dtypes_cli._input.literals import is_meant_as_number
 from dtypes_cli._input.text import PUNCTUATION, SAMPLE, Lines, Row, TextOptions, split
 
 _HOLDS_NUMBER = re.compile(r"\d\.\d|(^|[\s,;=:])[-+]?\d+$")
@@ -152,9 +152,8 @@ def _all_cells(rows: list[Row], lines: list[int], is_list: bool, is_ragged: bool
         return rows
     filled = sorted({index for row in rows for index, cell in enumerate(row) if cell}) or [0]
     is_ragged = is_ragged or not any(map(itemgetter(-1), rows[:-1]))
-    return _picked(
-        rows, lines, filled, range(0 if is_ragged else len(rows) - 1, len(rows) * is_list)
-    )
+    may_end_early = range(0 if is_ragged else len(rows) - 1, len(rows)) if is_list else ()
+    return _picked(rows, lines, filled, may_end_early)
 
 
 def _row_lines(written: Lines, delimiter: str, text: str) -> Lines:

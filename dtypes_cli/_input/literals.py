@@ -164,7 +164,7 @@ def values_for(
         return values.reshape(literals.shape)
     # A narrow format's values and ties are float64s that end in four zero bits. Only a literal that
     # lands on one of those can round wrongly, and one step back towards it sets that right.
-    bits_read = fmt.bits + 32 * (rounding == "stochastic")
+    bits_read = fmt.bits + (32 if rounding == "stochastic" else 0)
     is_narrow = bits_read <= 48 and fmt.smallest_subnormal > 2.0**-1000
     doubtful = (values.view(np.uint64) % (16 if is_narrow else 1) == 0) & ~np.isnan(values)
     sides = np.fromiter(map(_side, flat[doubtful]), np.int8)

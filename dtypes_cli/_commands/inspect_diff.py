@@ -11,7 +11,8 @@ from conversions.checkpoints import Checkpoint, Inspection, Loss, TensorDifferen
 from dtypes import InvalidValueError
 from dtypes._internal import worded
 from dtypes_cli._options import PATH, filter_options, json_option, layout_option
-from dtypes_cli._output import (
+from dtypes_cli._output_files import picture_file, write_picture
+from dtypes_cli._printing import (
     as_flag,
     byte_size,
     counted,
@@ -21,10 +22,9 @@ from dtypes_cli._output import (
     print_table,
     say,
 )
-from dtypes_cli._paths import picture_file, write_picture
 from dtypes_cli._progress import progress
 
-_FLAGS = {"nan_scales": "NaN", "zero_scales": "zero", "saturated_scales": "saturated"}
+_SUSPECT_SCALES = {"nan_scales": "NaN", "zero_scales": "zero", "saturated_scales": "saturated"}
 
 
 def _described(info: TensorInfo | None) -> dict[str, Any] | None:
@@ -41,14 +41,18 @@ def _inspected(name: str, found: Inspection) -> dict[str, Any]:
         **(_described(found.info) or dict.fromkeys(("format", "layout", "shape"))),
         "bytes": found.info and found.info.nbytes,
         "bits_per_weight": found.bits_per_weight,
-        **{key: getattr(found, key) for key in _FLAGS},
+        **{key: getattr(found, key) for key in _SUSPECT_SCALES},
         "error": found.error and worded(found.error, as_flag),
     }
 
 
 def _print_inspection(found: dict[str, Inspection]) -> None:
     flags = {
-        name: joined(f"{count:,} {_FLAGS[key]}" for key in _FLAGS if (count := getattr(each, key)))
+        name: joined(
+            f"{count:,} {_SUSPECT_SCALES[key]}"
+            for key in _SUSPECT_SCALES
+            if (count := getattr(each, key))
+        )
         for name, each in found.items()
     }
     rows = [
@@ -131,7 +135,7 @@ def _print_differences(found: dict[str, TensorDifference], total: Loss) -> None:
         elif count := each.differing_non_finite:
             say(f"{name}: NaN or Inf on one side, left out of the error: {count:,}.")
     equal = sum(each.is_equal for each in found.values())
-    error = f" The error over all is {percent(total.relative_error)}." * bool(rows)
+    error = f" The error over all is {percent(total.relative_error)}." if rows else ""
     say(f"Equal by value: {equal:,} of {counted(len(found), 'tensor')}.{error}")
 
 
@@ -171,7 +175,7 @@ def diff(
     """
     if len(layouts) > 2:
         raise click.UsageError("Give --layout once or twice.")
-    layout_a, layout_b, *_ = 2 * layouts or (None, None)
+    layout_a, layout_b, *_ = (*layouts, *layouts, None, None)
     a, b = Checkpoint(first, layout=layout_a), Checkpoint(second, layout=layout_b)
     picture = picture_file(plot, *a.files, *b.files) if plot else None
     with progress("comparing") as show:

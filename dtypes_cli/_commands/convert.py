@@ -16,7 +16,7 @@ from conversions.checkpoints import (
     quantize_file,
 )
 from dtypes import ElementLayout
-from dtypes_cli._formats import Format, naming_options, not_complex, spec_of
+from dtypes_cli._format_names import Format, naming_options, not_complex, spec_of
 from dtypes_cli._options import (
     PATH,
     Command,
@@ -33,8 +33,8 @@ from dtypes_cli._options import (
     output_option,
     read_size,
 )
-from dtypes_cli._output import byte_size, counted, joined, percent, print_json, print_table, say
-from dtypes_cli._paths import cleaning_up_if_terminated
+from dtypes_cli._output_files import cleaning_up_if_terminated
+from dtypes_cli._printing import byte_size, counted, joined, percent, print_json, print_table, say
 from dtypes_cli._progress import progress
 
 _SHOWN_NAMES = 3
@@ -80,7 +80,7 @@ def _print_losses(report: ConversionReport) -> None:
         return {"Tensor": name, "Error": percent(loss.relative_error), **counts}
 
     rows = [row(name, loss) for name, loss in report.converted.items()]
-    print_table(rows + [row("(all)", report.total)] * (len(rows) > 1), left=("Tensor",))
+    print_table([*rows, row("(all)", report.total)] if len(rows) > 1 else rows, left=("Tensor",))
     say()
 
 
@@ -115,8 +115,6 @@ def convert_command(source: Path, fmt: Format, output: Path, json: bool, **optio
     SOURCE is a Hugging Face folder, a shard index, a safetensors file or a GGUF file, quantized or
     not. Only linear layers' weights are quantized. The config and the tokenizer go with them.
     """
-    for key in ("rounding", "recipe", "scale_rule"):
-        options[key] = options[key] and options[key].replace("-", "_")
     with cleaning_up_if_terminated(), progress("converting") as show:
         report = convert(source, output, spec_of(fmt), progress=show, **options)
     if json:
@@ -125,8 +123,9 @@ def convert_command(source: Path, fmt: Format, output: Path, json: bool, **optio
         return print_json(facts | _outcome(source, report) | kept | _losses(report))
     _print_losses(report)
     _print_outcome(report, "left as stored" if report.layout == "gguf" else "left in floats", True)
-    kept_codes = f" {counted(len(report.kept_codes), 'tensor')} kept every code."
-    return say(f"The layout is {report.layout}.{kept_codes * bool(report.kept_codes)}")
+    count = len(report.kept_codes)
+    kept_codes = f" {counted(count, 'tensor')} kept every code." if count else ""
+    return say(f"The layout is {report.layout}.{kept_codes}")
 
 
 @click.command(cls=Command)
