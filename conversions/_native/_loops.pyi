@@ -67,13 +67,11 @@ def sum_errors(
 def multiply(
     instruction_set: str,
     threads: int,
-    unit: tuple[int, ...],
-    schedule: tuple[int, ...],
-    k: int,
-    a: tuple[object, ...],
-    b: tuple[object, ...],
-    sums: object,
     tile: tuple[int, int],
-    stop: bytearray,
+    structs: tuple[object, ...],
+    a: tuple[object, object],
+    b: tuple[object, object],
+    sums: object,
+    stop: bytes | bytearray,
     /,
 ) -> None: ...

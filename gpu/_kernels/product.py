@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, TypeAlias
 
-from conversions import BlockFormat
-from dtypes import InvalidValueError
+from conversions import BlockFormat, EncodedArray
+from dtypes import InvalidValueError, element_layout
 from gpu._kernels.addition import check_real
 from gpu._kernels.blocks import BlockBuffer, Blocking, element_form, stored_blocking
 from gpu._kernels.jobs import Job, Launcher, Varying
@@ -67,6 +67,14 @@ def tiling_for(m: int, n: int) -> Tiling:
 def elements_of(operand: Operand) -> Buffer:
     """The buffer with an operand's elements."""
     return operand.data if isinstance(operand, BlockBuffer) else operand
+
+
+def on_host(given: object) -> object:
+    """A buffer as `conversions` holds it. Anything else is there already."""
+    if not isinstance(given, Buffer):
+        return given.read() if isinstance(given, BlockBuffer) else given
+    count = given.shape[-1] if element_layout(given.dtype).is_packed else None
+    return EncodedArray(given.read(), given.dtype, count=count)
 
 
 def product_shape(

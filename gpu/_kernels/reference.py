@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from conversions import EncodedArray
 from conversions.arithmetic._internal import Operand, read_stored
-from dtypes import element_layout
 from gpu._kernels.blocks import BlockBuffer
-from gpu._kernels.product import matrix_sizes, product_shape
+from gpu._kernels.product import matrix_sizes, on_host, product_shape
 from gpu._runtime import Buffer
 
 _FLOAT = np.finfo(np.float32)
@@ -28,7 +26,7 @@ class MatmulReference(_ValuesAndBound):
 
     def accepts(self, result: object) -> bool:
         """Whether `explain_matmul` calls this array, tensor or buffer sound, in its own type."""
-        stored, _ = read_stored("the result", _on_host(result))
+        stored, _ = read_stored("the result", on_host(result))
         return stored.shape == self.values.shape and is_sound_result(self._operands, stored)
 
 
@@ -36,16 +34,7 @@ def is_sound_result(operands: tuple[Operand, Operand], result: object) -> bool:
     """The verdict of `explain_matmul`."""
     from conversions.testing._internal import is_sound  # `import gpu` does not load the test kit
 
-    return is_sound(*operands, _on_host(result))
-
-
-def _on_host(given: object) -> object:
-    if isinstance(given, BlockBuffer):
-        return given.read()
-    if not isinstance(given, Buffer):
-        return given
-    count = given.shape[-1] if element_layout(given.dtype).is_packed else None
-    return EncodedArray(given.read(), given.dtype, count=count)
+    return is_sound(*operands, on_host(result))
 
 
 def host_operands(
@@ -53,8 +42,8 @@ def host_operands(
 ) -> tuple[Operand, Operand]:
     """Buffers or host arrays, in their own types, each with the axis that is K."""
     return (
-        Operand("a", *read_stored("a", _on_host(a)), -2 if transpose_a else -1),
-        Operand("b", *read_stored("b", _on_host(b)), -1 if transpose_b else -2),
+        Operand("a", *read_stored("a", on_host(a)), -2 if transpose_a else -1),
+        Operand("b", *read_stored("b", on_host(b)), -1 if transpose_b else -2),
     )
 
 

@@ -1,27 +1,25 @@
-"""A product with a matrix unit's bits. The host plans it, and unit_matmul.inc carries that out."""
+"""A product with a matrix unit's bits. unit_matmul.inc runs the same plan as the host."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-import conversions
 from conversions._internal import ROUNDINGS
 from conversions.arithmetic._internal import (
-    Factor,
-    Outline,
+    Operand,
+    ProductArguments,
     ProductPlan,
-    nan_code,
     plan_product,
-    schedule_fields,
-    unit_fields,
+    product_options,
+    read_stored,
 )
-from dtypes import DataType, element_layout, lookup
+from dtypes import DataType, element_layout
 from gpu._kernels.addition import check_result_options
 from gpu._kernels.blocks import BlockBuffer, element_form
 from gpu._kernels.codec import encode
 from gpu._kernels.jobs import Job, Launcher, Varying, format_fields, is_large
-from gpu._kernels.product import Operand, elements_of, product_shape
+from gpu._kernels.product import elements_of, on_host, product_shape
 from gpu._kernels.runs import Lanes
 from gpu._runtime import Buffer, Device, ceil_div
 
@@ -41,24 +39,12 @@ def _tiling(terms: int, work: int) -> dict[str, int]:
     return {"SLAB": slab, "ROWS": rows, "PANELS": panels, "DT_LANES": 8}
 
 
-def _on_host(given: object) -> object:
-    """A buffer as `conversions` holds it. Anything else is there already."""
-    if not isinstance(given, Buffer):
-        return given.read() if isinstance(given, BlockBuffer) else given
-    count = given.shape[-1] if element_layout(given.dtype).is_packed else None
-    return conversions.EncodedArray(given.read(), given.dtype, count=count)
-
-
-def _outline(name: str, operand: Operand, k_along_rows: bool) -> Outline:
-    """What the plan needs of an operand: its type, its shape and its scales."""
+def _host_operand(name: str, operand: Buffer | BlockBuffer, k_along_rows: bool) -> Operand:
+    """An operand with the same type, shape and scales, which is all that a plan needs."""
     axis = -1 if k_along_rows else -2
     if isinstance(operand, BlockBuffer):
-        return Outline.of(name, operand.read(), axis)
-    rows, columns = operand.shape
-    row = conversions.encode(np.ones(columns), operand.dtype, saturate=True)
-    count = columns if element_layout(operand.dtype).is_packed else None
-    codes = np.broadcast_to(row, (rows, *row.shape))
-    return Outline.of(name, conversions.EncodedArray(codes, operand.dtype, count=count), axis)
+        return Operand(name, *read_stored(name, operand.read()), axis)
+    return Operand.stand_in(name, operand.dtype, operand.shape, axis)
 
 
 def _grid(device: Device, values: NDArray[Any], dtype: DataType) -> tuple[Buffer, Job]:
@@ -71,91 +57,90 @@ def _grid(device: Device, values: NDArray[Any], dtype: DataType) -> tuple[Buffer
 
 
 def _factor(
-    operand: Operand, outline: Outline, factor: Factor, plan: ProductPlan
+    operand: Buffer | BlockBuffer, host: Operand, plan: ProductPlan, side: int
 ) -> tuple[tuple[Buffer, Buffer], Job]:
-    data, scales = elements_of(operand), factor.scales
+    """The buffers and the `Factor` of a, which is side 0, or of b."""
+    data = elements_of(operand)
     form = (
         element_form(data, operand.format) if isinstance(operand, BlockBuffer) else Lanes.of(data)
     )
-    uploaded, grid = _grid(data.device, scales.values if scales else np.ones(1), DataType.Float)
-    return (data, uploaded), {
+    scales, grid = _grid(data.device, plan.block_scales(host), DataType.Float)
+    return (data, scales), {
+        **(plan.structs.a, plan.structs.b)[side]._asdict(),
         "format": format_fields(form.layout),
         "width": form.width,
         "row_bytes": Varying(data.nbytes // max(operand.shape[0], 1)),
-        "rows": Varying(outline.shape[0]),
-        "k_along_rows": outline.axis == -1,
-        "lowest": factor.format.min_exponent,
-        "scale_lowest": scales.format.min_exponent if scales else 0,
-        "is_tf32": outline.dtype is DataType.Float and factor.format.bits < 32,
-        "tf32_rounding": ROUNDINGS.index(plan.tf32_rounding),
-        "block": scales.block if scales else 1,
+        "rows": Varying(plan.summation.shape[side]),
+        "k_along_rows": host.axis == -1,
+        "is_tf32": plan.cuts_to_tf32[side],
+        "tf32_rounding": ROUNDINGS.index(plan.options.library.tf32_rounding),
         "scales": grid,
     }
 
 
 def unit_product(
-    a: Operand,
-    b: Operand,
+    a: Buffer | BlockBuffer,
+    b: Buffer | BlockBuffer,
     transposes: tuple[bool, bool],
-    choices: dict[str, Any],
-    options: dict[str, Any],
+    keywords: dict[str, Any],
+    encoding: dict[str, Any],
 ) -> Buffer:
-    """The result of the host's `matmul` with these `choices`, encoded with these `options`."""
+    """The result of the host's `matmul` with these `keywords`, encoded with these options."""
     m, n, k = product_shape(a, b, *transposes)
-    choices = {name: _on_host(value) for name, value in choices.items()}
-    left, right = _outline("a", a, not transposes[0]), _outline("b", b, transposes[1])
-    plan = plan_product(left, right, **choices)
-    check_result_options(elements_of(a), plan.dtype, options)
-    device, problem = a.device, plan.problem
-    sum_type = lookup(problem.c.dtype)
-    total_type = DataType.Double if sum_type is DataType.Double else DataType.Float
-    finishes = bool(plan.scales) or plan.addend is not None
+    arrays = {name: on_host(keywords[name]) for name in ("c", "scale_a", "scale_b")}
+    options = product_options(**{name: keywords[name] for name in keywords.keys() - arrays.keys()})
+    left, right = _host_operand("a", a, not transposes[0]), _host_operand("b", b, transposes[1])
+    arguments = ProductArguments.read(left, right, **arrays)
+    plan = plan_product(options, arguments.signature)
+    check_result_options(elements_of(a), plan.dtype, encoding)
+    device, held_c = a.device, plan.held_c(arguments)
 
-    # With options, the kernel's results stay exact, and `encode` rounds them.
-    dtype = (total_type if finishes else sum_type) if options else plan.dtype
+    # With options for `encode`, the kernel's results stay exact, and `encode` rounds them.
+    exact_type = plan.total_type if plan.has_epilogue else plan.sum_type
+    dtype = exact_type if encoding else plan.dtype
     result = device.empty((m, n), dtype)
     if result.nbytes:
-        (a_buffers, a_fields), (b_buffers, b_fields) = (
-            _factor(a, left, problem.a, plan),
-            _factor(b, right, problem.b, plan),
-        )
-        added = (problem.c, sum_type) if plan.addend is None else (plan.addend, total_type)
-        c, c_grid = _grid(device, *added)
-        scales = (np.ones(1),) * (2 - len(plan.scales)) + plan.scales
-        (first, first_grid), (last, last_grid) = (_grid(device, x, total_type) for x in scales)
+        a_buffers, a_fields = _factor(a, left, plan, 0)
+        b_buffers, b_fields = _factor(b, right, plan, 1)
+        c_type = plan.total_type if plan.adds_c_last else plan.sum_type
+        c, c_grid = _grid(device, np.zeros(1) if held_c is None else held_c, c_type)
+        scales = [np.ones(1), np.ones(1), *plan.outer_scales(arguments)][-2:]
+        (first, first_grid), (last, last_grid) = (_grid(device, x, plan.total_type) for x in scales)
         work = m * n * k // _PRODUCTS_PER_VALUE
-        tiling = _tiling(problem.unit.terms, work)
+        tiling = _tiling(plan.summation.unit.terms, work)
         across = ceil_div(n, tiling["PANELS"] * tiling["DT_LANES"])
-        schedule = schedule_fields(problem)._asdict()
+        schedule = plan.structs.schedule._asdict()
         job: Job = {
-            "unit": unit_fields(problem)._asdict(),
+            "unit": plan.structs.unit._asdict(),
             "schedule": {name: size and Varying(size) for name, size in schedule.items()},
             "a": a_fields,
             "b": b_fields,
             "k": Varying(k),
             "tiles_across": Varying(across),
-            "scales_in_unit": problem.scales_in_unit,
+            "scales_in_unit": plan.structs.scales_in_unit,
             "is_padded": Varying(plan.is_padded),
-            "finishes": finishes,
-            "adds_c_last": plan.addend is not None,
+            "has_epilogue": plan.has_epilogue,
+            "adds_c_last": plan.adds_c_last,
             "rounds_before_c": plan.rounds_before_c,
             "early_format": format_fields(element_layout(plan.dtype)),
-            "saturates": plan.saturates and not options,
+            "saturates": plan.saturates and not encoding,
             "c": c_grid,
             "first_scale": first_grid,
             "last_scale": last_grid,
-            "sum_format": format_fields(element_layout(sum_type)),
-            "total_format": format_fields(element_layout(total_type)),
+            "sum_format": format_fields(element_layout(plan.sum_type)),
+            "total_format": format_fields(element_layout(plan.total_type)),
             "result_format": format_fields(element_layout(dtype)),
             "result_width": Lanes.of(result).width,
-            "nan_code": nan_code(dtype, plan.nan),
+            "nan_code": plan.nan_code(dtype),
         }
         launcher = Launcher(device, "unit_matmul", job, work, **tiling)
-        sums, threads = device.empty((m, n), sum_type), tiling["ROWS"] * tiling["PANELS"]
+        sums, threads = device.empty((m, n), plan.sum_type), tiling["ROWS"] * tiling["PANELS"]
         items = ceil_div(m, tiling["ROWS"]) * across * threads
         launcher.run("unit_sums", *a_buffers, *b_buffers, c, sums, items=items, group=threads)
         launcher.run("unit_results", sums, first, last, c, result, items=m * n)
-        launcher.check(lambda: (a.values(), b.values(), plan.run(lambda _: sums.values())))
-    if not options:
+        launcher.check(
+            lambda: (a.values(), b.values(), plan.finish(sums.values(), held_c, arguments))
+        )
+    if not encoding:
         return result
-    return encode(result, plan.dtype, **{"saturate": plan.saturates, **options})
+    return encode(result, plan.dtype, **{"saturate": plan.saturates, **encoding})

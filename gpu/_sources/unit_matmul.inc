@@ -45,8 +45,8 @@ typedef struct {
     ulong k;
     uint tiles_across;
     int scales_in_unit, is_padded;
-    int finishes, adds_c_last;  // finishes: the sums are scaled, or c is added to them
-    int rounds_before_c;        // to early_format
+    int has_epilogue, adds_c_last;  // as in `ProductPlan`
+    int rounds_before_c;            // to early_format
     dt_format early_format;
     int saturates;
     Grid c, first_scale, last_scale;
@@ -106,13 +106,13 @@ DT_FN Place slab_place(Factor x, uint i, uint rows) {
     return place;
 }
 
-// What `ProductPlan.run` does to a sum: its scales, a c that comes last, and the result's type.
+// What `ProductPlan.finish` does to a sum: its scales, a c that comes last, and the result's type.
 DT_FN dt_result finished(Job job, ulong sum, ulong first_scale, ulong last_scale, ulong c) {
     const dt_format total = job.total_format;
     const ulong minus_zero = dt_sign_bit(total);
     dt_number x = dt_unpack(job.is_padded && sum == minus_zero ? 0 : sum, job.sum_format);
     // The first turn only rounds an integer, the next two scale, and the last adds c.
-    for (int i = 0; i < (3 + job.adds_c_last) * job.finishes; i++) {
+    for (int i = 0; i < (3 + job.adds_c_last) * job.has_epilogue; i++) {
         const ulong scale = i == 1 ? first_scale : last_scale;
         const dt_number factor =
             i == 3 ? dt_unpack(DT_ONE, dt_ieee(32, 23)) : dt_unpack(scale, total);

@@ -29,25 +29,21 @@
 typedef struct {
     char *data;
     ptrdiff_t strides[MAX_AXES];
-} array;
+} strided_array;
 
-/* An array in which a column serves `block` values of k. */
+/* One side of the product, with a scale for each `block` values of k. See `FactorStruct`. */
 typedef struct {
-    array array;
-    size_t block;
-} blocked;
-
-/* `extras` are the scales that go into the unit, or the upper halves of float64 values. */
-typedef struct {
-    blocked values, extras, chain_scales;
+    strided_array values, scales;
     int lowest, scale_lowest;
+    size_t block;
 } factor;
 
 struct job {
     dt_unit unit;
     dt_schedule schedule;
     factor a, b;
-    array sums; /* c, and then the result */
+    int scales_in_unit;
+    strided_array sums; /* c, and then the result */
     int batch_axes;
     size_t batch_shape[MAX_AXES], m, n, k;
     size_t tile_m, tile_n;

@@ -10,13 +10,15 @@
 #define AHEAD 6 /* rows of an operand that are asked for before they are read */
 #define SLAB 32 /* products, or the nearest whole number of steps */
 
-/* One matrix of a batch, from the first row that the tile needs. */
+/* One matrix of a batch, from the first row that the tile needs. A column serves `block` of K. */
 typedef struct {
     char *data;
     ptrdiff_t row_stride, column_stride;
     size_t block;
 } matrix;
 
+/* A factor's rows in a tile. `extras` are the scales that go into the unit, or the upper halves of
+ * float64 values, and `chain_scales` those that multiply promoted chains. */
 typedef struct {
     matrix values, extras, chain_scales;
     int lowest, scale_lowest;
@@ -34,7 +36,7 @@ typedef struct {
     dt_element *a_slab; /* [a.rows][count] */
 } tile;
 
-static matrix matrix_of(const job *j, const array *x, size_t block, size_t batch, size_t row) {
+static matrix matrix_of(const job *j, const strided_array *x, size_t block, size_t batch, size_t row) {
     matrix m = {x->data, x->strides[j->batch_axes], x->strides[j->batch_axes + 1], block};
     for (int axis = j->batch_axes; axis--; batch /= j->batch_shape[axis])
         m.data += (ptrdiff_t)(batch % j->batch_shape[axis]) * x->strides[axis];
@@ -43,12 +45,13 @@ static matrix matrix_of(const job *j, const array *x, size_t block, size_t batch
 }
 
 static side side_of(const job *j, const factor *f, size_t batch, size_t row, size_t rows) {
-    return (side){matrix_of(j, &f->values.array, f->values.block, batch, row),
-                  matrix_of(j, &f->extras.array, f->extras.block, batch, row),
-                  matrix_of(j, &f->chain_scales.array, f->chain_scales.block, batch, row),
-                  f->lowest,
-                  f->scale_lowest,
-                  rows};
+    static dt_u32 one = DT_ONE;
+    const matrix ones = {(char *)&one, 0, 0, 1}, values = matrix_of(j, &f->values, 1, batch, row);
+    side s = {values, ones, ones, f->lowest, f->scale_lowest, rows};
+    if (j->unit.kind == DT_DOUBLE_FMA) s.extras = values, s.extras.data += 4;
+    else if (j->scales_in_unit) s.extras = matrix_of(j, &f->scales, f->block, batch, row);
+    else s.chain_scales = matrix_of(j, &f->scales, f->block, batch, row);
+    return s;
 }
 
 DT_FN char *place(const matrix *m, size_t row, size_t k) {

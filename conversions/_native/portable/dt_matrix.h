@@ -1,8 +1,8 @@
 /* Chains of a unit's steps, and the schedule that adds them up. Follows dt_units.h.
  *
- * `conversions/arithmetic/_matmul/problem.py` says what a schedule means. A caller goes through K a slab
- * at a time: it fills the slab with dt_operand, in the order of dt_dealt, and calls dt_run_steps,
- * and after the last slab of each chain, dt_close_chain.
+ * `Summation`, in conversions/arithmetic, says what a schedule means. A caller goes through K a
+ * slab at a time: it fills the slab with dt_operand, in the order of dt_dealt, and calls
+ * dt_run_steps, and after the last slab of each chain, dt_close_chain.
  */
 #ifndef DT_MATRIX_H
 #define DT_MATRIX_H
@@ -132,7 +132,7 @@ DT_FN void dt_run_steps(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL 
 
 /* ---- Schedules ---- */
 
-enum { DT_SCALES_TOGETHER, DT_A_FIRST, DT_B_FIRST };
+enum { DT_SCALES_TOGETHER, DT_B_FIRST, DT_A_FIRST };
 
 /* Lengths along K, each a whole number of steps. Those that were not asked for are 0. */
 typedef struct {

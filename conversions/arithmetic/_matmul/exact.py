@@ -13,9 +13,9 @@ from conversions._arrays.inputs import at
 from conversions._cast.codec import encode
 from conversions._cast.plan import Array
 from conversions.arithmetic._matmul.digits import MAX_TERMS, WIDTH, Digits, leading_exponent, split
-from conversions.arithmetic._matmul.problem import DOUBLE
+from conversions.arithmetic._matmul.output_tiles import as_float64, output_tiles
 from conversions.arithmetic._matmul.specials import Sum, all_negative, not_finite
-from conversions.arithmetic._matmul.tiles import as_float64, tiles
+from conversions.arithmetic._matmul.summation import DOUBLE
 from dtypes import FloatFormat, IntFormat, InvalidValueError, NumberFormat, number_format
 
 _TILE_SIDE = 1024
@@ -173,7 +173,7 @@ def exact_product(terms: Sum, format: NumberFormat) -> Array:
     result, missing = np.empty(shape, np.uint64 if is_long else np.float64), np.zeros(shape, bool)
     kinds = {type(number_format(x.dtype)) for x in terms if x is not None}
     zero = 0.0 if kinds == {IntFormat} else -0.0  # adding +0 takes the sign from a zero
-    for tile in tiles(shape, terms.a.shape[-1], _TILE_SIDE):
+    for tile in output_tiles(shape, terms.a.shape[-1], _TILE_SIDE):
         part = terms.mapped(tile.of_a, tile.of_b, tile.of_c)
         part = part.mapped(lambda x: x if _is_long(x) else as_float64(x))
         if isinstance(format, IntFormat) and is_long:

@@ -2,50 +2,37 @@
 
 import numpy as np
 
-from conversions._cast.options import wants_native
 from conversions._cast.plan import Array
-from conversions.arithmetic._matmul import native_engine, numpy_engine
-from conversions.arithmetic._matmul.choice import default_accumulator
 from conversions.arithmetic._matmul.exact import exact_product
-from conversions.arithmetic._matmul.plan import plan_product
-from conversions.arithmetic._matmul.problem import Engine
-from conversions.arithmetic._matmul.request import Request, result_type
+from conversions.arithmetic._matmul.instruction_choice import default_accumulator
+from conversions.arithmetic._matmul.product_arguments import ProductArguments
+from conversions.arithmetic._matmul.product_options import ProductOptions, product_options
+from conversions.arithmetic._matmul.product_plan import plan_product
+from conversions.arithmetic._matmul.results import NanBits, as_result
 from conversions.arithmetic._matmul.specials import Sum
-from dtypes import (
-    DataType,
-    InvalidValueError,
-    MatrixInstruction,
-    MatrixUnit,
-    Spec,
-    Target,
-    number_format,
-)
+from dtypes import DataType, MatrixInstruction, MatrixUnit, Spec, Target, number_format
 
 
-def engine_named(name: str | None) -> Engine:
-    """The "native" or the "numpy" engine; by default the first, if it is built."""
-    return native_engine.run if wants_native(name) else numpy_engine.run
+def _exact_matmul(arguments: ProductArguments, options: ProductOptions) -> Array:
+    *batch, m, n = arguments.shape
+    is_scaled = arguments.scale_a is not None or arguments.scale_b is not None
+    default = DataType.Float if is_scaled else default_accumulator(arguments.a, arguments.b)
+    dtype = options.dtype or options.accumulator or default
 
-
-def _exact_matmul(request: Request, accumulator: Spec, dtype: Spec) -> Array:
-    *batch, m, n = request.shape
-    is_scaled = request.scale_a is not None or request.scale_b is not None
-    default = DataType.Float if is_scaled else default_accumulator(request.a, request.b)
-    result = result_type(dtype, result_type(accumulator, default))
-
-    a, b = request.a.values(), request.b.values()
-    c = None if request.c is None else np.broadcast_to(request.c, request.shape)
+    a, b = arguments.a.values(), arguments.b.values()
+    c = None if arguments.c is None else np.broadcast_to(arguments.c, arguments.shape)
     if a.shape[-1] == 0:  # as if padded with zeros
         a = b = np.zeros((1, 1))
     a, b = (np.broadcast_to(x, (*batch, rows, x.shape[-1])) for x, rows in ((a, m), (b, n)))
     terms = Sum(a, b, c)
     if is_scaled:
-        rows, columns = (1 if x is None else x for x in (request.scale_a, request.scale_b))
+        rows, columns = (1 if x is None else x for x in (arguments.scale_a, arguments.scale_b))
         terms = terms._replace(
             scale_a=np.broadcast_to(rows, (*batch, m, 1)),
             scale_b=np.broadcast_to(columns, (*batch, 1, n)).swapaxes(-1, -2),
         )
-    return request.result(exact_product(terms, number_format(result)), result)
+    values = exact_product(terms, number_format(dtype))
+    return as_result(values.reshape(arguments.result_shape), dtype, NanBits.QUIET)
 
 
 def matmul(
@@ -86,30 +73,18 @@ def matmul(
             for scalars; "b_first" is (p * scale_b) * scale_a, the default otherwise; or "a_first".
         engine: "native" or "numpy". Both give the same bits.
     """
-    run = engine_named(engine)
-    if target is None and instruction is None:
-        schedule = (library, promote_every, k_slice, scale_order)
-        if any(option is not None for option in schedule):
-            raise InvalidValueError(
-                "library, promote_every, k_slice and scale_order need a target, such as 'sm_90'; "
-                "without one the product is exact"
-            )
-        request = Request.read(a, b, c, transpose_b, scale_a, scale_b)
-        return _exact_matmul(request, accumulator, dtype)
-    plan = plan_product(
-        a,
-        b,
-        c,
+    options = product_options(
         target=target,
         instruction=instruction,
         library=library,
-        transpose_b=transpose_b,
         accumulator=accumulator,
         dtype=dtype,
-        scale_a=scale_a,
-        scale_b=scale_b,
         promote_every=promote_every,
         k_slice=k_slice,
         scale_order=scale_order,
+        engine=engine,
     )
-    return plan.run(run)
+    arguments = ProductArguments.read(a, b, c, transpose_b, scale_a, scale_b)
+    if options.is_exact:
+        return _exact_matmul(arguments, options)
+    return plan_product(options, arguments.signature).run(arguments)

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from conversions._arrays.inputs import as_array
-from conversions._blocks.format import block_parts
+from conversions._arrays.inputs import Shape, as_array
+from conversions._blocks.format import BlockFormat, block_parts
 from conversions._blocks.schemes.power_of_two import POWER_OF_TWO
 from conversions._blocks.schemes.two_level import TWO_LEVEL
 from conversions._blocks.tensor import BlockTensor
@@ -14,7 +15,7 @@ from conversions._cast.codec import decode, round_to
 from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
 from conversions._layouts.torchao import as_block_tensor
-from conversions.arithmetic._matmul.problem import FLOAT, BlockScales
+from conversions.arithmetic._matmul.summation import FLOAT, ScaleBlocks
 from dtypes import (
     DataType,
     DTypesError,
@@ -26,9 +27,8 @@ from dtypes import (
     element_layout,
     lookup,
     number_format,
-    numpy_dtype,
 )
-from dtypes._internal import check_flag
+from dtypes._internal import memoize
 
 Stored = Array | EncodedArray | BlockTensor
 
@@ -36,6 +36,7 @@ Stored = Array | EncodedArray | BlockTensor
 _INSTRUCTION_SCHEMES = (POWER_OF_TWO, TWO_LEVEL)
 
 
+@memoize
 def _real_type(name: str, dtype: Spec) -> DataType | NumberFormat:
     try:
         layout = element_layout(dtype)
@@ -79,7 +80,51 @@ def global_scale(tensor: BlockTensor) -> Array | None:
     return 1 / scale if tensor.global_divides else scale
 
 
-@dataclass(frozen=True)
+class OperandType(NamedTuple):
+    """What a plan needs to know of a or b.
+
+    Attributes:
+        name: "a" or "b".
+        dtype: The type of its elements.
+        block_format: That of a BlockTensor.
+        blocks: Its scales that change along K.
+        outer_scale_shape: The shape of its scales for whole rows or matrices.
+    """
+
+    name: str
+    dtype: DataType | NumberFormat
+    block_format: BlockFormat | None = None
+    blocks: ScaleBlocks | None = None
+    outer_scale_shape: Shape | None = None
+
+    def __str__(self) -> str:
+        return (self.block_format or self.dtype).name
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether it has only whole values."""
+        return self.block_format is None and isinstance(number_format(self.dtype), IntFormat)
+
+    @property
+    def has_row_blocks(self) -> bool:
+        """Whether it has blocks of a fixed length, each within one row."""
+        return self.block_format is not None and isinstance(self.block_format.block_size, int)
+
+    @property
+    def has_unit_scales(self) -> bool:
+        """Whether it has block scales that an instruction must take."""
+        return self.blocks is not None and self.blocks.go_into_unit
+
+
+class OperandScales(NamedTuple):
+    """An operand's own scales, which broadcast to (*batch, rows, blocks) and (*batch, rows, 1)."""
+
+    blocks: ScaleBlocks | None = None
+    along_k: Array | None = None
+    outer: Array | None = None
+
+
+@dataclass
 class Operand:
     """a or b, as it was given.
 
@@ -95,17 +140,24 @@ class Operand:
     dtype: DataType | NumberFormat
     axis: int
 
-    def __str__(self) -> str:
-        return (self.stored.format if isinstance(self.stored, BlockTensor) else self.dtype).name
+    @staticmethod
+    def stand_in(name: str, dtype: Spec, shape: Shape, axis: int) -> "Operand":
+        """Zeros that take no memory, in place of elements that a device reads for itself."""
+        return Operand(name, np.broadcast_to(0, shape), _real_type(name, dtype), axis)
+
+    @property
+    def type(self) -> OperandType:
+        """What a plan needs of it. A block format that no instruction takes is refused."""
+        if not isinstance(self.stored, BlockTensor):
+            return OperandType(self.name, self.dtype)
+        blocks, _, outer = self.scales
+        outer_shape = None if outer is None else outer.shape
+        return OperandType(self.name, self.dtype, self.stored.format, blocks, outer_shape)
 
     def oriented(self, array: Array) -> Array:
         """An array with the axes of the stored one, turned so that K is the last."""
-        return np.atleast_2d(array).swapaxes(self.axis, -1)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """(*batch, rows, K)."""
-        return self.oriented(np.broadcast_to(0, self.stored.shape)).shape
+        array = array if array.ndim > 1 else np.atleast_2d(array)
+        return array if self.axis == -1 else array.mT
 
     @property
     def is_integer(self) -> bool:
@@ -126,13 +178,7 @@ class Operand:
             return self.oriented(values)
         return self.oriented(round_to(values, to))
 
-    @property
-    def has_row_blocks(self) -> bool:
-        """Whether it has blocks of a fixed length, each within one row."""
-        tensor = self.stored
-        return isinstance(tensor, BlockTensor) and isinstance(tensor.format.block_size, int)
-
-    def _scales(self, tensor: BlockTensor) -> tuple[Array, int]:
+    def _row_scales(self, tensor: BlockTensor) -> tuple[Array, int]:
         """The scales of each row, and how many elements of K share one."""
         format = tensor.format
         sizes = format.block_shape(tensor.shape, tensor.axis)
@@ -152,11 +198,11 @@ class Operand:
         return self.oriented(scales), sizes[k_axis]
 
     @cached_property
-    def scales(self) -> tuple[BlockScales | None, Array | None]:
+    def scales(self) -> OperandScales:
         """The scales that change along K; and those that don't, for each matrix or each row."""
         tensor = self.stored
         if not isinstance(tensor, BlockTensor):
-            return None, None
+            return OperandScales()
         format = tensor.format
         # Unsigned elements are indices into a codebook, or count from the middle of their range.
         is_signed = number_format(format.element).signed
@@ -165,47 +211,10 @@ class Operand:
                 f"{self.name} is {format}, whose values are not an element times a scale, so no "
                 "instruction takes it; dequantize it first, or leave target out"
             )
-        values, block = self._scales(tensor)
+        values, size = self._row_scales(tensor)
         if format.scheme in _INSTRUCTION_SCHEMES:
-            return BlockScales(values, block, number_format(format.scale)), global_scale(tensor)
+            blocks = ScaleBlocks(size, number_format(format.scale))
+            return OperandScales(blocks, values, global_scale(tensor))
         if isinstance(format.block_size, str):
-            return None, values if values.size else None
-        return BlockScales(values, block, FLOAT), None
-
-
-class Outline(Operand):
-    """An operand whose elements a device will read for itself. In a plan, they are all zero."""
-
-    @staticmethod
-    def of(name: str, given: object, axis: int) -> "Outline":
-        """An outline with the type, the shape and the scales of an array or tensor."""
-        return Outline(name, *read_stored(name, given), axis)
-
-    def elements(self, to: DataType) -> Array:
-        return np.zeros(1, numpy_dtype(to))
-
-
-def read_operands(a: object, b: object, transpose_b: object) -> tuple[Operand, Operand]:
-    """Both operands, whose shapes are known to fit."""
-    if isinstance(a, Operand) and isinstance(b, Operand):
-        return a, b
-    transpose_b = check_flag(transpose_b, "transpose_b")
-    (a_stored, a_type), (b_stored, b_type) = read_stored("a", a), read_stored("b", b)
-    shapes = f"a has shape {a_stored.shape} and b has shape {b_stored.shape}"
-    if not (a_stored.shape and b_stored.shape):
-        raise InvalidValueError(f"{shapes}; both need at least one axis")
-    left = Operand("a", a_stored, a_type, -1)
-    right = Operand("b", b_stored, b_type, -1 if transpose_b or len(b_stored.shape) == 1 else -2)
-    if left.shape[-1] != right.shape[-1]:
-        wanted = "(..., N, K), since transpose_b=True" if transpose_b else "(..., K, N)"
-        fits_turned = left.shape[-1] == right.shape[-2]
-        raise InvalidValueError(
-            f"{shapes}, so K is both {left.shape[-1]} and {right.shape[-1]}; a must be "
-            f"(..., M, K) and b {wanted}"
-            + (f"; try transpose_b={not transpose_b}" if fits_turned else "")
-        )
-    try:
-        np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    except ValueError:
-        raise InvalidValueError(f"{shapes}, whose leading axes do not broadcast") from None
-    return left, right
+            return OperandScales(outer=values if values.size else None)
+        return OperandScales(ScaleBlocks(size, FLOAT), values)

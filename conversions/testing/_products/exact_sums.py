@@ -4,8 +4,8 @@ import numpy as np
 
 from conversions import BlockTensor
 from conversions._cast.plan import Array
-from conversions.arithmetic._matmul.problem import DOUBLE, FLOAT
 from conversions.arithmetic._matmul.specials import Sum, not_finite
+from conversions.arithmetic._matmul.summation import DOUBLE, FLOAT
 from conversions.testing._products.stated_product import ScaledOperand, StatedProduct
 from conversions.testing._verdict.envelopes import Sums
 from conversions.testing._verdict.intervals import finite_or_zero

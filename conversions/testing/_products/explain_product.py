@@ -162,13 +162,13 @@ def _explained(product: StatedProduct, values: Array, is_quick: bool = False) ->
         f"The verdict is {verdict}.",
         diagnoses=tuple(map(diagnosis_of, faults or [])),
         notes=tuple(notes),
-        **judge.figures(is_sound, product.request.result_shape),
+        **judge.figures(is_sound, product.arguments.result_shape),
     )
 
 
 def _in_another_shape(product: StatedProduct, values: Array) -> MatmulExplanation:
     """An output of the wrong shape is an error, unless it is the right one transposed."""
-    shape = product.request.result_shape
+    shape = product.arguments.result_shape
     if values.ndim > 1 and values.mT.shape == shape and values.size:
         result = _explained(product, np.ascontiguousarray(values.mT).reshape(product.shape))
         if result.sound:
@@ -187,7 +187,7 @@ def _judged(
     product = StatedProduct(a, b, options, written)
     values = np.ascontiguousarray(doubles(real_values("observed", stored))).reshape(stored.shape)
     with np.errstate(all="ignore"):
-        if values.shape != product.request.result_shape:
+        if values.shape != product.arguments.result_shape:
             return _in_another_shape(product, values)
         if not values.size:
             text = "The product is sound: it has no outputs."

@@ -13,15 +13,12 @@ import numpy as np
 import dtypes
 from conversions._cast.options import wants_native
 from conversions._cast.plan import Array
-from conversions.arithmetic._matmul.choice import (
-    Choice,
-    choose_instruction,
-    fit_unit,
-    goes_into_unit,
-)
-from conversions.arithmetic._matmul.matmul import engine_named, matmul
-from conversions.arithmetic._matmul.plan import SCALE_ORDERS, ProductPlan, plan_product
-from conversions.arithmetic._matmul.schedule import LIBRARIES, find_library, intervals
+from conversions.arithmetic import matmul
+from conversions.arithmetic._matmul.instruction_choice import UnitChoice, choose_unit
+from conversions.arithmetic._matmul.product_arguments import ProductArguments
+from conversions.arithmetic._matmul.product_options import LIBRARIES, product_options
+from conversions.arithmetic._matmul.product_plan import plan_product
+from conversions.arithmetic._matmul.summation import SCALE_ORDERS
 from conversions.testing._products.stated_product import ProductPatch, StatedProduct, doubles
 from conversions.testing._verdict.patches import SAMPLE, Index, OutputPatch, evenly_spread
 from dtypes import DataType, InvalidValueError, MatrixUnit, Target
@@ -51,7 +48,7 @@ _NATIVE_BUDGET, _NUMPY_BUDGET = 1 << 32, 1 << 26
 class KnownUnit(NamedTuple):
     """A way to multiply the operands, the options that select it, and the targets that have it."""
 
-    choice: Choice
+    choice: UnitChoice
     options: Options
     targets: list[Target]
 
@@ -80,20 +77,21 @@ def _instruction_names(
 
 def known_units(product: StatedProduct, accumulator: DataType) -> tuple[list[KnownUnit], str]:
     """The units that the caller's options allow; or none, and why."""
-    a, b, named = product.request.a, product.request.b, product.options.get("instruction")
+    named = product.options.get("instruction")
     try:
-        is_scaled = goes_into_unit(a.scales[0]) or goes_into_unit(b.scales[0])
+        a, b = product.arguments.a.type, product.arguments.b.type
     except InvalidValueError as error:  # no instruction takes such blocks
         return [], str(error) if product.options.keys() & {"target", "instruction"} else ""
     if isinstance(named, MatrixUnit):
-        return [KnownUnit(fit_unit(a, b, named, accumulator), {}, [])], ""
+        return [KnownUnit(choose_unit(a, b, None, named, accumulator), {}, [])], ""
     every = dict.fromkeys([*map(dtypes.target, _COMMON_TARGETS), *dtypes.targets()])
     targets = [product.target] if product.target else list(every)
     if named is not None:
         known = (x for target in targets for x in target.instructions())
         if not any(named in (each, each.family, each.name) for each in known):
-            choose_instruction(a, b, targets[0], named, accumulator)  # says what there is
-    found: dict[Choice, KnownUnit] = {}
+            choose_unit(a, b, targets[0], named, accumulator)  # says what there is
+    is_scaled = a.has_unit_scales or b.has_unit_scales
+    found: dict[UnitChoice, KnownUnit] = {}
     refusal = ""
     for target in targets:
         names = _instruction_names(target, a.dtype, b.dtype, accumulator, is_scaled)
@@ -101,7 +99,7 @@ def known_units(product: StatedProduct, accumulator: DataType) -> tuple[list[Kno
             names = [None]  # its default instruction, so that the refusal says what it lacks
         for name in [named] if named else names:
             try:
-                choice = choose_instruction(a, b, target, name, accumulator)
+                choice = choose_unit(a, b, target, name, accumulator)
             except InvalidValueError as error:
                 refusal = refusal or str(error)
                 continue
@@ -112,23 +110,15 @@ def known_units(product: StatedProduct, accumulator: DataType) -> tuple[list[Kno
         return units, "" if units else refusal
     if "library" not in product.options:
         with suppress(InvalidValueError):
-            choice = fit_unit(a, b, SEQUENTIAL, accumulator)
+            choice = choose_unit(a, b, None, SEQUENTIAL, accumulator)
             units.append(KnownUnit(choice, {"instruction": SEQUENTIAL}, []))
     return units, ""
 
 
-def plan_on(patch: ProductPatch, options: Options) -> ProductPlan:
-    """The plan for a patch, with these options on top of the caller's."""
-    merged = patch.product.options | options | patch.arguments
-    merged.pop("engine", None)
-    return plan_product(**merged)
-
-
 def run_on(patch: ProductPatch, options: Options) -> Array:
     """What `matmul` gives for a patch."""
-    if not {"target", "instruction"} & (patch.product.options | options).keys():
-        return patch.exact()
-    return plan_on(patch, options).run(engine_named(patch.product.options.get("engine")))
+    merged = patch.product.options | options | patch.keywords
+    return matmul(**merged) if merged.keys() & {"target", "instruction"} else patch.exact()
 
 
 def _slice_lengths(depth: int) -> list[int]:
@@ -142,13 +132,17 @@ def _slice_lengths(depth: int) -> list[int]:
     return [length for length in dict.fromkeys((*shares, *rounds)) if length < depth]
 
 
-def _what_decides_the_bits(plan: ProductPlan) -> object:
-    """All that tells one plan's bits from another's, on the same operands."""
-    problem = plan.problem
-    order = problem.a.scales and not problem.scales_in_unit and problem.scale_order
-    ending = plan.addend is None, plan.is_padded, plan.rounds_before_c, plan.saturates
-    arrays = (array.tobytes() for array in (problem.a.values, problem.b.values, *plan.scales))
-    return problem.unit, problem.promote_every, order, ending, *arrays
+def _what_decides_the_bits(patch: ProductPatch, options: Options) -> object:
+    """All that tells the bits of these options from those of others, on one patch."""
+    merged = patch.product.options | options
+    keywords = {name: merged[name] for name in merged.keys() - {"transpose_b", *patch.keywords}}
+    arguments = ProductArguments.read(**patch.keywords)
+    plan = plan_product(product_options(**keywords), arguments.signature)
+    plan.held_c(arguments)  # refuses a c that this unit cannot add
+    arrays = [factor.values for factor in plan.factors(arguments)] + plan.outer_scales(arguments)
+    schedule = plan.summation.promote_every, plan.summation.scale_order
+    ending = plan.adds_c_last, plan.is_padded, plan.rounds_before_c, plan.saturates
+    return plan.summation.unit, schedule, ending, *(array.tobytes() for array in arrays)
 
 
 class Recognizer:
@@ -157,9 +151,7 @@ class Recognizer:
     def __init__(self, product: StatedProduct, observed: Array, inexact: Array) -> None:
         """`inexact` marks the outputs that are not correctly rounded, and so show the unit."""
         self.product, self.observed = product, observed
-        self.engine = engine_named(product.options.get("engine"))
         self.probes = [self._probe(inexact)]
-        self.first_probed = self.probes[0].of(observed)
         self.most_inexact_rows = np.argsort(-np.count_nonzero(inexact[self.probes[0].matrix], -1))
         sample = OutputPatch.spread_over(product.shape, SAMPLE)
         self.sample = self._patch(self.probes[0].matrix, sample.rows, sample.columns)
@@ -195,7 +187,7 @@ class Recognizer:
         outputs: Any = ...
         try:
             if prod(product.shape) * product.depth <= self.budget:
-                computed = matmul(*product.arguments, **product.options | options)
+                computed = matmul(*product.given, **product.options | options)
             else:
                 count = max(self.budget // 4 // (n * product.depth), 2)
                 rows = np.union1d(evenly_spread(m, count), self.most_inexact_rows[:count])
@@ -210,10 +202,10 @@ class Recognizer:
             return 0
         return computed.size
 
-    def _variants(self, units: list[KnownUnit]) -> list[tuple[Choice, Options, ProductPlan]]:
+    def _variants(self, units: list[KnownUnit]) -> list[Options]:
         """Each unit with each preset and order of the scales that makes a difference."""
         stated, errors = self.product.options, []
-        found: dict[object, tuple[Choice, Options, ProductPlan]] = {}
+        found: dict[object, Options] = {}
         has_scales = self.product.a.grids or self.product.b.grids
         orders = [None, *SCALE_ORDERS] if has_scales and "scale_order" not in stated else [None]
         libraries = [None] if "library" in stated else [None, *LIBRARIES]
@@ -224,11 +216,9 @@ class Recognizer:
             options = unit.options | {name: value for name, value in chosen.items() if value}
             options["accumulator"] = unit.choice.accumulator
             try:
-                plan = plan_on(self.probes[0], options)
+                found.setdefault(_what_decides_the_bits(self.probes[0], options), options)
             except InvalidValueError as error:
                 errors.append(error)
-                continue
-            found.setdefault(_what_decides_the_bits(plan), (unit.choice, options, plan))
         if errors and not found and stated.keys() & SCHEDULE_WORDS:
             raise errors[0]
         return list(found.values())
@@ -252,19 +242,6 @@ class Recognizer:
             if every < length and length % every == 0
         ]
 
-    def _passes(self, choice: Choice, options: Options, plan: ProductPlan) -> bool:
-        """Whether a schedule fits the first probe. It reuses a plan, since thousands are tried."""
-        merged, request = self.product.options | options, plan.request
-        library = LIBRARIES.get(merged.get("library", "")) or find_library(None, None)
-        try:
-            every, length = merged.get("promote_every"), merged.get("k_slice")
-            every, length = intervals(request.a, request.b, choice, library, every, length)
-            problem = replace(plan.problem, promote_every=every, k_slice=length)
-            computed = replace(plan, problem=problem).run(self.engine)
-        except InvalidValueError:
-            return False
-        return not self._differences(computed, self.first_probed).any()
-
     def _fits(self, options: Options) -> bool:
         return all(self._agrees(patch, options) for patch in (*self.probes, self.sample))
 
@@ -276,8 +253,8 @@ class Recognizer:
             passed: list[Options] = [{}] if exact and schedules == [{}] else []
             passed += [
                 options | schedule
-                for schedule, (choice, options, plan) in itertools.product(schedules, variants)
-                if self._passes(choice, options | schedule, plan)
+                for schedule, options in itertools.product(schedules, variants)
+                if self._agrees(self.probes[0], options | schedule)
             ]
             for rank, options in enumerate(passed):
                 if self._fits(options) and (compared := self._confirmed(options)):

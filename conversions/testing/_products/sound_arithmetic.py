@@ -140,7 +140,7 @@ def allowed_envelopes(product: StatedProduct, units: list[KnownUnit]) -> Iterato
         return
     yield _flushed_operands(product, base)
 
-    operands = product.request.a, product.request.b
+    operands = product.arguments.a, product.arguments.b
     if DataType.Float in (x.dtype for x in operands) and _may_use_tf32(product, units):
         text = "a kernel that reads Float operands as TF32"
         yield _rounded_operands(product, base, text, DataType.TF32, "nearest_even", "toward_zero")

@@ -11,10 +11,15 @@ import dtypes
 from conversions import BlockTensor, decode, round_to
 from conversions._cast.plan import Array
 from conversions.arithmetic import matmul
-from conversions.arithmetic._matmul.choice import choose_instruction
-from conversions.arithmetic._matmul.operands import Operand, global_scale
-from conversions.arithmetic._matmul.problem import BlockScales
-from conversions.arithmetic._matmul.request import Request, result_type
+from conversions.arithmetic._matmul.instruction_choice import choose_unit
+from conversions.arithmetic._matmul.operands import (
+    Operand,
+    OperandScales,
+    OperandType,
+    global_scale,
+)
+from conversions.arithmetic._matmul.product_arguments import ProductArguments
+from conversions.arithmetic._matmul.results import result_type
 from conversions.testing._verdict.patches import Index, OutputPatch, rows_of
 from dtypes import DataType, IntFormat, InvalidValueError, MatrixUnit, Spec, number_format
 
@@ -78,7 +83,7 @@ class ScaledOperand:
         return found
 
 
-@dataclass(frozen=True)
+@dataclass
 class PickedRows(Operand):
     """Some rows of one matrix of an operand, for `matmul`. A BlockTensor cannot be cut so."""
 
@@ -86,24 +91,15 @@ class PickedRows(Operand):
     matrix: Index
     rows: Array
 
-    def __str__(self) -> str:
-        return str(self.whole)
-
     @property
-    def is_integer(self) -> bool:
-        return self.whole.is_integer
-
-    @property
-    def has_row_blocks(self) -> bool:
-        return self.whole.has_row_blocks
+    def type(self) -> OperandType:
+        return self.whole.type
 
     @cached_property
-    def scales(self) -> tuple[BlockScales | None, Array | None]:
-        along, outer = self.whole.scales
-        if along:
-            values = rows_of(along.values, self.matrix, self.rows)
-            along = BlockScales(values, along.block, along.format)
-        return along, None if outer is None else rows_of(outer, self.matrix, self.rows)
+    def scales(self) -> OperandScales:
+        blocks, *arrays = self.whole.scales
+        along_k, outer = (x if x is None else rows_of(x, self.matrix, self.rows) for x in arrays)
+        return OperandScales(blocks, along_k, outer)
 
 
 class StatedProduct:
@@ -120,16 +116,16 @@ class StatedProduct:
                 f"a product has no option {unknown[0]!r}; it takes {', '.join(_OPTIONS)}"
             )
         get = options.get
-        self.request = request = Request.read(
+        self.arguments = arguments = ProductArguments.read(
             a, b, get("c"), get("transpose_b", False), get("scale_a"), get("scale_b")
         )
-        self.arguments, self.shape, self.depth = (a, b), request.shape, request.a.shape[-1]
-        scale_b = request.scale_b
-        self.a = ScaledOperand(request.a, request.scale_a)
-        self.b = ScaledOperand(request.b, None if scale_b is None else np.atleast_2d(scale_b).mT)
-        self.c = None if request.c is None else doubles(request.c)
+        self.given, self.shape, self.depth = (a, b), arguments.shape, arguments.depth
+        scale_b = arguments.scale_b
+        self.a = ScaledOperand(arguments.a, arguments.scale_a)
+        self.b = ScaledOperand(arguments.b, None if scale_b is None else np.atleast_2d(scale_b).mT)
+        self.c = None if arguments.c is None else doubles(arguments.c)
         self.target = None if get("target") is None else dtypes.target(options["target"])
-        self.dtype = result_type(get("dtype"), written, self.target)
+        self.dtype = result_type(written if get("dtype") is None else get("dtype"), self.target)
         self.format = number_format(self.dtype)
         self.options = {name: value for name, value in options.items() if value is not None}
         self.options["dtype"] = self.dtype
@@ -137,12 +133,12 @@ class StatedProduct:
 
     def _accumulator(self) -> DataType:
         """The caller's, or that of the instruction that they named, or else the usual one."""
-        a, b, instruction = self.request.a, self.request.b, self.options.get("instruction")
+        a, b, instruction = self.arguments.a, self.arguments.b, self.options.get("instruction")
         if "accumulator" in self.options:
             return dtypes.lookup(self.options["accumulator"])
         if instruction is not None and not isinstance(instruction, MatrixUnit):
             try:
-                return choose_instruction(a, b, self.target, instruction, None).accumulator
+                return choose_unit(a.type, b.type, self.target, instruction, None).accumulator
             except InvalidValueError:  # `known_units` gives the reason in a note
                 pass
         if a.is_integer and b.is_integer and isinstance(self.format, IntFormat):
@@ -153,7 +149,7 @@ class StatedProduct:
     @property
     def unit_accumulator(self) -> DataType:
         """That of the units to try. They sum integers and Doubles as such, whatever is written."""
-        a, b = self.request.a, self.request.b
+        a, b = self.arguments.a, self.arguments.b
         if "accumulator" in self.options:
             return self.accumulator
         if a.is_integer and b.is_integer:
@@ -191,13 +187,15 @@ class ProductPatch(OutputPatch):
     @cached_property
     def outer_scale(self) -> Array:
         """scale_a * scale_b."""
-        request = self.product.request
-        scales = [doubles(self.of(x)) for x in (request.scale_a, request.scale_b) if x is not None]
+        arguments = self.product.arguments
+        scales = [
+            doubles(self.of(x)) for x in (arguments.scale_a, arguments.scale_b) if x is not None
+        ]
         return reduce(np.multiply, scales, np.ones((1, 1)))
 
     @cached_property
-    def arguments(self) -> dict[str, Any]:
-        """Those with which `matmul`, on a target, computes this patch alone."""
+    def keywords(self) -> dict[str, Any]:
+        """The arrays with which `matmul`, on a target, computes this patch alone."""
         product = self.product
         cut: dict[str, Any] = {}
         for side, rows in (product.a, self.rows), (product.b, self.columns):
@@ -206,13 +204,13 @@ class ProductPatch(OutputPatch):
                 whole.name, elements, whole.dtype, -1, whole, self.matrix, rows
             )
         for name in ("c", "scale_a", "scale_b"):
-            if (array := getattr(product.request, name)) is not None:
+            if (array := getattr(product.arguments, name)) is not None:
                 cut[name] = self.of(array)[0] if array.ndim == 1 else self.of(array)
         return cut
 
     def exact(self) -> Array:
         """What `matmul` gives for it without a target."""
-        product, cut = self.product, self.arguments.copy()
+        product, cut = self.product, self.keywords.copy()
         for side, rows in (product.a, self.rows), (product.b, self.columns):
             values = side.operand.values() if side.operand.is_integer else side.own_values
             cut[side.operand.name] = rows_of(values, self.matrix, rows)

@@ -12,8 +12,8 @@ import numpy as np
 
 from conversions._cast.plan import Array
 from conversions.arithmetic._matmul.exact import rounded_sum
-from conversions.arithmetic._matmul.problem import FLOAT
 from conversions.arithmetic._matmul.specials import Sum
+from conversions.arithmetic._matmul.summation import FLOAT
 from dtypes import FloatFormat, MatrixUnit, NumberFormat
 
 _ABSENT = -2000  # the exponent of a zero: below every other, even with another added to it

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from conversions.arithmetic._matmul.operands import Operand
-from conversions.arithmetic._matmul.problem import FLOAT, BlockScales
+from conversions.arithmetic._matmul.operands import Operand, OperandType
 from dtypes import (
     DataType,
     FloatFormat,
@@ -15,15 +14,16 @@ from dtypes import (
     NumberFormat,
     Target,
     can_cast,
+    lookup,
     number_format,
 )
-from dtypes._internal import quote
+from dtypes._internal import memoize, quote
 
 _FLOAT_ACCUMULATORS = (DataType.Float, DataType.Half, DataType.BFloat16)
 _GROUP_SCALES = (number_format(DataType.E8M0), number_format(DataType.UE4M3))
 
 
-class Choice(NamedTuple):
+class UnitChoice(NamedTuple):
     """A unit, the types in which it reads and sums, and the K of one instruction."""
 
     unit: MatrixUnit
@@ -31,11 +31,6 @@ class Choice(NamedTuple):
     b: DataType | NumberFormat
     accumulator: DataType
     depth: int
-
-
-def goes_into_unit(scales: BlockScales | None) -> bool:
-    """Whether an instruction must take these scales. Float ones are applied outside it."""
-    return scales is not None and scales.format != FLOAT
 
 
 def _abilities(instructions: list[MatrixInstruction]) -> str:
@@ -53,7 +48,9 @@ def _abilities(instructions: list[MatrixInstruction]) -> str:
     return "; ".join(groups.values())
 
 
-def _candidates(target: Target | None, instruction: object) -> tuple[str, list[MatrixInstruction]]:
+def allowed_instructions(
+    target: Target | None, instruction: object
+) -> tuple[str, list[MatrixInstruction]]:
     """The instructions that the caller allows, and what to call them."""
     if isinstance(instruction, MatrixInstruction):
         if target and instruction not in target.instructions():
@@ -81,20 +78,24 @@ def _candidates(target: Target | None, instruction: object) -> tuple[str, list[M
     )
 
 
-def choose_instruction(
-    a: Operand, b: Operand, target: Target | None, instruction: object, accumulator: DataType | None
-) -> Choice:
+def _first_instruction(
+    a: OperandType,
+    b: OperandType,
+    target: Target | None,
+    instruction: object,
+    accumulator: DataType | None,
+) -> UnitChoice:
     """The first allowed instruction that takes these operands."""
-    title, candidates = _candidates(target, instruction)
+    title, candidates = allowed_instructions(target, instruction)
 
-    def takes(each: MatrixInstruction, operand: Operand) -> bool:
-        dtype, scales = getattr(each, operand.name), operand.scales[0]
+    def takes(each: MatrixInstruction, operand: OperandType) -> bool:
+        dtype, blocks = getattr(each, operand.name), operand.blocks
         if operand.dtype not in (dtype, DataType.Float if dtype is DataType.TF32 else None):
             return False
-        if not (scales and each.scale and each.block):
-            return each.scale is None and not goes_into_unit(scales)
+        if not (blocks and each.scale and each.block):
+            return each.scale is None and not operand.has_unit_scales
         # A kernel gives the instruction a longer block's scale several times.
-        return scales.format == number_format(each.scale) and scales.block % each.block == 0
+        return blocks.format == number_format(each.scale) and blocks.size % each.block == 0
 
     fitting = [
         each
@@ -114,17 +115,17 @@ def choose_instruction(
             "cannot be given; leave target out for the exact product, or pass a MatrixUnit of "
             "your own as the instruction"
         )
-    return Choice(best.unit, best.a, best.b, best.accumulator, best.shape[2])
+    return UnitChoice(best.unit, best.a, best.b, best.accumulator, best.shape[2])
 
 
-def _flaw(unit: MatrixUnit, operand: Operand, accumulator: DataType) -> str | None:
+def _unmet_need(unit: MatrixUnit, operand: OperandType, accumulator: DataType) -> str | None:
     """What a user's unit needs, if an operand is not that."""
-    format, scales = number_format(operand.dtype), operand.scales[0]
+    format, blocks = number_format(operand.dtype), operand.blocks
     if accumulator is DataType.Int32:
         if not isinstance(format, IntFormat) or format.bits > 8:
             return "integers of at most 8 bits"
     elif accumulator is DataType.Double:
-        if not isinstance(format, FloatFormat) or scales:
+        if not isinstance(format, FloatFormat) or blocks:
             return "floats with no scales along K"
     else:
         holder = DataType.Half if unit.kind == "widened" else DataType.Float
@@ -132,18 +133,20 @@ def _flaw(unit: MatrixUnit, operand: Operand, accumulator: DataType) -> str | No
             return f"floats that {holder.name} holds"
     if unit.kind == "aligned" and unit.group > 1:
         # With these, the sum of a group is exact in a float32.
-        is_narrow = operand.dtype is DataType.FP4 and scales and scales.format in _GROUP_SCALES
-        if not (scales and is_narrow and scales.block % unit.group == 0):
+        is_narrow = operand.dtype is DataType.FP4 and blocks and blocks.format in _GROUP_SCALES
+        if not (blocks and is_narrow and blocks.size % unit.group == 0):
             return f"FP4 with an E8M0 or UE4M3 scale for each multiple of {unit.group}"
-    elif scales and goes_into_unit(scales):
+    elif blocks and blocks.go_into_unit:
         if unit.kind != "aligned":
             return "no block scales but Float ones"
-        if scales.format != number_format(DataType.E8M0):
+        if blocks.format != number_format(DataType.E8M0):
             return "E8M0 or Float scales, unless it has a group"
     return None
 
 
-def fit_unit(a: Operand, b: Operand, unit: MatrixUnit, accumulator: DataType | None) -> Choice:
+def _own_unit(
+    a: OperandType, b: OperandType, unit: MatrixUnit, accumulator: DataType | None
+) -> UnitChoice:
     """A user's unit, which reads each operand in its own type."""
     allowed: tuple[DataType, ...] = _FLOAT_ACCUMULATORS
     if (unit.kind, unit.terms) == ("exact", 1):
@@ -155,15 +158,30 @@ def fit_unit(a: Operand, b: Operand, unit: MatrixUnit, accumulator: DataType | N
             f"this unit cannot sum in {accumulator.name}; use {', '.join(x.name for x in allowed)}"
         )
     for operand in a, b:
-        if flaw := _flaw(unit, operand, accumulator):
+        if need := _unmet_need(unit, operand, accumulator):
             raise InvalidValueError(
-                f"{operand.name} is {operand}, but into {accumulator.name} this unit takes {flaw}"
+                f"{operand.name} is {operand}, but into {accumulator.name} this unit takes {need}"
             )
-    if goes_into_unit(a.scales[0]) != goes_into_unit(b.scales[0]):
+    if a.has_unit_scales != b.has_unit_scales:
         raise InvalidValueError(f"a is {a} and b is {b}; a unit scales both operands or neither")
-    return Choice(unit, a.dtype, b.dtype, accumulator, unit.terms)
+    return UnitChoice(unit, a.dtype, b.dtype, accumulator, unit.terms)
 
 
-def default_accumulator(a: Operand, b: Operand) -> DataType:
+@memoize
+def choose_unit(
+    a: OperandType,
+    b: OperandType,
+    target: Target | None,
+    instruction: object,
+    accumulator: DataType | NumberFormat | None,
+) -> UnitChoice:
+    """The unit that multiplies these operands, for `matmul`'s keywords of the same names."""
+    sum_type = None if accumulator is None else lookup(accumulator)
+    if isinstance(instruction, MatrixUnit):
+        return _own_unit(a, b, instruction, sum_type)
+    return _first_instruction(a, b, target, instruction, sum_type)
+
+
+def default_accumulator(a: Operand | OperandType, b: Operand | OperandType) -> DataType:
     """Int32 for integers, and Float for all else."""
     return DataType.Int32 if a.is_integer and b.is_integer else DataType.Float

@@ -14,8 +14,8 @@ from dtypes import DataType
 _OPERAND_VALUES = 1 << 22  # on one side of a tile, unless a single row is longer
 
 
-class Patch(NamedTuple):
-    """A tile: some rows and columns of some matrices. What it takes has one batch axis."""
+class OutputTile(NamedTuple):
+    """Some rows and columns of some matrices. What it takes has one batch axis."""
 
     batch: tuple[Array, ...]
     rows: slice
@@ -39,7 +39,7 @@ class Patch(NamedTuple):
         return array[self.outputs]
 
 
-def tiles(shape: tuple[int, ...], depth: int, side: int) -> Iterator[Patch]:
+def output_tiles(shape: tuple[int, ...], depth: int, side: int) -> Iterator[OutputTile]:
     """Cover a result of shape (*batch, M, N) with tiles of about side x side outputs."""
     if 0 in shape:
         return
@@ -53,7 +53,7 @@ def tiles(shape: tuple[int, ...], depth: int, side: int) -> Iterator[Patch]:
     for first, row, column in starts:
         chosen = np.arange(first, min(first + matrices, count))
         index = np.unravel_index(chosen, batch) if batch else ()
-        yield Patch(index, slice(row, row + rows), slice(column, column + columns))
+        yield OutputTile(index, slice(row, row + rows), slice(column, column + columns))
 
 
 def as_float64(values: Array) -> Array:

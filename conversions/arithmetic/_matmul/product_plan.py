@@ -1,0 +1,286 @@
+"""A product on a matrix unit: planned from its options and types, and run on its arrays."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial, reduce
+
+import numpy as np
+
+from conversions._arrays.chunks import boxes
+from conversions._arrays.inputs import at
+from conversions._cast.codec import round_to
+from conversions._cast.plan import Array
+from conversions.arithmetic._matmul import numpy_sums
+from conversions.arithmetic._matmul.c_structs import SummationStructs, summation_structs
+from conversions.arithmetic._matmul.instruction_choice import UnitChoice, choose_unit
+from conversions.arithmetic._matmul.native_sums import NativeEngine
+from conversions.arithmetic._matmul.operands import Operand
+from conversions.arithmetic._matmul.product_arguments import ProductArguments, ProductSignature
+from conversions.arithmetic._matmul.product_options import ProductOptions
+from conversions.arithmetic._matmul.results import NanBits, as_result, nan_code
+from conversions.arithmetic._matmul.summation import (
+    FLOAT,
+    Engine,
+    Factor,
+    FactorType,
+    ScaleBlocks,
+    Summation,
+    total_format,
+)
+from conversions.arithmetic._matmul.unit_steps import rounded
+from dtypes import DataType, InvalidValueError, NumberFormat, can_cast, number_format, numpy_dtype
+
+_NO_SCALES = np.ones((1, 1), np.float32)
+_TF32_MASK = np.uint32(0xFFFFE000)
+
+
+@dataclass(frozen=True)
+class ProductPlan:
+    """How to compute every product of one signature, on the host or on a device. It has no arrays.
+
+    Attributes:
+        options: What the caller asked for.
+        summation: What an engine computes.
+        cuts_to_tf32: Whether a, and whether b, is Float that the unit reads as TF32.
+        sum_type: Holds the engine's sums: Float, Double or Int32.
+        total_type: Holds the engine's operands, and its sums once they are scaled: Float or Double.
+        is_padded: Whether the last instruction has a whole step past K, which no engine runs.
+        outer_scale_order: How the scales of whole rows or matrices meet the sums; None without any.
+        adds_c_last: Whether there is a c that is added after those. If not, the sums start from c.
+        rounds_before_c: Whether the sums are rounded to `dtype` before that c is added.
+        dtype: The result's type.
+        nan: The result's NaN.
+        saturates: Whether a result beyond `dtype`'s range becomes its largest value.
+    """
+
+    options: ProductOptions
+    summation: Summation
+    cuts_to_tf32: tuple[bool, bool]
+    sum_type: DataType
+    total_type: DataType
+    is_padded: bool
+    outer_scale_order: str | None
+    adds_c_last: bool
+    rounds_before_c: bool
+    dtype: DataType | NumberFormat
+    nan: NanBits
+    saturates: bool
+
+    @property
+    def has_epilogue(self) -> bool:
+        """Whether the engine's sums are scaled, or c is added to them."""
+        return self.outer_scale_order is not None or self.adds_c_last
+
+    @cached_property
+    def structs(self) -> SummationStructs:
+        """The summation as the C headers take it."""
+        return summation_structs(self.summation)
+
+    def nan_code(self, dtype: DataType | NumberFormat) -> int:
+        """The code of this product's NaN, if it is written in that type."""
+        return nan_code(dtype, self.nan)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        if self.options.is_native:
+            return NativeEngine(self.summation)
+        return partial(numpy_sums.add_products, self.summation)
+
+    def run(self, arguments: ProductArguments) -> Array:
+        """The result for arguments of the signature that was planned."""
+        c = self.held_c(arguments)
+        sums = np.zeros(arguments.shape, numpy_dtype(self.sum_type))
+        if c is not None and not self.adds_c_last:
+            sums[...] = c
+        if sums.size and arguments.depth:
+            self._engine(*self.factors(arguments), sums)
+        return self.finish(sums, c, arguments)
+
+    def factors(self, arguments: ProductArguments) -> tuple[Factor, Factor]:
+        """The operands as an engine takes them."""
+        cuts_a, cuts_b = self.cuts_to_tf32
+        return self._factor(arguments.a, cuts_a), self._factor(arguments.b, cuts_b)
+
+    def _factor(self, operand: Operand, cuts_to_tf32: bool) -> Factor:
+        values = operand.elements(self.total_type)
+        if cuts_to_tf32:
+            rounding = self.options.library.tf32_rounding
+            if rounding == "toward_zero":  # by its bits, so a NaN with only low ones becomes Inf
+                values = (values.view(np.uint32) & _TF32_MASK).view(np.float32)
+            else:
+                values = round_to(values, DataType.TF32, rounding=rounding)
+        return Factor(values, self.block_scales(operand))
+
+    def block_scales(self, operand: Operand) -> Array:
+        """The `scales` of an operand's `Factor`."""
+        scales = operand.scales.along_k if self.summation.a.blocks else None
+        return _NO_SCALES if scales is None else scales
+
+    def held_c(self, arguments: ProductArguments) -> Array | None:
+        """c in the type in which it is added, which must hold it."""
+        c, format, storage = arguments.c, self.summation.accumulator, self.sum_type
+        if c is None:
+            return None
+        if self.adds_c_last:
+            format, storage = total_format(format), self.total_type
+        if can_cast(c.dtype, format):
+            return round_to(c, storage, to=storage)
+        to_format = partial(round_to, c, format, saturate=not format.has_inf, nan="zero")
+        held = to_format(to=storage)
+        with np.errstate(all="ignore"):
+            # Rounding up and down agree on the values that a format has, and on no others.
+            lost = to_format(rounding="down") < to_format(rounding="up")
+            lost = lost if format.has_inf else held != c
+        if lost.any():
+            index = int(lost.argmax())
+            raise InvalidValueError(
+                f"c is added in {format.name}, which cannot hold {c.flat[index]} "
+                f"{at(index, c.shape)}; round it first, with round_to(c, '{format.name}')"
+            )
+        return held
+
+    @np.errstate(all="ignore")
+    def outer_scales(self, arguments: ProductArguments) -> list[Array]:
+        """What multiplies the sums in turn: at most two float64 arrays that broadcast to them."""
+        format = total_format(self.summation.accumulator)
+
+        def product(*scales: Array | None) -> list[Array]:
+            given = [round_to(x, format, to=DataType.Double) for x in scales if x is not None]
+            return [reduce(lambda x, y: rounded(x * y, format), given)] if given else []
+
+        own_b = arguments.b.scales.outer
+        a = product(arguments.a.scales.outer, arguments.scale_a)
+        b = product(None if own_b is None else own_b.mT, arguments.scale_b)
+        if self.outer_scale_order == "together":
+            return product(*a, *b)
+        return a + b if self.outer_scale_order == "a_first" else b + a
+
+    def finish(self, sums: Array, c: Array | None, arguments: ProductArguments) -> Array:
+        """The result, from an engine's sums, which are overwritten, and from `held_c`."""
+        if self.is_padded:  # a product of the padding is +0, and so is its sum with -0
+            sums[sums.view(f"u{sums.itemsize}") == 1 << (8 * sums.itemsize - 1)] = 0
+        if self.has_epilogue:
+            sums = self._epilogue(sums, self.outer_scales(arguments), c)
+        return as_result(sums.reshape(arguments.result_shape), self.dtype, self.nan, self.saturates)
+
+    @np.errstate(all="ignore")
+    def _epilogue(self, sums: Array, scales: list[Array], c: Array | None) -> Array:
+        """Scale the sums and add c, in place."""
+        format = total_format(self.summation.accumulator)
+        totals = sums.view(numpy_dtype(self.total_type))
+        for box in boxes(sums.shape, (1,) * sums.ndim):
+            values = round_to(sums[box], format, to=DataType.Double)
+            for scale in scales:
+                values = rounded(values * np.broadcast_to(scale, sums.shape)[box], format)
+            if self.rounds_before_c:
+                values = round_to(values, self.dtype, to=DataType.Double)
+            if c is not None:
+                addend = round_to(np.broadcast_to(c, sums.shape)[box], DataType.Double)
+                values = rounded(values + addend, format)
+            totals[box] = round_to(values, self.total_type)
+        return totals
+
+
+def _check_multiple(length: int | None, name: str, step: int, reason: str) -> None:
+    if length and length % step:
+        raise InvalidValueError(f"{name} is {length}; it must be a multiple of {step}, {reason}")
+
+
+def _schedule(
+    options: ProductOptions, signature: ProductSignature, choice: UnitChoice
+) -> tuple[int | None, int | None]:
+    """`promote_every` and `k_slice`, with their defaults. Both must be whole steps of the unit."""
+    a, b, promotion = signature.a, signature.b, options.promote_every
+    step, reason = choice.unit.terms, "the products that the unit adds in one step"
+    _check_multiple(promotion, "promote_every", step, reason)
+    is_integer = choice.accumulator is DataType.Int32
+    if sizes := [x.blocks.size for x in (a, b) if x.blocks and not x.has_unit_scales]:
+        if is_integer:
+            raise InvalidValueError(
+                f"a is {a} and b is {b}, but integers take a scale only for a row or a tensor; "
+                "leave target out for the exact product"
+            )
+        shared = math.gcd(*sizes)
+        promotion = promotion or shared
+        if shared % promotion or promotion % step:
+            raise InvalidValueError(
+                f"Float scales change every {shared} of K, and are applied on promotion, here "
+                f"every {promotion}; that must divide {shared} and be a multiple of {step}, "
+                f"{reason}"
+            )
+        step, reason = promotion, "the interval at which scales are applied"
+    elif promotion is None and number_format(choice.a).bits == 8:
+        promotion = options.library.fp8_promotion
+    _check_multiple(options.k_slice, "k_slice", step, reason)
+    # Sums that wrap are the same in any order.
+    return (None, None) if is_integer else (promotion, options.k_slice)
+
+
+def _summation(
+    options: ProductOptions, signature: ProductSignature, choice: UnitChoice
+) -> Summation:
+    a, b, unit, library = signature.a, signature.b, choice.unit, options.library
+    read_a, read_b = choice.a, choice.b
+    if unit.kind == "widened":
+        unit = unit._replace(start=library.widened_start or unit.start)
+        read_a = read_b = DataType.Half
+    ones, scale_order = None, "together"  # a side without block scales gets ones, in like blocks
+    if (blocks := a.blocks or b.blocks) and not blocks.go_into_unit:
+        ones = ScaleBlocks(blocks.size, FLOAT)
+        usual = library.row_block_order if a.has_row_blocks and b.has_row_blocks else "together"
+        scale_order = options.scale_order or usual
+    promote_every, k_slice = _schedule(options, signature, choice)
+    return Summation(
+        shape=signature.shape,
+        depth=signature.depth,
+        a=FactorType(number_format(read_a), a.blocks or ones),
+        b=FactorType(number_format(read_b), b.blocks or ones),
+        unit=unit,
+        accumulator=number_format(choice.accumulator),
+        promote_every=promote_every,
+        k_slice=k_slice,
+        scale_order=scale_order,
+    )
+
+
+def _outer_scale_order(options: ProductOptions, signature: ProductSignature) -> str | None:
+    own = signature.a.outer_scale_shape, signature.b.outer_scale_shape
+    shapes = [x for x in (*own, signature.scale_a_shape, signature.scale_b_shape) if x is not None]
+    if not shapes:
+        return None
+    is_by_row = any(side > 1 for shape in shapes for side in shape[-2:])
+    return options.scale_order or ("b_first" if is_by_row else "together")
+
+
+@lru_cache(maxsize=1024)
+def plan_product(options: ProductOptions, signature: ProductSignature) -> ProductPlan:
+    """The plan for options that have a target or an instruction."""
+    a, b, library = signature.a, signature.b, options.library
+    choice = choose_unit(a, b, options.target, options.instruction, options.accumulator)
+    is_integer = choice.accumulator is DataType.Int32
+    total_type = DataType.Double if choice.accumulator is DataType.Double else DataType.Float
+    outer_scale_order = _outer_scale_order(options, signature)
+    is_scaled = outer_scale_order is not None
+    dtype = options.dtype or (DataType.Float if is_integer and is_scaled else choice.accumulator)
+    has_c = signature.c_shape is not None
+    adds_c_last = has_c and (is_scaled or (library.adds_c_last and not is_integer))
+
+    # Where rows are whole multiples of 16 bytes, cuBLAS adds any c but a bias to its stored result.
+    n = signature.shape[-1]
+    is_16_bit = dtype is choice.a and dtype in (DataType.Half, DataType.BFloat16)
+    adds_to_stored = is_16_bit and n % 8 == 0 and signature.c_shape != (n,) and not is_scaled
+    cut = (DataType.Float, DataType.TF32)
+    return ProductPlan(
+        options=options,
+        summation=_summation(options, signature, choice),
+        cuts_to_tf32=((a.dtype, choice.a) == cut, (b.dtype, choice.b) == cut),
+        sum_type=DataType.Int32 if is_integer else total_type,
+        total_type=total_type,
+        is_padded=not is_integer and -signature.depth % choice.depth >= choice.unit.terms,
+        outer_scale_order=outer_scale_order,
+        adds_c_last=adds_c_last,
+        rounds_before_c=adds_c_last and adds_to_stored,
+        dtype=dtype,
+        nan=NanBits.NEGATIVE if choice.unit.negative_nan else NanBits.ALL_ONES,
+        saturates=library.saturates_fp8 and dtype in (DataType.FP8, DataType.BF8),
+    )
