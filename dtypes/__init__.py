@@ -13,7 +13,7 @@ from dtypes._errors import DTypesError, InvalidTypeError, InvalidValueError
 from dtypes._formats import FloatFormat, IntFormat, NumberFormat
 from dtypes._model import DataType, DataTypeInfo, Spec, VariableType, integer_type, lookup
 from dtypes._names._reading import dialects, register_format, registered_formats
-from dtypes._support import publish_classes
+from dtypes._records import publish_classes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from dtypes._printed._parser import parse_type
     from dtypes._printed._spelling import spell
     from dtypes._promotion import can_cast, common_type, promote
-    from dtypes._revisions import from_rocroller_code, rocroller_code
+    from dtypes._rocroller_codes import from_rocroller_code, rocroller_code
     from dtypes._structs._fields import Array, Pointer, Vector
     from dtypes._structs._struct import Struct, StructLayout
     from dtypes._targets import Target, target, targets
@@ -48,7 +48,7 @@ else:
         "_structs._fields",
         "_structs._struct",
         "_printed._parser",
-        "_revisions",
+        "_rocroller_codes",
     )
 
     def __getattr__(name: str) -> object:

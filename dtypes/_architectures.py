@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dtypes._checks import check_instance
 from dtypes._errors import InvalidValueError, quote
-from dtypes._support import Record
+from dtypes._records import Record
 
 
 class Architecture(Record):

@@ -1,11 +1,11 @@
 """An element as lanes of one number format, for built-in and custom types alike."""
 
+from dtypes._built_in_types import COMPLEX, lanes
 from dtypes._errors import InvalidValueError
 from dtypes._formats import NumberFormat
 from dtypes._model import DataType, Spec, resolve
 from dtypes._names._reading import foreign_name, split_prefix
-from dtypes._support import Record, memoize
-from dtypes._table import COMPLEX, lanes
+from dtypes._records import Record, memoize
 
 
 class ElementLayout(Record):

@@ -1,7 +1,7 @@
 """rocRoller's enumerations, with its spellings. DataType is in `_model.py`.
 
 Values up to NONE are those of its revision d7917613. What it has gained since comes after NONE,
-because our numbers never change; `_revisions.py` has upstream's.
+because our numbers never change; `_rocroller_codes.py` has upstream's.
 """
 
 from __future__ import annotations
@@ -15,7 +15,9 @@ class Enumeration(enum.IntEnum):
     """An integer that prints as rocRoller spells it, and can be made from that spelling."""
 
     def __str__(self) -> str:
-        return "None" if self.name == "NONE" else self.name
+        if self.name != "NONE":
+            return self.name
+        return "Invalid" if isinstance(self, PointerType | NaryArgument) else "None"
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}.{self.name}"
@@ -46,9 +48,6 @@ class PointerType(Enumeration):
     Buffer = 3
     NONE = 4
     TDM = 5
-
-    def __str__(self) -> str:
-        return "Invalid" if self.name == "NONE" else self.name
 
 
 class MemoryType(Enumeration):
@@ -96,9 +95,6 @@ class NaryArgument(Enumeration):
     LHS_SCALE = 3
     RHS_SCALE = 4
     NONE = 5
-
-    def __str__(self) -> str:
-        return "Invalid" if self.name == "NONE" else self.name
 
 
 class DataDirection(Enumeration):

@@ -6,7 +6,7 @@ import math
 
 from dtypes._checks import check_choice, check_flag, check_identifier, check_integer
 from dtypes._errors import InvalidValueError, quote
-from dtypes._support import Record
+from dtypes._records import Record
 
 _SPECIALS = ("ieee", "fn", "fnuz", "p3109", "none", "scale")
 _DOUBLE = (11, 52, "ieee", 1023, True)

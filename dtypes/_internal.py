@@ -2,4 +2,4 @@
 
 from dtypes._checks import check_choice, check_flag, check_identifier, check_instance, check_integer
 from dtypes._errors import Message, Remedy, quote, worded
-from dtypes._support import memoize, publish_classes
+from dtypes._records import memoize, publish_classes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dtypes._built_in_types import FORMATS, PACKED
 from dtypes._checks import check_integer
 from dtypes._errors import InvalidValueError, quote
 from dtypes._formats import IntFormat
@@ -9,8 +10,7 @@ from dtypes._model import DataType as T
 from dtypes._model import Spec, lookup
 from dtypes._names._frameworks import ONNX_CODES
 from dtypes._printed._spelling import no_such_type, spell
-from dtypes._support import memoize
-from dtypes._table import FORMATS, PACKED
+from dtypes._records import memoize
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,14 +9,22 @@ import enum
 import functools
 
 from dtypes._architectures import Architecture, architecture
+from dtypes._built_in_types import (
+    ABBREVIATIONS,
+    BY_ENCODING,
+    COMPLEX,
+    FORMATS,
+    MASKS,
+    PACKED,
+    lanes,
+)
 from dtypes._checks import check_flag, check_instance, check_integer
 from dtypes._enums import Enumeration, PointerType, RegisterType
 from dtypes._errors import InvalidTypeError, InvalidValueError, quote
 from dtypes._formats import IntFormat, NumberFormat, encoding
 from dtypes._names._dialects import BY_DIALECT
 from dtypes._names._reading import check_dialect, foreign_name, read_name
-from dtypes._support import Record, memoize
-from dtypes._table import ABBREVIATIONS, BY_ENCODING, COMPLEX, FORMATS, MASKS, PACKED, lanes
+from dtypes._records import Record, memoize
 
 # A DataType, a name, a format record, a VariableType that is a value, or a NumPy, ml_dtypes,
 # torch, JAX or Triton dtype. No narrower annotation admits those of libraries that may be absent.

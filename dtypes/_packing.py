@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from dtypes._built_in_types import PACKED
 from dtypes._checks import check_integer
 from dtypes._elements import element_layout
 from dtypes._errors import InvalidValueError
 from dtypes._model import DataType, Spec, lookup
-from dtypes._table import PACKED
 
 
 def byte_count(count: int, dtype: Spec) -> int:

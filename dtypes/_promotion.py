@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from dtypes._built_in_types import COMPLEX, FORMATS, MASKS
 from dtypes._checks import check_choice, check_flag
 from dtypes._elements import ElementLayout, lanes_of
 from dtypes._errors import InvalidTypeError, InvalidValueError, quote
 from dtypes._formats import FloatFormat, IntFormat, NumberFormat
 from dtypes._model import DataType, Spec, VariableType
-from dtypes._stacks import SCALARS, STACKS, Operand, Refusal, meet
-from dtypes._support import memoize
-from dtypes._table import COMPLEX, FORMATS, MASKS
+from dtypes._records import memoize
+from dtypes._stack_promotion import SCALARS, STACKS, Operand, Refusal, promote_as
 
 # For each revision's rules, the scale types that it counts as integers besides E8M0.
 _ROCROLLER = {"rocroller": (), "rocroller_0da02382": (DataType.UE4M3, DataType.UE5M3)}
@@ -31,7 +31,7 @@ def promote(lhs: Spec, rhs: Spec, *, strict: bool = True, rules: str = "rocrolle
     if rules in STACKS:
         operands = _operand(lhs), _operand(rhs)
         try:
-            return meet(STACKS[rules], *operands)
+            return promote_as(STACKS[rules], *operands)
         except Refusal as reason:
             raise _refusal(_shown(operands[0]), _shown(operands[1]), str(reason)) from None
 

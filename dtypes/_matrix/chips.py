@@ -111,8 +111,8 @@ _RTX_BLACKWELL = (
 # CDNA's shapes, by how many elements of A a lane holds.
 _ONE = "32x32x2 16x16x4 32x32x1x2 16x16x1x4 4x4x1x16"
 _TWO = "32x32x4 16x16x8 32x32x2x2 16x16x2x4 4x4x2x16"
-_FOUR_STACKED = "32x32x4x2 16x16x4x4 4x4x4x16"
-_FOUR = f"32x32x8 16x16x16 {_FOUR_STACKED}"
+_FOUR_BATCHED = "32x32x4x2 16x16x4x4 4x4x4x16"
+_FOUR = f"32x32x8 16x16x16 {_FOUR_BATCHED}"
 _EIGHT, _SIXTEEN, _THIRTY_TWO = "32x32x16 16x16x32", "32x32x32 16x16x64", "32x32x64 16x16x128"
 _DOUBLES = "16x16x4 4x4x4x4"
 
@@ -137,7 +137,7 @@ _CDNA3_AND_4 = (
     (mfma(_ONE, f.FLOAT), "fma", "described"),
     (mfma(_FOUR, f.HALF), "cdna3", "published"),
     (mfma(_FOUR, f.BFLOAT), "cdna3", "published"),
-    (mfma(f"{_EIGHT} {_FOUR_STACKED}", f.INT8), "integer", "described"),
+    (mfma(f"{_EIGHT} {_FOUR_BATCHED}", f.INT8), "integer", "described"),
 )
 _CDNA3 = (
     *_CDNA3_AND_4,
@@ -203,16 +203,16 @@ _CHIPS: dict[str, tuple[_Row, ...]] = {
 def _expand(
     form: InstructionForm, unit_name: str | None, evidence: str
 ) -> Iterator[MatrixInstruction]:
-    vendor = form.family in ("mfma", "wmma")
+    is_amd = form.family in ("mfma", "wmma")
     choices = itertools.product(form.accumulators, form.shapes, form.inputs, form.inputs)
     for d, (m, n, k, products), a, b in choices:
         unit = UNITS[unit_name, d] if unit_name else None
         if unit and unit.terms > k:  # A short instruction rounds before the unit is full.
             unit = unit._replace(terms=k, group=max(unit.group * k // unit.terms, 1))
-        types = {"a": MNEMONICS[a][vendor], "b": MNEMONICS[b][vendor], "d": MNEMONICS[d][vendor]}
-        stacked = f"_{products}b" if products > 1 else ""
+        types = {"a": MNEMONICS[a][is_amd], "b": MNEMONICS[b][is_amd], "d": MNEMONICS[d][is_amd]}
+        batched = f"_{products}b" if products > 1 else ""
         yield MatrixInstruction(
-            name=form.name.format(m=m, n=n, k=k, products=stacked, **types),
+            name=form.name.format(m=m, n=n, k=k, products=batched, **types),
             family=form.family,
             shape=(m, n, k),
             a=a,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dtypes._model import DataType as T
-from dtypes._support import Record
+from dtypes._records import Record
 
 # Input types that may be mixed freely, and their accumulators with the usual one first.
 _Types = tuple[tuple[T, ...], tuple[T, ...]]

@@ -48,7 +48,7 @@ def mfma_input(
 
 
 def mfma_sum(row: int, column: int, product: int, rows: int, bits: int) -> tuple[int, int]:
-    """Lanes count through the columns, then runs of four rows. Products stack below each other."""
+    """Lanes count through the columns, then runs of four rows. Products lie below each other."""
     if bits == 64 and rows == 4:
         return 16 * row + 4 * product + column, 0
     run = 1 if bits == 64 else 4

@@ -10,7 +10,7 @@ from dtypes._errors import InvalidValueError
 from dtypes._matrix import fragments
 from dtypes._matrix.units import MatrixUnit
 from dtypes._model import DataType
-from dtypes._support import Record
+from dtypes._records import Record
 
 # The families and operands for which `locate` has no answer, and why.
 _UNPLACED = {

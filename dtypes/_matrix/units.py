@@ -5,7 +5,7 @@ from __future__ import annotations
 from dtypes._checks import check_choice, check_flag, check_integer
 from dtypes._errors import InvalidValueError
 from dtypes._model import DataType as T
-from dtypes._support import Record
+from dtypes._records import Record
 
 # The options that mean something to each kind. The others must keep their defaults.
 _KINDS = {

@@ -43,15 +43,15 @@ _PREFIXES = {
     "cublas": ("cudadatatype.", "cudadatatype_t::"),
     "hipblas": ("hipdatatype.", "hipdatatype::"),
     "aten": (
-        *("c10::", "at::", "torch::", "scalartype::"),
-        *("c10::scalartype::", "at::scalartype::", "torch::headeronly::scalartype::"),
+        "c10::", "at::", "torch::", "scalartype::",
+        "c10::scalartype::", "at::scalartype::", "torch::headeronly::scalartype::",
     ),
     "transformer_engine": (
-        *("dtype.", "te.dtype.", "tex.dtype.", "transformer_engine_torch.dtype."),
-        *("dtype::", "transformer_engine::dtype::"),
+        "dtype.", "te.dtype.", "tex.dtype.", "transformer_engine_torch.dtype.",
+        "dtype::", "transformer_engine::dtype::",
     ),
     "cute_dsl": ("cutlass.", "cute."),
-}
+}  # fmt: skip
 PREFIXES = {prefix: dialect for dialect, prefixes in _PREFIXES.items() for prefix in prefixes}
 
 # Everyday names. Like the members' own names, they win where the dialects disagree.
@@ -90,14 +90,14 @@ OTHER_MEANINGS = {
 
 # These belong to `conversions`, whose test kit takes them where it takes a type.
 BLOCK_FORMATS = (
-    *("mxfp8", "mxfp8_e4m3", "mxfp8_e5m2", "mxfp6", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp4", "mxint8"),
-    *("nvfp4", "fp8_128x128", "fp8_1x128"),
-)
+    "mxfp8", "mxfp8_e4m3", "mxfp8_e5m2", "mxfp6", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp4", "mxint8",
+    "nvfp4", "fp8_128x128", "fp8_1x128",
+)  # fmt: skip
 # So do these, unless a program has registered a type of that name.
 FREE_BLOCK_FORMATS = (
-    *("fp8_128x128_e8m0", "fp8_1x128_e8m0", "fp8_row", "fp8_tensor", "nvfp4_16x16", "int4_1x128"),
-    *("uint4_1x128", "q4_0", "q4_1", "q8_0", "iq4_nl", "nf4", "bnb_fp4"),
-)
+    "fp8_128x128_e8m0", "fp8_1x128_e8m0", "fp8_row", "fp8_tensor", "nvfp4_16x16", "int4_1x128",
+    "uint4_1x128", "q4_0", "q4_1", "q8_0", "iq4_nl", "nf4", "bnb_fp4",
+)  # fmt: skip
 
 # Names that leave the FP8 flavour to the GPU: their meaning under OCP, and under FNUZ.
 # Composable Kernel's (those ending in _t) have no meaning without a target.

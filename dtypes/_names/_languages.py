@@ -3,7 +3,7 @@
 In every table the first spelling is the one that `spell` gives; the rest are only read.
 """
 
-from dtypes._table import ABBREVIATIONS, FORMATS, LANES, ROCROLLER_TYPES
+from dtypes._built_in_types import ABBREVIATIONS, FORMATS, LANES, ROCROLLER_TYPES
 
 # Every member with its abbreviation.
 MEMBERS = {name: f"{name}, {ABBREVIATIONS.get(name, name)}" for name in FORMATS | LANES}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 
+from dtypes._built_in_types import FORMATS
 from dtypes._checks import check_choice, check_identifier, check_instance
 from dtypes._errors import InvalidValueError, Message, Remedy, quote
 from dtypes._formats import NumberFormat
@@ -23,7 +24,6 @@ from dtypes._names._dialects import (
 )
 from dtypes._names._p3109 import p3109_format
 from dtypes._names._vocabularies import WITHOUT_DATATYPE
-from dtypes._table import FORMATS
 
 _LONGEST_NAME = 256
 

@@ -1,7 +1,7 @@
 """Names that stand for several lanes of one type, whether or not a DataType packs them."""
 
+from dtypes._built_in_types import FORMATS
 from dtypes._names._dialects import DIALECTS, fold
-from dtypes._table import FORMATS
 
 # The lanes' type, their number, and the bits of the whole.
 Lanes = tuple[str, int, int]

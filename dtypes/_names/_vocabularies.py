@@ -6,8 +6,8 @@ and a program may register one of them for a format of its own.
 In every table the first spelling is the one that `spell` gives; the rest are only read.
 """
 
+from dtypes._built_in_types import MASKS, PACKED
 from dtypes._names._frameworks import MLIR, ONNX
-from dtypes._table import MASKS, PACKED
 
 
 def _integers(signed: str, unsigned: str, widths: tuple[int, ...]) -> dict[str, str]:
@@ -242,7 +242,7 @@ VOCABULARIES = {
 # How the names begin that these lists have and no DataType fits. Offering the nearest name for one
 # would offer another format.
 WITHOUT_DATATYPE = (
-    *("cuda_c_", "hip_c_", "complex32", "complexhalf", "kcomplexhalf", "chalf"),
-    *("qint", "quint", "kqint", "kquint", "bits", "kbits", "int128", "uint128", "b128"),
-    *("tensor(string)", "fp128", "x86_fp80", "ppc_fp128", "f80", "f128"),
-)
+    "cuda_c_", "hip_c_", "complex32", "complexhalf", "kcomplexhalf", "chalf",
+    "qint", "quint", "kqint", "kquint", "bits", "kbits", "int128", "uint128", "b128",
+    "tensor(string)", "fp128", "x86_fp80", "ppc_fp128", "f80", "f128",
+)  # fmt: skip

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from dtypes._built_in_types import MASKS, PACKED
 from dtypes._formats import NumberFormat
 from dtypes._model import DataType
-from dtypes._support import Record
-from dtypes._table import MASKS, PACKED
+from dtypes._records import Record
 
 _PACKED_BY_LANES = {lanes: DataType[name] for name, lanes in (PACKED | MASKS).items()}
 

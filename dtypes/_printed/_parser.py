@@ -13,7 +13,7 @@ from dtypes._names._dialects import BY_DIALECT, PREFIXES, fold
 from dtypes._names._reading import check_dialect, foreign_name, split_prefix
 from dtypes._names._vectors import UNAMBIGUOUS_VECTORS, VECTORS
 from dtypes._printed._parsed import ParsedType
-from dtypes._support import memoize
+from dtypes._records import memoize
 
 _LONGEST, _DEEPEST, _HIGHEST_RANK, _LARGEST = 4096, 32, 64, 2**63 - 1
 
@@ -156,10 +156,7 @@ class _Reader:
         syntaxes = {"mlir": self.mlir, "triton": self.triton, "llvm": self.llvm, "xla": self.xla}
         for syntax, method in syntaxes.items():
             if around in (None, syntax) and (found := method(text, depth + 1)):
-                if self.dialect and syntax not in (
-                    self.dialect,
-                    *_ALSO_READS.get(self.dialect, ()),
-                ):
+                if self.dialect and syntax not in _dialects_read_by(self.dialect):
                     raise InvalidValueError(f"that is {syntax} syntax, not {self.dialect}")
                 return found
         return self.named(text, around)
@@ -224,7 +221,7 @@ class _Reader:
             is_constant, hint = text[1:2] == "k", colon and f":{_number(hint)}"
         else:
             return None
-        attributes = tuple(filter(None, ("const" * is_constant, hint)))
+        attributes = tuple(filter(None, ("const" if is_constant else "", hint)))
         return self.pointer(text, "triton", self.read(name, "triton", depth), None, attributes)
 
     def llvm(self, text: str, depth: int) -> ParsedType | None:
@@ -267,14 +264,14 @@ class _Reader:
         """A type that is one name: a scalar, or a short vector such as `e4m3x2` or `Halfx2`."""
         prefix, key = split_prefix(text)
         owner = PREFIXES.get(prefix) or around or self.dialect
-        speakers = (
-            (owner, *_ALSO_READS.get(owner, ())) if owner else (UNAMBIGUOUS_VECTORS.get(key),)
-        )
-        for speaker in () if around else speakers:
-            for name, (lane, count, bits) in VECTORS.get(speaker or "", {}).items():
+        dialects = _dialects_read_by(owner) if owner else (UNAMBIGUOUS_VECTORS.get(key),)
+        for candidate in () if around else dialects:
+            for name, (lane, count, bits) in VECTORS.get(candidate or "", {}).items():
                 if fold(name) == key:
                     inner = _scalar(DataType[lane], lane, None)
-                    return _shaped("vector", text, speaker, [str(count)], inner)._replace(bits=bits)
+                    return _shaped("vector", text, candidate, [str(count)], inner)._replace(
+                        bits=bits
+                    )
 
         element = self.element(text, around)
         layout = lanes_of(element)
@@ -287,13 +284,17 @@ class _Reader:
         if text.startswith("complex"):
             text = "".join(text.split())
         key = fold(text)
-        speakers = (around, self.dialect, *_ALSO_READS.get(self.dialect or "", ()))
+        dialects = (around, *_dialects_read_by(self.dialect or ""))
         # Unless a dialect was asked for, a shape may also hold any name that is unambiguous.
-        dialect = next((each for each in speakers if each and key in BY_DIALECT[each]), None)
-        if not dialect and {"mlir", "llvm"} & {*speakers} and (integer := _odd_integer(key)):
+        dialect = next((each for each in dialects if each and key in BY_DIALECT[each]), None)
+        if not dialect and {"mlir", "llvm"} & {*dialects} and (integer := _odd_integer(key)):
             return integer
         dialect = dialect or self.dialect
         return resolve(text, dialect, self.target.fp8_flavor == "fnuz" if self.target else None)
+
+
+def _dialects_read_by(dialect: str) -> tuple[str, ...]:
+    return (dialect, *_ALSO_READS.get(dialect, ()))
 
 
 def _xla_size(size: str) -> str:

@@ -8,7 +8,7 @@ from dtypes._model import DataType, Spec, lookup
 from dtypes._names._dialects import DIALECTS, fold
 from dtypes._names._reading import check_dialect, split_prefix
 from dtypes._printed._parsed import ParsedType
-from dtypes._support import memoize
+from dtypes._records import memoize
 
 
 def no_such_type(owner: str, dtype: DataType) -> InvalidValueError:

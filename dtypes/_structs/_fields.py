@@ -8,7 +8,7 @@ from dtypes._errors import InvalidValueError
 from dtypes._formats import NumberFormat
 from dtypes._model import DataType, Spec, VariableType, integer_type
 from dtypes._printed._spelling import spell
-from dtypes._support import Record
+from dtypes._records import Record
 
 POINTER_BYTES = 8
 _MOST_ELEMENTS = 2**24

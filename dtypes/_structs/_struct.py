@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from dtypes._checks import check_choice, check_identifier, check_instance
 from dtypes._errors import DTypesError, InvalidTypeError, InvalidValueError, quote
 from dtypes._model import Spec
+from dtypes._records import Record, memoize
 from dtypes._structs._fields import LANGUAGES, Field, Storage, as_field, storage
 from dtypes._structs._reserved import is_reserved
 from dtypes._structs._values import field_bytes
-from dtypes._support import Record, memoize
 
 
 class StructLayout(Record):

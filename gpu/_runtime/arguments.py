@@ -111,7 +111,8 @@ def _value_bytes(
         scalar, lanes = _SCALAR_TYPES[vector["lane"]], int(vector["lanes"])
         if given is None or (given.dtype, given.shape) != (scalar, (lanes,)):
             raise refusal(f"a NumPy array of {lanes} {scalar}")
-        return given.tobytes() + bytes(scalar.itemsize * (lanes == 3 and not vector["packed"]))
+        has_spare_lane = lanes == 3 and not vector["packed"]
+        return given.tobytes() + bytes(scalar.itemsize if has_spare_lane else 0)
     if given is not None and not given.shape and given.dtype in _SCALAR_TYPES.values():
         # Two declarations of one function compile only if they give it the same type.
         spellings = [name for name, kind in _SCALAR_TYPES.items() if kind == given.dtype]

@@ -1,5 +1,6 @@
 """What a backend supplies to the code shared by all devices."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,9 @@ Size3: TypeAlias = tuple[int, int, int]
 # A backend's own object for a piece of device memory; only that backend looks inside.
 Handle: TypeAlias = Any
 Owner = TypeVar("Owner", bound="Backend")
+
+# Separates the parameters of a C++ function. A comma inside <...> belongs to a template.
+PARAMETER_COMMA = re.compile(r",(?![^<>]*>)")
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

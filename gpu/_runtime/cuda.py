@@ -21,8 +21,8 @@ from conversions._internal import CUDA
 from dtypes import InvalidTypeError, InvalidValueError
 from gpu._runtime.backend import Allocation, EntryPoint, EntryPoints, Handle, Limits, Size3
 from gpu._runtime.cuda_source import Signature, build
+from gpu._runtime.device_memory import Device
 from gpu._runtime.errors import DeviceError
-from gpu._runtime.protocol import Device
 
 _STREAM = 1  # The default stream, to the driver and to DLPack alike.
 _MAX_GROUPS = (2**31 - 1, 65535, 65535)
@@ -53,12 +53,16 @@ class CudaDevice(Device):
     language = "cuda"
 
     def __init__(self, device: Any) -> None:
-        facts = device.properties
+        properties = device.properties
         limits = Limits(
             allocation_bytes=_call(driver.cuDeviceTotalMem, device.device_id),
-            group_size=facts.max_threads_per_block,
-            group_shape=(facts.max_block_dim_x, facts.max_block_dim_y, facts.max_block_dim_z),
-            local_memory_bytes=facts.max_shared_memory_per_block,
+            group_size=properties.max_threads_per_block,
+            group_shape=(
+                properties.max_block_dim_x,
+                properties.max_block_dim_y,
+                properties.max_block_dim_z,
+            ),
+            local_memory_bytes=properties.max_shared_memory_per_block,
             image_width=0,
             image_height=0,
             texture_slices=0,
@@ -188,7 +192,7 @@ class CudaDevice(Device):
         """
         lock, held = threading.Lock(), (ctypes.c_uint64 * len(words))(*words)
         table = (ctypes.c_void_p * len(starts))(*(ctypes.addressof(held) + 8 * x for x in starts))
-        module = _lasting_module(self, source)
+        module = _permanent_module(self, source)
         kernels = [
             (self._function(module, name), groups, 1, 1, threads, 1, 1, 0)
             for name, groups, threads in steps
@@ -212,6 +216,6 @@ class CudaDevice(Device):
 
 
 @functools.cache
-def _lasting_module(device: CudaDevice, source: str) -> Allocation:
+def _permanent_module(device: CudaDevice, source: str) -> Allocation:
     """A program that is never unloaded, since a graph may have captured its kernels."""
     return device._load(build(source, device._architecture)[0])

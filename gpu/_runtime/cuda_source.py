@@ -9,8 +9,8 @@ from typing import NamedTuple
 from cuda import core, pathfinder
 from cuda.bindings import nvrtc
 
-from gpu._runtime.backend import Parameter
-from gpu._runtime.cache import cached_build
+from gpu._runtime.backend import PARAMETER_COMMA, Parameter
+from gpu._runtime.build_cache import cached_build
 from gpu._runtime.errors import CompileError, DeviceError
 
 _OPTIONS = {"name": "program", "std": "c++17", "fma": False}
@@ -23,7 +23,6 @@ _ATTRIBUTE = re.compile(
     r"\b(?:__attribute__|__\w+__)\s*(?:\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))?"
 )
 _QUALIFIER = re.compile(r"\b(?:const|volatile|__restrict)\b")
-_COMMA = re.compile(r",(?![^<>]*>)")  # One inside <...> belongs to a template's arguments.
 _OWN_HEADER = re.compile(r'#\s*include\s*(?:"|</)')
 
 
@@ -36,7 +35,7 @@ class Signature(NamedTuple):
 
 def build(source: str, architecture: str) -> tuple[bytes, dict[str, Signature]]:
     """Give the machine code for an architecture such as "sm_90", and its kernels by name."""
-    source = _with_notes(source)
+    source = _with_signature_comments(source)
     compile_now = functools.partial(_compiled, source, architecture)
     key = [*_toolchain(), architecture, source]
     # A header of the user's can change while the source stays the same.
@@ -66,14 +65,14 @@ def _headers() -> list[str]:
     return list(dict.fromkeys(filter(None, folders)))
 
 
-def _with_notes(source: str) -> str:
+def _with_signature_comments(source: str) -> str:
     """Start each kernel's body with a comment in assembly, which holds the kernel's head.
 
     NVRTC has no way to list parameters, or only to preprocess. This way its own preprocessor
     expands the macros in each head, and kernels under a false #if drop out.
     """
 
-    def noted(found: re.Match[str]) -> str:
+    def with_comment(found: re.Match[str]) -> str:
         if found["head"] is None:
             return found[0]
         words = re.sub(rf"{_COMMENT}|\\\n|\n\s*#[^\n]*", " ", found["head"], flags=re.S).split()
@@ -81,7 +80,7 @@ def _with_notes(source: str) -> str:
 
     keywords = "|".join(["__global__", *_ALIAS.findall(source)])
     definition = rf"\b(?:{keywords})\b(?P<head>(?:{_COMMENT}|[^;{{}}])*+)\{{"
-    source = re.sub(f"{_COMMENT}|{_PLAIN_MACRO}|{definition}", noted, source, flags=re.S)
+    source = re.sub(f"{_COMMENT}|{_PLAIN_MACRO}|{definition}", with_comment, source, flags=re.S)
     return f"{_QUOTING}\n#line 1\n{source}\n"
 
 
@@ -108,7 +107,9 @@ def _compiled(source: str, architecture: str) -> bytes:
 def _read_head(head: str) -> tuple[str, list[Parameter]]:
     """The name and the parameters in text such as `void scale(float *x, int n)`."""
     before, _, inside = _ATTRIBUTE.sub(" ", head).strip().removesuffix(")").partition("(")
-    declarations = [_QUALIFIER.sub(" ", each.partition("=")[0]) for each in _COMMA.split(inside)]
+    declarations = [
+        _QUALIFIER.sub(" ", each.partition("=")[0]) for each in PARAMETER_COMMA.split(inside)
+    ]
     parameters = []
     for words in (re.findall(r"[*\[]|[^\s*\[]+", each) for each in declarations):
         if words not in ([], ["void"]):

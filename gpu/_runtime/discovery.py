@@ -9,13 +9,13 @@ from typing import Any
 
 from dtypes import DTypesError
 from dtypes._internal import check_choice
+from gpu._runtime.device_memory import Device
 from gpu._runtime.errors import DeviceError
-from gpu._runtime.protocol import Device
 
-_CHOICE = "GPU_DTYPES_DEVICE"
+_DEVICE_VARIABLE = "GPU_DTYPES_DEVICE"
 _EMULATOR = "metal-emulator"
-# What a program gets when it names no kind. It may have no text of its kernels for CUDA.
-_UNASKED = ["metal", "opencl"]
+# What a program gets when it names no kind. Its kernels may have no CUDA source.
+_DEFAULT_KINDS = ["metal", "opencl"]
 _PROBES = {  # NVIDIA's OpenCL driver fails on a kernel without parameters.
     "opencl": "kernel void probe(global int *x) {}",
     "metal": "kernel void probe(device int *x) {}",
@@ -23,7 +23,7 @@ _PROBES = {  # NVIDIA's OpenCL driver fails on a kernel without parameters.
 }
 
 # Each kind of device, best first, with what it needs.
-_BACKENDS = {
+_REQUIREMENTS = {
     "metal": "Metal needs macOS and `pip install 'gpu-dtypes[metal]'`.",
     "opencl": "OpenCL needs a driver: your GPU's, or PoCL for the CPU (`apt install "
     "pocl-opencl-icd` or `conda install -c conda-forge pocl`). It also needs `pip install "
@@ -39,7 +39,7 @@ _lock = threading.Lock()
 
 def devices() -> tuple[Device, ...]:
     """List every OpenCL and Metal device that works, best first, with the emulator last."""
-    return tuple(_usable([*_UNASKED, _EMULATOR], []))
+    return tuple(_usable([*_DEFAULT_KINDS, _EMULATOR], []))
 
 
 def devices_of(kind: str) -> tuple[Device, ...]:
@@ -52,7 +52,7 @@ def cuda_device(index: int) -> Any:
     with _lock:
         found, absence = _find("cuda")
     if index >= len(found):
-        raise DeviceError(f"no cuda device {index}: {absence}. {_BACKENDS['cuda']}")
+        raise DeviceError(f"no cuda device {index}: {absence}. {_REQUIREMENTS['cuda']}")
     return found[index]
 
 
@@ -62,17 +62,17 @@ def device(kind: str | None = None) -> Device:
     With no kind, the best OpenCL or Metal device: a GPU before a CPU, and never the emulator. The
     environment variable GPU_DTYPES_DEVICE, a kind or part of a name, hides the other hardware.
     """
-    kinds = _UNASKED if kind is None else [check_choice(kind, "device kind", _BACKENDS)]
+    kinds = _DEFAULT_KINDS if kind is None else [check_choice(kind, "device kind", _REQUIREMENTS)]
     reasons: list[str] = []
     for found in _usable(kinds, reasons):
         return found
-    remedies = " ".join(_BACKENDS[name] for name in reversed(kinds))
+    remedies = " ".join(_REQUIREMENTS[name] for name in reversed(kinds))
     raise DeviceError(f"no {kind or 'OpenCL or Metal'} device: {'; '.join(reasons)}. {remedies}")
 
 
 def _usable(kinds: Sequence[str], reasons: list[str]) -> Iterator[Device]:
     """Yield the devices that work, and add to `reasons` why each of the others is passed over."""
-    choice = os.environ.get(_CHOICE, "").strip()
+    choice = os.environ.get(_DEVICE_VARIABLE, "").strip()
     for kind in kinds:
         with _lock:
             found, absence = _find(kind)
@@ -80,7 +80,7 @@ def _usable(kinds: Sequence[str], reasons: list[str]) -> Iterator[Device]:
             reasons.append(absence)
         for candidate in found:
             if kind != _EMULATOR and choice.lower() not in f"{kind} {candidate.name}".lower():
-                reasons.append(f"{_CHOICE}={choice} rules out {candidate.name}")
+                reasons.append(f"{_DEVICE_VARIABLE}={choice} rules out {candidate.name}")
             elif fault := _compile_fault(candidate):
                 reasons.append(fault)
             else:

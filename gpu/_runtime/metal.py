@@ -12,8 +12,10 @@ import objc
 from numpy.typing import NDArray
 
 from gpu._runtime.backend import EntryPoint, EntryPoints, Handle, Limits, Size3
+from gpu._runtime.device_memory import Device
 from gpu._runtime.errors import CompileError, DeviceError
 from gpu._runtime.metal_source import (
+    TEXTURE_LIMITS,
     Binding,
     bindings,
     declarations,
@@ -21,11 +23,6 @@ from gpu._runtime.metal_source import (
     preprocess,
     read_signature,
 )
-from gpu._runtime.protocol import Device
-
-# Metal has no query for these; they hold for every GPU family that runs macOS.
-_MAX_TEXTURE_SIZE = 16384
-_MAX_TEXTURE_SLICES = 2048
 
 # These lie inside Apple's compiler, which has found them by the time that signatures are read.
 _SYSTEM_INCLUDE = re.compile(r"^[ \t]*#[ \t]*(?:include|import)[ \t]*<\w.*?>", re.M)
@@ -55,9 +52,7 @@ class MetalDevice(Device):
                 group_size=group.width,
                 group_shape=(group.width, group.height, group.depth),
                 local_memory_bytes=device.maxThreadgroupMemoryLength(),
-                image_width=_MAX_TEXTURE_SIZE,
-                image_height=_MAX_TEXTURE_SIZE,
-                texture_slices=_MAX_TEXTURE_SLICES,
+                **TEXTURE_LIMITS,
             )
             super().__init__(str(device.name()), limits)
             self._device = device

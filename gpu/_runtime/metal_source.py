@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpu._runtime.backend import Parameter, ParameterKind
+from gpu._runtime.backend import PARAMETER_COMMA, Parameter, ParameterKind
 from gpu._runtime.errors import CompileError, DeviceError
 
 _STANDARD_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]*<(?:metal_\w+|simd/\w+\.h)>", re.M)
@@ -21,8 +21,9 @@ _HOST_NAME = re.compile(r'\bhost_name\s*\(((?:\s*"[^"]*")+)')
 _DEFINITION = re.compile(r"\bvoid\s+(?P<function>\w+(?:\s*<.*?>)?)\s*\((?P<list>.*)\)\s*$", re.S)
 _TEMPLATE = re.compile(r"\btemplate\s*<([^>].*?)>\s*(?:kernel\b|\[\[)", re.S)
 _INSTANCE = re.compile(r"(\w+)\s*<(.*?)>\s*(?:\(.*\))?\s*$", re.S)
-_COMMA = re.compile(r",(?![^<>]*>)")  # One inside <...> belongs to a template's arguments.
 _QUALIFIER = re.compile(r"\b(?:const|constant|device|volatile|(?:__)?restrict(?:__)?)\b|metal::")
+# Metal has no query for these; they hold for every GPU family that runs macOS.
+TEXTURE_LIMITS = {"image_width": 16384, "image_height": 16384, "texture_slices": 2048}
 _BUFFER_SLOTS = 31
 _TEXTURE_KINDS: dict[str, ParameterKind] = {"texture2d": "image", "texture2d_array": "texture"}
 
@@ -121,7 +122,9 @@ def declarations(preprocessed: str) -> dict[str, Declaration]:
 
 def _substituted(template: str, parameter_list: str, arguments: str) -> str:
     """Put a template's arguments in place, last first: a default may name an earlier one."""
-    pairs = itertools.zip_longest(_COMMA.split(template), _COMMA.split(arguments), fillvalue="")
+    pairs = itertools.zip_longest(
+        PARAMETER_COMMA.split(template), PARAMETER_COMMA.split(arguments), fillvalue=""
+    )
     for parameter, argument in reversed(list(pairs)):
         declared, _, default = parameter.partition("=")
         if name := re.search(r"\s(\w+)\s*$", declared):
@@ -138,7 +141,7 @@ def read_signature(kernel: str, parameter_list: str) -> list[Binding | BuiltIn]:
     }
     signature = [
         _read_parameter(kernel, declaration.strip(), taken)
-        for declaration in _COMMA.split(parameter_list)
+        for declaration in PARAMETER_COMMA.split(parameter_list)
         if declaration.strip() not in ("", "void")
     ]
     if len(taken) < len(bindings(signature)):

@@ -21,8 +21,8 @@ from gpu._runtime.backend import (
     ParameterKind,
     Size3,
 )
+from gpu._runtime.device_memory import Device
 from gpu._runtime.errors import CompileError, DeviceError
-from gpu._runtime.protocol import Device
 
 _IMAGE_KINDS: dict[str, ParameterKind] = {"image2d_t": "image", "image2d_array_t": "texture"}
 _CHANNEL_TYPES = {4: cl.channel_type.FLOAT, 2: cl.channel_type.HALF_FLOAT}

@@ -161,14 +161,14 @@ GPU_KERNEL void unit_sums(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar *a,
         const uint count = end - first < slab ? (uint)(end - first) : slab;
         for (uint i = worker; i < ROWS * SLAB; i += THREADS) {
             const Place at = slab_place(job.a, i, ROWS);
-            const ulong k = first + dt_dealt(unit, (int)at.column);
+            const ulong k = first + dt_k_at_place(unit, (int)at.column);
             if (at.column >= count) continue;
             a_slab[at.row * PITCH + at.column] =
                 element_at(numbers, a, a_scales, job, job.a, top + at.row, k);
         }
         for (uint i = worker; i < COLUMNS * SLAB; i += THREADS) {
             const Place at = slab_place(job.b, i, COLUMNS);
-            const ulong k = first + dt_dealt(unit, (int)at.column);
+            const ulong k = first + dt_k_at_place(unit, (int)at.column);
             if (at.column >= count) continue;
             const dt_element e = element_at(numbers, b, b_scales, job, job.b, left + at.row, k);
             GPU_LOCAL dt_line *line = b_slab + at.row / DT_LANES * SLAB + at.column;

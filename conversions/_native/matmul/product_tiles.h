@@ -7,7 +7,7 @@
 
 #include "product.h"
 
-#define AHEAD 6 /* rows of an operand that are asked for before they are read */
+#define PREFETCHED_ROWS 6 /* rows of an operand that are asked for before they are read */
 #define SLAB 32 /* products, or the nearest whole number of steps */
 
 /* One matrix of a batch, from the first row that the tile needs. A column serves `block` of K. */
@@ -23,11 +23,11 @@ typedef struct {
     matrix values, extras, chain_scales;
     int lowest, scale_lowest;
     size_t rows;
-} side;
+} tile_factor;
 
 typedef struct {
     const job *job;
-    side a, b;
+    tile_factor a, b;
     matrix out;
     size_t panels;
     int slab, order[DT_MAX_TERMS];
@@ -36,7 +36,8 @@ typedef struct {
     dt_element *a_slab; /* [a.rows][count] */
 } tile;
 
-static matrix matrix_of(const job *j, const strided_array *x, size_t block, size_t batch, size_t row) {
+static matrix matrix_of(const job *j, const strided_array *x, size_t block, size_t batch,
+                        size_t row) {
     matrix m = {x->data, x->strides[j->batch_axes], x->strides[j->batch_axes + 1], block};
     for (int axis = j->batch_axes; axis--; batch /= j->batch_shape[axis])
         m.data += (ptrdiff_t)(batch % j->batch_shape[axis]) * x->strides[axis];
@@ -44,10 +45,10 @@ static matrix matrix_of(const job *j, const strided_array *x, size_t block, size
     return m;
 }
 
-static side side_of(const job *j, const factor *f, size_t batch, size_t row, size_t rows) {
+static tile_factor rows_of(const job *j, const factor *f, size_t batch, size_t row, size_t rows) {
     static dt_u32 one = DT_ONE;
     const matrix ones = {(char *)&one, 0, 0, 1}, values = matrix_of(j, &f->values, 1, batch, row);
-    side s = {values, ones, ones, f->lowest, f->scale_lowest, rows};
+    tile_factor s = {values, ones, ones, f->lowest, f->scale_lowest, rows};
     if (j->unit.kind == DT_DOUBLE_FMA) s.extras = values, s.extras.data += 4;
     else if (j->scales_in_unit) s.extras = matrix_of(j, &f->scales, f->block, batch, row);
     else s.chain_scales = matrix_of(j, &f->scales, f->block, batch, row);
@@ -65,8 +66,8 @@ DT_FN dt_u32 word_at(const char *address) {
     return word;
 }
 
-/* Asks for words that lie `distance` bytes on, where a processor would not guess. They need not
- * exist. */
+/* Prefetches words `distance` bytes on, a stride too long for the processor's own prefetcher. The
+ * address need not be valid. */
 DT_FN void prefetch(const void *from, ptrdiff_t distance, int words) {
     for (int i = 0; i <= words; i += 16)
         __builtin_prefetch((void *)((uintptr_t)from + (uintptr_t)(distance + 4 * i)));
@@ -74,7 +75,7 @@ DT_FN void prefetch(const void *from, ptrdiff_t distance, int words) {
 
 /* ---- Filling slabs ---- */
 
-/* Where each place of a slab finds its word in a row. Those beyond K find the last. */
+/* The offset within a row for each place of a slab. Places beyond K get the last element's. */
 DT_FN void find_places(const tile *t, const matrix *m, size_t first, int count,
                        ptrdiff_t *offsets) {
     for (int k = 0; k < count; k++)
@@ -86,14 +87,14 @@ DT_FN int is_padding(const tile *t, size_t first, int k) {
 }
 
 /* Most factors have no scales, which then cost nothing. */
-DT_FN int has_extras(const tile *t, const side *s) {
+DT_FN int has_extras(const tile *t, const tile_factor *s) {
     const int is_one =
         !s->extras.row_stride && !s->extras.column_stride && word_at(s->extras.data) == DT_ONE;
     return !is_one || s->scale_lowest > 0 || t->job->unit.kind == DT_DOUBLE_FMA;
 }
 
 /* Turns values and their extras into elements, in place. */
-TARGET static void make_elements(const tile *t, const side *s, dt_u32 *restrict values,
+TARGET static void make_elements(const tile *t, const tile_factor *s, dt_u32 *restrict values,
                                  int *restrict extras, int count) {
     const dt_unit u = t->job->unit;
     const int lowest = s->lowest, scale_lowest = s->scale_lowest;
@@ -118,12 +119,12 @@ TARGET static void gather_lines(const tile *t, const matrix *m, size_t row, size
     find_places(t, m, first, count, offsets);
     if (m->row_stride == 4)
         for (int k = 0; k < count; k++) {
-            prefetch(from + offsets[k], AHEAD * m->column_stride, DT_LANES);
+            prefetch(from + offsets[k], PREFETCHED_ROWS * m->column_stride, DT_LANES);
             memcpy(to + (size_t)k * pitch, from + offsets[k], 4 * rows);
         }
     else
         for (size_t i = 0; i < rows; i++, from += m->row_stride) {
-            prefetch(from + offsets[0], AHEAD * m->row_stride, SLAB);
+            prefetch(from + offsets[0], PREFETCHED_ROWS * m->row_stride, SLAB);
             for (int k = 0; k < count; k++) to[(size_t)k * pitch + i] = word_at(from + offsets[k]);
         }
 }
@@ -147,13 +148,13 @@ TARGET static void fill_rows(const tile *t, size_t first, int count) {
     ptrdiff_t value_offsets[DT_MAX_TERMS], extra_offsets[DT_MAX_TERMS];
     find_places(t, &t->a.values, first, count, value_offsets);
     find_places(t, &t->a.extras, first, count, extra_offsets);
-    int extras[DT_MAX_TERMS] = {0}, is_run = 1;
-    for (int k = 0; k < count; k++) is_run &= value_offsets[k] == value_offsets[0] + 4 * k;
+    int extras[DT_MAX_TERMS] = {0}, is_contiguous = 1;
+    for (int k = 0; k < count; k++) is_contiguous &= value_offsets[k] == value_offsets[0] + 4 * k;
     for (size_t row = 0; row < t->a.rows; row++) {
         dt_u32 values[DT_MAX_TERMS];
         const char *from = place(&t->a.values, row, 0);
-        prefetch(from + value_offsets[0], AHEAD * t->a.values.row_stride, SLAB);
-        if (is_run) memcpy(values, from + value_offsets[0], 4 * (size_t)count);
+        prefetch(from + value_offsets[0], PREFETCHED_ROWS * t->a.values.row_stride, SLAB);
+        if (is_contiguous) memcpy(values, from + value_offsets[0], 4 * (size_t)count);
         else
             for (int k = 0; k < count; k++) values[k] = word_at(from + value_offsets[k]);
         if (has_extras(t, &t->a))
@@ -230,8 +231,8 @@ TARGET static int run_tile(tile *t, size_t task) {
     const size_t across = pieces(j->n, j->tile_n), down = pieces(j->m, j->tile_m);
     const size_t batch = task / across / down, top = task / across % down * j->tile_m;
     const size_t left = task % across * j->tile_n;
-    t->a = side_of(j, &j->a, batch, top, least(j->tile_m, j->m - top));
-    t->b = side_of(j, &j->b, batch, left, least(j->tile_n, j->n - left));
+    t->a = rows_of(j, &j->a, batch, top, least(j->tile_m, j->m - top));
+    t->b = rows_of(j, &j->b, batch, left, least(j->tile_n, j->n - left));
     t->out = matrix_of(j, &j->sums, 1, batch, top);
     t->out.data = place(&t->out, 0, left);
     t->panels = pieces(t->b.rows, DT_LANES);
@@ -247,8 +248,8 @@ TARGET static int run_tile(tile *t, size_t task) {
 }
 
 TARGET size_t PRODUCT(const job *j, size_t first, size_t last) {
-    tile t = {j, .slab = dt_higher(SLAB / j->unit.terms, 1) * j->unit.terms};
-    for (int k = 0; k < t.slab; k++) t.order[k] = dt_dealt(j->unit, k);
+    tile t = {j, .slab = dt_imax(SLAB / j->unit.terms, 1) * j->unit.terms};
+    for (int k = 0; k < t.slab; k++) t.order[k] = dt_k_at_place(j->unit, k);
 
     const size_t rows = least(j->tile_m, j->m),
                  sums = rows * pieces(least(j->tile_n, j->n), DT_LANES);

@@ -1,7 +1,7 @@
 /* Chains of a unit's steps, and the schedule that adds them up. Follows dt_units.h.
  *
  * `Summation`, in conversions/arithmetic, says what a schedule means. A caller goes through K a
- * slab at a time: it fills the slab with dt_operand, in the order of dt_dealt, and calls
+ * slab at a time: it fills the slab with dt_operand, in the order of dt_k_at_place, and calls
  * dt_run_steps, and after the last slab of each chain, dt_close_chain.
  */
 #ifndef DT_MATRIX_H
@@ -11,20 +11,20 @@
 
 /* x, or only the bits in `kept` if the unit flushes and x lies below 2^lowest. */
 DT_FN dt_u32 dt_flushed(dt_unit u, dt_u32 x, int lowest, dt_u32 kept) {
-    return dt_if(u.flushes & (dt_field(x) - 127 < lowest), x & kept, x);
+    return dt_if(u.flushes & (dt_exp_field(x) - 127 < lowest), x & kept, x);
 }
 
 /* An operand of these units. Its format's lowest exponent may lie below float32's. */
 DT_FN dt_u32 dt_plain_operand(dt_unit u, dt_u32 x, int lowest) {
-    return dt_if(u.flushes & (dt_field(dt_split(x, lowest).value) < 127), 0, x);
+    return dt_if(u.flushes & (dt_exp_field(dt_split(x, lowest).value) < 127), 0, x);
 }
 
 DT_FN dt_u32 dt_flushed_sum(dt_unit u, dt_u32 x, dt_u32 y) {
-    return dt_flushed(u, dt_plus(x, y), -126, DT_SIGN);
+    return dt_flushed(u, dt_fadd(x, y), -126, DT_SIGN);
 }
 
 /* Takes float32 results to the accumulator's format. */
-DT_STAGE void dt_settle(dt_unit u, DT_PRIVATE dt_u32 *c) {
+DT_STAGE void dt_round_sums(dt_unit u, DT_PRIVATE dt_u32 *c) {
     if (u.mantissa_bits == 10) DT_EACH_LANE c[j] = dt_nearest(c[j], dt_ieee(16, 10));
     if (u.mantissa_bits == 7) DT_EACH_LANE c[j] = dt_nearest(c[j], dt_ieee(16, 7));
 }
@@ -40,13 +40,13 @@ DT_STAGE void dt_rounded_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL 
     for (int first = 0; first < u.terms; first += u.group) {
         DT_EACH_LANE group[j] = DT_SIGN;
         for (int k = first; k < first + u.group; k++) DT_EACH_LANE {
-            dt_u32 product = dt_flushed(u, dt_times(a[k].value, b[k].value[j]), -126, DT_SIGN);
+            dt_u32 product = dt_flushed(u, dt_fmul(a[k].value, b[k].value[j]), -126, DT_SIGN);
             group[j] = dt_flushed_sum(u, group[j], product);
         }
         DT_EACH_LANE sum[j] = dt_flushed_sum(u, sum[j], group[j]);
     }
     DT_EACH_LANE c[j] = dt_flushed_sum(u, sum[j], dt_if(u.start == DT_STARTS_AT_C, DT_SIGN, c[j]));
-    dt_settle(u, c);
+    dt_round_sums(u, c);
 }
 
 DT_STAGE void dt_float_chain(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
@@ -88,7 +88,7 @@ DT_STAGE void dt_double_chain(DT_LOCAL const dt_element *a, DT_LOCAL const dt_li
 /* ---- Any unit ---- */
 
 /* Which k of a step goes to `place` in the slab, so that each group's products lie together. */
-DT_FN int dt_dealt(dt_unit u, int place) {
+DT_FN int dt_k_at_place(dt_unit u, int place) {
     if (u.kind != DT_WIDENED && u.kind != DT_STAGED) return place;
     int at_once = u.kind == DT_WIDENED ? 2 : 1, group = place % u.terms / u.group,
         i = place % u.group;
@@ -110,8 +110,8 @@ DT_STAGE void dt_widened_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL 
     const int from_c = u.start == DT_STARTS_AT_C;
     DT_EACH_LANE chain[j] = dt_if(from_c, c[j], 0);
     dt_aligned_chain(u, a, b, u.terms, u.group, chain);
-    DT_EACH_LANE c[j] = dt_plus(chain[j], dt_if(from_c, 0, c[j]));
-    dt_settle(u, c);
+    DT_EACH_LANE c[j] = dt_fadd(chain[j], dt_if(from_c, 0, c[j]));
+    dt_round_sums(u, c);
 }
 
 /* Adds `count` products, a whole number of steps, to the chains in c. */
@@ -174,10 +174,10 @@ DT_STAGE void dt_promote(dt_unit u, DT_PRIVATE dt_u32 *part, DT_PRIVATE const dt
 DT_FN void dt_close_chain(dt_unit u, dt_schedule s, dt_u64 end, dt_u32 a_scale,
                           DT_PRIVATE const dt_u32 *b_scales, DT_PRIVATE dt_sums *sums) {
     dt_u32 scale[DT_LANES];
-    if (s.scale_order == DT_SCALES_TOGETHER) DT_EACH_LANE scale[j] = dt_times(a_scale, b_scales[j]);
+    if (s.scale_order == DT_SCALES_TOGETHER) DT_EACH_LANE scale[j] = dt_fmul(a_scale, b_scales[j]);
     else DT_EACH_LANE {
         const int is_a_first = s.scale_order == DT_A_FIRST;
-        sums->chain[j] = dt_times(sums->chain[j], dt_if(is_a_first, a_scale, b_scales[j]));
+        sums->chain[j] = dt_fmul(sums->chain[j], dt_if(is_a_first, a_scale, b_scales[j]));
         scale[j] = dt_if(is_a_first, b_scales[j], a_scale);
     }
     if (dt_is_one_chain(s)) {

@@ -18,7 +18,7 @@
 
 #define DT_FAR 8192 /* beyond the exponent of any product */
 
-/* What a sum has met besides numbers. NaN is both, as is the sum of opposite infinities. */
+/* The special values among a sum's terms, as bits to OR. Opposite infinities then make NaN. */
 enum { DT_FINITE, DT_PLUS_INF, DT_MINUS_INF, DT_NOT_A_NUMBER };
 
 /* magnitude * 2^quantum. `minus` is all ones for a negative term. */
@@ -27,15 +27,17 @@ typedef struct {
     int quantum;
 } dt_term;
 
-DT_FN int dt_higher(int a, int b) { return a > b ? a : b; }
-DT_FN int dt_lower(int a, int b) { return a < b ? a : b; }
-DT_FN dt_u64 dt_minus(dt_u64 x) { return 0 - (x >> 63); }
+DT_FN int dt_imax(int a, int b) { return a > b ? a : b; }
+DT_FN int dt_imin(int a, int b) { return a < b ? a : b; }
+DT_FN dt_u64 dt_sign_mask(dt_u64 x) { return 0 - (x >> 63); }
 DT_FN dt_u64 dt_negate_if(dt_u64 minus, dt_u64 x) { return (x ^ minus) - minus; }
-/* The usual forms of this become an intrinsic that Oclgrind lacks. */
-DT_FN dt_u64 dt_magnitude(dt_u64 x) { return x - (x << 1 & dt_minus(x)); }
+/* |x|. A compiler turns the usual forms into an intrinsic that Oclgrind lacks. */
+DT_FN dt_u64 dt_magnitude(dt_u64 x) { return x - (x << 1 & dt_sign_mask(x)); }
 
 /* A signed integer divided by 2^by, rounded toward -infinity. */
-DT_FN dt_u64 dt_floor(dt_u64 x, int by) { return dt_right(x ^ dt_minus(x), by) ^ dt_minus(x); }
+DT_FN dt_u64 dt_shift_down(dt_u64 x, int by) {
+    return dt_right(x ^ dt_sign_mask(x), by) ^ dt_sign_mask(x);
+}
 
 /* x * 2^by, with the fraction dropped. */
 DT_FN dt_u64 dt_shifted(dt_u64 x, int by) { return dt_left(x, by) | dt_right(x, -by); }
@@ -46,8 +48,8 @@ DT_FN dt_u64 dt_cut(dt_term t, int quantum) {
 }
 
 /* The bits of a term that dt_cut drops. */
-DT_FN dt_u64 dt_below(dt_term t, int quantum) {
-    int dropped = dt_higher(quantum - t.quantum, 0);
+DT_FN dt_u64 dt_dropped_bits(dt_term t, int quantum) {
+    int dropped = dt_imax(quantum - t.quantum, 0);
     return t.magnitude - dt_left(dt_right(t.magnitude, dropped), dropped);
 }
 
@@ -69,8 +71,8 @@ DT_FN dt_term dt_exact_sum(DT_PRIVATE const dt_term *terms, int count) {
     int place = DT_FAR, end = -DT_FAR, quantum = -DT_FAR;
     for (int i = 0; i < count; i++) {
         if (terms[i].magnitude == 0) continue;
-        place = dt_lower(place, terms[i].quantum);
-        end = dt_higher(end, terms[i].quantum + 64 - dt_clz64(terms[i].magnitude));
+        place = dt_imin(place, terms[i].quantum);
+        end = dt_imax(end, terms[i].quantum + 64 - dt_clz64(terms[i].magnitude));
     }
     dt_u64 sum = 0, carry = 0;
     for (; place < end || carry != 0; place += DT_DIGIT_BITS) {
@@ -79,26 +81,26 @@ DT_FN dt_term dt_exact_sum(DT_PRIVATE const dt_term *terms, int count) {
             dt_u64 part = dt_shifted(terms[i].magnitude, terms[i].quantum - place);
             column += dt_negate_if(terms[i].minus, part & dt_mask(DT_DIGIT_BITS));
         }
-        carry = dt_floor(column + ((dt_u64)1 << (DT_DIGIT_BITS - 1)), DT_DIGIT_BITS);
+        carry = dt_shift_down(column + ((dt_u64)1 << (DT_DIGIT_BITS - 1)), DT_DIGIT_BITS);
         dt_u64 digit = column - (carry << DT_DIGIT_BITS);
         if (digit == 0) continue;
         int room = dt_clz64(dt_magnitude(digit)) - 2, by = place - room - quantum;
-        sum = (digit << room) + (dt_floor(sum, by) | (dt_u64)((sum & dt_mask(by)) != 0));
+        sum = (digit << room) + (dt_shift_down(sum, by) | (dt_u64)((sum & dt_mask(by)) != 0));
         quantum = place - room;
     }
-    dt_term t = {dt_magnitude(sum), dt_minus(sum), quantum};
+    dt_term t = {dt_magnitude(sum), dt_sign_mask(sum), quantum};
     return t;
 }
 
-/* `x`, unless the sum that it stands for met something that is not finite. */
-DT_FN dt_number dt_unless(int special, dt_number x) {
+/* The finite sum `x`, or the Inf or NaN that `special` names. */
+DT_FN dt_number dt_or_special(int special, dt_number x) {
     x.is_nan = special == DT_NOT_A_NUMBER;
     x.is_inf = (special != DT_FINITE) & (special != DT_NOT_A_NUMBER);
     x.negative = (special == DT_MINUS_INF) | ((special == DT_FINITE) & x.negative);
     return x;
 }
 
-/* What a * b adds to a sum's specials. */
+/* Which special value a * b is, or DT_FINITE. */
 DT_FN int dt_special_product(dt_number a, dt_number b) {
     int is_nan = a.is_nan | b.is_nan, is_inf = a.is_inf | b.is_inf;
     is_nan |= is_inf & ((a.significand == 0) | (b.significand == 0));
@@ -107,7 +109,7 @@ DT_FN int dt_special_product(dt_number a, dt_number b) {
 
 DT_FN int dt_special(dt_number x) { return x.is_nan * DT_NOT_A_NUMBER | x.is_inf << x.negative; }
 
-/* a * b + c with no rounding that dt_round could notice. */
+/* a * b + c, to enough bits that dt_round gives the correctly rounded result. */
 DT_FN dt_number dt_exact_fma(dt_number a, dt_number b, dt_number c) {
     dt_term terms[5];
     int negative = a.negative ^ b.negative;
@@ -124,7 +126,7 @@ DT_FN dt_number dt_exact_fma(dt_number a, dt_number b, dt_number c) {
     dt_term sum = dt_exact_sum(terms, 5);
     dt_number x = dt_number_of(dt_cut(sum, sum.quantum), sum.quantum);
     x.negative |= negative & c.negative; /* which only changes the sum of two negative zeros */
-    return dt_unless(dt_special_product(a, b) | dt_special(c), x);
+    return dt_or_special(dt_special_product(a, b) | dt_special(c), x);
 }
 
 /* ---- IEEE operations on bits, rounded to nearest. Any NaN may come out. ---- */
@@ -149,11 +151,11 @@ DT_FN dt_u32 dt_fma(dt_u32 a, dt_u32 b, dt_u32 c) {
 #endif
 }
 
-DT_FN dt_u32 dt_plus(dt_u32 a, dt_u32 b) {
+DT_FN dt_u32 dt_fadd(dt_u32 a, dt_u32 b) {
     return DT_FLOAT_UNIT == 2 ? dt_bits(dt_float(a) + dt_float(b)) : dt_fma(a, DT_ONE, b);
 }
 
-DT_FN dt_u32 dt_times(dt_u32 a, dt_u32 b) {
+DT_FN dt_u32 dt_fmul(dt_u32 a, dt_u32 b) {
     return DT_FLOAT_UNIT == 2 ? dt_bits(dt_float(a) * dt_float(b)) : dt_fma(a, b, DT_SIGN);
 }
 

@@ -52,13 +52,13 @@ typedef struct {
 
 DT_FN int dt_is_finite(dt_u32 x) { return (x & DT_INF) != DT_INF; }
 DT_FN int dt_is_zero(dt_u32 x) { return (x & ~DT_SIGN) == 0; }
-DT_FN int dt_field(dt_u32 x) { return (int)(x >> 23 & 0xff); }
+DT_FN int dt_exp_field(dt_u32 x) { return (int)(x >> 23 & 0xff); }
 
 /* x as a significand and an exponent of at least `lowest`. Zero, Inf and NaN stay as they are. */
 DT_FN dt_element dt_split(dt_u32 x, int lowest) {
-    int is_tiny = dt_field(x) == 0, is_plain = dt_is_finite(x) & !dt_is_zero(x);
+    int is_tiny = dt_exp_field(x) == 0, is_plain = dt_is_finite(x) & !dt_is_zero(x);
     dt_u32 normal = dt_if(is_tiny, dt_bits((float)(int)(x & ~DT_SIGN)) | (x & DT_SIGN), x);
-    int missing = is_tiny * 149, exponent = dt_higher(dt_field(normal) - 127 - missing, lowest);
+    int missing = is_tiny * 149, exponent = dt_imax(dt_exp_field(normal) - 127 - missing, lowest);
     dt_element e = {dt_if(is_plain, normal - ((dt_u32)(exponent + missing) << 23), x), exponent};
     return e;
 }
@@ -84,8 +84,8 @@ DT_FN int dt_exponent(int marked) { return (short)marked; }
 DT_FN int dt_kept_apart(int marked) { return marked >= DT_APART / 2 ? dt_exponent(marked) : 0; }
 
 DT_FN dt_term dt_term_of(dt_u32 x, int exponent) {
-    dt_u32 magnitude = (x & 0x7fffff) | (dt_u32)(dt_field(x) != 0) << 23;
-    dt_term t = {magnitude, 0 - (dt_u64)(x >> 31), dt_higher(dt_field(x), 1) - 150 + exponent};
+    dt_u32 magnitude = (x & 0x7fffff) | (dt_u32)(dt_exp_field(x) != 0) << 23;
+    dt_term t = {magnitude, 0 - (dt_u64)(x >> 31), dt_imax(dt_exp_field(x), 1) - 150 + exponent};
     return t;
 }
 
@@ -109,25 +109,25 @@ DT_FN int dt_lowest_exponent(const dt_unit u) { return 2 - (1 << (u.exponent_bit
 
 /* The exponent that the unit sees in c, or `otherwise` for zero, Inf and NaN. */
 DT_FN int dt_sum_exponent(dt_unit u, dt_u32 c, int otherwise) {
-    int exponent = dt_higher(dt_field(c) - 127, dt_lowest_exponent(u));
+    int exponent = dt_imax(dt_exp_field(c) - 127, dt_lowest_exponent(u));
     return (dt_is_finite(c) & !dt_is_zero(c)) ? exponent : otherwise;
 }
 
-/* Sums on their way to the accumulator: value * 2^quantum, unless they have met a special. */
+/* Sums before they are rounded: value * 2^quantum, or the Inf or NaN that `special` names. */
 typedef struct {
     dt_u64 value[DT_LANES];
     int quantum[DT_LANES], special[DT_LANES];
-} dt_wide;
+} dt_wide_sums;
 
 /* Rounds to `fraction_bits` within the accumulator's range, beyond which lies Inf in any mode. */
-DT_STAGE void dt_accumulate(dt_unit u, DT_PRIVATE const dt_wide *sum, int rounding,
+DT_STAGE void dt_accumulate(dt_unit u, DT_PRIVATE const dt_wide_sums *sum, int rounding,
                             int fraction_bits, DT_PRIVATE dt_u32 *c) {
     const dt_format f = dt_ieee(1 + u.exponent_bits + fraction_bits, fraction_bits);
     dt_rule r = dt_make_rule(f, rounding, 0, DT_NAN_RAISE);
     r.limit_positive = r.limit_negative = f.inf_code;
     r.rounding = DT_NEAREST_EVEN; /* dt_round only asks whether it is stochastic */
     DT_EACH_LANE {
-        dt_number x = dt_unless(sum->special[j], dt_number_of(sum->value[j], sum->quantum[j]));
+        dt_number x = dt_or_special(sum->special[j], dt_number_of(sum->value[j], sum->quantum[j]));
         c[j] = (dt_u32)dt_round(x, r, 0).code << (32 - f.bits);
     }
     if (u.exponent_bits != 8) DT_EACH_LANE c[j] = dt_widen(c[j] >> 16, dt_ieee(16, 10));
@@ -142,10 +142,10 @@ DT_FN dt_u32 dt_unsigned_zero(dt_u32 x) { return dt_if(dt_is_zero(x), 0, x); }
 /* ---- What the kinds share ---- */
 
 /* Raises `top` to the largest exponent of `count` products. */
-DT_STAGE void dt_find_top(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
-                          DT_PRIVATE int *top) {
+DT_STAGE void dt_raise_top(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
+                           DT_PRIVATE int *top) {
     for (int k = 0; k < count; k++)
-        DT_EACH_LANE top[j] = dt_higher(top[j], dt_exponent(a[k].exponent + b[k].exponent[j]));
+        DT_EACH_LANE top[j] = dt_imax(top[j], dt_exponent(a[k].exponent + b[k].exponent[j]));
 }
 
 /* The specials among c and `count` products, of which those from 2^limit on count as infinite.
@@ -155,12 +155,12 @@ DT_STAGE void dt_find_specials(DT_LOCAL const dt_element *a, DT_LOCAL const dt_l
                                DT_PRIVATE int *special) {
     int highest = -DT_FAR;
     DT_EACH_LANE special[j] = dt_special(dt_class_of(c[j]));
-    DT_EACH_LANE highest = dt_higher(highest, top[j]);
+    DT_EACH_LANE highest = dt_imax(highest, top[j]);
     if (highest < limit - 1) return;
     for (int k = 0; k < count; k++) DT_EACH_LANE {
         dt_term p = dt_product(a[k], b[k].value[j], b[k].exponent[j]);
         int overflows =
-            (p.magnitude != 0) & (dt_right(p.magnitude, dt_higher(limit - p.quantum, 0)) != 0);
+            (p.magnitude != 0) & (dt_right(p.magnitude, dt_imax(limit - p.quantum, 0)) != 0);
         int given = dt_special_product(dt_class_of(a[k].value), dt_class_of(b[k].value[j]));
         special[j] |= given | overflows << (int)(p.minus & 1);
     }
@@ -178,14 +178,14 @@ DT_FN void dt_add_scaled(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b
 }
 
 /* The twin of dt_add_cut for products that a float holds. Gives 0, with `sum` as it was, if any
- * lane is out of its reach. */
+ * lane has a special value or an exponent beyond DT_NEAR. */
 DT_STAGE int dt_quick_cut(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b, int count,
                           DT_PRIVATE const int *top, int bits, DT_PRIVATE dt_u64 *sum) {
     int marked[DT_LANES], fails = 0;
     dt_u32 scale[DT_LANES], part[DT_LANES];
-    DT_HOT_LANES marked[j] = dt_higher(top[j], -2 * DT_NEAR); /* only zeros lie lower */
+    DT_HOT_LANES marked[j] = dt_imax(top[j], -2 * DT_NEAR); /* only zeros lie lower */
     for (int k = 0; k < count; k++)
-        DT_HOT_LANES marked[j] = dt_higher(marked[j], a[k].exponent + b[k].exponent[j]);
+        DT_HOT_LANES marked[j] = dt_imax(marked[j], a[k].exponent + b[k].exponent[j]);
     DT_HOT_LANES fails |= 2 * DT_NEAR - marked[j];
     if (fails < 0) return 0;
     DT_HOT_LANES scale[j] = (dt_u32)(127 + bits - marked[j]) << 23, part[j] = 0;
@@ -212,7 +212,7 @@ DT_STAGE void dt_add_group(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line 
     float group[DT_LANES];
     int exponent[DT_LANES];
     DT_EACH_LANE group[j] = 0, exponent[j] = -DT_FAR;
-    dt_find_top(a, b, count, exponent);
+    dt_raise_top(a, b, count, exponent);
     for (int k = 0; k < count; k++)
         DT_EACH_LANE group[j] += dt_float(a[k].value) * dt_float(b[k].value[j]);
     DT_EACH_LANE sum[j] += dt_cut(dt_term_of(dt_bits(group[j]), exponent[j]), top[j] - bits);
@@ -221,9 +221,9 @@ DT_STAGE void dt_add_group(DT_LOCAL const dt_element *a, DT_LOCAL const dt_line 
 DT_STAGE void dt_aligned_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
                               int count, DT_PRIVATE dt_u32 *c) {
     int top[DT_LANES];
-    dt_wide sum;
-    DT_EACH_LANE top[j] = dt_higher(dt_sum_exponent(u, c[j], u.floor), u.floor);
-    dt_find_top(a, b, count, top);
+    dt_wide_sums sum;
+    DT_EACH_LANE top[j] = dt_imax(dt_sum_exponent(u, c[j], u.floor), u.floor);
+    dt_raise_top(a, b, count, top);
     dt_find_specials(a, b, count, c, top, DT_NO_LIMIT, sum.special);
     DT_EACH_LANE {
         sum.quantum[j] = top[j] - u.bits;
@@ -249,27 +249,27 @@ DT_FN dt_u32 dt_unscaled(dt_u32 x, dt_u32 scale) {
     return dt_bits(dt_float(x) * dt_float(2 * DT_ONE - scale));
 }
 
-/* A NaN or Inf in c stays, whatever finite products are added to it, so it can sit out a step. */
+/* Finite products leave a NaN or Inf in c unchanged, so a step sums zero in its place. */
 DT_FN dt_u32 dt_finite_part(dt_u32 c) { return dt_is_finite(c) ? c : 0; }
 
 /* Finds a step's largest exponents. Gives 0 if a lane has a special, or a term too far from 1. */
 DT_FN int dt_quick_top(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
                        int count, DT_PRIVATE const dt_u32 *c, DT_PRIVATE int *top) {
-    const int without_c = dt_higher(u.floor, -2 * DT_NEAR);
-    const int lowest = dt_higher(u.floor, dt_lowest_exponent(u));
+    const int without_c = dt_imax(u.floor, -2 * DT_NEAR);
+    const int lowest = dt_imax(u.floor, dt_lowest_exponent(u));
     int margins = 0; /* negative if any is */
     DT_HOT_LANES {
         const dt_u32 x = dt_finite_part(c[j]);
-        top[j] = dt_is_zero(x) ? without_c : dt_higher(dt_field(x) - 127, lowest);
+        top[j] = dt_is_zero(x) ? without_c : dt_imax(dt_exp_field(x) - 127, lowest);
     }
     for (int k = 0; k < count; k++)
-        DT_HOT_LANES top[j] = dt_higher(top[j], a[k].exponent + b[k].exponent[j]);
+        DT_HOT_LANES top[j] = dt_imax(top[j], a[k].exponent + b[k].exponent[j]);
     DT_HOT_LANES margins |= (top[j] + 2 * DT_NEAR) | (2 * DT_NEAR - top[j]);
     return margins >= 0;
 }
 
 /* The twin of dt_aligned_step on 32 bits, for products that a float holds, and sums that go toward
- * zero to Float or to nearest to Half. Gives 0, with c as it was, if any lane is beyond it. */
+ * zero to Float or to nearest to Half. Gives 0, with c as it was, if any lane needs more. */
 DT_FN int dt_quick_step(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
                         int count, DT_PRIVATE dt_u32 *c) {
     int top[DT_LANES];
@@ -284,7 +284,7 @@ DT_FN int dt_quick_step(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL 
     else for (int k = 0; k < count; k += dt_safe_count(u)) {
         dt_u32 part[DT_LANES];
         DT_HOT_LANES part[j] = 0;
-        dt_add_scaled(a + k, b + k, dt_lower(dt_safe_count(u), count - k), scale, part);
+        dt_add_scaled(a + k, b + k, dt_imin(dt_safe_count(u), count - k), scale, part);
         DT_HOT_LANES {
             const dt_u32 next = sum[j] + part[j];
             overflows |= (next ^ sum[j]) & (next ^ part[j]);
@@ -311,30 +311,31 @@ DT_FN int dt_quick_step(const dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL 
 DT_STAGE void dt_staged_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
                              DT_PRIVATE dt_u32 *c) {
     int top[DT_LANES];
-    dt_wide sum;
+    dt_wide_sums sum;
     DT_EACH_LANE top[j] = -DT_FAR, sum.value[j] = 0;
-    dt_find_top(a, b, u.terms, top);
+    dt_raise_top(a, b, u.terms, top);
     dt_find_specials(a, b, u.terms, c, top, 2 - dt_lowest_exponent(u), sum.special);
     for (int k = 0; k < u.terms; k += u.group) {
         int part_top[DT_LANES];
         dt_u64 part[DT_LANES];
         DT_EACH_LANE part_top[j] = -DT_FAR, part[j] = 0;
-        dt_find_top(a + k, b + k, u.group, part_top);
+        dt_raise_top(a + k, b + k, u.group, part_top);
         dt_add_cut(u, a + k, b + k, u.group, part_top, part);
-        DT_EACH_LANE sum.value[j] += dt_floor(part[j], top[j] - part_top[j]);
+        DT_EACH_LANE sum.value[j] += dt_shift_down(part[j], top[j] - part_top[j]);
     }
     const int wide = u.bits + 8; /* the fraction bits of the second stage */
     DT_EACH_LANE {
         int c_exponent = dt_sum_exponent(u, c[j], dt_lowest_exponent(u));
-        int exponent = dt_higher(top[j], c_exponent);
+        int exponent = dt_imax(top[j], c_exponent);
         int drops_c = (u.group < u.terms) & (c_exponent < exponent - u.bits - 1);
         dt_term t = dt_term_of(dt_if(drops_c, 0, c[j]), 0);
-        dt_u64 aligned_c = dt_floor(dt_cut(t, t.quantum - 39), exponent - u.bits - t.quantum + 39);
-        dt_u64 total = dt_floor(sum.value[j] << 8, exponent - top[j]) + (aligned_c << 8);
+        dt_u64 aligned_c =
+            dt_shift_down(dt_cut(t, t.quantum - 39), exponent - u.bits - t.quantum + 39);
+        dt_u64 total = dt_shift_down(sum.value[j] << 8, exponent - top[j]) + (aligned_c << 8);
         int leading =
-            dt_higher(dt_number_of(total, exponent - wide).exponent, dt_lowest_exponent(u));
-        int dropped = dt_higher(leading + 1 - exponent, 0); /* leaves wide - 1 fraction bits */
-        sum.value[j] = dt_floor(total, dropped);
+            dt_imax(dt_number_of(total, exponent - wide).exponent, dt_lowest_exponent(u));
+        int dropped = dt_imax(leading + 1 - exponent, 0); /* leaves wide - 1 fraction bits */
+        sum.value[j] = dt_shift_down(total, dropped);
         sum.quantum[j] = exponent - wide + dropped;
     }
     dt_accumulate(u, &sum, DT_NEAREST_EVEN, u.mantissa_bits, c);
@@ -346,28 +347,27 @@ DT_STAGE void dt_staged_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL c
 #define DT_MAX_TERMS 128
 #endif
 
-/* Most sums fit one 64-bit window below their largest term. A lane that loses bits is done again.
- */
+/* Most sums fit the 64 bits from their largest term down. Any other lane takes dt_exact_sum. */
 DT_STAGE void dt_exact_step(dt_unit u, DT_LOCAL const dt_element *a, DT_LOCAL const dt_line *b,
                             DT_PRIVATE dt_u32 *c) {
     const int bits = 53; /* leaves room for 128 products below 4 */
     int top[DT_LANES];
-    dt_wide sum;
+    dt_wide_sums sum;
     dt_u64 lost[DT_LANES], all_minus[DT_LANES];
     DT_EACH_LANE top[j] = dt_sum_exponent(u, c[j], -DT_FAR);
-    dt_find_top(a, b, u.terms, top);
+    dt_raise_top(a, b, u.terms, top);
     dt_find_specials(a, b, u.terms, c, top, DT_NO_LIMIT, sum.special);
     DT_EACH_LANE {
         dt_term t = dt_term_of(c[j], 0);
         sum.quantum[j] = top[j] - bits;
         sum.value[j] = dt_cut(t, sum.quantum[j]);
-        lost[j] = dt_below(t, sum.quantum[j]);
+        lost[j] = dt_dropped_bits(t, sum.quantum[j]);
         all_minus[j] = t.minus;
     }
     for (int k = 0; k < u.terms; k++) DT_EACH_LANE {
         dt_term t = dt_product(a[k], b[k].value[j], b[k].exponent[j]);
         sum.value[j] += dt_cut(t, sum.quantum[j]);
-        lost[j] |= dt_below(t, sum.quantum[j]);
+        lost[j] |= dt_dropped_bits(t, sum.quantum[j]);
         all_minus[j] &= t.minus;
     }
     DT_EACH_LANE

@@ -17,7 +17,9 @@ _LANES = 64  # the most columns that are computed at once, whether they are ther
 _TILES = ((256, 256), (256, 128), (128, 128), (128, 64), (64, 64), (32, 64))
 _TILES_A_THREAD = 4  # so that none is left working alone for long
 _PRODUCTS_A_THREAD = 1 << 18  # fewer take less time than waking the thread
-_BRIEF = 1 << 20  # products that even the slowest unit finishes before Ctrl-C is missed
+_UNINTERRUPTED_PRODUCTS = (
+    1 << 20
+)  # products that even the slowest unit finishes before Ctrl-C is missed
 _NEVER_STOP = b"\0"
 
 
@@ -41,7 +43,11 @@ class NativeEngine:
         job = instruction_set, threads, _tile(self._shape, threads), self._structs, a, b, sums
         # Only the main thread gets Ctrl-C. Once that has ended, as in `atexit`, no pool can start.
         main = threading.main_thread()
-        if self._products > _BRIEF and threading.current_thread() is main and main.is_alive():
+        if (
+            self._products > _UNINTERRUPTED_PRODUCTS
+            and threading.current_thread() is main
+            and main.is_alive()
+        ):
             _interruptibly(partial(_native._loops.multiply, *job))
         else:
             _native._loops.multiply(*job, _NEVER_STOP)

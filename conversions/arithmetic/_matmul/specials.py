@@ -28,10 +28,10 @@ class Sum(NamedTuple):
         return Sum(of_a(self.a), of_b(self.b), *(x if x is None else of(x) for x, of in others))
 
 
-def _outline(values: Array, scale: Array | None = None) -> Array:
+def _signs_and_specials(values: Array, scale: Array | None = None) -> Array:
     """Scaled values with 1 or -1 for each that is finite and not zero."""
-    outline = np.where(np.isfinite(values) & (values != 0), np.sign(values), values).astype(float)
-    return outline if scale is None else outline * _outline(scale)
+    reduced = np.where(np.isfinite(values) & (values != 0), np.sign(values), values).astype(float)
+    return reduced if scale is None else reduced * _signs_and_specials(scale)
 
 
 def _dot(a: Array, b: Array) -> Array:
@@ -43,8 +43,8 @@ def all_negative(terms: Sum) -> Array:
 
     def agree(depth: int) -> Array:
         a, b = (
-            _outline(terms.a[..., :depth], terms.scale_a),
-            _outline(terms.b[..., :depth], terms.scale_b),
+            _signs_and_specials(terms.a[..., :depth], terms.scale_a),
+            _signs_and_specials(terms.b[..., :depth], terms.scale_b),
         )
         found: Array = _dot(np.copysign(1, a), np.copysign(1, b)) == -a.shape[2]
         return found if terms.c is None else found & np.signbit(terms.c)
@@ -55,7 +55,7 @@ def all_negative(terms: Sum) -> Array:
 
 def not_finite(terms: Sum) -> Array:
     """The sum where it is infinite or NaN, and finite values elsewhere."""
-    a, b = _outline(terms.a, terms.scale_a), _outline(terms.b, terms.scale_b)
+    a, b = _signs_and_specials(terms.a, terms.scale_a), _signs_and_specials(terms.b, terms.scale_b)
     has_nan = np.isnan(a.max(2))[:, :, None] | np.isnan(b.max(2))[:, None, :]
 
     # Infinite products are counted, since a BLAS may skip the zero in 0 x Inf.
@@ -69,4 +69,4 @@ def not_finite(terms: Sum) -> Array:
     has_nan |= np.abs(balance) < infinite
 
     values = np.where(has_nan, np.nan, np.where(infinite > 0, balance * np.inf, 0))
-    return values if terms.c is None else values + _outline(terms.c)
+    return values if terms.c is None else values + _signs_and_specials(terms.c)

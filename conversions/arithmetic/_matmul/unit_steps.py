@@ -16,7 +16,7 @@ from conversions.arithmetic._matmul.specials import Sum
 from conversions.arithmetic._matmul.summation import FLOAT
 from dtypes import FloatFormat, MatrixUnit, NumberFormat
 
-_ABSENT = -2000  # the exponent of a zero: below every other, even with another added to it
+_ZERO_EXPONENT = -2000  # the exponent of a zero: below every other, even with another added to it
 _TO_INTEGER = {"toward_zero": np.trunc, "nearest_even": np.rint, "down": np.floor, "up": np.ceil}
 
 
@@ -37,7 +37,7 @@ class Terms(NamedTuple):
 def exponents(values: Array, format: NumberFormat) -> Array:
     """floor(log2(|x|)), except that subnormals have the exponent of the smallest normal."""
     found = np.maximum(np.frexp(values)[1] - 1, format.min_exponent)
-    return np.where(values == 0, _ABSENT, found)
+    return np.where(values == 0, _ZERO_EXPONENT, found)
 
 
 def _to_multiple(values: Array, exponent: Array, rounding: str) -> Array:
@@ -76,7 +76,7 @@ def fused(x: Array, y: Array, z: Array, format: FloatFormat) -> Array:
     return rounded(np.where(must_move, np.nextafter(total, error * np.inf), total), format)
 
 
-def _aligned(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat) -> Array:
+def _aligned_step(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat) -> Array:
     products = a.times(b)
     values = products.values
     if unit.group > 1:
@@ -90,17 +90,17 @@ def _aligned(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat
     return rounded(total, format, unit.rounding, unit.result_bits) + 0.0  # no result is -0
 
 
-def _widened(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat) -> Array:
+def _widened_step(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat) -> Array:
     inner = unit._replace(kind="aligned", terms=unit.group, group=1, start=None)
     passes = unit.terms // unit.group
     total = c if unit.start == "c" else np.zeros_like(c)
     for turn in range(passes):
         dealt = np.arange(unit.terms) // 2 % passes == turn
-        total = _aligned(a.take(dealt), b.take(dealt), total, inner, format)
+        total = _aligned_step(a.take(dealt), b.take(dealt), total, inner, format)
     return total if unit.start == "c" else rounded(total + c, format)
 
 
-def _staged(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat) -> Array:
+def _staged_step(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat) -> Array:
     assert unit.bits is not None
     bits, lanes = unit.bits, unit.terms // unit.group
     products = a.times(b)
@@ -121,7 +121,7 @@ def _staged(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat)
     return rounded(total + 0.0, format)  # an exact zero is +0, but an underflow keeps its sign
 
 
-def _rounded(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat) -> Array:
+def _rounded_step(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat) -> Array:
     def operand(values: Array, exponent: Array) -> Array:
         is_normal = np.ldexp(np.abs(values), -exponent) >= 1
         return np.where(unit.flush_subnormals & np.isfinite(values) & ~is_normal, 0.0, values)
@@ -140,7 +140,7 @@ def _rounded(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat
     return rounded(reduce(add, order[unit.start]), format)
 
 
-def _exact(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat) -> Array:
+def _exact_step(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat) -> Array:
     if unit.terms == 1:
         return fused(a.values[0], b.values[0], c, format)
     terms = Sum(np.moveaxis(a.values[..., 0], 0, 2), np.moveaxis(b.values[:, :, 0], 0, 2), c)
@@ -149,9 +149,9 @@ def _exact(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat) 
 
 # Each takes a of shape (terms, batch, M, 1), b of (terms, batch, 1, N) and c of (batch, M, N).
 STEPS: dict[str, Callable[[Terms, Terms, Array, MatrixUnit, FloatFormat], Array]] = {
-    "aligned": _aligned,
-    "widened": _widened,
-    "staged": _staged,
-    "rounded": _rounded,
-    "exact": _exact,
+    "aligned": _aligned_step,
+    "widened": _widened_step,
+    "staged": _staged_step,
+    "rounded": _rounded_step,
+    "exact": _exact_step,
 }

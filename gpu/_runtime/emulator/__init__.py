@@ -1,3 +1,3 @@
 """Runs Metal source on the host, through the C++ compiler and a stand-in `metal_stdlib`."""
 
-from gpu._runtime.emulator.backend import find_devices
+from gpu._runtime.emulator.emulated_device import find_devices

@@ -68,7 +68,7 @@ def launcher_name(function: str) -> str:
     return f"metal_emulator_launch_{function.encode().hex()}"
 
 
-def explain(log: str) -> str:
+def explain_log(log: str) -> str:
     """Put the names of the Metal features that made a build fail ahead of its log."""
     errors = "\n".join(re.findall(r"\berror\b.*", log))
     missing = dict.fromkeys(_MISSING.findall(errors))

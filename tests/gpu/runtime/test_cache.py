@@ -5,8 +5,8 @@ from unittest import mock
 
 import pytest
 
-from gpu._runtime import cache
-from gpu._runtime.emulator import backend, find_devices
+from gpu._runtime import build_cache
+from gpu._runtime.emulator import emulated_device, find_devices
 
 
 @pytest.fixture(autouse=True)
@@ -16,7 +16,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def get(key, binary):
-    return cache.cached_build(key, lambda: binary)
+    return build_cache.cached_build(key, lambda: binary)
 
 
 def test_a_key_is_built_once():
@@ -38,7 +38,7 @@ def test_a_folder_that_cannot_be_made_is_done_without(folder):
 
 
 def test_the_oldest_entry_makes_room(folder, monkeypatch):
-    monkeypatch.setattr(cache, "_MAX_ENTRIES", 2)
+    monkeypatch.setattr(build_cache, "_MAX_ENTRIES", 2)
     get(["a"], b"old")
     os.utime(next(folder.iterdir()), (0, 0))
     assert [get([key], b"old") for key in "bc"] == [b"old", b"old"]
@@ -48,13 +48,15 @@ def test_the_oldest_entry_makes_room(folder, monkeypatch):
 def test_the_emulator_builds_again_only_for_other_source_or_another_compiler(emulator, monkeypatch):
     def builds(value):
         device = find_devices()[0]
-        with mock.patch.object(backend, "run_compiler", wraps=backend.run_compiler) as compiler:
+        with mock.patch.object(
+            emulated_device, "run_compiler", wraps=emulated_device.run_compiler
+        ) as compiler:
             program = device.compile(f"kernel void k(device int *x) {{ *x = {value} + EXTRA; }}")
         out = device.empty(1, "i32")
         program.kernel("k")(out, grid=1)
         return sum("-o" in call.args[0] for call in compiler.call_args_list), out.values()[0]
 
-    compiler = " ".join(backend.find_compiler())
+    compiler = " ".join(emulated_device.find_compiler())
     monkeypatch.setenv("CXX", f"{compiler} -DEXTRA=0")
     assert [builds(1), builds(1), builds(2)] == [(1, 1), (0, 1), (1, 2)]
     monkeypatch.setenv("CXX", f"{compiler} -DEXTRA=0 -g")

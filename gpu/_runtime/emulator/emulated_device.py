@@ -16,10 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu._runtime.backend import EntryPoint, EntryPoints, Handle, Limits, Size3
-from gpu._runtime.cache import cached_build
-from gpu._runtime.emulator.translate import explain, launcher_name, translate
+from gpu._runtime.build_cache import cached_build
+from gpu._runtime.device_memory import Device
+from gpu._runtime.emulator.translate import explain_log, launcher_name, translate
 from gpu._runtime.errors import CompileError, DeviceError
 from gpu._runtime.metal_source import (
+    TEXTURE_LIMITS,
     Binding,
     bindings,
     declarations,
@@ -28,14 +30,13 @@ from gpu._runtime.metal_source import (
     read_signature,
     run_compiler,
 )
-from gpu._runtime.protocol import Device
 
 _HEADERS = Path(__file__).parent
 _FLAGS = (
-    *("-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti"),
-    *("-ffp-contract=off", "-fsigned-char", "-fwrapv", "-fno-strict-aliasing"),
-    *("-Wno-attributes", "-Werror=narrowing"),  # GCC allows narrowing that Metal's clang refuses.
-)
+    "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti",
+    "-ffp-contract=off", "-fsigned-char", "-fwrapv", "-fno-strict-aliasing",
+    "-Wno-attributes", "-Werror=narrowing",  # GCC allows narrowing that Metal's clang refuses.
+)  # fmt: skip
 _LANGUAGE_VERSION = 300  # The last without bfloat.
 _GUARD_BYTES = 256
 _GUARD = 0xA5
@@ -63,11 +64,11 @@ class _GuardedMemory:
         self.bytes = block[start:end]
         self.address: int = self.bytes.ctypes.data
         self._guards = (block[start - _GUARD_BYTES : start], block[end : end + _GUARD_BYTES])
-        self.mend_guards()
+        self.restore_guards()
         if data is not None:
             self.bytes[:] = data
 
-    def mend_guards(self) -> bool:
+    def restore_guards(self) -> bool:
         """Restore the guard bytes, and say whether any had changed."""
         changed = any((guard != _GUARD).any() for guard in self._guards)
         for guard in self._guards:
@@ -97,9 +98,7 @@ class EmulatorDevice(Device):
             group_size=1024,
             group_shape=(1024, 1024, 1024),
             local_memory_bytes=32768,
-            image_width=16384,
-            image_height=16384,
-            texture_slices=2048,
+            **TEXTURE_LIMITS,
         )
         super().__init__("Metal emulator", limits)
 
@@ -125,7 +124,7 @@ class EmulatorDevice(Device):
         try:
             library = _load(program)
         except CompileError as error:
-            raise CompileError(explain(str(error))) from None
+            raise CompileError(explain_log(str(error))) from None
         has_barriers = "threadgroup_barrier" in preprocessed
 
         def entry_point(name: str) -> EntryPoint:
@@ -195,7 +194,7 @@ def _run(
         overrun = [
             parameter.name
             for parameter, memory in zip(parameters, memories, strict=True)
-            if memory.mend_guards()
+            if memory.restore_guards()
         ]
     if failure:
         raise DeviceError(f"kernel {name} was stopped: {failure.decode()}")

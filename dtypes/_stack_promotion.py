@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 
+from dtypes._built_in_types import FORMATS
 from dtypes._errors import quote
 from dtypes._model import DataType, VariableType
-from dtypes._support import Record
-from dtypes._table import FORMATS
+from dtypes._records import Record
 
 SCALARS = (bool, int, float, complex)
 Operand = VariableType | bool | int | float | complex
@@ -160,7 +160,7 @@ _TRITON = Stack(
 STACKS = {"numpy": _NUMPY, "torch": _TORCH, "jax": _JAX, "jax_x64": _JAX_X64, "triton": _TRITON}
 
 
-def meet(stack: Stack, lhs: Operand, rhs: Operand) -> VariableType:
+def promote_as(stack: Stack, lhs: Operand, rhs: Operand) -> VariableType:
     """The type of `lhs + rhs` in a stack."""
     operands = (lhs, rhs)
     variables = [each for each in operands if isinstance(each, VariableType)]
