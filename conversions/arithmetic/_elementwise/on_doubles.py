@@ -9,7 +9,7 @@ import numpy as np
 
 from conversions._cast.plan import Array
 
-_REACH = 200  # operands within 2^-200 and 2^200 keep every product and its error normal
+_MAX_EXPONENT = 200  # operands within 2^-200 and 2^200 keep every product and its error normal
 _BIAS, _SPECIAL = 1023, 2047
 
 
@@ -17,7 +17,9 @@ def is_extreme(x: Array) -> Array:
     """Which values are too large or too small for this module. Zero, Inf and NaN are not."""
     magnitude = x.view(np.uint64) << 1  # on the bits, since a processor may read subnormals as zero
     field = (magnitude >> 53).view(np.int64)
-    extreme: Array = (np.abs(field - _BIAS) > _REACH) & (field != _SPECIAL) & (magnitude != 0)
+    extreme: Array = (
+        (np.abs(field - _BIAS) > _MAX_EXPONENT) & (field != _SPECIAL) & (magnitude != 0)
+    )
     return extreme
 
 

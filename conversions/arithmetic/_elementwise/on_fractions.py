@@ -16,7 +16,9 @@ from conversions._arrays.inputs import as_exact
 Exact: TypeAlias = tuple[int, int] | float
 
 _ROOT_BITS = 130  # more than any rounding looks at
-_FAR = 1000  # an exponent that float64 has, beyond those of the formats that may round
+_MAX_EXPONENT = (
+    1000  # an exponent that float64 has, beyond those of the formats for which a float64 will do
+)
 
 
 @cache
@@ -92,10 +94,10 @@ def sqrt(a: Exact) -> Exact:
     return root | (root * root != square), a[1] << _ROOT_BITS
 
 
-def as_number(x: Exact, may_round: bool) -> Fraction | float:
+def as_number(x: Exact, to_odd: bool) -> Fraction | float:
     """The number as a float, which is quicker to round, if that is exact; else as a `Fraction`.
 
-    With `may_round` it is always a float: rounded to odd, and brought within float64's range.
+    With `to_odd` it is always a float: rounded to odd, and brought within float64's range.
     """
     if isinstance(x, float):
         return x if x == x else nan
@@ -103,6 +105,8 @@ def as_number(x: Exact, may_round: bool) -> Fraction | float:
     exponent = top.bit_length() - bottom.bit_length()
     shift = 52 - exponent  # leaves 52 or 53 bits
     bits, rest = divmod(top << shift, bottom) if shift > 0 else divmod(top, bottom << -shift)
-    if not may_round and (rest or abs(exponent) > _FAR):
+    if not to_odd and (rest or abs(exponent) > _MAX_EXPONENT):
         return Fraction(*x)
-    return ldexp(_sign(x) * (bits | bool(rest)), min(max(exponent, -_FAR), _FAR) - 52)
+    return ldexp(
+        _sign(x) * (bits | bool(rest)), min(max(exponent, -_MAX_EXPONENT), _MAX_EXPONENT) - 52
+    )

@@ -11,7 +11,7 @@ from conversions._blocks.format import BlockFormat, block_parts
 from conversions._blocks.schemes.power_of_two import POWER_OF_TWO
 from conversions._blocks.schemes.two_level import TWO_LEVEL
 from conversions._blocks.tensor import BlockTensor
-from conversions._cast.codec import decode, round_to
+from conversions._cast.codec import decode, encode, round_to
 from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
 from conversions._layouts.torchao import as_block_tensor
@@ -27,6 +27,7 @@ from dtypes import (
     element_layout,
     lookup,
     number_format,
+    numpy_dtype,
 )
 from dtypes._internal import memoize
 
@@ -70,6 +71,12 @@ def _values(stored: Stored) -> Array:
 def real_values(name: str, given: object) -> Array:
     """The exact values of any argument, in an array of a real type."""
     return _values(read_stored(name, given)[0])
+
+
+def as_type(values: Array, dtype: DataType) -> Array:
+    """Values rounded to a type that NumPy has; the same array, if it is of that type."""
+    wanted = numpy_dtype(dtype)
+    return values if values.dtype == wanted else encode(values, dtype).view(wanted)
 
 
 def global_scale(tensor: BlockTensor) -> Array | None:
@@ -173,10 +180,7 @@ class Operand:
         """The values without any scales, as Float or Double."""
         if isinstance(self.stored, BlockTensor):
             return self.oriented(decode(self.stored.codes(), self.dtype, to=to))
-        values = _values(self.stored)
-        if element_layout(values.dtype).dtype is to and values.dtype.isnative:
-            return self.oriented(values)
-        return self.oriented(round_to(values, to))
+        return self.oriented(as_type(_values(self.stored), to))
 
     def _row_scales(self, tensor: BlockTensor) -> tuple[Array, int]:
         """The scales of each row, and how many elements of K share one."""

@@ -14,7 +14,7 @@ from conversions.arithmetic._matmul import numpy_sums
 from conversions.arithmetic._matmul.c_structs import SummationStructs, summation_structs
 from conversions.arithmetic._matmul.instruction_choice import UnitChoice, choose_unit
 from conversions.arithmetic._matmul.native_sums import NativeEngine
-from conversions.arithmetic._matmul.operands import Operand
+from conversions.arithmetic._matmul.operands import Operand, as_type
 from conversions.arithmetic._matmul.product_arguments import ProductArguments, ProductSignature
 from conversions.arithmetic._matmul.product_options import ProductOptions
 from conversions.arithmetic._matmul.results import NanBits, as_result, nan_code
@@ -124,7 +124,7 @@ class ProductPlan:
         if self.adds_c_last:
             format, storage = total_format(format), self.total_type
         if can_cast(c.dtype, format):
-            return round_to(c, storage, to=storage)
+            return as_type(c, storage)
         to_format = partial(round_to, c, format, saturate=not format.has_inf, nan="zero")
         held = to_format(to=storage)
         with np.errstate(all="ignore"):
