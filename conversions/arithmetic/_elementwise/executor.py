@@ -37,7 +37,7 @@ _DOUBLE_EXPONENTS = 900  # a format within these stays clear of float64's overfl
 _DOUBLE_PRECISION = 52  # the fewest bits that a number rounded to odd has
 
 
-class Operation(NamedTuple):
+class ExactOperation(NamedTuple):
     """One operation in its two implementations. If it is a sum, `terms` are the operands to
     negate in order to negate it."""
 
@@ -45,7 +45,7 @@ class Operation(NamedTuple):
     on_doubles: Callable[..., Array]
     terms: tuple[int, ...] = ()
 
-    def for_rounding_down(self) -> "Operation":
+    def for_rounding_down(self) -> "ExactOperation":
         """IEEE 754 makes x - x give -0 when rounding down, and +0 otherwise. Negating the terms
         and then their sum changes that zero and nothing else."""
 
@@ -54,7 +54,7 @@ class Operation(NamedTuple):
                 function(*[negate(x) if i in self.terms else x for i, x in enumerate(operands)])
             )
 
-        return Operation(
+        return ExactOperation(
             negated_twice(self.on_fractions, on_fractions.negative),
             negated_twice(self.on_doubles, np.negative),
         )
@@ -77,7 +77,7 @@ class ElementwisePlan(NamedTuple):
     `fits_double` is whether a float64 that was rounded to odd decides that rounding.
     """
 
-    operation: Operation
+    operation: ExactOperation
     format: NumberFormat
     flushes_inputs: bool
     flushes_results: bool
@@ -134,7 +134,7 @@ class ElementwisePlan(NamedTuple):
 
 @memoize
 def _plan(
-    operation: Operation, dtype: Spec, rounding: object, flush: object, wrap: object
+    operation: ExactOperation, dtype: Spec, rounding: object, flush: object, wrap: object
 ) -> ElementwisePlan:
     layout = element_layout(dtype)
     if layout.is_complex:
@@ -202,7 +202,7 @@ def _read_operands(given: Sequence[object]) -> tuple[Sequence[Any], Shape]:
 
 
 def execute(
-    operation: Operation, given: Sequence[object], dtype: Spec, options: dict[str, Any]
+    operation: ExactOperation, given: Sequence[object], dtype: Spec, options: dict[str, Any]
 ) -> Array:
     """An operation on a caller's operands, rounded once to `dtype` with `round_to`'s options."""
     operands, shape = _read_operands(given)

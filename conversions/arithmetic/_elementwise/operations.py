@@ -4,16 +4,16 @@ from typing import Any
 
 from conversions._cast.plan import Array
 from conversions.arithmetic._elementwise import on_doubles, on_fractions
-from conversions.arithmetic._elementwise.executor import Operation, execute
+from conversions.arithmetic._elementwise.executor import ExactOperation, execute
 from dtypes import Spec
 
 OPERATIONS = {
-    "add": Operation(on_fractions.add, on_doubles.add, terms=(0, 1)),
-    "subtract": Operation(on_fractions.subtract, on_doubles.subtract, terms=(0, 1)),
-    "multiply": Operation(on_fractions.multiply, on_doubles.multiply),
-    "divide": Operation(on_fractions.divide, on_doubles.divide),
-    "sqrt": Operation(on_fractions.sqrt, on_doubles.sqrt),
-    "fma": Operation(on_fractions.fma, on_doubles.fma, terms=(0, 2)),
+    "add": ExactOperation(on_fractions.add, on_doubles.add, terms=(0, 1)),
+    "subtract": ExactOperation(on_fractions.subtract, on_doubles.subtract, terms=(0, 1)),
+    "multiply": ExactOperation(on_fractions.multiply, on_doubles.multiply),
+    "divide": ExactOperation(on_fractions.divide, on_doubles.divide),
+    "sqrt": ExactOperation(on_fractions.sqrt, on_doubles.sqrt),
+    "fma": ExactOperation(on_fractions.fma, on_doubles.fma, terms=(0, 2)),
 }
 
 
