@@ -4,18 +4,19 @@ import ctypes
 import functools
 import math
 import weakref
-from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dtypes import DataType, InvalidTypeError, InvalidValueError, from_dlpack_code
 
 CPU, CUDA = 1, 2  # of DLDeviceType
 HOST_DEVICES = (CPU, 3, 11)  # and the memory that CUDA and ROCm pin
 _VERSION = (1, 1)
-_READ_ONLY, _PADDED = 1, 4  # flags; a padded type takes a whole byte for each narrow value
+_READ_ONLY, _IS_COPIED, _PADDED = 1, 2, 4  # flags; a padded narrow value takes a whole byte
+_NUMPY_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
 class _DLTensor(ctypes.Structure):
@@ -32,52 +33,70 @@ class _DLTensor(ctypes.Structure):
     )
 
 
-class _DLVersioned(ctypes.Structure):
+class _DLManagedTensor(ctypes.Structure):
+    _fields_ = (("tensor", _DLTensor), ("manager", ctypes.c_void_p), ("deleter", ctypes.c_void_p))
+    flags = 0  # before DLPack 1.0 there were none
+
+
+class _DLManagedTensorVersioned(ctypes.Structure):
     _fields_ = (
         ("version", ctypes.c_uint32 * 2),
-        ("manager_and_deleter", ctypes.c_void_p * 2),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
         ("flags", ctypes.c_uint64),
         ("tensor", _DLTensor),
     )
 
 
-_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-_rename = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_SetName", ctypes.pythonapi)
-)
+def _python_api(name: str, result: Any, *more: Any) -> Any:
+    """A C function on capsules, with a signature of our own that no other library can change."""
+    return ctypes.PYFUNCTYPE(result, ctypes.py_object, *more)((name, ctypes.pythonapi))
+
+
+_name = _python_api("PyCapsule_GetName", ctypes.c_char_p)
+_pointer = _python_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.c_char_p)
+_rename = _python_api("PyCapsule_SetName", ctypes.c_int, ctypes.c_char_p)
 _Deleter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 _USED = {name: b"used_" + name for name in (b"dltensor", b"dltensor_versioned")}
 _element = functools.cache(from_dlpack_code)
 
 
-class _Lease:
-    """A consumed capsule. Its producer's deleter is called when the last reference goes."""
-
-    def __init__(self, held: object) -> None:
-        name = _name(held)
-        address = _pointer(held, name)
-        self.is_versioned = name != b"dltensor"
-        # The deleter follows the manager, which follows the version or else the tensor.
-        manager = 8 if self.is_versioned else ctypes.sizeof(_DLTensor)
-        deleter = (ctypes.c_void_p * 2).from_address(address + manager)[1]
-        _rename(held, _USED[name])
-        if deleter:
-            weakref.finalize(self, _Deleter(deleter), address).atexit = False
-
-
-def _opened(held: object) -> tuple[_DLTensor, int]:
-    """The tensor inside a capsule, and its flags."""
-    if _name(held) == b"dltensor":
-        return _DLTensor.from_address(_pointer(held, b"dltensor")), 0
-    managed = _DLVersioned.from_address(_pointer(held, b"dltensor_versioned"))
+def _opened(capsule: object) -> _DLManagedTensor | _DLManagedTensorVersioned:
+    """The struct inside a capsule."""
+    if _name(capsule) == b"dltensor":
+        return _DLManagedTensor.from_address(_pointer(capsule, b"dltensor"))
+    managed = _DLManagedTensorVersioned.from_address(_pointer(capsule, b"dltensor_versioned"))
     if managed.version[0] != _VERSION[0]:
         raise ValueError(f"it uses DLPack {managed.version[0]}, and only {_VERSION[0]} is known")
-    return managed.tensor, managed.flags
+    return managed
+
+
+def _consumed(capsule: object) -> _DLManagedTensor | _DLManagedTensorVersioned:
+    """Take a capsule's struct over. Its deleter is called when the last reference to it goes."""
+    managed = _opened(capsule)
+    _rename(capsule, _USED[_name(capsule)])
+    if managed.deleter:
+        address = ctypes.addressof(managed)
+        weakref.finalize(managed, _Deleter(managed.deleter), address).atexit = False
+    return managed
+
+
+def first_line(error: Exception) -> str:
+    """The gist of another library's error."""
+    return str(error).strip().partition("\n")[0]
+
+
+def resolved(given: Any) -> Any:
+    """An array whose memory holds its values: torch keeps conjugation and negation as flags."""
+    for step in ("detach", "resolve_conj", "resolve_neg"):
+        given = getattr(given, step)() if hasattr(given, step) else given
+    return given
+
+
+def array_at(address: int, owner: object, is_read_only: bool, **layout: Any) -> NDArray[Any]:
+    """NumPy's view of memory, given its `shape`, `strides` and `typestr`. It holds the owner."""
+    interface = {"version": 3, "data": (address, is_read_only), **layout}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
 def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -85,8 +104,7 @@ def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-@dataclass(frozen=True)
-class Exported:
+class Exported(NamedTuple):
     """Another library's array. Its memory stays valid for as long as this record lives.
 
     An item is `lanes` values of type `element`, each of `bits` bits with any padding.
@@ -100,43 +118,50 @@ class Exported:
     lanes: int
     device: tuple[int, int]
     is_read_only: bool
-    is_versioned: bool  # or else it cannot say that it is read-only
-    held: _Lease
+    owner: object
 
     @classmethod
     def of(cls, given: Any, **request: Any) -> Self:
         """Ask an object for its memory, with keywords of `__dlpack__` such as `stream`."""
-        # torch refuses a tensor with a gradient or a lazy conjugate, and drops a lazy minus sign.
-        for step in ("detach", "resolve_conj", "resolve_neg"):
-            given = getattr(given, step)() if hasattr(given, step) else given
+        given = resolved(given)
         try:
             try:
-                held = given.__dlpack__(max_version=_VERSION, **request)
+                managed = _consumed(given.__dlpack__(max_version=_VERSION, **request))
             except TypeError:  # A producer from before DLPack 1.0.
-                held = given.__dlpack__(**request)
-            tensor, flags = _opened(held)
-            lease = _Lease(held)
+                managed = _consumed(given.__dlpack__(**request))
+            tensor = managed.tensor
             element = _element(tensor.code, tensor.bits)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise InvalidTypeError(f"cannot share a {type(given).__name__}: {reason}") from None
+            raise InvalidTypeError(
+                f"cannot share a {type(given).__name__}: {first_line(error)}"
+            ) from None
         shape = tuple(tensor.shape[: tensor.ndim])
         if not tensor.data and 0 not in shape:
             raise InvalidValueError(f"this {type(given).__name__} has no memory of its own")
+        strides = tensor.strides[: tensor.ndim] if tensor.strides else dense_strides(shape)
         return cls(
             address=tensor.data + tensor.byte_offset,
             shape=shape,
-            strides=tuple(tensor.strides[: tensor.ndim])
-            if tensor.strides
-            else dense_strides(shape),
+            strides=tuple(strides),
             element=element,
-            bits=max(tensor.bits, 8) if flags & _PADDED else tensor.bits,
+            bits=max(tensor.bits, 8) if managed.flags & _PADDED else tensor.bits,
             lanes=tensor.lanes,
             device=(tensor.device[0], tensor.device[1]),
-            is_read_only=bool(flags & _READ_ONLY),
-            is_versioned=lease.is_versioned,
-            held=lease,
+            is_read_only=bool(managed.flags & _READ_ONLY),
+            owner=managed,
         )
+
+    @property
+    def may_be_read_only(self) -> bool:
+        """An unversioned capsule cannot say so, and JAX exports its immutable arrays in those."""
+        return self.is_read_only or isinstance(self.owner, _DLManagedTensor)
+
+    @property
+    def value_shape(self) -> tuple[int, ...]:
+        """The shape of the values, with an item's lanes along the last axis."""
+        if not self.shape:
+            return (self.lanes,) if self.lanes > 1 else ()
+        return (*self.shape[:-1], self.shape[-1] * self.lanes)
 
 
 def capsule(
@@ -146,9 +171,10 @@ def capsule(
     device: tuple[int, int],
     owner: object,
     max_version: tuple[int, int] | None,
-    *,
     strides: tuple[int, ...] | None = None,
+    *,
     is_read_only: bool = False,
+    is_copy: bool = False,
 ) -> object:
     """Export memory, and keep `owner` alive until the consumer has done with it.
 
@@ -158,16 +184,13 @@ def capsule(
     right. That leaves the deleter in C, where it is safe on any thread and while Python exits.
     """
     size = dtype[1] * dtype[2] // 8
-    interface = {
-        "version": 3,
-        "data": (address, is_read_only),
-        "shape": shape,
-        "strides": strides and tuple(size * stride for stride in strides),
-        "typestr": "c16" if size == 16 else f"u{size}",
-    }
-    array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
-    made = array.__dlpack__(max_version=max_version) if max_version else array.__dlpack__()
-    tensor, _ = _opened(made)
-    tensor.code, tensor.bits, tensor.lanes = dtype
-    tensor.device[:] = device
+    steps = strides and tuple(size * stride for stride in strides)
+    typestr = "c16" if size == 16 else f"u{size}"
+    array = array_at(address, owner, is_read_only, shape=shape, strides=steps, typestr=typestr)
+    # A consumer takes an unversioned capsule too, whatever the latest version that it knows.
+    made = array.__dlpack__(max_version=max_version) if _NUMPY_HAS_VERSIONS else array.__dlpack__()
+    managed = _opened(made)
+    managed.tensor.code, managed.tensor.bits, managed.tensor.lanes = dtype
+    managed.tensor.device[:] = device
+    managed.flags |= _IS_COPIED if is_copy else 0
     return made

@@ -1,16 +1,14 @@
-"""Other libraries' arrays as NumPy arrays. No other module of this package knows about them."""
+"""Other libraries' arrays as NumPy arrays: torch's tensors, and whatever has `__dlpack__`."""
 
 import sys
 from contextlib import suppress
-from dataclasses import replace
 from math import prod
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from conversions._arrays.bitstreams import read_stream
-from conversions._arrays.dlpack import CPU, HOST_DEVICES, Exported
+from conversions._arrays.dlpack import CPU, HOST_DEVICES, Exported, array_at, first_line, resolved
 from conversions._cast.plan import Array, Form
 from dtypes import (
     DataType,
@@ -36,7 +34,7 @@ def _is_torch(given: object) -> bool:
     return isinstance(given, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def _obstacle(tensor: Any, torch: Any) -> str | None:
+def _why_unreadable(tensor: Any, torch: Any) -> str | None:
     """Why a tensor's memory is not an array of its values, and what would make it one."""
     if tensor.is_meta:
         return "is on meta, which holds no values; make it on cpu or a GPU"
@@ -50,45 +48,60 @@ def _obstacle(tensor: Any, torch: Any) -> str | None:
     is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     if tensor.is_quantized or is_wrapper:
         return f"({type(tensor).__name__}, {tensor.dtype}) wraps its data; use .dequantize()"
+    if tensor.numel() and not tensor.untyped_storage().data_ptr():
+        return "has no memory, as when FSDP has freed it; gather it first"
     return None
 
 
-def _from_torch(tensor: Any) -> Array | Exported:
-    """torch's own view is quicker than DLPack's, and stops `resize_` from freeing the memory."""
+def _from_torch(tensor: Any) -> Exported:
+    """A tensor's memory on the host. Its `.numpy()` would forbid `resize_` for good."""
     torch = sys.modules["torch"]
-    if obstacle := _obstacle(tensor, torch):
-        raise InvalidTypeError(f"it is no dense CPU or GPU tensor of numbers, but {obstacle}")
-    dtype, tensor = tensor.dtype, tensor.detach().resolve_conj().resolve_neg()
-    if not dtype.is_complex:  # torch cannot export or copy every narrow type, only its bits
-        tensor = tensor.view(getattr(torch, f"int{8 * dtype.itemsize}"))
-    bits: Array = tensor.cpu().numpy()
-    if dtype is getattr(torch, "float4_e2m1fn_x2", None):
-        return replace(Exported.of(bits), element=DataType.FP4, bits=4, lanes=2)
-    return bits.view(numpy_dtype(dtype))
+    if reason := _why_unreadable(tensor, torch):
+        raise InvalidTypeError(f"it is no dense CPU or GPU tensor of numbers, but {reason}")
+    dtype, tensor = tensor.dtype, resolved(tensor)
+    if not tensor.is_cpu:  # torch cannot copy every narrow type, only its bits
+        tensor = (tensor.view(torch.uint8) if dtype.itemsize == 1 else tensor).cpu()
+    lanes = 2 if dtype is getattr(torch, "float4_e2m1fn_x2", None) else 1
+    return Exported(
+        address=tensor.data_ptr(),
+        shape=tuple(tensor.shape),
+        strides=tensor.stride(),
+        element=DataType.FP4 if lanes == 2 else DataType[element_layout(dtype).name],
+        bits=8 * dtype.itemsize // lanes,
+        lanes=lanes,
+        device=(CPU, 0),
+        is_read_only=False,
+        owner=tensor.untyped_storage(),
+    )
+
+
+def safe_to_keep(array: Array) -> Array:
+    """The array, or a copy if it lies in a torch tensor whose memory `resize_` could free."""
+    base: Any = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    owner: Any = getattr(base, "owner", None)  # as `array_at` leaves it
+    return array.copy() if hasattr(owner, "resizable") and owner.resizable() else array
 
 
 def _on_host(given: Any) -> Exported:
     """An array's memory, or else a copy that its library makes after the work queued on it."""
-    is_near = (
-        not hasattr(given, "__dlpack_device__") or given.__dlpack_device__()[0] in HOST_DEVICES
-    )
-    array = Exported.of(given) if is_near else Exported.of(given, dl_device=(CPU, 0))
+    device = given.__dlpack_device__()[0] if hasattr(given, "__dlpack_device__") else CPU
+    array = Exported.of(given) if device in HOST_DEVICES else Exported.of(given, dl_device=(CPU, 0))
     if array.device[0] not in HOST_DEVICES:
         raise InvalidTypeError(f"this {type(given).__name__} stays on its device; copy it first")
     return array
 
 
 def _view(array: Exported, shape: tuple[int, ...], steps: tuple[int, ...], item: int) -> Array:
-    """Items of so many bytes, so many bytes apart. The view keeps the producer's memory alive."""
+    """The array's memory as untyped items of `item` bytes, with strides in bytes."""
     if 0 in shape:
         return np.empty(shape, f"V{item}")
-    data = array.address, array.is_read_only or not array.is_versioned  # as JAX's, which is fixed
-    interface = {"version": 3, "data": data, "shape": shape, "strides": steps}
-    owner = SimpleNamespace(__array_interface__=interface | {"typestr": f"V{item}"}, array=array)
-    return np.asarray(owner)
+    layout = {"shape": shape, "strides": steps, "typestr": f"V{item}"}
+    return array_at(array.address, array.owner, array.may_be_read_only, **layout)
 
 
-def _bytes(array: Exported) -> Array | None:
+def _row_bytes(array: Exported) -> Array | None:
     """The rows of an array with several lanes in an item, or in a byte; None if they are ragged."""
     *lead, length = array.shape or (1,)
     *steps, step = array.strides or (1,)
@@ -113,12 +126,10 @@ def _values(array: Exported) -> Array:
     dtype, size = numpy_dtype(array.element), array.bits // 8
     if size and array.lanes == 1:
         return _view(array, array.shape, tuple(size * n for n in array.strides), size).view(dtype)
-    *lead, length = array.shape or (1,)
-    shape = (*lead, length * array.lanes) if array.shape or array.lanes > 1 else ()
-    if 0 in shape:
+    if 0 in (shape := array.value_shape):
         return np.empty(shape, dtype)
-    if (rows := _bytes(array)) is not None:
-        rows = rows if size else _unpacked(rows.reshape(prod(lead), -1), array, shape[-1])
+    if (rows := _row_bytes(array)) is not None:
+        rows = rows if size else _unpacked(rows.reshape(prod(shape[:-1]), -1), array, shape[-1])
         return np.ascontiguousarray(rows).view(dtype).reshape(shape)
     if min(array.strides, default=0) < 0:
         raise InvalidTypeError(f"its packed {array.element} run backwards; make it contiguous")
@@ -152,17 +163,14 @@ def from_foreign(given: Any, role: str, *, codes: bool = False, packed: Spec = N
         if isinstance(getattr(given, "dtype", None), DataType | NumberFormat):
             return _from_buffer(given, codes)
         array = _from_torch(given) if _is_torch(given) else _on_host(given)
-        if isinstance(array, np.ndarray):
-            return array
         is_packed = packed and array.bits < 8 and array.element is element_layout(packed).lane_dtype
-        rows = _bytes(array) if is_packed else None
+        rows = _row_bytes(array) if is_packed else None
         return _values(array) if rows is None else rows
     except (BufferError, DTypesError, RuntimeError, TypeError, ValueError) as error:
         if hasattr(given, "__array__") and not _is_torch(given):
             with suppress(RuntimeError, TypeError, ValueError):
                 return np.asarray(given)  # JAX shares neither its int4 nor a sharded array
-        reason = str(error).strip().partition("\n")[0]
-        raise InvalidTypeError(f"cannot read the {role}: {reason}") from None
+        raise InvalidTypeError(f"cannot read the {role}: {first_line(error)}") from None
 
 
 def as_target(given: Any) -> Array:
@@ -175,39 +183,4 @@ def as_target(given: Any) -> Array:
     raise InvalidTypeError(
         f"cannot write into this {type(given).__name__}; out must be a plain array on the host, "
         "with no gradient and whole bytes for each value"
-    )
-
-
-class TorchaoParts(NamedTuple):
-    """What torchao's MXTensor and NVFP4Tensor hold, with the blocks along the last axis."""
-
-    element: DataType
-    block_size: int
-    data: Array
-    scales: Array
-    global_scale: Array | None
-    shape: tuple[int, ...]
-    is_swizzled: bool
-    is_transposed: bool  # whether the tensor stands for these matrices' transposes
-
-
-def torchao_parts(given: Any) -> TorchaoParts | None:
-    """The parts of one of torchao's block-scaled tensors, or None for anything else."""
-    if not (_is_torch(given) and hasattr(given, "qdata") and hasattr(given, "is_swizzled_scales")):
-        return None
-    data, scales, shape = given.qdata, given.scale, tuple(given.shape)
-    if is_transposed := data.ndim > 1 and data.stride(-2) < data.stride(-1):
-        data, scales, shape = data.mT, scales.mT, (*shape[:-2], shape[-1], shape[-2])
-    name = str(getattr(given, "elem_dtype", "fp4")).removesuffix("_x2")
-    element = {"fp6_e2m3": DataType.FP6, "fp6_e3m2": DataType.BF6}.get(name, name)
-    whole = getattr(given, "per_tensor_scale", None)
-    return TorchaoParts(
-        DataType[element_layout(element).name],
-        given.block_size,
-        from_foreign(data, "data", packed=element),
-        from_foreign(scales, "scales"),
-        None if whole is None else from_foreign(whole, "global scale"),
-        shape,
-        given.is_swizzled_scales,
-        is_transposed,
     )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from conversions._arrays.chunks import allocate
+from conversions._arrays.foreign import safe_to_keep
 from conversions._arrays.inputs import as_bits, as_packed, as_shape, at
 from conversions._arrays.rows import check_width, packed_shape
 from conversions._blocks import native_engine, numpy_engine
@@ -136,7 +137,7 @@ def checked_part(
         )
     if fmt.bits < 8 * item.itemsize:
         check_width(f"{role.removesuffix('s')} code", array, fmt.bits, fmt.name)
-    return np.require(array, requirements=["C", "A"])
+    return safe_to_keep(np.require(array, requirements=["C", "A"]))
 
 
 def _checked_data(given: object, fmt: BlockFormat, shape: tuple[int, ...]) -> Array:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from conversions._arrays.foreign import safe_to_keep
 from conversions._arrays.inputs import as_codes
 from conversions._arrays.rows import Rows
 from conversions._cast.codec import decode
@@ -26,7 +27,7 @@ class EncodedArray:
     shape: tuple[int, ...]
 
     def __init__(self, codes: object, dtype: Spec, *, count: int | None = None) -> None:
-        layout, array = element_layout(dtype), as_codes(codes)
+        layout, array = element_layout(dtype), safe_to_keep(as_codes(codes))
         rows = Rows.of_codes(array, layout, count)
         vars(self).update(codes=rows.checked(array), dtype=layout.dtype, shape=rows.shape)
 

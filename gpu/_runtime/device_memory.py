@@ -208,8 +208,8 @@ class Buffer(Memory[Device]):
                 "their memory, on their own GPU; read() and values() copy to the host"
             )
         (shape, strides, _), dtype = as_exported(self._storage)
-        facts: dict[str, Any] = {"strides": strides, "is_read_only": memory.is_read_only}
-        return capsule(memory.address, shape, dtype, place, memory, max_version, **facts)
+        flags = {"is_read_only": memory.is_read_only, "is_copy": memory is not self._handle}
+        return capsule(memory.address, shape, dtype, place, memory, max_version, strides, **flags)
 
 
 class _Texels(Memory[Device]):

@@ -44,10 +44,9 @@ def as_exported(rows: Rows) -> tuple[Items, tuple[int, int, int]]:
 def as_imported(array: Exported) -> tuple[Items, Rows]:
     """The bytes of another library's array, and the buffer that its values would make."""
     *lead, length = array.shape or (1,)
-    shape = (*lead, length * array.lanes) if array.shape or array.lanes > 1 else ()
     items = Items(array.shape, array.strides, array.bits * array.lanes // 8)
     if array.bits >= 8:
-        return items, Rows(shape, element_layout(array.element))
+        return items, Rows(array.value_shape, element_layout(array.element))
     row_bytes, rest = divmod(length * array.lanes * array.bits, 8)
     if array.bits * array.lanes % 8 and items.is_dense and not rest:
         items = Items((*lead, row_bytes), dense_strides((*lead, row_bytes)), 1)
@@ -59,5 +58,5 @@ def as_imported(array: Exported) -> tuple[Items, Rows]:
     packed = (element_layout(dtype) for dtype in DataType if dtype is not DataType.NONE)
     for layout in packed:
         if layout.is_packed and layout.lane_dtype is array.element:
-            return items, Rows(shape, layout)
+            return items, Rows(array.value_shape, layout)
     raise InvalidTypeError(f"no buffer holds packed {array.element}; pass its bytes as uint8")

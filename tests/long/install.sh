@@ -37,4 +37,5 @@ with open('source/pyproject.toml', 'rb') as file:
     print(*(item.replace('>=', '==') for item in tomllib.load(file)['project']['dependencies']))")
 try oldest "$python" native "$wheel[opencl,plot,testing]" $oldest gfloat pytest pytest-xdist
 cp -r source/tests source/docs source/pyproject.toml .
-oldest/bin/python -m pytest -q -n auto -m "smoke and not peers" tests/dtypes tests/conversions tests/dtypes_cli
+oldest/bin/python -m pytest -q -n auto -m "smoke and not peers" tests/dtypes tests/conversions tests/dtypes_cli \
+    tests/gpu/runtime/test_dlpack.py

@@ -14,6 +14,7 @@ from gpu._kernels import foreign
 from gpu._kernels.runs import Lanes
 from gpu._runtime import as_imported
 from tests.gpu.kernels.helpers import EVERY_TYPE, assert_same_bits, name_of, random_buffer
+from tests.gpu.runtime.test_dlpack import IS_COPIED, flags_of
 
 Foreign = pytest.importorskip("tests.gpu.cuda.stand_in").Foreign
 FP4_PAIRS = (17, 4, 2)
@@ -68,6 +69,13 @@ def test_every_type_goes_out_and_comes_back(stand_in, dtype):
         __dlpack__, __dlpack_device__ = buffer.__dlpack__, buffer.__dlpack_device__
 
     assert gpu.from_dlpack(Relay()).read().tobytes() == buffer.read().tobytes()
+
+
+def test_only_a_copy_is_flagged_as_one(stand_in):
+    buffer = stand_in.upload([1, 2], "fp8")
+    capsules = [buffer.__dlpack__(max_version=(1, 0), copy=copy) for copy in (True, False, None)]
+    assert [*map(flags_of, capsules)] == [IS_COPIED, 0, 0]
+    assert Exported.of(buffer, copy=True).address != Exported.of(buffer).address
 
 
 def test_packed_fp4_comes_in(stand_in):
