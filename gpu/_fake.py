@@ -2,7 +2,7 @@
 
 import functools
 import json
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,6 @@ import conversions
 from conversions import BlockFormat
 from conversions._internal import (
     block_clips,
-    check_option,
     dump_format,
     find_block_format,
     parse_format,
@@ -28,7 +27,12 @@ from dtypes import (
 )
 from dtypes._internal import check_flag, memoize, quote
 
+Array: TypeAlias = NDArray[Any]
+
 ARRAY_OPTIONS = ("random_bits", "global_scale", "scales", "zero_points", "offsets")
+
+# What stands in for an option whose value is only known when a graph runs. For the rest it is None.
+_STAND_INS = {"axis": -1, "seed": 0, "offset": 0, "random_bits": np.uint8(0)}
 
 
 class FakeQuantizer(NamedTuple):
@@ -53,24 +57,24 @@ class FakeQuantizer(NamedTuple):
         block_rank = 2 if isinstance(fmt.block_size, tuple) else 1
         return rank >= block_rank and fmt.block_size != "tensor" and not is_derived
 
-    def on_host(self, values: NDArray[Any], **varying: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The rounded values in their own type, and which were clipped if the gradient asks."""
-        fmt, options, own = self.format, self.options | varying, values.dtype
-        clips = np.zeros(0, bool)
+    def round_into(self, values: Array, result: Array, clips: Array, **varying: Any) -> None:
+        """Fill `result`, of the values' type, and `clips` too if the gradient needs them."""
+        fmt, options, dtype = self.format, self.options | varying, values.dtype
+        is_direct = dtype.itemsize in (2, 4) if self.has_blocks else can_cast(fmt, dtype)
+        target: dict[str, Any] = {"to": dtype, "out": result} if is_direct else {}
         if isinstance(fmt, BlockFormat):
             tensor = conversions.quantize(values, fmt, **options)
-            result = tensor.dequantize(to=own if own.itemsize == 2 else None)
+            rounded = tensor.dequantize(**target)
             if self.clip_gradient:
-                clips = block_clips(values, tensor, *map(options.get, ("scale_rule", "recipe")))
+                clips[...] = block_clips(
+                    values, tensor, *map(options.get, ("scale_rule", "recipe"))
+                )
         else:
-            result = conversions.round_to(
-                values, fmt, to=own if can_cast(fmt, own) else None, **options
-            )
+            rounded = conversions.round_to(values, fmt, **target, **options)
             if self.clip_gradient:
-                clips = type_clips(values, number_format(fmt))
-        if result.dtype != own:
-            result = conversions.encode(result, own).view(own)
-        return result, clips
+                clips[...] = type_clips(values, number_format(fmt))
+        if not is_direct:
+            conversions.encode(rounded, dtype, out=result.view(f"u{dtype.itemsize}"))
 
 
 def check_values(dtype: Spec) -> None:
@@ -80,7 +84,17 @@ def check_values(dtype: Spec) -> None:
         raise InvalidTypeError(f"fake_quantize takes real floats, not {name}; convert the values")
 
 
-def _plain(value: object) -> object:
+def array_options(options: dict[str, Any], names: tuple[str, ...] = ARRAY_OPTIONS) -> list[str]:
+    """Which of these options a graph takes as arrays. It holds any other as a constant."""
+    return [
+        name
+        for name, given in options.items()
+        if name in names and given is not None
+        if name == "random_bits" or not isinstance(given, int | float | str | np.number)
+    ]
+
+
+def _as_json(value: object) -> object:
     """A NumPy scalar as JSON takes it."""
     if isinstance(value, np.generic):
         return value.item()
@@ -88,22 +102,23 @@ def _plain(value: object) -> object:
 
 
 @memoize
-def describe(format: Spec, clip_gradient: bool, **options: Any) -> str:
-    """A checked FakeQuantizer as text, which a saved graph can keep and any process can read."""
+def describe(format: Spec, clip_gradient: bool, varying: tuple[str, ...], **options: Any) -> str:
+    """A checked FakeQuantizer as text, which a saved graph can keep and any process can read.
+
+    `varying` names the options that each call supplies, which the text leaves out.
+    """
     block_format = find_block_format(format)
     fmt = block_format or element_layout(format).lane_dtype
-    for name in options:
-        check_option(name, block_format)
-        if name in ("to", "out"):
-            raise InvalidTypeError(f"the result is new and of the values' type; leave {name} out")
+    for name in options.keys() & {"to", "out"}:
+        raise InvalidTypeError(f"the result is new and of the values' type; leave {name} out")
+    # The options are tried on no values, so that a fault shows when a graph is traced.
     fixed = {name: value for name, value in options.items() if value is not None}
-    # Every option is tried on no values, so that a fault shows when a graph is traced.
-    trial = {name: value for name, value in fixed.items() if name not in ARRAY_OPTIONS}
-    conversions.round_to(np.zeros(0, np.float32), fmt, **trial)
+    trial: Any = {name: _STAND_INS.get(name) for name in (*varying, *fixed.keys() & ARRAY_OPTIONS)}
+    conversions.round_to(np.zeros(0, np.float32), fmt, **options | trial)
     for name in ("saturate", "nan", "flush_subnormals", "wrap") if block_format else ():
         fixed.pop(name, None)  # `round_to` has found that they change nothing
     flag = check_flag(clip_gradient, "clip_gradient")
-    return json.dumps([dump_format(fmt), fixed, flag], default=_plain, sort_keys=True)
+    return json.dumps([dump_format(fmt), fixed, flag], default=_as_json, sort_keys=True)
 
 
 @functools.lru_cache(1024)

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from conversions import BlockFormat
-from conversions._internal import Scheme, as_array, parse_format, seeded
+from conversions._internal import as_array, parse_format
 from dtypes import DataType, FloatFormat, IntFormat, InvalidTypeError, InvalidValueError, Spec
 from dtypes._internal import check_integer, quote
-from gpu._fake import ARRAY_OPTIONS, check_values, describe, read_description
+from gpu._fake import ARRAY_OPTIONS, array_options, check_values, describe, read_description
 from gpu._kernels.fused import FusedLauncher, cuda_launcher
 from gpu.torch._tensors import to_torch
 
@@ -22,7 +23,6 @@ _CARRIERS = {torch.float32: "Float", torch.float16: "Half", torch.bfloat16: "BFl
 _UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
 _PLAIN = (Tensor, torch.nn.Parameter)
 _HOST_OPTIONS = ("flush_subnormals", "wrap", "engine", "scales", "zero_points", "offsets")
-_ARRAY_NAMES = frozenset(ARRAY_OPTIONS)
 
 # torch.library.custom_op would cost more than the kernel does on a small tensor, and its
 # gradients do not work under torch.func. So each part is registered by hand.
@@ -68,7 +68,7 @@ def _compute(
 ) -> tuple[Tensor, Tensor | None]:
     """The rounded values, and which of them were clipped if the gradient asks."""
     quantizer, seed, offset = read_description(description), seed % 2**64, offset % 2**64
-    if x.is_cuda and not (parts and any(part is not None for part in parts)):
+    if x.is_cuda and not parts:
         index, width = x.get_device(), 0 if bits is None else 8 * bits.itemsize
         if launch := _launcher(description, index, x.dtype, x.shape, axis, width):
             x, size = _dense(x), launch.scratch_bytes
@@ -95,9 +95,10 @@ def _compute(
         strict=False,
     )
     varying |= {name: array for name, array in arrays if array is not None}
-    values, marks = quantizer.on_host(as_array(x, "values"), **varying)
-    clips = to_torch(marks).to(x.device) if quantizer.clip_gradient else None
-    return to_torch(values).to(x.device), clips
+    result, clips = _empty_results(x, description, device="cpu")
+    targets = as_array(result, "result"), as_array(clips, "clips")
+    quantizer.round_into(as_array(x, "values"), *targets, **varying)
+    return result.to(x.device), clips.to(x.device) if quantizer.clip_gradient else None
 
 
 def _kernel(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
@@ -105,10 +106,10 @@ def _kernel(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
     return result, x.new_empty(0, dtype=torch.bool) if clips is None else clips
 
 
-def _outline(x: Tensor, description: str, *_: Any) -> tuple[Tensor, Tensor]:
-    """The results without their values, for tracing."""
+def _empty_results(x: Tensor, description: str, *_: Any, **place: Any) -> tuple[Tensor, Tensor]:
+    """The results without their values. They are contiguous, however x lies."""
     marked = x.shape if read_description(description).clip_gradient else 0
-    return x.new_empty(x.shape), x.new_empty(marked, dtype=torch.bool)
+    return x.new_empty(x.shape, **place), x.new_empty(marked, dtype=torch.bool, **place)
 
 
 def _below_autograd(*arguments: Any) -> Any:
@@ -162,7 +163,7 @@ def _batched(info: Any, axes: Any, x: Tensor, description: str, *arguments: Any)
     if not has_arrays and quantizer.takes_batch(x.ndim - 1):
         results = _operator(x.movedim(axes[0], 0), description, axis + (axis >= 0))
     elif not info.batch_size:
-        results = _outline(x.movedim(axes[0], 0), description)
+        results = _empty_results(x.movedim(axes[0], 0), description)
     else:
         pairs: list[Any] = [*zip((x, description, *arguments), axes, strict=False)]
         each = [
@@ -176,19 +177,19 @@ def _batched(info: Any, axes: Any, x: Tensor, description: str, *arguments: Any)
 
 _library.impl("fake_quantize", _kernel, "CompositeExplicitAutograd")
 _library.impl("fake_quantize", _with_gradient, "Autograd")
-torch.library.register_fake(_operator, _outline, lib=_library)
+torch.library.register_fake(_operator, _empty_results, lib=_library)
 torch.library.register_vmap(_operator, _batched, lib=_library)
-
-
-_BLOCK_FIELDS = ("name", "element", "block_size", "scale", "scheme", "codebook")
 
 
 def _constant(given: Any) -> Any:
     """An argument as the compiler can fix it in a graph: a record by its fields, with no symbol."""
-    if isinstance(given, (FloatFormat, IntFormat, BlockFormat)):
-        names = _BLOCK_FIELDS if isinstance(given, BlockFormat) else given.__match_args__
-        return {name: _constant(getattr(given, name)) for name in names}
-    if isinstance(given, (DataType, Scheme)):
+    if isinstance(given, (FloatFormat, IntFormat)):
+        return {name: _constant(getattr(given, name)) for name in given.__match_args__}
+    if isinstance(given, BlockFormat):
+        names = ("name", "element", "block_size", "scale", "codebook")
+        fields = {name: _constant(getattr(given, name)) for name in names}
+        return {**fields, "scheme": given.scheme.name}
+    if isinstance(given, DataType):
         return given.name
     if isinstance(given, tuple):
         return tuple([_constant(item) for item in given])
@@ -196,25 +197,44 @@ def _constant(given: Any) -> Any:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _described_once(format: Any, clip_gradient: bool, **options: Any) -> str:
+def _described_once(format: Any, *arguments: Any, **options: Any) -> str:
     """The compiler runs this while it traces, and keeps only the result."""
     format = parse_format(format) if isinstance(format, dict) else format
-    return describe(format, clip_gradient, **options)
+    return describe(format, *arguments, **options)
 
 
-def _is_unwatched(x: Tensor) -> bool:
-    """Whether no tracer, transform or subclass has to see the operator, so it can be skipped."""
-    return not (
+def _is_traced(x: Tensor) -> bool:
+    """Whether the compiler, a transform or a subclass stands between the caller and the values."""
+    return bool(
         torch.compiler.is_compiling()
         or type(x) not in _PLAIN
         or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+    )
+
+
+def _can_skip_operator(x: Tensor) -> bool:
+    """Whether nothing has to see the operator, whose dispatch costs more than a small kernel."""
+    return not (
+        _is_traced(x)
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_torch_function_mode_enabled()
-        or torch._C._get_tracing_state()
         or forward_ad._current_level >= 0
         or not (x.is_cuda or x.is_cpu)
         or x.is_neg()
     )
+
+
+def _drawn_noise(x: Tensor) -> tuple[int | None, Tensor | None]:
+    """A seed from torch's generator; or else random bits, where a graph would keep the seed.
+
+    Modes such as `torch.device` must not sway this choice: they are off when a checkpoint's
+    backward pass repeats the call, and it has to draw the same noise.
+    """
+    is_recorded = _is_traced(x) or get_proxy_mode() is not None
+    if is_recorded or (x.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return None, torch.randint(-(2**31), 2**31, x.shape, dtype=torch.int32, device=x.device)
+    return int(torch.randint(2**63 - 1, (), device="cpu")), None
 
 
 def _signed(number: Any, name: str) -> Any:
@@ -225,19 +245,28 @@ def _signed(number: Any, name: str) -> Any:
     return number
 
 
-def _array_option(name: str, options: dict[str, Any]) -> Tensor | None:
-    """Take an option that is an array out of the fixed ones, and leave its name to be checked."""
-    given = options.get(name)
-    is_fixed = isinstance(given, int | float | str | np.floating) and name != "random_bits"
-    if given is None or is_fixed:
-        return None
-    options[name] = None
-    tensor = given if isinstance(given, Tensor) else to_torch(given)
-    if name == "random_bits" and tensor.dtype not in _UNSIGNED.values():
-        raise InvalidTypeError(
-            f"random_bits is {tensor.dtype}; use uint8, uint16, uint32 or uint64"
-        )
-    return tensor
+def _take_arrays(options: dict[str, Any], x: Tensor) -> dict[str, Tensor]:
+    """Take the options that are arrays out of the fixed ones."""
+    arrays = {name: _as_tensor(options.pop(name)) for name in array_options(options)}
+    if (bits := arrays.get("random_bits")) is not None:
+        if bits.dtype not in _UNSIGNED.values():
+            raise InvalidTypeError(
+                f"random_bits is {bits.dtype}; use uint8, uint16, uint32 or uint64"
+            )
+        sides = zip(bits.shape[::-1], x.shape[::-1], strict=False)
+        if bits.ndim > x.ndim or any(side != 1 and side != needed for side, needed in sides):
+            raise InvalidValueError(
+                f"random_bits has shape {tuple(bits.shape)}; the values need {tuple(x.shape)}"
+            )
+    return arrays
+
+
+def _as_tensor(given: Any) -> Any:
+    """The compiler cannot follow `to_torch`, but has its own tensors for NumPy's arrays."""
+    if isinstance(given, Tensor):
+        return given
+    is_compiling = torch.compiler.is_dynamo_compiling()
+    return torch.as_tensor(np.asarray(given)) if is_compiling else to_torch(given)
 
 
 def fake_quantize(
@@ -264,40 +293,24 @@ def fake_quantize(
         raise InvalidTypeError(f"x is {quote(x)}; pass a dense torch tensor, or use round_to")
     if x.dtype not in _CARRIERS:
         check_values(x.dtype)
-    is_direct = _is_unwatched(x)
-    arrays: tuple[Tensor | None, ...] = (None,)
-    if not _ARRAY_NAMES.isdisjoint(options):
-        arrays = tuple([_array_option(name, options) for name in ARRAY_OPTIONS])
+    arrays = _take_arrays(options, x) if options else {}
+    varying = (*arrays,) if seed is None else (*arrays, "seed")
     if type(axis) is not int or axis != -1:
-        options["axis"] = None
-        axis = check_integer(axis, "axis", -max(x.ndim, 1), max(x.ndim, 1) - 1)
+        rank, varying = max(x.ndim, 1), (*varying, "axis")
+        axis = check_integer(axis, "axis", -rank, rank - 1)
     if torch.compiler.is_dynamo_compiling():
         options = {name: _constant(value) for name, value in options.items()}
-        description = _described_once(_constant(format), clip_gradient, **options)
+        description = _described_once(_constant(format), clip_gradient, varying, **options)
     else:
-        description = describe(format, clip_gradient, **options)
-    is_stochastic = options.get("rounding") == "stochastic"
-    if arrays[0] is not None:
-        _check_bits(arrays[0], x, options.get("rounding", "nearest_even"), seed)
-    elif is_stochastic and seed is None:
-        if is_direct and not (x.is_cuda and torch.cuda.is_current_stream_capturing()):
-            seed = int(torch.randint(2**63 - 1, (), device="cpu"))
-        else:  # a seed would be fixed in the graph, and every run would round alike
-            bits = torch.randint(-(2**31), 2**31, x.shape, dtype=torch.int32, device=x.device)
-            arrays = (bits, *arrays[1:])
+        description = describe(format, clip_gradient, varying, **options)
+    bits = arrays.pop("random_bits", None)
+    if options.get("rounding") == "stochastic" and seed is None and bits is None:
+        seed, bits = _drawn_noise(x)
     seed = 0 if seed is None else _signed(seed, "seed")
-    arguments: Any = description, axis, seed, _signed(offset, "offset"), *arrays
-    if not is_direct:
+    parts = [arrays.get(name) for name in ARRAY_OPTIONS[1:]] if arrays else []
+    arguments: Any = description, axis, seed, _signed(offset, "offset"), bits, *parts
+    if not _can_skip_operator(x):
         return _operator(x, *arguments)[0]
     if x.requires_grad:
         return _StraightThrough.apply(x, _compute, arguments)[0]
     return _compute(x, *arguments)[0]
-
-
-def _check_bits(bits: Tensor, x: Tensor, rounding: str, seed: int | None) -> None:
-    seeded(rounding, seed, 0, has_bits=True)
-    sides = zip(bits.shape[::-1], x.shape[::-1], strict=False)
-    if bits.ndim > x.ndim or any(side != 1 and side != needed for side, needed in sides):
-        raise InvalidValueError(
-            f"random_bits has shape {tuple(bits.shape)}; the values need {tuple(x.shape)}"
-        )

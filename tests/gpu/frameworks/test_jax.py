@@ -1,5 +1,7 @@
 """gpu.jax.fake_quantize on the CPU, alone and under JAX's transforms."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -91,8 +93,44 @@ def test_traced_seeds_and_keys():
     first, second = jax.vmap(rounded)(keys)
     assert np.array_equal(rounded(keys[0]), first)
     assert not np.array_equal(first, second)
-    assert not np.array_equal(rounded(None), rounded(None))
     assert first.mean() == pytest.approx(2.25, abs=0.03)
+
+
+def test_a_transform_needs_a_key():
+    x = jnp.full(256, 0.3)
+
+    def rounded(values, seed=None):
+        return fake_quantize(values, "fp4", rounding="stochastic", seed=seed)
+
+    assert not np.array_equal(rounded(x), rounded(x))
+    for transformed in [
+        lambda: jax.lax.scan(lambda carry, _: (carry, rounded(x)), 0, length=200),
+        lambda: jax.lax.scan(lambda carry, _: (carry, rounded(carry)), x, length=200),
+        lambda: jax.lax.fori_loop(0, 200, lambda _, total: total + rounded(x), x),
+        lambda: jax.jit(lambda: rounded(x))(),
+        lambda: jax.jit(lambda values: rounded(values) - rounded(values))(x),
+        lambda: jax.vmap(lambda _: rounded(x))(x),
+        lambda: jax.grad(jax.checkpoint(lambda values: rounded(values) @ values))(x),
+    ]:
+        with pytest.raises(InvalidValueError, match=r"seed=jax\.random\.key"):
+            transformed()
+    keys = jax.random.split(jax.random.key(0), 200)
+    _, each = jax.lax.scan(lambda carry, key: (carry, rounded(x, key)), 0, keys)
+    assert each[:, 0].mean() == pytest.approx(0.3, abs=0.06)
+
+
+def test_options_of_64_bits_keep_them():
+    x = VALUES[0].astype("f4")
+    for seed, offset in [(2**40 + 1, 0), (2**64 - 1, 2**33)]:
+        wanted = conversions.round_to(x, "fp4", rounding="stochastic", seed=seed, offset=offset)
+        rounded = functools.partial(fake_quantize, x, "fp4", rounding="stochastic")
+        given = functools.partial(rounded, seed=np.array(seed), offset=np.array(offset))
+        assert_same(given(), wanted)
+        assert_same(jax.jit(given)(), wanted)
+        with jax.enable_x64(True):
+            assert_same(jax.jit(rounded)(seed=np.uint64(seed), offset=offset), wanted)
+    with pytest.raises(InvalidValueError, match="4294967299"):
+        fake_quantize(x, "uint4_1x128", scales=1.0, zero_points=np.full((5, 1), 2**32 + 3))
 
 
 def test_refusals():

@@ -126,6 +126,8 @@ def test_narrow_scales_are_swizzled(torch, opencl, fmt):
     columns, same_scales, *_ = gpu.torch.to_torch(quantize(VALUES.T, fmt, axis=0))
     assert np.array_equal(raw(columns.T), raw(data))
     assert np.array_equal(raw(same_scales), raw(scales))
+    if fmt == "mxfp4" and torch.__version__ < "2.13":
+        return  # its check of the shapes takes a pair of FP4 for one value
     a, b, scales = (each.to("meta") for each in (data, columns, scales))
     assert torch._scaled_mm(a, b, scales, scales, out_dtype=torch.bfloat16).shape == (160, 160)
 
@@ -141,7 +143,10 @@ def test_float_scales(torch):
     for fmt in ("fp8_tensor", "fp8_row"):
         left, right = quantize(VALUES, fmt), quantize(VALUES[:32], fmt)
         (a, scale_a), (b, scale_b) = map(gpu.torch.to_torch, (left, right))
-        product = torch._scaled_mm(a, b.t(), scale_a, scale_b.t(), out_dtype=torch.float32)
+        if fmt == "fp8_row" and torch.__version__ < "2.13":  # it has no scales by row on the CPU
+            product = (a.float() * scale_a) @ (b.float() * scale_b).t()
+        else:
+            product = torch._scaled_mm(a, b.t(), scale_a, scale_b.t(), out_dtype=torch.float32)
         np.testing.assert_allclose(product, left.dequantize() @ right.dequantize().T, atol=0.01)
     for fmt, strides in [("fp8_1x128", (1, 160)), ("fp8_128x128", (4, 1))]:
         tensor = quantize(VALUES, fmt)
@@ -194,6 +199,15 @@ def test_host_functions_take_torchaos_tensors(torch, tmp_path):
     wanted = arithmetic.matmul(ours, ours, transpose_b=True)
     assert np.array_equal(arithmetic.matmul(theirs, theirs.t()), wanted)
     assert np.array_equal(raw(gpu.torch.to_torch(theirs)[0]), ours.data)
+
+
+@peers
+def test_torchaos_tensors_can_be_freed_once_read(torch):
+    theirs = torchao_tensor(torch, "mxfp4", torch.tensor(VALUES), False)
+    ours = gpu.torch.from_torchao(theirs)
+    for part in (theirs.qdata, theirs.scale):
+        part.untyped_storage().fill_(0).resize_(0)
+    assert ours == quantize(VALUES, "mxfp4")
 
 
 @peers

@@ -1,5 +1,6 @@
 """gpu.torch.fake_quantize on the CPU: its values, its gradients, and torch's transforms."""
 
+import copy
 import io
 
 import numpy as np
@@ -167,14 +168,64 @@ def model(fmt, **options):
 
 
 @pytest.mark.parametrize("options", [{}, {"clip_gradient": True, "axis": 0}], ids=str)
-def test_export_and_opcheck(options):
+def test_export(options):
     x, file = normal(6, 40, dtype="bfloat16"), io.BytesIO()
     rounding, rows = model(OWN_BLOCKS, **options), {"x": {0: torch.export.Dim("rows")}}
     torch.export.save(torch.export.export(rounding, (x,), dynamic_shapes=rows), file)
     program = torch.export.load(file)
     assert_same(program.module()(normal(3, 40).to(x)), rounding(normal(3, 40).to(x)))
-    node = next(node for node in program.graph.nodes if node.name == "fake_quantize")
-    torch.library.opcheck(node.target, (x.T.requires_grad_(), *node.args[1:]))
+
+
+@pytest.mark.parametrize("fmt", ["fp4", "mxfp4", "nf4", OWN_BLOCKS], ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float8_e4m3fn"])
+def test_the_results_lie_as_tracing_says(fmt, dtype):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x = normal(6, 40, dtype=dtype).T
+    graph = make_fx(lambda values: fake_quantize(values, fmt, clip_gradient=True))(x).graph
+    node = next(node for node in graph.nodes if node.name == "fake_quantize")
+    assert all(result.is_contiguous() for result in node.target(x, *node.args[1:]))
+    if dtype == "float32":
+        torch.library.opcheck(node.target, (x.requires_grad_(), *node.args[1:]))
+
+
+def test_inductor_takes_the_clips_of_a_transposed_tensor():
+    def rounded(values):
+        return fake_quantize(values, "fp4", clip_gradient=True)
+
+    x = normal(6, 40).T.requires_grad_()
+    compiled = torch.compile(rounded, fullgraph=True, options={"cpp.vec_isa_ok": False})
+    assert_same(compiled(x), rounded(x))
+
+
+@pytest.mark.parametrize("fmt", ["fp4", "mxfp4"])
+def test_arguments_and_results_stay_resizable(fmt):
+    x, bits = normal(2, 32).requires_grad_(), torch.ones(32, dtype=torch.uint8)
+    result = fake_quantize(x, fmt, clip_gradient=True, rounding="stochastic", random_bits=bits)
+    for tensor in (x, bits, result, *result.grad_fn.saved_tensors):
+        assert tensor.untyped_storage().resizable()
+
+
+def test_a_layer_trains_under_fsdp():
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    class Layer(torch.nn.Linear):
+        def forward(self, x):
+            return x @ fake_quantize(self.weight, "mxfp4", clip_gradient=True).T
+
+    plain, x = Layer(32, 8, bias=False), normal(4, 32)
+    sharded = copy.deepcopy(plain)
+    # torch's "fake" backend opens no connection, and one rank needs none.
+    torch.distributed.init_process_group("fake", rank=0, world_size=1, store=FakeStore())
+    try:
+        fully_shard(sharded, mesh=init_device_mesh("cpu", (1,)), reshard_after_forward=True)
+        for layer in (plain, sharded, plain, sharded):
+            layer(x).square().sum().backward()
+        assert_same(sharded.weight.grad.to_local(), plain.weight.grad)
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 def test_compile():
@@ -235,6 +286,46 @@ def test_without_a_seed_torchs_generator_decides():
         assert_same(call(x), first)
 
 
+def test_a_checkpoint_recomputes_the_same_noise():
+    from torch.utils.checkpoint import checkpoint
+    from torch.utils.flop_counter import FlopCounterMode
+
+    def squares(values):
+        return fake_quantize(values, "fp4", rounding="stochastic").square()
+
+    # Each mode is on in the forward pass, and off when the backward pass repeats it.
+    for mode in (torch.enable_grad(), torch.device("cpu"), FlopCounterMode(display=False)):
+        x = torch.full((256,), 2.25, requires_grad=True)
+        with mode:
+            result = checkpoint(squares, x, use_reentrant=False)
+        result.sum().backward()
+        assert_same(x.grad, 2 * result.sqrt())
+
+
+def test_a_traced_graph_draws_fresh_noise():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x, rounding = torch.full((256,), 1.1), model("fp4", rounding="stochastic")
+    with pytest.warns(Warning):  # noqa: PT030
+        scripted = torch.jit.trace(rounding, x, check_trace=False)
+    graphs = [make_fx(rounding, pre_dispatch=early)(x) for early in (False, True)]
+    for traced in (scripted, *graphs, torch.export.export(rounding, (x,)).module()):
+        assert not traced(x).equal(traced(x))
+
+
+def test_numpy_options_keep_every_bit():
+    x, wide = normal(6, 40), 2**40 + 1
+    for seed in (np.array(wide), np.uint64(wide), torch.tensor(wide)):
+        found = fake_quantize(x, "fp4", rounding="stochastic", seed=seed, offset=seed)
+        assert_same(found, by_host(x, "fp4", rounding="stochastic", seed=wide, offset=wide))
+    for scale in (np.float32(0.1), np.array([0.1])):
+        torch.compiler.reset()
+        compiled = torch.compile(
+            model("nvfp4", global_scale=scale), fullgraph=True, backend="eager"
+        )
+        assert_same(compiled(x), model("nvfp4", global_scale=scale)(x))
+
+
 def test_refusals():
     x, bits = normal(2, 32), torch.zeros(3, dtype=torch.uint8)
     stochastic = {"rounding": "stochastic"}
@@ -252,8 +343,9 @@ def test_refusals():
         ((x, "fp8"), {"clip_gradient": "yes"}, dtypes.DTypesError, "clip_gradient"),
         ((x, "mxfp4"), {"axis": 2}, InvalidValueError, "axis"),
         ((x, "mxfp4"), {"wrap": True}, InvalidValueError, "are for types"),
-        ((x, "fp8"), {"random_bits": bits}, InvalidValueError, "needs rounding='stochastic'"),
+        ((x, "fp8"), {"random_bits": bits[0]}, InvalidValueError, "needs rounding='stochastic'"),
         ((x, "fp8"), {"random_bits": bits, **stochastic}, InvalidValueError, r"shape \(3,\)"),
+        ((x, "fp8"), {"random_bits": bits[0], "seed": 1, **stochastic}, InvalidValueError, "both"),
         ((x, "fp8"), {"random_bits": x.long(), **stochastic}, InvalidTypeError, "use uint8"),
         ((x / 0 * 0, "fp4"), {}, InvalidValueError, r"NaN at index \(0, 0\)"),
     ]:
