@@ -1,6 +1,6 @@
 """The speed and memory of matrix products with a target, as tables. Memory needs Linux.
 
-    python benchmarks/matmul.py [blas] [mmasim] [growth] [memory] [device] [--threads N]
+    python benchmarks/matmul.py [blas] [small] [mmasim] [growth] [memory] [device] [--threads N]
 
 A time is the best of several whole calls, in turns with the peer's, which has the same threads.
 `device` runs `gpu.matmul` on the best device, and compares every output with the host's.
@@ -10,6 +10,7 @@ import argparse
 import multiprocessing
 import os
 import time
+import timeit
 from functools import partial
 from pathlib import Path
 
@@ -103,6 +104,15 @@ def blas():
         against_blas(name, product(*operands(kind), target))
 
 
+def small():
+    a, b = operands(np.float16, 16, 16, 16)
+    call = product(a, b, "sm_90")
+    table("A repeated call, Half on sm_90", "µs", "At most")
+    for name, c in ("16³", None), ("16³ with c", call()):
+        best = min(timeit.repeat(partial(call, c), number=100, repeat=50)) / 100
+        row(name, f"{1e6 * best:.1f}", "20")
+
+
 def mmasim():
     """It has no whole product, so it is timed on one instruction's K, at its best tile size."""
     import torch
@@ -184,11 +194,11 @@ def device(side):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", default=["blas", "mmasim", "growth", "memory"])
+    parser.add_argument("parts", nargs="*", default=["blas", "small", "mmasim", "growth", "memory"])
     parser.add_argument("--threads", type=int, default=conversions.threads())
     parser.add_argument("--device-side", type=int, default=4096)
     given = parser.parse_args()
-    parts = {part.__name__: part for part in (blas, mmasim, growth, memory)}
+    parts = {part.__name__: part for part in (blas, small, mmasim, growth, memory)}
     parts["device"] = partial(device, given.device_side)
     os.environ["GPU_DTYPES_THREADS"] = str(given.threads)
     print(conversions.describe_engines()["native"])

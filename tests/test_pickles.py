@@ -11,6 +11,7 @@ import conversions
 import dtypes
 import gpu
 from conversions import BlockFormat, EncodedArray, TensorFile, quantize
+from conversions.checkpoints import Checkpoint
 from dtypes import DataType, FloatFormat, IntFormat, PointerType, VariableType
 from gpu.testing import make_test_key
 from tests.test_public_surface import MODULES, is_ours
@@ -66,7 +67,7 @@ def test_a_value_comes_back_equal(value):
     assert round_trip(value) == value
 
 
-def test_an_open_file_comes_back_equal(tmp_path):
+@pytest.mark.parametrize("reader", [TensorFile, Checkpoint])
+def test_an_open_file_is_opened_again(reader, tmp_path):
     conversions.save(tmp_path / "w.safetensors", {"w": np.float32([1, 2])})
-    file = TensorFile(tmp_path / "w.safetensors")
-    assert round_trip(file) == file
+    assert round_trip(reader(tmp_path / "w.safetensors"))["w"].tolist() == [1, 2]

@@ -135,7 +135,14 @@ class Checkpoint(Mapping[str, Tensor]):
 
     def __reduce__(self) -> tuple[Callable[[bytes], "Checkpoint"], tuple[bytes]]:
         """A pickle holds only the arguments, and opens the files again."""
-        return _reopened, (pickle.dumps(self._arguments),)
+        return Checkpoint._reopened, (pickle.dumps(self._arguments),)
+
+    @classmethod
+    @lru_cache(maxsize=1)
+    def _reopened(cls, arguments: bytes) -> "Checkpoint":
+        """A worker gets the same checkpoint with each job, and reads its headers only once."""
+        _, path, layout, config = pickle.loads(arguments)
+        return cls(path, layout=layout, config=config)
 
     # Mapping's own comparison would decode every tensor, and then ask arrays for their truth.
     __eq__ = object.__eq__
@@ -205,13 +212,6 @@ def opened(source: Source, layout: str | None = None) -> Checkpoint:
     if layout is not None:
         raise InvalidValueError(f"{source} is open already; give it the layout, or pass its path")
     return source
-
-
-@lru_cache(maxsize=1)
-def _reopened(arguments: bytes) -> Checkpoint:
-    """A worker gets the same checkpoint with each job, and reads its headers only once."""
-    _, path, layout, config = pickle.loads(arguments)
-    return Checkpoint(path, layout=layout, config=config)
 
 
 def stored_weight(checkpoint: Checkpoint, name: str) -> StoredWeight:

@@ -100,7 +100,7 @@ def _triton(parsed: ParsedType) -> str | None:
     else:
         name = _triton(inner)
     hint = "".join(each for each in parsed.attributes if each != "const")
-    return name and f"*{'k' * ('const' in parsed.attributes)}{name}{hint}"
+    return name and f"*{'k' if 'const' in parsed.attributes else ''}{name}{hint}"
 
 
 def _llvm(parsed: ParsedType) -> str | None:

@@ -141,7 +141,8 @@ def storage(field: Field, language: Language) -> Storage:
         )
     if isinstance(field, Pointer):
         pointee = storage(field.element, language).type_name
-        return _plain(f"{language.address_space}{'const ' * field.const}{pointee} *", POINTER_BYTES)
+        qualifiers = language.address_space + ("const " if field.const else "")
+        return _plain(f"{qualifiers}{pointee} *", POINTER_BYTES)
     if isinstance(field, Vector):
         return _vector_storage(field, language)
     return _scalar_storage(element_layout(field), language)

@@ -66,7 +66,7 @@ def _factor(
     )
     scales, grid = _grid(data.device, plan.block_scales(host), DataType.Float)
     return (data, scales), {
-        **(plan.structs.a, plan.structs.b)[side]._asdict(),
+        **plan.structs[host.name],
         "format": format_fields(form.layout),
         "width": form.width,
         "row_bytes": Varying(data.nbytes // max(operand.shape[0], 1)),
@@ -109,15 +109,14 @@ def unit_product(
         work = m * n * k // _PRODUCTS_PER_VALUE
         tiling = _tiling(plan.summation.unit.terms, work)
         across = ceil_div(n, tiling["PANELS"] * tiling["DT_LANES"])
-        schedule = plan.structs.schedule._asdict()
+        schedule = plan.structs["schedule"]
         job: Job = {
-            "unit": plan.structs.unit._asdict(),
+            **plan.structs,
             "schedule": {name: size and Varying(size) for name, size in schedule.items()},
             "a": a_fields,
             "b": b_fields,
             "k": Varying(k),
             "tiles_across": Varying(across),
-            "scales_in_unit": plan.structs.scales_in_unit,
             "is_padded": Varying(plan.is_padded),
             "has_epilogue": plan.has_epilogue,
             "adds_c_last": plan.adds_c_last,

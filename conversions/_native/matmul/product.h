@@ -31,7 +31,7 @@ typedef struct {
     ptrdiff_t strides[MAX_AXES];
 } strided_array;
 
-/* One side of the product, with a scale for each `block` values of k. See `FactorStruct`. */
+/* One side of the product, with a scale for each `block` values of k. */
 typedef struct {
     strided_array values, scales;
     int lowest, scale_lowest;

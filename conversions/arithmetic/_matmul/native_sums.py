@@ -30,7 +30,9 @@ class NativeEngine:
         transposed = summation.transposed()
         self._is_transposed = _lanes_used(transposed.shape) < _lanes_used(summation.shape) / 2
         summation = transposed if self._is_transposed else summation
-        self._structs, self._shape = summation_structs(summation), summation.shape
+        fields = summation_structs(summation).values()
+        self._structs = tuple(tuple(x.values()) if isinstance(x, dict) else x for x in fields)
+        self._shape = summation.shape
         self._products = _lanes_used(summation.shape) * summation.depth
 
     def __call__(self, a: Factor, b: Factor, sums: Array) -> None:

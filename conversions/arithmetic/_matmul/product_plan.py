@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from conversions._arrays.inputs import at
 from conversions._cast.codec import round_to
 from conversions._cast.plan import Array
 from conversions.arithmetic._matmul import numpy_sums
-from conversions.arithmetic._matmul.c_structs import SummationStructs, summation_structs
+from conversions.arithmetic._matmul.c_structs import summation_structs
 from conversions.arithmetic._matmul.instruction_choice import UnitChoice, choose_unit
 from conversions.arithmetic._matmul.native_sums import NativeEngine
 from conversions.arithmetic._matmul.operands import Operand, as_type
@@ -72,7 +73,7 @@ class ProductPlan:
         return self.outer_scale_order is not None or self.adds_c_last
 
     @cached_property
-    def structs(self) -> SummationStructs:
+    def structs(self) -> dict[str, Any]:
         """The summation as the C headers take it."""
         return summation_structs(self.summation)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conversions._cast.plan import Array
+from conversions.arithmetic._elementwise import on_doubles
 from conversions.arithmetic._matmul.exact import rounded_sum
 from conversions.arithmetic._matmul.specials import Sum
 from conversions.arithmetic._matmul.summation import FLOAT
@@ -66,14 +67,8 @@ def fused(x: Array, y: Array, z: Array, format: FloatFormat) -> Array:
         x, y, z = np.broadcast_arrays(x, y, z)
         terms = Sum(*(array.reshape(-1, 1, 1) for array in (x, y, z)))
         return rounded_sum(terms, format).reshape(x.shape)
-    # The product is exact, and Knuth's two-sum gives the error of the sum. With that the sum is
-    # rounded to odd, after which a rounding to fewer bits is as good as the only one.
-    product = x * y
-    total = product + z
-    share = total - product
-    error = (product - (total - share)) + (z - share)
-    must_move = (np.abs(error) > 0) & (total.view(np.int64) & 1 == 0)
-    return rounded(np.where(must_move, np.nextafter(total, error * np.inf), total), format)
+    # The product is exact, and a sum that is rounded to odd can be rounded again without harm.
+    return rounded(on_doubles.add(x * y, z), format)
 
 
 def _aligned_step(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFormat) -> Array:
@@ -114,9 +109,8 @@ def _staged_step(a: Terms, b: Terms, c: Array, unit: MatrixUnit, format: FloatFo
     largest = np.maximum(largest, c_exponent)
     if lanes > 1:
         c = np.where(np.isfinite(c) & (c_exponent < largest - bits - 1), 0, c)
-    total = _to_multiple(total, largest - bits - 8, "down") + _to_multiple(
-        c, largest - bits, "down"
-    )
+    total = _to_multiple(total, largest - bits - 8, "down")
+    total += _to_multiple(c, largest - bits, "down")
     total = _to_multiple(total, exponents(total, format) - bits - 7, "down")
     return rounded(total + 0.0, format)  # an exact zero is +0, but an underflow keeps its sign
 
