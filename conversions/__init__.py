@@ -6,7 +6,7 @@ from conversions._blocks.round_to import round_to
 from conversions._blocks.swizzles import swizzle, unswizzle
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import decode, encode, pack, transcode, unpack
-from conversions._cast.options import describe_engines, engines
+from conversions._cast.engines import describe_engines, engines
 from conversions._files.encoded import EncodedArray
 from conversions._files.save import save
 from conversions._files.tensor_file import TensorFile, load

@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING
 
 from dtypes._internal import publish_classes
-from gpu._check import check_codecs
 from gpu._dispatch.dispatcher import Dispatcher, NoKernelError
 from gpu._dispatch.instance import KernelInstance
 from gpu._dispatch.key import KernelKey
@@ -92,10 +91,14 @@ __all__ = [
 
 publish_classes(globals())
 
-if not TYPE_CHECKING:  # a checker would take every misspelt name for a module
+if TYPE_CHECKING:
+    from gpu._check import check_codecs
+else:  # a checker would take every misspelt name for a module
 
     def __getattr__(name: str) -> object:
-        """`gpu.torch` and `gpu.jax` import their frameworks, so they wait for their first use."""
+        """What imports a framework, the test kit or the checkpoints waits for its first use."""
         if name in ("jax", "torch"):
             return importlib.import_module(f"gpu.{name}")
+        if name == "check_codecs":
+            return importlib.import_module("gpu._check").check_codecs
         raise AttributeError(f"module 'gpu' has no attribute {name!r}")

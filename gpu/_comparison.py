@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import conversions
 from conversions import BlockFormat, BlockTensor
-from conversions._internal import Box, boxes, largest_magnitude, loss_of, shares_a_scale
+from conversions._internal import Box, boxes, largest_magnitude, loss_of, plan_quantize
 from conversions.checkpoints import Loss
 from conversions.testing import explain
 from dtypes import ElementLayout, byte_count
@@ -191,7 +191,7 @@ class Comparison:
     def _why_refused(self, tensor: Array, fmt: BlockFormat) -> str | None:
         if not -tensor.ndim <= (axis := self.options.get("axis", -1)) < tensor.ndim:
             return f"has no axis {axis}"
-        if shares_a_scale(fmt) and not np.isfinite(largest_magnitude(tensor)):
+        if plan_quantize(fmt).shares_a_scale and not np.isfinite(largest_magnitude(tensor)):
             return "has NaN or Inf, which would spoil the scale of the whole tensor"
         return None
 

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from conversions._arrays.foreign import from_foreign, is_foreign
-from conversions._cast.plan import FLOAT32, FLOAT64, Array, Form, Step
-from conversions._cast.reference.numbers import recode
+from conversions._arrays.subnormals import widen
+from conversions._cast.plan import FLOAT64, Array, Form
 from dtypes import DTypesError, InvalidTypeError, InvalidValueError, Spec, element_layout
 from dtypes._internal import check_integer, quote
 
@@ -88,8 +88,7 @@ def _widened(given: Any) -> Any:
     if not (array.dtype.char in "fF" or _is_narrow(array.dtype)):
         return given
     single, double = ("c8", "c16") if array.dtype.kind == "c" else ("f4", "f8")
-    codes = array.astype(single).ravel().view(np.uint32)
-    doubles = recode(codes, FLOAT32, Step(FLOAT64, decodes=True))[0].view(double)
+    doubles = widen(array.astype(single).ravel().view(np.float32)).view(double)
     return doubles.reshape(array.shape)[()]
 
 

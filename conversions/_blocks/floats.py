@@ -3,38 +3,25 @@
 Float64 has over twice the precision, so rounding its product or quotient gives float32's.
 """
 
+import struct
+from typing import Any
+
 import numpy as np
 
-from conversions._cast.codec import round_to
+from conversions._arrays.subnormals import SMALLEST as SMALLEST
+from conversions._arrays.subnormals import SMALLEST_NORMAL
+from conversions._arrays.subnormals import narrow as narrow
+from conversions._arrays.subnormals import widen as widen
+from conversions._cast.codec import encode
 from conversions._cast.plan import Array
 from dtypes import DataType, NumberFormat, can_cast
 
-SMALLEST = 2.0**-149
 LARGEST = float(np.finfo(np.float32).max)
 INF_BITS = 0x7F800000  # NaN and every negative float32 have more
-_SMALLEST_NORMAL = 2.0**-126
 _REACH = 2.0**48
+_ONE_BITS = 0x3F800000
+_FLOAT, _WORD = struct.Struct("f"), struct.Struct("I")  # for one value, far quicker than NumPy
 _NEGLIGIBLE = np.float64(2.0**-500).view(np.uint64)  # rounds like anything smaller but not zero
-
-
-def widen(singles: Array) -> Array:
-    """Float32 values as float64."""
-    with np.errstate(invalid="ignore"):
-        doubles = singles.astype(np.float64)
-    magnitude = singles.view(np.uint32) & 0x7FFFFFFF
-    if (subnormal := magnitude - 1 < 0x7FFFFF).any():
-        doubles[subnormal] = np.copysign(magnitude[subnormal] * SMALLEST, doubles[subnormal])
-    return doubles
-
-
-def narrow(doubles: Array) -> Array:
-    """Float64 values rounded to float32."""
-    with np.errstate(all="ignore"):
-        singles = doubles.astype(np.float32)
-    if (tiny := np.abs(doubles) < _SMALLEST_NORMAL).any():
-        steps = np.rint(np.abs(doubles[tiny]) / SMALLEST).astype(np.uint32)
-        singles.view(np.uint32)[tiny] = steps | np.signbit(doubles[tiny]) * np.uint32(1 << 31)
-    return singles
 
 
 def single(doubles: Array | float) -> Array:
@@ -42,22 +29,33 @@ def single(doubles: Array | float) -> Array:
     return widen(narrow(np.atleast_1d(doubles)))
 
 
+def scalar_bits(scalar: np.float32 | None) -> int:
+    """A global scale as C takes it, which is 1 where there is none."""
+    return _ONE_BITS if scalar is None else int(_WORD.unpack(scalar.data)[0])
+
+
+def bits_value(bits: int) -> float:
+    """The value of a float32's bits, if it is not negative."""
+    return bits * SMALLEST if bits < 1 << 23 else float(_FLOAT.unpack(_WORD.pack(bits))[0])
+
+
 def scalar_value(scalar: np.float32) -> float:
     """`widen` for one value that is not negative, without the cost of an array."""
-    bits = int(scalar.view(np.uint32))
-    return bits * SMALLEST if bits < 1 << 23 else float(scalar)
+    return bits_value(scalar_bits(scalar))
 
 
 def scalar(value: float) -> np.float32:
     """`narrow` for one value that is not negative, which stops at the largest float32."""
-    if value < _SMALLEST_NORMAL:
+    if value < SMALLEST_NORMAL:
         return np.uint32(round(value / SMALLEST)).view(np.float32)
     return np.float32(min(value, LARGEST))
 
 
 def rounded(value: float) -> float:
     """`single` for one value, which stops at the largest float32."""
-    return scalar_value(scalar(value))
+    if value < SMALLEST_NORMAL:
+        return round(value / SMALLEST) * SMALLEST
+    return float(_FLOAT.unpack(_FLOAT.pack(min(value, LARGEST)))[0])
 
 
 def positive_finite(values: Array) -> Array:
@@ -70,19 +68,24 @@ def is_modest(fmt: NumberFormat) -> bool:
     return fmt.bits <= 16 and fmt.smallest_subnormal >= 1 / _REACH and 0 < fmt.max <= _REACH
 
 
-def fits_single(values: Array) -> bool:
-    """Whether float32 holds every value of the array's type."""
-    return values.dtype.kind != "O" and values.itemsize <= 4 and can_cast(values.dtype, "float32")
+def fits_single(dtype: np.dtype[Any]) -> bool:
+    """Whether float32 holds every value of the type."""
+    return dtype.kind != "O" and dtype.itemsize <= 4 and can_cast(dtype, "float32")
+
+
+def as_singles(values: object, engine: str | None = None) -> Array:
+    """Any real values, rounded to float32."""
+    return encode(values, DataType.Float, engine=engine).view(np.float32)
 
 
 def as_doubles(values: Array, engine: str) -> Array:
     """Any values as float64 that round like them in every block format."""
     if values.dtype == np.float32:
         return widen(values)
-    if fits_single(values):
-        return widen(round_to(values, DataType.Float, engine=engine))
+    if fits_single(values.dtype):
+        return widen(as_singles(values, engine))
     if values.dtype != np.float64:
-        values = round_to(values, DataType.Double, rounding="to_odd", engine=engine)
+        values = encode(values, DataType.Double, rounding="to_odd", engine=engine).view(np.float64)
     bits = values.view(np.uint64)
     magnitude = bits & np.uint64(2**63 - 1)
     if (negligible := magnitude - 1 < _NEGLIGIBLE).any():

@@ -1,15 +1,16 @@
 """The record that describes a block format, and the built-in ones."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import InitVar, dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from conversions._blocks import built_in
-from conversions._blocks.scaling import GLOBAL_SCALE, Recipe, Scaling, Scheme
+from conversions._blocks.floats import as_singles, widen
+from conversions._blocks.scaling import GLOBAL_SCALE, Scheme
 from conversions._blocks.schemes import SCHEMES
-from conversions._cast.codec import round_to
+from conversions._cast.plan import container
 from dtypes import (
     DataType,
     DTypesError,
@@ -20,6 +21,7 @@ from dtypes import (
     Spec,
     element_layout,
     number_format,
+    numpy_dtype,
 )
 from dtypes._internal import check_choice, check_identifier, check_integer, quote
 
@@ -39,18 +41,17 @@ def _checked_size(size: object) -> BlockSize:
     return columns if rows == 1 else (rows, columns)
 
 
-def inferred_scheme(scale: Spec) -> Scheme | None:
+def _inferred_scheme(scale: Spec) -> Scheme | None:
     """The scheme of a format that names none. Nothing else goes by the scale's type."""
     layout = element_layout(scale)
     return next((scheme for scheme in SCHEMES.values() if scheme.takes_scale(layout)), None)
 
 
 def _checked_scheme(name: object, scale: ElementLayout, has_codebook: bool) -> Scheme:
-    name = name.name if isinstance(name, Scheme) else name
     if name is None and has_codebook:
         name = next(scheme.name for scheme in SCHEMES.values() if scheme.takes_codebook)
     if name is None:
-        if inferred := inferred_scheme(scale.dtype):
+        if inferred := _inferred_scheme(scale.dtype):
             return inferred
         raise InvalidValueError(
             f"{scale.name} cannot be a block's scale; use E8M0, Float, BFloat16, or a float of at "
@@ -82,7 +83,7 @@ def _checked_element(layout: ElementLayout, scheme: Scheme) -> DataType | Number
 
 
 def _checked_codebook(given: object, element: NumberFormat) -> tuple[float, ...]:
-    levels, count = round_to(given, DataType.Float, to=DataType.Double), 1 << element.bits
+    levels, count = widen(np.atleast_1d(as_singles(given))), 1 << element.bits
     if levels.shape != (count,) or not (np.isfinite(levels).all() and levels.any()):
         raise InvalidValueError(
             f"the codebook is {quote(given)}; {element.name} needs a list of {count} finite "
@@ -107,7 +108,7 @@ def _meanings(name: str) -> list[str]:
     return [known for known in _BUILT_IN if known.startswith(f"{name}_") and name not in _BUILT_IN]
 
 
-@dataclass(frozen=True, init=False, repr=False, eq=False)
+@dataclass(frozen=True, init=False, repr=False)
 class BlockFormat:
     """Elements that share a scale in blocks.
 
@@ -133,11 +134,8 @@ class BlockFormat:
     element: DataType | NumberFormat
     block_size: BlockSize
     scale: DataType | NumberFormat
-    if TYPE_CHECKING:  # Released programs count on the dataclass having only the four fields above.
-        scheme: Scheme
-        codebook: tuple[float, ...] | None
-    # `dataclasses.replace` hands this on: the scheme and codebook, unless the scale implied them.
-    _stated: InitVar[tuple[object, object] | None] = None
+    scheme: Scheme
+    codebook: tuple[float, ...] | None
 
     def __init__(
         self,
@@ -145,14 +143,11 @@ class BlockFormat:
         element: Spec,
         block_size: BlockSize,
         scale: Spec,
-        scheme: str | Scheme | None = None,
+        scheme: str | None = None,
         codebook: object = None,
-        *,
-        _stated: tuple[object, object] | None = None,
     ) -> None:
-        given, codebook = _stated if _stated and scheme is codebook is None else (scheme, codebook)
         layout = element_layout(element)
-        scheme = _checked_scheme(given, element_layout(scale), codebook is not None)
+        scheme = _checked_scheme(scheme, element_layout(scale), codebook is not None)
         vars(self).update(
             name=check_identifier(name, "a block format's name"),
             element=_checked_element(layout, scheme),
@@ -161,14 +156,6 @@ class BlockFormat:
             scheme=scheme,
             codebook=None if codebook is None else _checked_codebook(codebook, layout.format),
         )
-        if scheme is not inferred_scheme(scale):
-            vars(self).update(_stated=(scheme.name, self.codebook))
-
-    def __eq__(self, other: object) -> bool:
-        return vars(self) == vars(other) if isinstance(other, BlockFormat) else NotImplemented
-
-    def __hash__(self) -> int:
-        return hash((self.name, self.element, self.block_size, self.scale))
 
     def _fields(self) -> dict[str, Any]:
         """What makes it again, as for a FloatFormat or an IntFormat."""
@@ -178,11 +165,8 @@ class BlockFormat:
         shown = ", ".join(f"{name}={value!r}" for name, value in arguments(self).items())
         return f"BlockFormat({shown})"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return arguments(self)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        BlockFormat.__init__(self, **state)
+    def __reduce__(self) -> tuple[object, ...]:
+        return BlockFormat, tuple(vars(self).values())
 
     def __str__(self) -> str:
         return self.name
@@ -232,8 +216,8 @@ class BlockFormat:
 
 def arguments(fmt: BlockFormat) -> dict[str, Any]:
     """The keywords that make a format, without those that would be the same by default."""
-    given = dict(vars(fmt))
-    given["scheme"], given["codebook"] = given.pop("_stated", (None, None))
+    scheme = None if fmt.scheme is _inferred_scheme(fmt.scale) else fmt.scheme.name
+    given = vars(fmt) | {"scheme": scheme}
     return {key: value for key, value in given.items() if value is not None}
 
 
@@ -258,6 +242,12 @@ def shares_a_scale(fmt: BlockFormat) -> bool:
     return fmt.has_global_scale or fmt.block_size == "tensor"
 
 
+def item_type(dtype: DataType | NumberFormat) -> np.dtype[Any]:
+    """What a tensor keeps a part of this type in: float32, int8, or otherwise codes."""
+    is_native = dtype in (DataType.Float, DataType.Int8)
+    return numpy_dtype(dtype) if is_native else container(number_format(dtype).bits)
+
+
 def stored_parts(
     fmt: BlockFormat, shape: tuple[int, ...], axis: int, per_matrix: bool = False
 ) -> PartTypes:
@@ -279,25 +269,3 @@ def check_part_names(fmt: BlockFormat, given: Collection[str], needed: PartTypes
     """Refuse a tensor that lacks one of its scheme's parts, or has another."""
     if needed.keys() != set(given):
         raise InvalidTypeError(f"{fmt} has the parts {list(needed)}, not {sorted(given)}")
-
-
-def chosen_recipe(fmt: BlockFormat, scale_rule: object = None, recipe: object = None) -> Recipe:
-    """The caller's scale rule or recipe, or else the format's default."""
-    scheme, given = fmt.scheme, {"scale_rule": scale_rule, "recipe": recipe}
-    name = given.pop(scheme.option)
-    for option, unwanted in given.items():
-        if unwanted is not None:
-            raise InvalidValueError(f"{fmt} takes no {option}; use {scheme.option}")
-    if name is None and fmt.name in built_in.OWN_RECIPES and fmt == _BUILT_IN[fmt.name]:
-        name = built_in.OWN_RECIPES[fmt.name]
-    if name is None:
-        return scheme.recipes[0]
-    recipes = {each.name: each for each in scheme.recipes}
-    return recipes[check_choice(name, scheme.option, recipes)]
-
-
-def scaling_for(fmt: BlockFormat, recipe: Recipe, global_scale: float = 1.0) -> Scaling:
-    """A format's arithmetic under one of its scheme's recipes."""
-    element, scale = number_format(fmt.element), number_format(fmt.scale)
-    codebook = np.array(fmt.codebook).tobytes() if fmt.codebook else b""
-    return Scaling(fmt.scheme, recipe, element, scale, global_scale, codebook)

@@ -9,14 +9,13 @@ import numpy as np
 
 from conversions import _native
 from conversions._arrays.chunks import CHUNK, boxes, gathered
-from conversions._arrays.inputs import value_form
-from conversions._blocks.floats import LARGEST, fits_single
+from conversions._blocks import native_engine
+from conversions._blocks.floats import LARGEST, as_singles
 from conversions._blocks.format import BlockFormat
-from conversions._blocks.tensor import BlockTensor, stored_scaling
-from conversions._cast.codec import decode, round_to
-from conversions._cast.options import wants_native
+from conversions._blocks.quantize_plan import plan_quantize
+from conversions._blocks.tensor import BlockTensor
+from conversions._cast.codec import decode, encode
 from conversions._cast.plan import Array
-from conversions._native.portable.source import c_fields
 from dtypes import DataType, NumberFormat, number_format
 
 _COUNTS = ("count", "overflow", "underflow", "non_finite", "became_non_finite")
@@ -33,7 +32,7 @@ def _norm(values: Array, largest: float) -> float:
 def _limit_codes(fmt: BlockFormat) -> list[int]:
     """The codes at the two ends of a block's range."""
     element = number_format(fmt.element)
-    levels = stored_scaling(fmt, None, False).levels
+    levels = plan_quantize(fmt).scaling.levels
     if levels is None:
         levels = decode(np.arange(1 << element.bits), element, to=DataType.Double)
         if element.signed:
@@ -104,23 +103,26 @@ def _in_numpy(before: Array, after: Array, at_limit: Array, low: float, high: fl
 @cache
 def _in_float32(low: float, high: float) -> tuple[float, float]:
     """Bounds that the same float32 values lie between."""
-    low, high = round_to([low, high], DataType.Float, rounding="toward_zero").tolist()
+    low, high = encode([low, high], DataType.Float, rounding="toward_zero").view("f4").tolist()
     return low, high
 
 
 def _natively(before: Array, after: Array, at_limit: Array, low: float, high: float) -> Loss | None:
     """The same in one pass, if all the values are finite and float32 holds them."""
-    if not (
-        wants_native(None) and all(x.dtype.isnative and fits_single(x) for x in (before, after))
-    ):
+    plan = plan_quantize("fp8_tensor")  # any plan's job says how to read the values
+    job = native_engine.job_for(plan, before.dtype)
+    if not (job and native_engine.job_for(plan, after.dtype)):
         return None
-    form, sums = value_form(before.dtype), np.zeros((-(-before.size // CHUNK), 5))
-    job = _native._loops.prepare(c_fields(form.format), form.width, 32, ())
-    after = after if after.dtype == np.float32 else round_to(after, DataType.Float)
+    sums = np.zeros((-(-before.size // CHUNK), 5))
     _native._loops.sum_errors(
         _native.call(job, before.size),
-        *(gathered(before, before.dtype), gathered(after, after.dtype), at_limit, sums),
-        *(before.size, CHUNK, (*_in_float32(low, high), 1 / _SLACK)),
+        gathered(before, before.dtype),
+        gathered(after if after.dtype == np.float32 else as_singles(after), np.dtype(np.float32)),
+        at_limit,
+        sums,
+        before.size,
+        CHUNK,
+        (*_in_float32(low, high), 1 / _SLACK),
     )
     errors, values, _, overflow, underflow = sums.sum(axis=0).tolist()
     if not math.isfinite(errors):

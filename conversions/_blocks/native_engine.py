@@ -1,130 +1,174 @@
-"""Hands contiguous blocks to the native engine, which sees them as batches of rows."""
+"""Hands blocks to the native engine: in place, or else as contiguous copies of their regions."""
 
 from collections.abc import Mapping
-from functools import lru_cache
+from dataclasses import replace
 from math import isfinite, prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from conversions import _native
-from conversions._arrays.inputs import Shape, value_form
-from conversions._blocks.floats import INF_BITS, narrow, scalar, scalar_value, widen
-from conversions._blocks.scaling import EXTREMES, FINISHES, PLAIN_METHOD, Scaling, Steps
-from conversions._cast.plan import ROUNDINGS, Array, Randomness, container
+from conversions._arrays.chunks import boxes, extents, gathered
+from conversions._arrays.inputs import as_bits, value_form
+from conversions._blocks.floats import (
+    INF_BITS,
+    as_doubles,
+    bits_value,
+    fits_single,
+    narrow,
+    scalar,
+    scalar_bits,
+)
+from conversions._blocks.quantization import Outcome, Quantization
+from conversions._blocks.quantize_plan import REGION, Geometry, QuantizePlan
+from conversions._blocks.scaling import Method
+from conversions._blocks.schemes.codebook import search_table
+from conversions._cast.plan import Array, Form, container
+from conversions._cast.randomness import NO_RANDOMNESS, Randomness
 from conversions._native.portable.source import c_fields
 
+_MOST_COPIED = 4 * REGION  # values; larger blocks that cannot be read in place are left to NumPy
 _LONGEST = 1 << 18  # values in a tensor's only block, beyond which it is worth sharing out
 _PIECE = 2048
+_OUTCOMES = {0: Outcome.SCALE_OVERFLOW, 1: Outcome.NOT_FINITE, -1: Outcome.FINITE}
 
 
-class Geometry(NamedTuple):
-    rows: int
-    columns: int
-    batch_rows: int
-    block_rows: int
-    block_columns: int
+def job_for(plan: QuantizePlan, dtype: np.dtype[Any]) -> bytes:
+    """A plan's constants for values of this type, or nothing if the loops cannot read those."""
+    if (job := plan.native_jobs.get(dtype)) is None:
+        is_readable = plan.is_native and dtype.isnative and fits_single(dtype)
+        job = plan.native_jobs[dtype] = _prepare(plan, value_form(dtype)) if is_readable else b""
+    return job
 
 
-def geometry(shape: tuple[int, ...], sizes: tuple[int, ...], scaling: Scaling) -> Geometry | None:
-    """The tensor as rows and columns, if its blocks are rectangles there."""
-    sizes = tuple(map(min, sizes, shape))
-    total, last = prod(shape), len(shape) - 1
-    unpadded = shape[-1] * scaling.element.bits % 8 == 0
-    first = next((axis for axis, size in enumerate(sizes) if size > 1), last)
-    if unpadded and sizes == shape:
-        return Geometry(1, total, 1, 1, total)
-    if first == last and unpadded and shape[-1] % sizes[-1] == 0:
-        return Geometry(1, total, 1, 1, sizes[-1])
-    if first == last:
-        return Geometry(total // shape[-1], shape[-1], 1, 1, sizes[-1])
-    if first == last - 1 or (unpadded and prod(sizes[first + 1 :]) == 1):
-        columns = prod(shape[first + 1 :])
-        return Geometry(total // columns, columns, shape[first], sizes[first], sizes[-1])
-    return None
-
-
-@lru_cache(maxsize=256)
-def job_for(values: np.dtype[Any], scaling: Scaling, rounding: str) -> bytes:
-    """A scaling with its constants worked out."""
-    form, element, scale = value_form(values), scaling.element, scaling.scale
-    method = scaling.recipe.method
+def _prepare(plan: QuantizePlan, values: Form) -> bytes:
+    element, scale, method = plan.scaling.element, plan.scaling.scale, plan.recipe.method
     return _native._loops.prepare_blocks(
-        (c_fields(form.format), form.width),
+        (c_fields(values.format), values.width),
         (c_fields(element), element.bits),
         (c_fields(scale), 8 * container(scale.bits).itemsize),
-        PLAIN_METHOD if method is None else method,
-        ROUNDINGS.index(rounding),
-        scaling.global_bits,
+        Method.PLAIN if method is None else method,  # which reads the scales of any other
+        plan.options.c_rounding,
     )
 
 
-def _call(values: Array, scaling: Scaling, rounding: str = ROUNDINGS[0]) -> tuple[bytes, int, int]:
-    return _native.call(job_for(values.dtype, scaling, rounding), values.size)
+def _readable(plan: QuantizePlan, values: Array) -> Array:
+    """A contiguous copy, in float32 unless the loops read the values' own type."""
+    if not job_for(plan, values.dtype):
+        values = narrow(as_doubles(values, plan.engine))
+    return gathered(values, values.dtype)
 
 
-def _in_pieces(grid: Geometry) -> tuple[Geometry, int] | None:
-    """One thread takes a block, without a pause. So a huge one goes as many with equal parts."""
-    if grid.rows == 1 and grid.block_columns == grid.columns > _LONGEST:
-        return grid._replace(block_columns=_PIECE), -(-grid.columns // _PIECE)
-    return None
-
-
-def largest(values: Array, scaling: Scaling) -> float:
-    """The largest magnitude in a contiguous array, with NaN taken for Inf."""
-    bits = ~_native._loops.largest(_call(values, scaling), values, values.size)
-    return scalar_value(np.uint32(min(bits, INF_BITS)).view(np.float32))
-
-
-def quantize(
-    values: Array,
-    data: Array,
-    scales: Array,
-    grid: Geometry,
-    scaling: Scaling,
-    rounding: str,
-    randomness: Randomness,
-    chooses: bool,
-) -> bool:
-    """Fill `data`, and `scales` if it `chooses`. Gives whether all the values were finite."""
-    if (pieces := _in_pieces(grid)) and isfinite(top := largest(values, scaling)):
-        if chooses:
-            alone, one = np.array([scalar(top)]), Geometry(1, 1, 1, 1, 1)
-            quantize(alone, np.empty(2, "u1"), scales, one, scaling, rounding, Randomness(), True)
-        grid, scales, chooses = pieces[0], scales.repeat(pieces[1]), False
-    call = _call(values, scaling, rounding)
-    return _native._loops.quantize(call, grid, values, data, scales, randomness, chooses) < 0
-
-
-def statistics(values: Array, grid: Geometry, scaling: Scaling, blocks: Shape) -> Array | None:
-    """What `numpy_engine.statistics` gives for contiguous values, or None if it takes them all."""
-    recipe, found = scaling.recipe, np.empty((3, *blocks), np.float32)
-    if recipe.measures is None and not recipe.needs_only_peak:
+def largest(plan: QuantizePlan, values: Array) -> float | None:
+    """The largest magnitude, with NaN taken for Inf; or None for a type that the loops lack."""
+    if not (job := job_for(plan, values.dtype)):
         return None
-    _native._loops.extremes(_call(values, scaling), grid, values, *found)
-    if recipe.measures is EXTREMES:
-        return widen(np.stack([found[0], -found[1]]))
-    return np.abs(widen(found[2:])) if recipe.measures else widen(found[2:])
+    flags = values.flags
+    if flags.c_contiguous and flags.aligned:
+        bits = ~_native._loops.largest(_native.call(job, values.size), values, values.size)
+        return bits_value(min(bits, INF_BITS))
+    values = values.T if flags.f_contiguous else values
+    regions = (values[box] for box in boxes(values.shape, (1,) * values.ndim, REGION))
+    return max((largest(plan, _readable(plan, each)) or 0.0 for each in regions), default=0.0)
 
 
-def run_steps(values: Array, data: Array, grid: Geometry, scaling: Scaling, steps: Steps) -> None:
-    """Fill `data` with the elements of finite, contiguous values, rounded to nearest even."""
-    # Without an origin or a bias, these zeros leave every value and its sign as they are.
-    terms = tuple(
-        np.full(steps.factors.shape, zero, np.float32) if given is None else narrow(given)
-        for given, zero in ((steps.origins, 0.0), (steps.factors, 0.0), (steps.biases, -0.0))
+def quantize(task: Quantization) -> Outcome | None:
+    """Fill the data, and the parts unless the caller gave them. None leaves the work to NumPy."""
+    plan, values, flags = task.plan, task.values, task.values.flags
+    if not (plan.has_native_loop and (task.chooses_parts or _has_positive_scales(task))):
+        return None
+    is_dense = flags.c_contiguous and flags.aligned and task.randomness.bits is None
+    if is_dense and job_for(plan, values.dtype):
+        return _quantize_in_place(task)
+    is_single = plan.format.scheme.reads_single or fits_single(values.dtype)
+    fits_memory = prod(map(min, plan.grain, values.shape)) <= _MOST_COPIED
+    return _quantize_copies(task) if is_single and fits_memory else None
+
+
+def _has_positive_scales(task: Quantization) -> bool:
+    """The loops count on that in scales that they did not choose."""
+    scaling = task.plan.scaling_under(task.global_scale)
+    return bool((scaling.units(as_bits(task.parts["scales"])) > 0).all())
+
+
+def _quantize_copies(task: Quantization) -> Outcome:
+    outcome = Outcome.FINITE
+    for region in task.plan.regions():
+        data, parts = task.results_in(region)
+        copy = replace(
+            task,
+            plan=replace(task.plan, shape=extents(region)),
+            values=_readable(task.plan, task.values[region]),
+            data=np.empty(data.shape, data.dtype),
+            parts={name: part.copy() for name, part in parts.items()},
+            randomness=Randomness(bits=task.random_bits(region)),
+        )
+        outcome = min(outcome, _quantize_in_place(copy))
+        data[...] = copy.data
+        for name, part in parts.items():
+            part[...] = copy.parts[name]
+    return outcome
+
+
+def _in_pieces(grid: Geometry, parts: Mapping[str, Array]) -> tuple[Geometry, dict[str, Array]]:
+    """One thread takes a block, without a pause. So a huge one goes as many with equal parts."""
+    count = -(-grid.columns // _PIECE)
+    repeated = {name: part.repeat(count) for name, part in parts.items()}
+    return grid._replace(block_columns=_PIECE), repeated
+
+
+def _is_huge(grid: Geometry) -> bool:
+    return grid.block_columns == grid.columns > _LONGEST and grid.rows == 1
+
+
+def _quantize_in_place(task: Quantization) -> Outcome:
+    plan, grid = task.plan, task.plan.geometry
+    assert grid is not None
+    if _is_huge(grid) and plan.has_kernel and isfinite(top := largest(plan, task.values) or 0.0):
+        if task.chooses_parts:  # these recipes go by the largest magnitude alone
+            alone = np.array([scalar(top)])
+            block = replace(task, values=alone, data=np.empty(2, "u1"), randomness=NO_RANDOMNESS)
+            if _run(block, Geometry(1, 1, 1, 1, 1)) is Outcome.SCALE_OVERFLOW:
+                return Outcome.SCALE_OVERFLOW
+        grid, parts = _in_pieces(grid, task.parts)
+        task = replace(task, parts=parts, chooses_parts=False)
+    return _run(task, grid)
+
+
+def _run(task: Quantization, grid: Geometry) -> Outcome:
+    values, parts, scaling = task.values, task.parts, task.plan.scaling
+    met = _native._loops.quantize(
+        _native.call(job_for(task.plan, values.dtype), values.size),
+        grid,
+        values,
+        task.data,
+        (parts["scales"], parts.get("zero_points"), parts.get("offsets")),
+        scalar_bits(task.global_scale),
+        search_table(scaling.codebook, ties_go_up=False) if scaling.codebook else None,
+        task.randomness,
+        task.chooses_parts,
     )
-    manner = steps.divides, steps.narrows, FINISHES.index(steps.finish), steps.shift
-    call = _call(values, scaling)
-    _native._loops.run_steps(call, grid, values, data, terms, manner, steps.table)
+    return _OUTCOMES[met]
 
 
 def dequantize(
-    data: Array, parts: Mapping[str, Array], out: Array, grid: Geometry, scaling: Scaling
+    plan: QuantizePlan,
+    data: Array,
+    parts: Mapping[str, Array],
+    global_scale: np.float32 | None,
+    out: Array,
 ) -> None:
     """Fill `out`, which is float32 or narrower, with (level - zero point) * scale + offset."""
-    if pieces := _in_pieces(grid):
-        grid, parts = pieces[0], {name: part.repeat(pieces[1]) for name, part in parts.items()}
-    levels = None if (exact := scaling.levels) is None else narrow(exact)
-    terms = levels, parts.get("zero_points"), parts.get("offsets")
-    _native._loops.dequantize(_call(out, scaling), grid, out, data, parts["scales"], terms)
+    grid, levels = plan.geometry, plan.scaling.levels
+    assert grid is not None
+    if _is_huge(grid):
+        grid, parts = _in_pieces(grid, parts)
+    _native._loops.dequantize(
+        _native.call(job_for(plan, out.dtype), out.size),
+        grid,
+        out,
+        data,
+        (parts["scales"], parts.get("zero_points"), parts.get("offsets")),
+        scalar_bits(global_scale),
+        None if levels is None else narrow(levels),
+    )

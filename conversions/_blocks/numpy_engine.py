@@ -1,38 +1,27 @@
 """Quantizes and dequantizes blocks of any shape with NumPy, a chunk at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from conversions._arrays.chunks import Box, boxes, extents
+from conversions._arrays.inputs import as_bits
 from conversions._blocks.floats import as_doubles, fits_single, narrow, single
-from conversions._blocks.scaling import HAIR, Measures, Scaling, Scheme, Spread
+from conversions._blocks.quantization import Outcome, Quantization, blocks_of, bytes_of
+from conversions._blocks.quantize_plan import QuantizePlan
+from conversions._blocks.scaling import NUDGED_ZERO, Measures, Scaling, Spread
 from conversions._cast.codec import decode, encode, pack, unpack
 from conversions._cast.plan import Array
-from dtypes import DataType, byte_count
+from dtypes import DataType
 
 Sizes: TypeAlias = tuple[int, ...]  # a block's extent on each axis
-# The random bits of a box, if rounding takes any.
-BitsFor: TypeAlias = Callable[[Box], Array | None]
 
 
 def chunks(shape: Sizes) -> Iterator[Box]:
     """Chunks that start on whole bytes of packed elements."""
     return boxes(shape, (1,) * (len(shape) - 1) + (8,))
-
-
-def bytes_of(box: Box, scaling: Scaling) -> Box:
-    """The part of the packed data that holds a box of elements."""
-    start, stop = (byte_count(n, scaling.element) for n in (box[-1].start, box[-1].stop))
-    return (*box[:-1], slice(start, stop))
-
-
-def blocks_of(box: Box, sizes: Sizes) -> Box:
-    """The blocks that a box of elements touches."""
-    pairs = zip(box, sizes, strict=True)
-    return tuple(slice(side.start // size, -(-side.stop // size)) for side, size in pairs)
 
 
 def _starts(box: Box, sizes: Sizes) -> Iterator[tuple[int, Array]]:
@@ -48,10 +37,10 @@ def _spread(per_block: Array, box: Box, sizes: Sizes) -> Array:
     return per_block
 
 
-def read(values: Array, scheme: Scheme, engine: str) -> Array:
-    """A chunk as float64, rounded to float32 if the scheme is defined on that."""
+def read(values: Array, as_single: bool, engine: str) -> Array:
+    """A chunk as float64, first rounded to float32 for a scheme that is defined on that."""
     doubles = as_doubles(values, engine)
-    return single(doubles) if scheme.reads_single and not fits_single(values) else doubles
+    return single(doubles) if as_single and not fits_single(values.dtype) else doubles
 
 
 def _side_by_side(values: Array, sizes: Sizes) -> Array:
@@ -66,22 +55,22 @@ def _side_by_side(values: Array, sizes: Sizes) -> Array:
 
 @np.errstate(all="ignore")
 def statistics(
-    values: Array, sizes: Sizes, scheme: Scheme, engine: str, measures: Measures = (np.abs,)
+    values: Array, sizes: Sizes, as_single: bool, engine: str, measures: Measures = (np.abs,)
 ) -> Array:
     """Along a first axis, the greatest of each measure in each block; NaN is above Inf."""
     if measures is None:
-        return _side_by_side(read(values, scheme, engine), sizes)
+        return _side_by_side(read(values, as_single, engine), sizes)
     blocks = blocks_of(tuple(slice(0, extent) for extent in values.shape), sizes)
     results = np.full((len(measures), *extents(blocks)), -np.inf)
     for box in chunks(values.shape):
-        chunk = read(values[box], scheme, engine)
+        chunk = read(values[box], as_single, engine)
         for measure, greatest in zip(measures, results, strict=True):
             found = measure(chunk)
             for axis, starts in _starts(box, sizes):
                 found = np.maximum.reduceat(found, starts, axis)
             place = greatest[blocks_of(box, sizes)]
             np.maximum(place, found, out=place)
-    results[np.abs(results) == HAIR] *= 0
+    results[np.abs(results) == NUDGED_ZERO] *= 0
     return results
 
 
@@ -91,51 +80,68 @@ def around(box: Box, sizes: Sizes, parts: Sequence[Array]) -> tuple[Spread, list
 
 
 @np.errstate(all="ignore")
-def quantize(
-    values: Array,
-    data: Array,
-    parts: Sequence[Array],
-    sizes: Sizes,
-    scaling: Scaling,
-    rounding: str,
-    bits_for: BitsFor,
-    engine: str,
-    chooses: bool,
-) -> bool:
-    """Fill `data`, and the codes of `parts` if it `chooses`. Gives whether no scale is NaN."""
-    scheme, element = scaling.scheme, scaling.element
-    if chooses:
-        chosen = scaling.choose(statistics(values, sizes, scheme, engine, scaling.recipe.measures))
-        for part, items in zip(parts, chosen, strict=False):
-            part[...] = items
-        parts = chosen
-    for box in chunks(values.shape):
-        scaled = scaling.apply(read(values[box], scheme, engine), *around(box, sizes, parts))
-        codes = encode(
-            scaled,
-            element,
-            rounding=rounding,
-            saturate=True,
-            random_bits=bits_for(box),
-            engine=engine,
-        )
-        data[bytes_of(box, scaling)] = pack(codes, element, engine=engine)
-    return not scaling.is_spoilt(parts).any()
+def choose_parts(plan: QuantizePlan, scaling: Scaling, region: Array) -> Sequence[Array]:
+    """What the recipe chooses for the whole blocks of a region."""
+    as_single, measures = scaling.scheme.reads_single, scaling.recipe.measures
+    return scaling.choose(statistics(region, plan.block_shape, as_single, plan.engine, measures))
+
+
+@np.errstate(all="ignore")
+def quantize(task: Quantization) -> Outcome:
+    """Fill the data, and the parts unless the caller gave them."""
+    plan, scaling = task.plan, task.plan.scaling_under(task.global_scale)
+    element, engine, outcome = scaling.element, plan.engine, Outcome.FINITE
+    for region in plan.regions():
+        values, (data, stored) = task.values[region], task.results_in(region)
+        parts: Sequence[Array] = [as_bits(part) for part in stored.values()]
+        if task.chooses_parts:
+            chosen = choose_parts(plan, scaling, values)
+            if scaling.overflows(chosen).any():
+                return Outcome.SCALE_OVERFLOW
+            for part, items in zip(parts, chosen, strict=False):
+                part[...] = items
+            parts = chosen
+        if scaling.is_spoilt(parts).any():
+            outcome = Outcome.NOT_FINITE
+        for box in chunks(values.shape):
+            chunk = read(values[box], scaling.scheme.reads_single, engine)
+            codes = encode(
+                scaling.apply(chunk, *around(box, plan.block_shape, parts)),
+                element,
+                rounding=plan.options.rounding,
+                saturate=True,
+                random_bits=task.random_bits(_within(region, box)),
+                engine=engine,
+            )
+            data[bytes_of(box, element)] = pack(codes, element, engine=engine)
+    return outcome
+
+
+def _within(region: Box, box: Box) -> Box:
+    """Where a box of a region lies in the whole tensor."""
+    pairs = zip(region, box, strict=True)
+    return tuple(slice(outer.start + side.start, outer.start + side.stop) for outer, side in pairs)
 
 
 @np.errstate(all="ignore")
 def dequantize(
-    data: Array, parts: Sequence[Array], out: Array, sizes: Sizes, scaling: Scaling, engine: str
+    plan: QuantizePlan,
+    data: Array,
+    parts: Mapping[str, Array],
+    global_scale: np.float32 | None,
+    out: Array,
 ) -> None:
     """Fill `out`. A narrower type than float32 gets the float32 values, rounded again."""
+    scaling, engine = plan.scaling_under(global_scale), plan.engine
     element, levels = scaling.element, scaling.levels
+    part_codes = [as_bits(part) for part in parts.values()]
     for box in chunks(out.shape):
-        codes = unpack(data[bytes_of(box, scaling)], element, count=extents(box)[-1], engine=engine)
+        codes = unpack(data[bytes_of(box, element)], element, count=extents(box)[-1], engine=engine)
         if levels is None:
             elements = decode(codes, element, to=DataType.Double, engine=engine)
         else:
             elements = levels.take(codes)
-        spread, own = around(box, sizes, parts)
+        spread, own = around(box, plan.block_shape, part_codes)
         values = scaling.scheme.restore(scaling, elements, spread, *own)
         values[np.isnan(values)] = np.nan  # one NaN, whatever the processor makes of the operands
         values = values if out.dtype == np.float64 else narrow(values)

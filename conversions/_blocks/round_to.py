@@ -1,23 +1,17 @@
-"""Values rounded to a type or to a block format, and which of them the rounding clips."""
+"""Values rounded to a type or to a block format."""
 
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from conversions import _native
-from conversions._arrays.inputs import as_array, as_bits
-from conversions._blocks import numpy_engine
-from conversions._blocks.floats import scalar_value
-from conversions._blocks.format import BlockFormat, chosen_recipe, find_block_format, scaling_for
+from conversions._arrays.inputs import as_array
+from conversions._blocks.format import BlockFormat, find_block_format
 from conversions._blocks.quantizer import quantize
-from conversions._blocks.tensor import BlockTensor
-from conversions._cast import codec as _codec
-from conversions._cast import planning as _forms
-from conversions._cast.options import engines, flushes
+from conversions._cast.options import CastOptions
 from conversions._cast.plan import Array
-from conversions._native import recall
-from dtypes import DataType, InvalidTypeError, InvalidValueError, NumberFormat, Spec
-from dtypes._internal import check_choice, check_flag
+from conversions._cast.planning import plan_round
+from conversions._cast.randomness import Randomness
+from dtypes import InvalidTypeError, InvalidValueError, Spec
+from dtypes._internal import check_choice
 
 BLOCK_OPTIONS = ("axis", "scale_rule", "recipe", "global_scale", "scales", "zero_points", "offsets")
 
@@ -43,20 +37,17 @@ def round_to(
 
     For a block format it is `quantize` then `dequantize`, with their options.
     """
-    call = (
-        _native.instruction_set, None, out, seed, offset, random_bits,
-        _forms.rounder, dtype, to, engine, rounding, saturate, nan, flush_subnormals, wrap,
-    )  # fmt: skip
-    result: Array | None = None if block_options else recall(values, call)
-    if result is not None:
-        return result
+    options = CastOptions.checked(
+        rounding=rounding, saturate=saturate, nan=nan, flush_subnormals=flush_subnormals, wrap=wrap
+    )
     fmt = find_block_format(dtype)
     for name in block_options:
         check_option(name, fmt)
     if fmt is None:
-        return _codec.run_call(as_array(values, "values"), call, rounding)
-    check_flag(saturate, "saturate")
-    if nan != "raise" or any(flushes(flush_subnormals)) or check_flag(wrap, "wrap"):
+        array = as_array(values, "values")
+        runner = plan_round(array.dtype, dtype, to, options, engine)
+        return runner.run(array, None, out, Randomness.checked(rounding, seed, offset, random_bits))
+    if replace(options, saturate=False) != CastOptions(options.rounding):
         raise InvalidValueError(
             f"nan, flush_subnormals and wrap are for types, and {fmt} is a block format, which "
             "saturates and keeps NaN in a block's scale; leave them out"
@@ -75,37 +66,3 @@ def check_option(name: str, fmt: BlockFormat | None) -> None:
             raise InvalidTypeError(str(error)) from None
     elif fmt is None:
         raise InvalidTypeError(f"{name} is an option of block formats; leave it out for a type")
-
-
-def type_clips(values: Array, fmt: NumberFormat) -> Array:
-    """Which values lie beyond a format's range."""
-    floats = values if values.itemsize > 2 else _codec.round_to(values, DataType.Float)
-    return np.asarray((floats > np.float64(fmt.max)) | (floats < np.float64(min(fmt.min, 0))))
-
-
-@np.errstate(all="ignore")
-def block_clips(
-    values: Array, tensor: BlockTensor, scale_rule: object = None, recipe: object = None
-) -> Array:
-    """Which of the values that gave this tensor lay beyond its elements' range, once scaled."""
-    fmt, whole = tensor.format, tensor.global_scale
-    if isinstance(whole, np.ndarray):
-        each = [block_clips(values[i], tensor[i], scale_rule, recipe) for i in range(len(whole))]
-        return np.array(each, bool).reshape(values.shape)
-    method = chosen_recipe(fmt, scale_rule, recipe)
-    scaling = scaling_for(fmt, method, 1.0 if whole is None else scalar_value(whole))
-    parts = [as_bits(getattr(tensor, part.name)) for part in fmt.scheme.parts if part.per_block]
-    rows, sizes = np.atleast_1d(values), fmt.block_shape(tensor.shape, tensor.axis)
-    marks, ends = (
-        np.empty(rows.shape, bool),
-        fmt.codebook or (scaling.element.min, scaling.element.max),
-    )
-    for box in numpy_engine.chunks(rows.shape):
-        chunk = numpy_engine.read(rows[box], fmt.scheme, engines()[0])
-        spread, own = numpy_engine.around(box, sizes, parts)
-        if fmt.codebook:  # its recipes go straight to the nearest code
-            scaled = chunk / spread(scaling.units(own[0]))
-        else:
-            scaled = scaling.apply(chunk, spread, own)
-        marks[box] = (scaled < min(ends)) | (scaled > max(ends))
-    return marks.reshape(values.shape)

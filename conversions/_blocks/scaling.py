@@ -6,11 +6,12 @@ are its order of operations.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from enum import IntEnum
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from conversions._blocks.floats import is_modest, scalar
+from conversions._blocks.floats import is_modest
 from conversions._cast.plan import Array
 from dtypes import DataType, ElementLayout, NumberFormat
 
@@ -18,7 +19,15 @@ Spread: TypeAlias = Callable[[Array], Array]  # from an item for each block to o
 Measures: TypeAlias = tuple[Callable[[Array], Array], ...] | None
 Lane: TypeAlias = DataType | NumberFormat
 
-PLAIN_METHOD = 4  # DT_PLAIN, which also reads the scales of every recipe that has no method
+
+class Method(IntEnum):
+    """A recipe's twin in C, as dt_blocks.h numbers them. From CENTRED on, only the host has it."""
+
+    FLOOR, CEIL, EVEN, RCEIL, PLAIN = range(5)
+    MODELOPT, TORCHAO, COMPRESSED_TENSORS, TRANSFORMER_ENGINE = range(5, 9)
+    DEEPGEMM, DEEPGEMM_UE8M0 = range(9, 11)
+    CENTRED, CENTRED_NARROW, ZERO_POINT, ZERO_POINT_NARROW, OFFSET, BITSANDBYTES = range(11, 17)
+    Q4_0, Q8_0, Q4_1 = range(17, 20)
 
 
 class StoredPart(NamedTuple):
@@ -26,7 +35,7 @@ class StoredPart(NamedTuple):
 
     name: str
     dtype: Callable[[NumberFormat, Lane], Lane] = lambda element, scale: scale
-    per_block: bool = True  # or else one for the tensor, or for each matrix of a stack
+    per_block: bool = True  # or else one for the tensor, or for each matrix of a batch
 
 
 SCALES = StoredPart("scales")
@@ -51,31 +60,12 @@ def centre(element: NumberFormat) -> int:
     return 0 if element.signed else 1 << element.bits - 1
 
 
-class Steps(NamedTuple):
-    """element = finish((value - origin) * factor + bias) + shift, with an array item a block.
-
-    Each operation rounds to float32, and the last two to the scale's type if it `narrows`.
-    """
-
-    factors: Array
-    divides: bool = False  # by the factors instead
-    origins: Array | None = None
-    biases: Array | None = None
-    narrows: bool = False
-    finish: str = "nearest"  # in the caller's rounding mode; or "floor"; or "away", for ties
-    shift: int = 0
-    table: Array | None = None  # takes the place of `finish`: see `steps.look_up`
-
-
-FINISHES = ("nearest", "floor", "away")
-
-
 def _highest(values: Array) -> Array:
-    """The values, with a zero moved a hair to its side, so that the greatest is +0 and not -0."""
-    return np.where(values == 0, np.copysign(HAIR, values), values)
+    """The values, with a zero moved slightly to its side, so that the greatest is +0 and not -0."""
+    return np.where(values == 0, np.copysign(NUDGED_ZERO, values), values)
 
 
-HAIR = 2.0**-900
+NUDGED_ZERO = 2.0**-900
 EXTREMES = (_highest, lambda values: _highest(-values))  # the maximum, and minus the minimum
 
 
@@ -85,15 +75,13 @@ class Recipe:
 
     Attributes:
         name: What a caller asks for.
-        story: What it does, as the rest of a sentence in `explain`'s report.
+        summary: What it does, as the rest of a sentence in `explain`'s report.
         choose: `(scaling, *statistics)` gives the codes of finite blocks' parts. Any further
             arrays that it gives are not stored, and only passed on to `apply`.
         apply: `(scaling, values, spread, *parts)` gives the values that are rounded to elements.
-        method: Its twin in the enum of dt_blocks.h, which devices need.
-        steps: `(scaling, *parts)` gives what `apply` does as `Steps`, for the native engine.
+        method: Its twin in C, if it has one.
         measures: A block's statistics are the greatest of each of these over its values. With
             None, `choose` gets the values themselves along a first axis, padded with zeros.
-        needs_only_peak: Whether, of those values, the first of the largest magnitude will do.
         rounds_itself: Whether `apply` gives whole codes, so that no other rounding can be had.
         global_scale: Derives that from the tensor's largest magnitude and `Scaling.span`.
         global_divides: Whether the global scale divides the blocks' scales.
@@ -101,13 +89,11 @@ class Recipe:
     """
 
     name: str
-    story: str
+    summary: str
     choose: Callable[..., tuple[Array, ...]]
     apply: Callable[..., Array]
-    method: int | None = None
+    method: Method | None = None
     measures: Measures = (np.abs,)
-    steps: Callable[..., Steps] | None = None
-    needs_only_peak: bool = False
     rounds_itself: bool = False
     global_scale: Callable[[float, float], float] | None = None
     global_divides: bool = False
@@ -119,15 +105,16 @@ def _product(scaling: "Scaling", elements: Array, spread: Spread, scales: Array)
     return elements
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Scheme:
+class Scheme(str):
     """What blocks store and what that means, whichever recipe chose it.
 
+    It is its own name, so that a `BlockFormat` compares, prints and pickles as plain data.
+
     Attributes:
-        name: What `BlockFormat` takes as its `scheme`.
         takes_scale: Whether scales can be of this type.
         units: `(scaling, scales)` gives what a step of 1 in an element is worth in each block.
         recipes: The default comes first.
+        unbiased_recipe: The default under stochastic rounding, if the first one clips values.
         option: The keyword of `quantize` that picks a recipe, "recipe" or "scale_rule".
         parts: What is stored beside the elements, with the scales first.
         elements: The element types that it takes.
@@ -137,17 +124,33 @@ class Scheme:
         reads_single: Whether values are rounded to float32 first.
     """
 
-    name: str
-    takes_scale: Callable[[ElementLayout], bool]
-    units: Callable[["Scaling", Array], Array]
-    recipes: tuple[Recipe, ...]
-    option: str
-    parts: tuple[StoredPart, ...] = (SCALES,)
-    elements: Elements = _SIGNED
-    levels: Callable[["Scaling"], Array | None] = lambda scaling: None
-    takes_codebook: bool = False
-    restore: Callable[..., Array] = _product
-    reads_single: bool = True
+    def __new__(cls, name: str, **_: object) -> Self:
+        return super().__new__(cls, name)
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        takes_scale: Callable[[ElementLayout], bool],
+        units: Callable[["Scaling", Array], Array],
+        recipes: tuple[Recipe, ...],
+        unbiased_recipe: str | None = None,
+        option: str = "recipe",
+        parts: tuple[StoredPart, ...] = (SCALES,),
+        elements: Elements = _SIGNED,
+        levels: Callable[["Scaling"], Array | None] = lambda scaling: None,
+        takes_codebook: bool = False,
+        restore: Callable[..., Array] = _product,
+        reads_single: bool = True,
+    ) -> None:
+        self.name, self.parts, self.elements = name, parts, elements
+        self.takes_scale, self.takes_codebook = takes_scale, takes_codebook
+        self.recipes, self.unbiased_recipe, self.option = recipes, unbiased_recipe, option
+        self.units, self.levels, self.restore = units, levels, restore
+        self.reads_single = reads_single
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (self.name,)
 
     def reader(self, global_divides: bool) -> Recipe:
         """A recipe that reads stored parts as the one that chose them does."""
@@ -174,11 +177,6 @@ class Scaling(NamedTuple):
         """The largest magnitude that an element and its scale can stand for."""
         return self.element.max * self.scale.max
 
-    @property
-    def global_bits(self) -> int:
-        """The global scale as C takes it."""
-        return int(scalar(self.global_scale).view(np.uint32))
-
     def ideal_global_scale(self, largest: float) -> float:
         """What `global_scale_for` comes close to: the quotient that puts `largest` on the span."""
         return self.span / largest if self.recipe.global_divides else largest / self.span
@@ -202,6 +200,14 @@ class Scaling(NamedTuple):
     def is_spoilt(self, parts: Sequence[Array]) -> Array:
         """Which blocks `choose` gave the NaN scale."""
         return np.asarray(parts[0] == self.scale.nan_code)
+
+    def overflows(self, parts: Sequence[Array]) -> Array:
+        """Which blocks `choose` gave a scale or offset of Inf, since its type is too narrow."""
+        found = np.zeros(parts[0].shape, bool)
+        if inf := self.scale.inf_code:
+            for codes in parts[: sum(part.per_block for part in self.scheme.parts)]:
+                found |= (codes == inf) | (codes == inf | 1 << self.scale.bits - 1)
+        return found
 
     def apply(self, values: Array, spread: Spread, parts: Sequence[Array]) -> Array:
         """Values in the element's range, ready to be rounded. Under a NaN scale they are zero."""

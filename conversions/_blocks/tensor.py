@@ -2,24 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from conversions._arrays.chunks import allocate
 from conversions._arrays.foreign import safe_to_keep
-from conversions._arrays.inputs import as_bits, as_packed, as_shape, at
+from conversions._arrays.inputs import as_packed, as_shape, at
 from conversions._arrays.rows import check_width, packed_shape
 from conversions._blocks import native_engine, numpy_engine
-from conversions._blocks.floats import INF_BITS, scalar_value
-from conversions._blocks.format import BlockFormat, block_parts, check_part_names, scaling_for
-from conversions._blocks.numpy_engine import blocks_of
-from conversions._blocks.scaling import Scaling
+from conversions._blocks.format import BlockFormat, block_parts, check_part_names, item_type
+from conversions._blocks.quantization import blocks_of
+from conversions._blocks.quantize_plan import plan_stored
 from conversions._blocks.slices import select
-from conversions._cast.codec import decode, encode, pack, round_to, unpack
-from conversions._cast.options import wants_native
-from conversions._cast.plan import Array, container
+from conversions._cast.codec import decode, encode, pack, unpack
+from conversions._cast.plan import Array
 from conversions._cast.run import checked_out
 from conversions._layouts.parts import TensorParts
 from dtypes import (
@@ -33,15 +30,8 @@ from dtypes import (
     number_format,
     numpy_dtype,
 )
-from dtypes._internal import check_flag
 
 _VALUE_TYPES = (DataType.BFloat16, DataType.Half, DataType.Float, DataType.Double)
-
-
-def item_type(dtype: DataType | NumberFormat) -> np.dtype[Any]:
-    """What a tensor keeps a part of this type in: float32, int8, or otherwise codes."""
-    is_native = dtype in (DataType.Float, DataType.Int8)
-    return numpy_dtype(dtype) if is_native else container(number_format(dtype).bits)
 
 
 def is_own_type(given: np.dtype[Any], lane: DataType | NumberFormat) -> bool:
@@ -54,58 +44,10 @@ def is_own_type(given: np.dtype[Any], lane: DataType | NumberFormat) -> bool:
         return False
 
 
-def stack_shape(fmt: BlockFormat, shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
-    """The leading axes of a stack whose matrices may each have a global scale, or else ()."""
-    return shape[:-2] if prod(fmt.block_shape(shape, axis)[:-2]) == 1 else ()
-
-
-def checked_global_scale(fmt: BlockFormat, value: object, stack: tuple[int, ...] = ()) -> Any:
-    """A caller's global scale as a float32, or as an array with one for each matrix of a stack."""
-    if not fmt.has_global_scale:
-        raise InvalidValueError(f"{fmt} has no global scale; leave global_scale out")
-    rounded = round_to(value, DataType.Float)
-    is_stacked = stack and rounded.squeeze().shape == tuple(n for n in stack if n != 1)
-    bits = rounded.reshape(-1).view(np.uint32)
-    if not (is_stacked or bits.size == 1):
-        shown = f"{bits.size} values"
-    elif (unfit := (bits == 0) | (bits >= INF_BITS)).any():
-        index = int(unfit.argmax())
-        shown = f"{rounded.flat[index]}" + f" {at(index, rounded.shape)}" * (bits.size > 1)
-    else:
-        return np.float32(rounded.flat[0]) if bits.size == 1 else rounded.reshape(stack)
-    each = f", or one for each matrix in an array of shape {stack}" if stack else ""
-    raise InvalidValueError(
-        f"global_scale is {shown}; it must be one positive, finite float32{each}"
-    )
-
-
-def checked_facts(
-    fmt: BlockFormat, shape: tuple[int, ...], axis: int, global_scale: object, divides: object
-) -> dict[str, object]:
-    """The attributes of a tensor that are not per block, on the host or on a device."""
-    if fmt.has_global_scale and global_scale is None:
-        raise InvalidValueError(f"{fmt} needs a global_scale; use 1.0 if the data has none")
-    divides = check_flag(divides, "global_divides")
-    if global_scale is not None or divides:
-        global_scale = checked_global_scale(fmt, global_scale, stack_shape(fmt, shape, axis))
-    return {
-        "format": fmt,
-        "shape": shape,
-        "axis": int(axis) % max(len(shape), 1),
-        "global_scale": global_scale,
-        "global_divides": divides,
-    }
-
-
-def stored_scaling(fmt: BlockFormat, global_scale: np.float32 | None, divides: bool) -> Scaling:
-    """The arithmetic that reads a stored tensor, or one matrix of a stack."""
-    value = 1.0 if global_scale is None else scalar_value(global_scale)
-    return scaling_for(fmt, fmt.scheme.reader(divides), value)
-
-
 def _encoded_exactly(role: str, values: Array, dtype: DataType | NumberFormat) -> Array:
     codes = encode(values, dtype, saturate=True, nan="zero")
-    given, kept = round_to(values, DataType.Double), decode(codes, dtype, to=DataType.Double)
+    given = encode(values, DataType.Double).view(np.float64)
+    kept = decode(codes, dtype, to=DataType.Double)
     if (lost := (given != kept) & ~(np.isnan(given) & np.isnan(kept))).any():
         index = int(lost.argmax())
         raise InvalidValueError(
@@ -161,7 +103,7 @@ class BlockTensor:
         zero_points: Like `scales`, as int8 or uint8 after the element; None in other schemes.
         offsets: Like `scales`, and of their type; None in other schemes.
         global_scale: The float32 scale of the whole tensor, or None if the format has none. A
-            stack of matrices may have one for each, in an array with the stack's leading axes.
+            batch of matrices may have one for each, in an array with the batch's leading axes.
         global_divides: Whether the global scale divides the blocks' scales instead of multiplying.
 
     The class also takes codes as signed integers with the same bits, or in their own ml_dtypes or
@@ -197,7 +139,7 @@ class BlockTensor:
         check_part_names(fmt, [name for name in parts if parts[name] is not None], needed)
         vars(self).update(
             {name: checked_part(name, parts[name], *needed[name]) for name in needed},
-            **checked_facts(fmt, shape, axis, global_scale, global_divides),
+            **plan_stored(fmt, shape, axis, global_divides).stored_attributes(global_scale),
             data=_checked_data(data, fmt, shape),
         )
 
@@ -282,26 +224,22 @@ class BlockTensor:
         else:
             out = checked_out(out, self.shape, dtype, self.data, *map(np.asarray, self._parts()))
         dense = out if out.flags.c_contiguous and out.flags.aligned else allocate(self.shape, dtype)
-        self._restore(dense, wants_native(engine))
+        self._restore(dense, engine)
         if dense is not out:
             out[...] = dense
         return out
 
-    def _restore(self, out: Array, native: bool) -> None:
-        fmt = self.format
+    def _restore(self, out: Array, engine: str | None) -> None:
+        plan = plan_stored(self.format, self.shape, self.axis, self.global_divides, engine)
         if isinstance(self.global_scale, np.ndarray):
             for index in np.ndindex(self.global_scale.shape):
-                self[tuple(slice(i, i + 1) for i in index)]._restore(out[index], native)
+                self[tuple(slice(i, i + 1) for i in index)]._restore(out[index], engine)
             return
-        scaling = stored_scaling(fmt, self.global_scale, self.global_divides)
-        parts = {part.name: getattr(self, part.name) for part in fmt.scheme.parts if part.per_block}
-        out, sizes = out.reshape(self.shape or (1,)), fmt.block_shape(self.shape, self.axis)
-        grid = native and out.size and native_engine.geometry(out.shape, sizes, scaling)
-        if grid and out.dtype != np.float64:
-            native_engine.dequantize(self.data, parts, out, grid, scaling)
-        else:
-            codes, name = [*map(as_bits, parts.values())], "native" if native else "numpy"
-            numpy_engine.dequantize(self.data, codes, out, sizes, scaling, name)
+        parts = {name: getattr(self, name) for name in plan.part_arrays}
+        module = native_engine if plan.geometry and out.dtype != np.float64 else numpy_engine
+        module.dequantize(
+            plan, self.data, parts, self.global_scale, out.reshape(self.shape or (1,))
+        )
 
     def to_layout(
         self, name: str, *, prefix: str = "", allow_inexact: bool = False
@@ -349,8 +287,10 @@ def from_parts(parts: TensorParts) -> BlockTensor:
     return BlockTensor(block_format=keywords.pop("format"), **keywords)
 
 
-def unchecked_tensor(**attributes: object) -> BlockTensor:
+def unchecked_tensor(
+    attributes: dict[str, Any], data: Array, parts: dict[str, Array]
+) -> BlockTensor:
     """A tensor of parts that are known to fit. The checks are a third of a small `quantize`."""
     tensor = object.__new__(BlockTensor)
-    vars(tensor).update(attributes)
+    vars(tensor).update(attributes, data=data, **parts)
     return tensor

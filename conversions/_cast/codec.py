@@ -1,37 +1,64 @@
 """Values to codes and back, one element at a time."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import NamedTuple, ParamSpec
 
 import numpy as np
 
 from conversions import _native
 from conversions._arrays.inputs import as_array, as_codes
-from conversions._cast import planning as _forms
-from conversions._cast.options import randomness
-from conversions._cast.plan import ROUNDINGS, Array
-from conversions._cast.planning import prepared
+from conversions._cast.options import CastOptions
+from conversions._cast.plan import Array
+from conversions._cast.planning import (
+    Runner,
+    plan_decode,
+    plan_encode,
+    plan_pack,
+    plan_round,
+    plan_transcode,
+    plan_unpack,
+)
+from conversions._cast.randomness import NO_RANDOMNESS, Randomness
 from conversions._cast.run import Conversion
 from conversions._native import recall
 from dtypes import InvalidValueError, Spec
 
-
-def run_call(array: Array, call: tuple[Any, ...], rounding: str = ROUNDINGS[0]) -> Array:
-    """Make a call by its shortcut, or else the whole way.
-
-    `call` has every argument but the array, which the public functions first try as it was given.
-    """
-    if (result := recall(array, call)) is not None:
-        return result  # type: ignore[no-any-return]
-    _, count, out, seed, offset, random_bits, build, *arguments = call
-    runner: _forms.Runner = prepared(build, array.dtype, *arguments)
-    is_default = seed is None and random_bits is None and type(offset) is int and not offset
-    if not is_default or rounding == "stochastic":
-        return runner.run(array, count, out, randomness(rounding, seed, offset, random_bits))
-    if isinstance(runner, Conversion):
-        return runner.run(array, count, out, call=call)
-    return runner.run(array, count, out)
+_Arguments = ParamSpec("_Arguments")
 
 
+class _PlannedCall(NamedTuple):
+    """A conversion, and the arguments of its `run`."""
+
+    runner: Runner
+    source: Array
+    row_length: object  # the `count` of `decode`
+    out: object
+    randomness: Randomness
+
+
+def _run_or_repeat(plan_call: Callable[_Arguments, _PlannedCall]) -> Callable[_Arguments, Array]:
+    """Make a function that runs the planned call, and repeats it in C when it comes again."""
+
+    @wraps(plan_call)
+    def run(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> Array:
+        result: Array | None = recall(plan_call, _native.instruction_set, arguments, keywords)
+        if result is not None:
+            return result
+        runner, source, count, out, randomness = plan_call(*arguments, **keywords)
+        result = runner.run(source, count, out, randomness)
+        # An argument that is an array could change before the next call, and keep its identity.
+        is_fixed = out is None and randomness is NO_RANDOMNESS and isinstance(count, int | None)
+        if is_fixed and isinstance(runner, Conversion):
+            shortcut = runner.shortcut(source, count, result)
+            _native.remember(plan_call, arguments, keywords, shortcut)
+        return result
+
+    run.__annotations__["return"] = Array  # what `help` shows
+    return run
+
+
+@_run_or_repeat
 def encode(
     values: object,
     dtype: Spec,
@@ -46,7 +73,7 @@ def encode(
     random_bits: object = None,
     out: Array | None = None,
     engine: str | None = None,
-) -> Array:
+) -> _PlannedCall:
     """Round each value once, from its exact value, and give its code.
 
     Args:
@@ -63,14 +90,16 @@ def encode(
         out: An array of the result's shape and type to write into.
         engine: "native" or "numpy". Both give the same bits.
     """
-    call = (
-        _native.instruction_set, None, out, seed, offset, random_bits,
-        _forms.encoder, dtype, engine, rounding, saturate, nan, flush_subnormals, wrap,
-    )  # fmt: skip
-    result = recall(values, call)
-    return run_call(as_array(values, "values"), call, rounding) if result is None else result
+    options = CastOptions.checked(
+        rounding=rounding, saturate=saturate, nan=nan, flush_subnormals=flush_subnormals, wrap=wrap
+    )
+    array = as_array(values, "values")
+    runner = plan_encode(array.dtype, dtype, options, engine)
+    randomness = Randomness.checked(rounding, seed, offset, random_bits)
+    return _PlannedCall(runner, array, None, out, randomness)
 
 
+@_run_or_repeat
 def decode(
     codes: object,
     dtype: Spec,
@@ -79,7 +108,7 @@ def decode(
     count: int | None = None,
     out: Array | None = None,
     engine: str | None = None,
-) -> Array:
+) -> _PlannedCall:
     """The exact value of each code.
 
     Args:
@@ -91,9 +120,9 @@ def decode(
         out: An array of the result's shape and type to write into.
         engine: "native" or "numpy".
     """
-    call = _native.instruction_set, count, out, None, 0, None, _forms.decoder, dtype, to, engine
-    result = recall(codes, call)
-    return run_call(as_codes(codes), call) if result is None else result
+    array = as_codes(codes)
+    runner = plan_decode(array.dtype, dtype, to, engine)
+    return _PlannedCall(runner, array, count, out, NO_RANDOMNESS)
 
 
 def round_to(
@@ -113,12 +142,12 @@ def round_to(
     engine: str | None = None,
 ) -> Array:
     """The public `round_to` for types alone, which the block formats are built on."""
-    call = (
-        _native.instruction_set, None, out, seed, offset, random_bits,
-        _forms.rounder, dtype, to, engine, rounding, saturate, nan, flush_subnormals, wrap,
-    )  # fmt: skip
-    result = recall(values, call)
-    return run_call(as_array(values, "values"), call, rounding) if result is None else result
+    options = CastOptions.checked(
+        rounding=rounding, saturate=saturate, nan=nan, flush_subnormals=flush_subnormals, wrap=wrap
+    )
+    array = as_array(values, "values")
+    runner = plan_round(array.dtype, dtype, to, options, engine)
+    return runner.run(array, None, out, Randomness.checked(rounding, seed, offset, random_bits))
 
 
 def transcode(
@@ -139,12 +168,12 @@ def transcode(
     engine: str | None = None,
 ) -> Array:
     """`decode` from one type then `encode` to another in one pass, with their options."""
-    call = (
-        _native.instruction_set, count, out, seed, offset, random_bits,
-        _forms.transcoder, source, target, engine, rounding, saturate, nan, flush_subnormals, wrap,
-    )  # fmt: skip
-    result = recall(codes, call)
-    return run_call(as_codes(codes), call, rounding) if result is None else result
+    options = CastOptions.checked(
+        rounding=rounding, saturate=saturate, nan=nan, flush_subnormals=flush_subnormals, wrap=wrap
+    )
+    array = as_codes(codes)
+    runner = plan_transcode(array.dtype, source, target, options, engine)
+    return runner.run(array, count, out, Randomness.checked(rounding, seed, offset, random_bits))
 
 
 def pack(
@@ -156,7 +185,7 @@ def pack(
     in the highest. A packed type stands for its lane type, and a complex type's codes are words.
     """
     array = as_codes(codes)
-    return prepared(_forms.packer, array.dtype, dtype, order, engine).run(array)
+    return plan_pack(array.dtype, dtype, order, engine).run(array)
 
 
 def unpack(
@@ -175,4 +204,4 @@ def unpack(
         raise InvalidValueError(
             f"packed data must be bytes (uint8), not {array.dtype}; use .view(np.uint8) on words"
         )
-    return prepared(_forms.unpacker, array.dtype, dtype, order, engine).run(array, count)
+    return plan_unpack(array.dtype, dtype, order, engine).run(array, count)

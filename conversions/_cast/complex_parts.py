@@ -3,8 +3,8 @@
 import numpy as np
 
 from conversions._arrays.rows import Rows
-from conversions._cast.options import NO_RANDOMNESS
-from conversions._cast.plan import Array, Randomness
+from conversions._cast.plan import Array
+from conversions._cast.randomness import NO_RANDOMNESS, Randomness
 from conversions._cast.run import Conversion, checked_out
 from dtypes import ElementLayout, InvalidValueError, numpy_dtype
 
@@ -26,7 +26,7 @@ def _parts(values: Array) -> tuple[Array, Array | None]:
 class ByParts:
     """A real conversion applied to both parts. Complex codes are the parts' uint32 words.
 
-    `coded` is the source's type, if the source is complex codes.
+    `coded` is the source's type, if the source is codes.
     """
 
     def __init__(self, part: Conversion, coded: ElementLayout | None, gives_codes: bool) -> None:
@@ -40,7 +40,7 @@ class ByParts:
         randomness: Randomness = NO_RANDOMNESS,
     ) -> Array:
         given, part = source, self.part
-        if self.coded and source.dtype.kind != "c":
+        if self.coded and self.coded.is_complex and source.dtype.kind != "c":
             words = Rows.of_codes(source, self.coded).checked(source)
             source = np.ascontiguousarray(words).view(numpy_dtype(self.coded.dtype))
         shape = part.layout(source.shape, count)[1]

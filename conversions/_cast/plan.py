@@ -5,16 +5,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from conversions._cast.options import CastOptions
 from dtypes import DataType, FloatFormat, InvalidValueError, NumberFormat, number_format
 
 Array: TypeAlias = NDArray[Any]
 
 FLOAT32 = number_format(DataType.Float)
 FLOAT64 = number_format(DataType.Double)
-
-# In the order of the enums in dt_codec.h.
-ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero", "up", "down", "to_odd", "stochastic")
-NAN_POLICIES = ("raise", "zero", "max")
 
 ORDERS = ("low_first", "high_first")
 
@@ -66,32 +63,14 @@ class Step(NamedTuple):
     """One change of format."""
 
     format: NumberFormat
-    rounding: str = "nearest_even"
-    saturate: bool = False
-    nan: str = "raise"
+    options: CastOptions = CastOptions()
     is_bool: bool = False  # anything but zero gives 1
     decodes: bool = False  # the format is float32 or float64 and holds every value of the source
-    flush_inputs: bool = False  # a subnormal of the source's format counts as zero
-    flush_results: bool = False  # what rounds to a subnormal gives zero
-    wraps: bool = False  # an integer out of range keeps its low bits
-
-    @property
-    def is_native(self) -> bool:
-        """Whether the C header has this step."""
-        return not (self.flush_inputs or self.flush_results or self.wraps)
 
 
-class Plan(NamedTuple):
+class CastPlan(NamedTuple):
     """Codes are read from `source`, go through up to two steps, and are written to `target`."""
 
     source: Form
     steps: tuple[Step, ...]
     target: Form
-
-
-class Randomness(NamedTuple):
-    """The random bits of stochastic rounding: the caller's, or else drawn from the seed."""
-
-    seed: int = 0
-    offset: int = 0
-    bits: Array | None = None

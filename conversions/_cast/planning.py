@@ -1,19 +1,19 @@
-"""Builds the conversion between two types, once for each set of arguments.
+"""Plans the conversion between two types, once for each set of arguments.
 
-A builder's `options` are those of `rounding_step`.
+A planner's `given` is the NumPy type of the array that the plan is for.
 """
 
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from conversions._arrays.inputs import value_form
 from conversions._arrays.rows import code_form, holds_bits
+from conversions._cast.cache import cached_plan
 from conversions._cast.complex_parts import ByParts
-from conversions._cast.options import rounding_step, wants_native
-from conversions._cast.plan import FLOAT32, FLOAT64, ORDERS, Form, Plan, Step, container
+from conversions._cast.engines import wants_native
+from conversions._cast.options import CastOptions
+from conversions._cast.plan import FLOAT32, FLOAT64, ORDERS, CastPlan, Form, Step, container
 from conversions._cast.run import Conversion
 from dtypes import (
     DataType,
@@ -30,7 +30,6 @@ from dtypes._internal import check_choice
 
 DType: TypeAlias = np.dtype[Any]
 Runner: TypeAlias = Conversion | ByParts
-_Built = TypeVar("_Built")
 
 
 def _part(dtype: DType) -> DType:
@@ -56,7 +55,7 @@ def value_layout(layout: ElementLayout, to: Spec) -> ElementLayout:
     if not can_cast(layout.dtype, target.dtype):
         raise InvalidValueError(
             f"{target.name} is too narrow: it cannot hold every value of {layout.name}; use "
-            f"to={element_layout(default).name!r}, or transcode to round"
+            f"to={element_layout(default).name!r}, or encode the values to round them"
         )
     return target
 
@@ -67,63 +66,75 @@ def _decoding(source: ElementLayout, target: ElementLayout) -> tuple[Step, ...]:
     return (Step(target.format, decodes=target.format in (FLOAT32, FLOAT64)),)
 
 
-def refuse_complex(is_complex: bool, target: ElementLayout) -> None:
-    """Refuse complex values for a real type."""
+def _rounding(is_complex: bool, target: ElementLayout, options: CastOptions) -> Step:
+    """The step that rounds real or complex values to a type."""
     if is_complex and not target.is_complex:
         raise InvalidTypeError(
             f"complex values do not fit {target.name}; pass their .real and .imag separately"
         )
+    if options.wraps and (target.is_bool or not isinstance(target.format, IntFormat)):
+        raise InvalidValueError(f"wrap is for integer types, and {target.name} is not one")
+    return Step(target.format, options, target.is_bool)
+
+
+@cached_plan
+def plan_codes(
+    source: ElementLayout, target: ElementLayout, options: CastOptions | None
+) -> CastPlan:
+    """From one type's codes to another's, as devices and `transcode` run it.
+
+    Without options it decodes: the target must hold every value, and NaN keeps its payload.
+    """
+    if options is None:
+        steps = _decoding(source, value_layout(source, target.dtype))
+    else:
+        steps = (_rounding(source.is_complex, target, options),)
+    return CastPlan(_lane_form(source), steps, _lane_form(target))
+
+
+@cached_plan
+def plan_encode(given: DType, dtype: Spec, options: CastOptions, engine: object) -> Runner:
+    layout = element_layout(dtype)
+    step, form = _rounding(given.kind == "c", layout, options), _lane_form(layout)
+    plan = CastPlan(value_form(_part(given)), (step,), form)
+    conversion = Conversion(plan, given, form.item, wants_native(engine))
+    return ByParts(conversion, None, gives_codes=True) if layout.is_complex else conversion
+
+
+@cached_plan
+def plan_round(given: DType, dtype: Spec, to: Spec, options: CastOptions, engine: object) -> Runner:
+    layout = element_layout(dtype)
+    step, target = _rounding(given.kind == "c", layout, options), value_layout(layout, to)
+    steps = (step, *_decoding(layout, target))
+    plan = CastPlan(value_form(_part(given)), steps, Form.plain(target.format))
+    conversion = Conversion(plan, given, _part(numpy_dtype(target.dtype)), wants_native(engine))
+    return ByParts(conversion, None, gives_codes=False) if target.is_complex else conversion
 
 
 def _from_codes(
-    given: DType,
-    source: ElementLayout,
-    steps: tuple[Step, ...],
-    target: ElementLayout,
-    gives_codes: bool,
-    engine: object,
-) -> Runner:
-    form = _lane_form(target) if gives_codes else Form.plain(target.format)
-    result = form.item if gives_codes else _part(numpy_dtype(target.dtype))
+    plan: CastPlan, given: DType, source: ElementLayout, result: DType, engine: object
+) -> Conversion:
     is_bits = holds_bits(given, source) or source.is_complex
-    plan = Plan(_lane_form(source), steps, form)
-    conversion = Conversion(plan, given, result, wants_native(engine), is_bits)
-    coded = source if source.is_complex else None
-    return ByParts(conversion, coded, gives_codes) if target.is_complex else conversion
+    return Conversion(plan, given, result, wants_native(engine), is_bits)
 
 
-def encoder(given: DType, dtype: Spec, engine: object, *options: object) -> Runner:
-    layout = element_layout(dtype)
-    refuse_complex(given.kind == "c", layout)
-    step, form = rounding_step(layout, *options), _lane_form(layout)
-    plan = Plan(value_form(_part(given)), (step,), form)
-    conversion = Conversion(plan, given, form.item, wants_native(engine))
-    return ByParts(conversion, None, True) if layout.is_complex else conversion
-
-
-def rounder(given: DType, dtype: Spec, to: Spec, engine: object, *options: object) -> Runner:
-    layout = element_layout(dtype)
-    refuse_complex(given.kind == "c", layout)
-    target = value_layout(layout, to)
-    steps = (rounding_step(layout, *options), *_decoding(layout, target))
-    plan = Plan(value_form(_part(given)), steps, Form.plain(target.format))
-    conversion = Conversion(plan, given, _part(numpy_dtype(target.dtype)), wants_native(engine))
-    return ByParts(conversion, None, False) if target.is_complex else conversion
-
-
-def decoder(given: DType, dtype: Spec, to: Spec, engine: object) -> Runner:
+@cached_plan
+def plan_decode(given: DType, dtype: Spec, to: Spec, engine: object) -> Runner:
     source = element_layout(dtype)
     target = value_layout(source, to)
-    return _from_codes(given, source, _decoding(source, target), target, False, engine)
+    plan = plan_codes(source, target, None)._replace(target=Form.plain(target.format))
+    conversion = _from_codes(plan, given, source, _part(numpy_dtype(target.dtype)), engine)
+    return ByParts(conversion, source, gives_codes=False) if target.is_complex else conversion
 
 
-def transcoder(
-    given: DType, source: Spec, target: Spec, engine: object, *options: object
+@cached_plan
+def plan_transcode(
+    given: DType, source: Spec, target: Spec, options: CastOptions, engine: object
 ) -> Runner:
     before, after = element_layout(source), element_layout(target)
-    refuse_complex(before.is_complex, after)
-    step = rounding_step(after, *options)
-    return _from_codes(given, before, (step,), after, True, engine)
+    plan = plan_codes(before, after, options)
+    conversion = _from_codes(plan, given, before, plan.target.item, engine)
+    return ByParts(conversion, before, gives_codes=True) if after.is_complex else conversion
 
 
 def _lane_and_stream(dtype: Spec, order: object) -> tuple[ElementLayout, Form]:
@@ -133,34 +144,22 @@ def _lane_and_stream(dtype: Spec, order: object) -> tuple[ElementLayout, Form]:
     return lane, Form(lane.format, np.dtype(np.uint8), lane.lane_bits, 8, high_first)
 
 
-def packer(given: DType, dtype: Spec, order: object, engine: object) -> Runner:
+@cached_plan
+def plan_pack(given: DType, dtype: Spec, order: object, engine: object) -> Runner:
     lane, stream = _lane_and_stream(dtype, order)
-    plan = Plan(Form.plain(lane.format), (), stream)
+    plan = CastPlan(Form.plain(lane.format), (), stream)
     is_words = element_layout(dtype).is_complex and given.kind == "i" and given.itemsize == 4
     return Conversion(
         plan, given, stream.item, wants_native(engine), is_words or holds_bits(given, lane)
     )
 
 
-def unpacker(given: DType, dtype: Spec, order: object, engine: object) -> Runner:
+@cached_plan
+def plan_unpack(given: DType, dtype: Spec, order: object, engine: object) -> Runner:
     lane, stream = _lane_and_stream(dtype, order)
     if given.kind not in "iu":
         raise InvalidTypeError(f"packed data must be bytes (uint8), not {given}")
-    plan = Plan(stream, (), Form.plain(lane.format))
+    plan = CastPlan(stream, (), Form.plain(lane.format))
     # The native engine reads wide lanes in place, and bytes may not be aligned for that.
     native = wants_native(engine) and stream.width not in (16, 32, 64)
     return Conversion(plan, given, plan.target.item, native, given.itemsize == 1)
-
-
-@lru_cache(maxsize=1024, typed=True)
-def _cached(build: Callable[..., Any], *arguments: object) -> Any:
-    return build(*arguments)
-
-
-def prepared(build: Callable[..., _Built], *arguments: object) -> _Built:
-    """What a builder, such as those above, gives for these arguments."""
-    try:
-        return _cached(build, *arguments)  # type: ignore[no-any-return]
-    except TypeError:  # perhaps an unhashable argument, which the builder names
-        pass
-    return build(*arguments)

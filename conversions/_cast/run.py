@@ -1,6 +1,6 @@
 """Runs a plan over arrays of any layout, on either engine, and explains what it refuses."""
 
-from functools import lru_cache
+from collections.abc import Callable
 from math import prod
 from typing import Any, NoReturn
 
@@ -12,9 +12,9 @@ from conversions._arrays.chunks import Box, allocate, boxes, extents, first_inde
 from conversions._arrays.foreign import as_target, is_foreign
 from conversions._arrays.inputs import Shape, as_bits, as_fractions, at
 from conversions._arrays.rows import too_wide
-from conversions._cast import reference as _numpy
-from conversions._cast.options import NO_RANDOMNESS, spread_bits, top_bits
-from conversions._cast.plan import FLOAT64, Array, Form, Plan, Randomness, Step
+from conversions._cast import reference
+from conversions._cast.plan import FLOAT64, Array, CastPlan, Form, Step
+from conversions._cast.randomness import NO_RANDOMNESS, Randomness
 from conversions._cast.reference.numbers import recode
 from conversions._cast.reference.tables import table_for
 from dtypes import InvalidTypeError, InvalidValueError
@@ -72,7 +72,7 @@ class Conversion:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: CastPlan,
         given: np.dtype[Any],
         result: np.dtype[Any],
         native: bool,
@@ -82,11 +82,9 @@ class Conversion:
         source, target = plan.source, plan.target
         self.exotic = source.item.kind == "O"
         native = native and not (self.exotic or source.high_first or target.high_first)
-        native = native and all(step.is_native for step in plan.steps)
         self.job = _native.prepare(plan) if native else b""
         self.direct = native and given.isnative and (holds_bits or given == source.item)
         self.packed = bool(source.unit or target.unit)
-        self._remembered = lru_cache(16)(self.layout)  # a third of a small call's time
 
     def layout(self, given: Shape, count: object) -> tuple[Shape, Shape, int, int]:
         """The shapes of the converted codes and the result, then the engine's rows and columns."""
@@ -113,14 +111,10 @@ class Conversion:
         count: object = None,
         out: object = None,
         randomness: Randomness = NO_RANDOMNESS,
-        call: tuple[object, ...] = (),
     ) -> Array:
-        """Convert. With the `call`'s options, leave a shortcut for the next one that has them."""
-        known = count is None or type(count) is int
-        layout = (self._remembered if known else self.layout)(source.shape, count)
-        shape, result_shape, rows, columns = layout
-        flags = source.flags
-        direct = self.direct and flags.c_contiguous and flags.aligned and randomness.bits is None
+        """Convert `count` codes in each row, or all of them."""
+        shape, result_shape, rows, columns = self.layout(source.shape, count)
+        direct = self._reads_in_place(source) and randomness.bits is None
         if out is None:
             target = allocate(result_shape, self.result)
         else:
@@ -128,13 +122,21 @@ class Conversion:
             direct = direct and target.flags.c_contiguous and target.flags.aligned
         if direct:
             fault = _native.convert(self.job, source, target, rows, columns, randomness)
-            if call and known and out is None:
-                _native.remember(self.job, source, target, rows, columns, call)
         else:
             fault = self._in_chunks(source, np.asarray(target), shape, randomness)
         if fault >= 0:
             self._refuse(np.atleast_1d(source), fault, shape or (1,))
         return target
+
+    def shortcut(self, source: Array, count: object, result: Array) -> Callable[..., Any] | None:
+        """A C function that does to other arrays what `run` did to this one, or None."""
+        if not self._reads_in_place(source):
+            return None
+        return _native.shortcut(self.job, source, result, *self.layout(source.shape, count)[2:])
+
+    def _reads_in_place(self, source: Array) -> bool:
+        flags = source.flags
+        return self.direct and flags.c_contiguous and flags.aligned
 
     def _rows(self, shape: Shape, source_length: int, target_length: int) -> tuple[int, int]:
         """Codes as rows and columns. Rows with no padding or unread codes are one long row."""
@@ -147,7 +149,7 @@ class Conversion:
         self, source: Array, target: Array, shape: tuple[int, ...], randomness: Randomness
     ) -> int:
         plan = self.plan
-        seed, offset, bits = spread_bits(randomness, shape)
+        seed, offset, bits = randomness = randomness.broadcast_to(shape)
         shape = shape or (1,)
         source, target = np.atleast_1d(source), as_bits(np.atleast_1d(target))
         if self.holds_bits and not self.exotic:
@@ -163,7 +165,7 @@ class Conversion:
             chunk = gathered(chunk, plan.source.item)
             in_place = place.flags.c_contiguous and place.flags.aligned
             result = place if in_place else np.empty(place.shape, place.dtype)
-            own_bits = None if bits is None else top_bits(np.atleast_1d(bits)[box])
+            own_bits = None if bits is None else randomness.within(box, shape)
             random = Randomness(seed, (offset + first) % 2**64, own_bits)
             if self.job:
                 grid = self._rows(sides, chunk.shape[-1], result.shape[-1])
@@ -171,7 +173,7 @@ class Conversion:
             else:
                 rows = prod(sides[:-1])
                 pair = chunk.reshape(rows, -1), result.reshape(rows, -1)
-                fault = _numpy.convert(plan, table, *pair, sides[-1], random)
+                fault = reference.convert(plan, table, *pair, sides[-1], random)
             if fault >= 0:
                 return first + fault
             if not in_place:

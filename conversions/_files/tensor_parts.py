@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from conversions._arrays.rows import code_form, packed_shape
-from conversions._blocks.format import stored_parts
-from conversions._blocks.tensor import BlockTensor, item_type
+from conversions._blocks.format import item_type, stored_parts
+from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import pack, unpack
 from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray

@@ -1,13 +1,15 @@
 """The native engine: the C header's functions in vectorized loops, on several threads."""
 
 import os
+from collections.abc import Callable
 from functools import lru_cache, partial
 from time import monotonic_ns
 from typing import Any
 
 import numpy as np
 
-from conversions._cast.plan import NAN_POLICIES, ROUNDINGS, Array, Plan, Randomness
+from conversions._cast.plan import Array, CastPlan
+from conversions._cast.randomness import Randomness
 from conversions._native.portable.source import c_fields
 from dtypes._internal import check_integer
 
@@ -16,15 +18,15 @@ try:
 except ImportError:
     INSTRUCTION_SETS: tuple[str, ...] = ()
 
-    def recall(values: Any, options: tuple[object, ...], /) -> Any:
-        """What the shortcut gives that was left for this array's kind and options, or None."""
+    def recall(function: object, instruction_set: int, arguments: Any, keywords: Any, /) -> Any:
+        """What the shortcut gives that was left for such a call, or None."""
 
 else:
     INSTRUCTION_SETS, recall = _loops.instruction_sets(), _loops.recall
     _loops.use_numpy(np._core.multiarray._ARRAY_API)  # type: ignore[attr-defined]
 
 _VALUES_A_THREAD = 1 << 14  # fewer take less time than handing them over
-_VALUES_A_SLEEPER = 1 << 17  # or than waking a thread
+_VALUES_A_WAKING = 1 << 17  # fewer take less time than waking a thread
 _WATCH_NS = 10**6  # after which helpers sleep, as in threads.c
 _BRIEF = 1 << 20  # values that need no pause for Ctrl-C, which a shortcut does not make
 _MAX_THREADS = 1024
@@ -70,7 +72,7 @@ def team(size: int) -> int:
     if size < 2 * _VALUES_A_THREAD:
         return 1
     before, _last_shared = _last_shared, monotonic_ns()
-    share = _VALUES_A_THREAD if _last_shared - before < _WATCH_NS else _VALUES_A_SLEEPER
+    share = _VALUES_A_THREAD if _last_shared - before < _WATCH_NS else _VALUES_A_WAKING
     return min(_thread_limit or _threads_at(_last_shared >> 20), size // share) or 1
 
 
@@ -79,14 +81,13 @@ def call(job: bytes, size: int) -> tuple[bytes, int, int]:
     return job, instruction_set, team(size)
 
 
-def prepare(plan: Plan) -> bytes:
+def prepare(plan: CastPlan) -> bytes:
     """The plan with its constants worked out."""
     steps = tuple(
         (
             c_fields(step.format, step.is_bool),
-            ROUNDINGS.index(step.rounding),
-            step.saturate,
-            NAN_POLICIES.index(step.nan),
+            step.options.c_rounding,
+            tuple(step.options.c_fields.values()),
             step.decodes,
         )
         for step in plan.steps
@@ -101,11 +102,17 @@ def convert(
     return _loops.convert(call(job, rows * count), source, target, rows, count, randomness)
 
 
-def remember(
-    job: bytes, source: Array, target: Array, rows: int, count: int, options: tuple[object, ...]
-) -> None:
-    """Let `recall` repeat a `convert` that had no random bits."""
-    if (size := rows * count) <= _BRIEF:
-        shared = partial(team, size) if size >= 2 * _VALUES_A_THREAD else None
-        if shortcut := _loops.shortcut(call(job, 0), source, target, rows, count, shared):
-            _loops.remember(shortcut, source, options)
+def shortcut(
+    job: bytes, source: Array, target: Array, rows: int, count: int
+) -> Callable[..., Any] | None:
+    """A function that repeats a `convert` without random bits on another source, if it is brief."""
+    if (size := rows * count) > _BRIEF:
+        return None
+    shared = partial(team, size) if size >= 2 * _VALUES_A_THREAD else None
+    return _loops.shortcut(call(job, 0), source, target, rows, count, shared)
+
+
+def remember(function: object, arguments: Any, keywords: Any, shortcut: object) -> None:
+    """Leave a call's shortcut, if it has one, for `recall`."""
+    if shortcut:
+        _loops.remember(function, instruction_set, arguments, keywords, shortcut)

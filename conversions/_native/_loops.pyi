@@ -2,17 +2,17 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 _Call: TypeAlias = tuple[bytes, int, int]  # a prepared job, an instruction set and a thread count
-_Grid: TypeAlias = tuple[int, int, int, int, int]  # a native_engine.Geometry
+_Grid: TypeAlias = tuple[int, int, int, int, int]  # a Geometry of quantize_plan.py
 _Lane: TypeAlias = tuple[tuple[int, ...], int]  # a format, and the bits from one code to the next
-_Random: TypeAlias = tuple[int, int, object]  # a _plans.Randomness
-_Terms: TypeAlias = tuple[object, object, object]  # levels, zero points and offsets, or None
+_Random: TypeAlias = tuple[int, int, object]  # a Randomness
+_Parts: TypeAlias = tuple[object, object, object]  # scales, zero points and offsets, or None
 
 def instruction_sets() -> tuple[str, ...]: ...
 def prepare(
     source: tuple[int, ...], source_width: int, target_width: int, steps: tuple[object, ...], /
 ) -> bytes: ...
 def prepare_blocks(
-    values: _Lane, element: _Lane, scale: _Lane, method: int, rounding: int, global_scale: int, /
+    values: _Lane, element: _Lane, scale: _Lane, method: int, rounding: int, /
 ) -> bytes: ...
 def convert(
     call: _Call, source: object, target: object, rows: int, columns: int, random: _Random, /
@@ -21,36 +21,31 @@ def shortcut(
     call: _Call, source: object, target: object, rows: int, columns: int, team: object, /
 ) -> Callable[[Any], object] | None: ...
 def use_numpy(api: object, /) -> None: ...
-def recall(values: Any, options: tuple[object, ...], /) -> Any: ...
+def recall(function: object, instruction_set: int, arguments: Any, keywords: Any, /) -> Any: ...
 def remember(
-    shortcut: Callable[[Any], object], values: object, options: tuple[object, ...], /
+    function: object, instruction_set: int, arguments: Any, keywords: Any, shortcut: object, /
 ) -> None: ...
 def largest(call: _Call, values: object, count: int, /) -> int: ...
-def with_global_scale(call: _Call, largest: int, /) -> tuple[bytes, bytes]: ...
 def quantize(
     call: _Call,
     grid: _Grid,
     values: object,
     data: object,
-    scales: object,
+    parts: _Parts,
+    global_scale: int,
+    search_table: object,
     random: _Random,
     chooses: bool,
     /,
 ) -> int: ...
 def dequantize(
-    call: _Call, grid: _Grid, values: object, data: object, scales: object, terms: _Terms, /
-) -> int: ...
-def extremes(
-    call: _Call, grid: _Grid, values: object, highest: object, lowest: object, peaks: object, /
-) -> int: ...
-def run_steps(
     call: _Call,
     grid: _Grid,
     values: object,
     data: object,
-    origins_factors_and_biases: tuple[object, ...],
-    manner: tuple[bool, bool, int, int],
-    table: object,
+    parts: _Parts,
+    global_scale: int,
+    levels: object,
     /,
 ) -> int: ...
 def sum_errors(

@@ -12,8 +12,9 @@ import numpy as np
 
 from conversions._arrays.chunks import Box, first_index
 from conversions._arrays.inputs import at
-from conversions._blocks.format import BlockFormat, chosen_recipe, scaling_for, shares_a_scale
+from conversions._blocks.format import BlockFormat, shares_a_scale
 from conversions._blocks.loss import Loss, loss_of
+from conversions._blocks.quantize_plan import plan_quantize
 from conversions._blocks.quantizer import quantize
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import round_to
@@ -166,7 +167,7 @@ class ShardJob:
         largest = self.largest[name]
         if not fmt.has_global_scale:
             return {**self.options, "scales": quantize([[largest]], fmt, **self.options).scales}
-        scaling = scaling_for(fmt, chosen_recipe(fmt, recipe=self.options.get("recipe")))
+        scaling = plan_quantize(fmt, recipe=self.options.get("recipe")).scaling
         return {**self.options, "global_scale": scaling.global_scale_for(largest)}
 
 

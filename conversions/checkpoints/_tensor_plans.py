@@ -3,7 +3,8 @@
 from collections import Counter
 from typing import Any, NamedTuple
 
-from conversions._blocks.format import BlockFormat, chosen_recipe, find_block_format
+from conversions._blocks.format import BlockFormat, find_block_format
+from conversions._blocks.quantize_plan import plan_quantize
 from conversions._files.mapped_file import all_but
 from conversions._layouts.block_sizes import format_of
 from conversions._layouts.deepseek import DEEPSEEK
@@ -99,7 +100,9 @@ def _candidate_formats(
     formats = [fmt] if isinstance(fmt, BlockFormat) else [x for x in present if x.element == fmt]
     formats += [each for each in writing.usual if each.element == fmt]
     # A format such as q4_0 names its recipe too, so it cannot follow the layout's instead.
-    is_fixed = isinstance(fmt, BlockFormat) and chosen_recipe(fmt) is not fmt.scheme.recipes[0]
+    is_fixed = (
+        isinstance(fmt, BlockFormat) and plan_quantize(fmt).recipe is not fmt.scheme.recipes[0]
+    )
     storages = {x: found for x in formats if (found := writing.storage(x)) and found.settings}
     return [x for x, storage in storages.items() if not (is_fixed and storage.recipe)]
 

@@ -1,13 +1,11 @@
 """`vector_add` and its NumPy reference."""
 
-from inspect import signature
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import conversions
-from conversions._internal import rounding_step, seeded
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec, element_layout
 from gpu._kernels.codec import encode
 from gpu._kernels.foreign import as_buffer
@@ -52,13 +50,11 @@ def check_real(buffer: Buffer, role: str) -> None:
 
 def check_result_options(beside: Buffer, dtype: Spec, options: dict[str, Any]) -> None:
     """Refuse a result's type and options before any work. Those with a shape have to wait."""
-    layout = element_layout(dtype)
+    element_layout(dtype)
     if options:
-        call = signature(encode).bind(beside, dtype, **options)
-        call.apply_defaults()
-        given = call.arguments
-        step = rounding_step(layout, given["rounding"], given["saturate"], given["nan"])
-        seeded(step.rounding, given["seed"], given["offset"], given["random_bits"] is not None)
+        no_bits = None if options.get("random_bits") is None else np.zeros(0, np.uint8)
+        trial: dict[str, Any] = options | {"random_bits": no_bits, "out": None}
+        encode(beside.device.empty(0, DataType.Float), dtype, **trial)
 
 
 def as_result(floats: Buffer, dtype: Spec, options: dict[str, Any]) -> Buffer:

@@ -8,16 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from conversions import BlockFormat, BlockTensor
-from conversions._internal import (
-    Scaling,
-    Shape,
-    as_shape,
-    checked_facts,
-    code_form,
-    item_type,
-    packed_shape,
-    stored_scaling,
-)
+from conversions._internal import QuantizePlan, Shape, as_shape, code_form, plan_stored
 from dtypes import DataType, InvalidTypeError, InvalidValueError, element_layout
 from gpu._kernels.foreign import as_buffer
 from gpu._kernels.jobs import Job, Launcher, Varying, format_fields
@@ -30,46 +21,36 @@ _WHOLE = 1 << 62  # the side of a block that spans its axis, whatever the length
 class Blocking(NamedTuple):
     """A tensor's division into blocks, and the way that their scales work: see blocks.inc."""
 
-    format: BlockFormat
-    shape: Shape
-    axis: int
-    scaling: Scaling
-
-    @classmethod
-    def by_default(cls, fmt: BlockFormat, shape: Shape) -> "Blocking":
-        return cls(fmt, shape, -1, stored_scaling(fmt, None, False))
+    plan: QuantizePlan
+    global_scale: np.float32 | None = None
 
     @property
     def sides(self) -> tuple[int, int, int]:
         """A block's height and width, and the axis that its height runs along."""
-        rank = len(self.shape or (1,))
-        *lead, width = self.format.block_shape((_WHOLE,) * rank, self.axis)
+        rank = len(self.plan.shape or (1,))
+        *lead, width = self.plan.format.block_shape((_WHOLE,) * rank, self.plan.axis)
         height = max(lead, default=1)
         return height, width, lead.index(height) if lead else 0
 
     def walk(self, *forms: Lanes, lanes: int = 0) -> Walk:
         """Rows join into one only if that leaves every element in the block of the same index."""
-        height, width, _ = self.sides
-        tiles_rows = height == 1 and (self.shape or (1,))[-1] % width == 0
-        may_join = tiles_rows or self.format.block_size == "tensor"
-        return Walk.over(self.shape, *forms, lanes=lanes, may_join=may_join)
+        (height, width, _), shape = self.sides, self.plan.shape
+        tiles_rows = height == 1 and (shape or (1,))[-1] % width == 0
+        may_join = tiles_rows or self.plan.format.block_size == "tensor"
+        return Walk.over(shape, *forms, lanes=lanes, may_join=may_join)
 
     def fields(self) -> Job:
-        recipe = self.scaling.recipe
-        if recipe.method is None:
-            raise InvalidValueError(
-                f"no kernel scales {self.format} as {recipe.name} does; work on the host"
-            )
-        *lead, columns = self.shape or (1,)
+        fmt, (*lead, columns) = self.plan.format, self.plan.shape or (1,)
         block_height, block_width, axis = self.sides
-        if self.format.block_size == "tensor" or block_height == 1:
+        if fmt.block_size == "tensor" or block_height == 1:
             lead, axis = [math.prod(lead)], 0
-        between, scale = math.prod(lead[axis + 1 :]), element_layout(self.format.scale)
+        global_scale = np.float32(1) if self.global_scale is None else self.global_scale
+        between, scale = math.prod(lead[axis + 1 :]), element_layout(fmt.scale)
         return {
-            "element": format_fields(element_layout(self.format.element)),
+            "element": format_fields(element_layout(fmt.element)),
             "scale": format_fields(scale),
-            "method": recipe.method,
-            "global_scale": Varying(self.scaling.global_bits),
+            "method": self.plan.recipe.method or 0,
+            "global_scale": Varying(global_scale.view(np.uint32)),
             "scale_width": code_form(scale).width,
             "height": Varying(lead[axis]),
             "between": 1 if between == 1 else Varying(between),
@@ -78,6 +59,15 @@ class Blocking(NamedTuple):
             "blocks_down": Varying(ceil_div(lead[axis], block_height)),
             "blocks_across": Varying(ceil_div(columns, block_width)),
         }
+
+
+def check_kernel(plan: QuantizePlan) -> None:
+    """Refuse a plan that devices cannot run."""
+    if not plan.has_kernel:
+        raise InvalidValueError(
+            f"no kernel takes {plan.format}, whose scheme is {plan.format.scheme}, as "
+            f"{plan.recipe.name} scales it; work on the host"
+        )
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -108,20 +98,17 @@ class BlockBuffer:
         global_divides: bool = False,
     ) -> None:
         fmt, shape = BlockFormat.get(block_format), as_shape(shape)
-        facts = checked_facts(fmt, shape, axis, global_scale, global_divides)
-        if fmt.scheme.recipes[0].method is None:
+        plan = plan_stored(fmt, shape, axis, global_divides)
+        attributes = plan.stored_attributes(global_scale)
+        check_kernel(plan)
+        if isinstance(attributes["global_scale"], np.ndarray):
             raise InvalidValueError(
-                f"no kernel takes {fmt}, whose scheme is {fmt.scheme.name}; work on the host, or "
-                "dequantize it there"
-            )
-        if isinstance(facts["global_scale"], np.ndarray):
-            raise InvalidValueError(
-                f"this {fmt} stack has a global scale for each matrix, but a kernel takes only "
+                f"this {fmt} batch has a global scale for each matrix, but a kernel takes only "
                 "one; pass one matrix at a time, as tensor[i]"
             )
         data, scales = checked_buffer(as_buffer(data), "data"), as_buffer(scales)
         for role, part, dtype, needed in (
-            ("data", data, DataType.UInt8, packed_shape(shape, fmt.element)),
+            ("data", data, DataType.UInt8, plan.data_shape),
             ("scales", scales, fmt.scale, fmt.scales_shape(shape, axis)),
         ):
             check_beside(checked_buffer(part, role), role, data)
@@ -129,7 +116,7 @@ class BlockBuffer:
                 raise InvalidValueError(
                     f"{role} is {part!r}; this format and shape need {dtype.name} of shape {needed}"
                 )
-        vars(self).update(facts, data=data, scales=scales)
+        vars(self).update(attributes, data=data, scales=scales)
 
     @classmethod
     def upload(cls, tensor: BlockTensor, device: Device) -> "BlockBuffer":
@@ -140,7 +127,9 @@ class BlockBuffer:
                 f"{type(tensor).__name__} and {type(device).__name__}"
             )
         data = device.upload_codes(tensor.data, DataType.UInt8)
-        return cls(data, device.upload_codes(tensor.scales, tensor.format.scale), **_facts(tensor))
+        return cls(
+            data, device.upload_codes(tensor.scales, tensor.format.scale), **_arguments(tensor)
+        )
 
     @property
     def device(self) -> Device:
@@ -149,8 +138,8 @@ class BlockBuffer:
 
     def read(self) -> BlockTensor:
         """Copy the tensor to the host."""
-        scales = self.scales.read().view(item_type(self.format.scale))
-        return BlockTensor(self.data.read(), scales, **_facts(self))
+        scales = self.scales.read().view(stored_blocking(self).plan.part_arrays["scales"][1])
+        return BlockTensor(self.data.read(), scales, **_arguments(self))
 
     def values(self) -> NDArray[Any]:
         """Copy the tensor to the host and dequantize it there."""
@@ -160,7 +149,7 @@ class BlockBuffer:
         return f"<BlockBuffer {self.format} {self.shape}, axis {self.axis}, on {self.device.name}>"
 
 
-def _facts(tensor: BlockTensor | BlockBuffer) -> dict[str, Any]:
+def _arguments(tensor: BlockTensor | BlockBuffer) -> dict[str, Any]:
     """The arguments that make such a tensor, besides its arrays."""
     names = ("shape", "axis", "global_scale", "global_divides")
     return {"block_format": tensor.format} | {name: getattr(tensor, name) for name in names}
@@ -174,8 +163,8 @@ def element_form(data: Buffer, block_format: BlockFormat) -> Lanes:
 
 def stored_blocking(tensor: BlockBuffer) -> Blocking:
     """A blocking that reads the stored scales as the recipe that chose them did."""
-    scaling = stored_scaling(tensor.format, tensor.global_scale, tensor.global_divides)
-    return Blocking(tensor.format, tensor.shape, tensor.axis, scaling)
+    plan = plan_stored(tensor.format, tensor.shape, tensor.axis, tensor.global_divides)
+    return Blocking(plan, tensor.global_scale)
 
 
 def dequantize(tensor: BlockBuffer, out: Buffer | None) -> Buffer:

@@ -1,10 +1,11 @@
 """`encode` and `decode` on a device. The functions in `conversions` are their references."""
 
 from collections.abc import Callable
+from typing import Any
 
 import conversions
-from conversions._internal import NAN_POLICIES, Step, refuse_complex, rounding_step, value_layout
-from dtypes import DataType, ElementLayout, InvalidValueError, Spec, can_cast, element_layout
+from conversions._internal import CastOptions, CastPlan, plan_codes, value_layout
+from dtypes import DataType, InvalidValueError, Spec, can_cast, element_layout
 from gpu._kernels.blocks import BlockBuffer, dequantize
 from gpu._kernels.foreign import as_buffer
 from gpu._kernels.jobs import Launcher
@@ -20,6 +21,8 @@ def encode(
     rounding: str = "nearest_even",
     saturate: bool = False,
     nan: str = "raise",
+    flush_subnormals: bool | str = False,
+    wrap: bool = False,
     seed: int | None = None,
     offset: int = 0,
     random_bits: object = None,
@@ -32,17 +35,22 @@ def encode(
     array can stand for any of the buffers.
     """
     buffer = checked_buffer(as_buffer(buffer), "the input")
-    source, target = element_layout(buffer.dtype), element_layout(dtype)
-    refuse_complex(source.is_complex, target)
-    step = rounding_step(target, rounding, saturate, nan)
-    chosen = Rounding.checked(buffer, rounding, seed, offset, random_bits)
+    keywords: dict[str, Any] = {
+        "rounding": rounding,
+        "saturate": saturate,
+        "nan": nan,
+        "flush_subnormals": flush_subnormals,
+        "wrap": wrap,
+    }
+    options, target = CastOptions.checked(**keywords), element_layout(dtype)
+    plan = plan_codes(element_layout(buffer.dtype), target, options)
+    chosen = Rounding.checked(buffer, options, seed, offset, random_bits)
     result = result_buffer(out, buffer.shape, target, buffer, chosen.bits or buffer)
 
-    def explain() -> None:
-        options = chosen.host_options()
-        conversions.encode(buffer.values(), dtype, saturate=saturate, nan=nan, **options)
+    def on_host() -> None:
+        conversions.encode(buffer.values(), dtype, **keywords, **chosen.host_randomness())
 
-    _convert(buffer, result, step, chosen, explain)
+    _convert(buffer, result, plan, chosen, on_host)
     return result
 
 
@@ -60,30 +68,20 @@ def decode(buffer: Buffer | BlockBuffer, *, to: Spec = None, out: Buffer | None 
         return dequantize(buffer, out)
     buffer = checked_buffer(as_buffer(buffer), "the input")
     source = element_layout(buffer.dtype)
-    target = _value_layout(source) if to is None else element_layout(to)
-    if not can_cast(source.dtype, target.dtype):
-        raise InvalidValueError(
-            f"{target.name} is too narrow: it cannot hold every value of {source.name}; use "
-            f"to={_value_layout(source).name!r}, or encode to round"
-        )
+    if to is None and can_cast(source.dtype, DataType.Float):
+        to = DataType.Float
+    target = value_layout(source, to)
     result = result_buffer(out, buffer.shape, target, buffer)
-    step = Step(target.format, decodes=target.lane_dtype in (DataType.Float, DataType.Double))
-    _convert(buffer, result, step, Rounding(), buffer.values, copies=source.format == target.format)
+    _convert(buffer, result, plan_codes(source, target, None), Rounding(), buffer.values)
     return result
-
-
-def _value_layout(source: ElementLayout) -> ElementLayout:
-    fits_float = can_cast(source.dtype, DataType.Float)
-    return value_layout(source, DataType.Float if fits_float else None)
 
 
 def _convert(
     buffer: Buffer,
     result: Buffer,
-    step: Step,
+    plan: CastPlan,
     rounding: Rounding,
     on_host: Callable[[], object],
-    copies: bool = False,
 ) -> None:
     if not buffer.nbytes:
         return
@@ -95,10 +93,9 @@ def _convert(
     walk = Walk.over(shape, source, target)
     job = {
         **walk.job(source=source, target=target),
-        "saturate": step.saturate,
-        "on_nan": NAN_POLICIES.index(step.nan),
-        "copies": copies,
-        "decodes": step.decodes,
+        "options": rounding.options.c_fields,
+        "copies": not plan.steps,
+        "decodes": any(step.decodes for step in plan.steps),
         "rounding": rounding.fields(walk.size),
         "fits_float": can_cast(source.layout.format, DataType.Float),
         "is_complex": source.layout.is_complex,

@@ -7,134 +7,85 @@ import functools
 import math
 from typing import Any
 
-from conversions import BlockFormat
-from conversions._internal import (
-    NAN_POLICIES,
-    ROUNDINGS,
-    Shape,
-    chosen_recipe,
-    find_block_format,
-    rounding_step,
-    scaling_for,
-    with_global_scale,
-)
+from conversions._internal import CastOptions, Shape, find_block_format, plan_codes, plan_quantize
 from dtypes import DataType, InvalidTypeError, Spec, element_layout
-from dtypes._internal import check_choice
 from gpu._kernels.blocks import Blocking
 from gpu._kernels.jobs import Job, format_fields, groups_for, job_macros, program_source
-from gpu._kernels.rounding import Rounding, rounding_fields
+from gpu._kernels.rounding import rounding_fields
 from gpu._kernels.runs import Lanes, Walk
 from gpu._kernels.scaling import GROUP_SIZE, Pass, Passes, scaling_passes
-from gpu._runtime import Buffer, cuda_device, define_lines
+from gpu._runtime import cuda_device, define_lines
 
 _CARRIERS = (DataType.Float, DataType.Half, DataType.BFloat16)
 _POINTERS = 5  # source, random bits, target, clips and scratch
 
 # A kernel gets its numbers in the launch itself, and has nobody to tell of a refusal.
 _BY_VALUE = """
+#ifdef __CUDACC__
 struct Numbers {
     unsigned long long words[COUNT];
     __device__ unsigned long long operator[](int index) const { return words[index]; }
 };
 __device__ inline void refuse(Numbers) {}
 #define NUMBERS const Numbers
+#endif
 """
 
 
-def _passes(
-    dtype: Spec, shape: Shape, fmt: Any, rounding: Job, marks_clips: bool, options: dict[str, Any]
+def plan_passes(
+    dtype: Spec,
+    shape: Shape,
+    fmt: Any,
+    bits_width: int = 0,
+    marks_clips: bool = False,
+    **options: Any,
 ) -> Passes | None:
-    """The kernels for values of this type and shape, or None if no kernel knows the scheme."""
+    """The kernels for a tensor that is not empty, or None if only the host has the recipe.
+
+    `bits_width` is that of the caller's random bits, if any. `marks_clips` asks for a byte for each
+    value: 1 where it lies outside the range of the format, or once scaled, outside the elements'.
+    """
     layout, size = element_layout(dtype), math.prod(shape)
     if layout.dtype not in _CARRIERS:
         raise InvalidTypeError(f"the values are {layout.name}; use Float, Half or BFloat16")
     values = Lanes(layout, layout.lane_bits, size * layout.lane_bits // 8)
     clips = Lanes(element_layout(DataType.UInt8), 8 * marks_clips, size * marks_clips)
     if block_format := find_block_format(fmt):
-        return _to_blocks(shape, block_format, rounding, values, clips, **options)
-    return _to_type(shape, fmt, rounding, values, clips, **options)
-
-
-def _to_type(
-    shape: Shape,
-    dtype: Spec,
-    rounding: Job,
-    values: Lanes,
-    clips: Lanes,
-    *,
-    saturate: bool = False,
-    nan: str = "raise",
-) -> Passes:
-    layout = element_layout(element_layout(dtype).lane_dtype)
-    step = rounding_step(layout, ROUNDINGS[0], saturate, nan)
-    walk = Walk.over(shape, values)
+        given = options.pop("global_scale", None)
+        plan = plan_quantize(block_format, shape, **options)
+        if not plan.has_kernel or isinstance(given, str):
+            return None
+        blocking = Blocking(plan, plan.global_scale(given, largest=lambda: 0.0))
+        rounding = rounding_fields(plan.options, bits_width)
+        derives = plan.has_global_scale and given is None
+        return scaling_passes(blocking, rounding, values, values, clips=clips, derives=derives)
+    target, walk = element_layout(element_layout(fmt).lane_dtype), Walk.over(shape, values)
+    (step,) = plan_codes(layout, target, CastOptions.checked(**options)).steps
     job: Job = {
-        "rounding": rounding,
+        "rounding": rounding_fields(step.options, bits_width),
         **walk.job(source=values, clips=clips),
-        "format": format_fields(layout),
-        "saturate": step.saturate,
-        "on_nan": NAN_POLICIES.index(step.nan),
+        "format": format_fields(target),
+        "options": step.options.c_fields,
     }
     return Passes("round", job, {}, [Pass("round_runs", walk.runs, 2)])
 
 
-def _to_blocks(
-    shape: Shape,
-    fmt: BlockFormat,
-    rounding: Job,
-    values: Lanes,
-    clips: Lanes,
-    *,
-    axis: int = -1,
-    scale_rule: str | None = None,
-    recipe: str | None = None,
-    global_scale: object = None,
-) -> Passes | None:
-    fmt.scales_shape(shape, axis)
-    scaling = scaling_for(fmt, chosen_recipe(fmt, scale_rule, recipe))
-    if scaling.recipe.method is None or isinstance(global_scale, str):
-        return None
-    derives = fmt.has_global_scale and global_scale is None
-    scaling = with_global_scale(fmt, scaling, global_scale, lambda: 0.0)
-    blocking = Blocking(fmt, shape, axis, scaling)
-    return scaling_passes(blocking, rounding, values, values, clips=clips, derives=derives)
-
-
-def fake_quantize(
-    buffer: Buffer,
-    fmt: Any,
-    *,
-    clips: Buffer | None = None,
-    rounding: str = "nearest_even",
-    seed: int | None = None,
-    offset: int = 0,
-    random_bits: object = None,
-    **options: Any,
-) -> Buffer | None:
-    """Run the kernels of `cuda_launcher` on a buffer of any device, and wait for them."""
-    device, chosen = buffer.device, Rounding.checked(buffer, rounding, seed, offset, random_bits)
-    fields = chosen.fields(math.prod(buffer.shape))
-    plan = _passes(buffer.dtype, buffer.shape, fmt, fields, clips is not None, options)
-    if plan is None:
-        return None
-    result = device.empty(buffer.shape, buffer.dtype)
-    plan.run(buffer, chosen.bits or buffer, result, clips or result)
-    return result
-
-
 class FusedLauncher:
-    """Puts one fake quantization on a CUDA stream. It neither allocates nor waits."""
+    """Puts one fake quantization on a stream. It neither allocates nor waits.
 
-    def __init__(self, index: int, plan: Passes) -> None:
-        macros, numbers = job_macros(plan.job, specialized=True)
+    `device` has the `language` and `launches` of a CUDA device.
+    """
+
+    def __init__(self, device: Any, plan: Passes, specialized: bool = True) -> None:
+        macros, numbers = job_macros(plan.job, specialized)
         macros |= {**plan.macros, "COUNT": len(numbers)}
-        source = define_lines(macros) + _BY_VALUE + program_source("cuda", plan.source)
+        source = define_lines(macros) + _BY_VALUE + program_source(device.language, plan.source)
         steps = [
             (name, groups_for(name, items, GROUP_SIZE, each), GROUP_SIZE)
             for name, items, each in plan.passes
         ]
-        words, starts = [*[0] * _POINTERS, *numbers], [_POINTERS, *range(_POINTERS)]
-        self._launch = cuda_device(index).launches(source, steps, words, starts)
+        words, starts = [0] * _POINTERS + numbers, [_POINTERS, *range(_POINTERS)]
+        self._launch = device.launches(source, steps, words, starts)
         self.scratch_bytes = 4 * plan.scratch_words
         is_lone_search = plan.scratch_words == 1 and steps[0][1] == 1
         self._zeroed_bytes = 0 if is_lone_search else self.scratch_bytes
@@ -157,22 +108,7 @@ class FusedLauncher:
 
 
 @functools.lru_cache(1024, typed=True)
-def cuda_launcher(
-    index: int,
-    dtype: Spec,
-    shape: Shape,
-    fmt: Any,
-    bits_width: int = 0,
-    marks_clips: bool = False,
-    rounding: str = "nearest_even",
-    **options: Any,
-) -> FusedLauncher | None:
-    """The launcher for a tensor that is not empty, on CUDA's GPU of that index.
-
-    It is None if no kernel knows the format's scheme. `bits_width` is that of the caller's random
-    bits, if any. `marks_clips` asks for a byte for each value: 1 where it lies outside the range
-    of the format, or once scaled, outside that of the elements.
-    """
-    fields = rounding_fields(check_choice(rounding, "rounding", ROUNDINGS), bits_width)
-    plan = _passes(dtype, shape, fmt, fields, marks_clips, options)
-    return plan and FusedLauncher(index, plan)
+def cuda_launcher(index: int, *arguments: Any, **options: Any) -> FusedLauncher | None:
+    """The launcher for what `plan_passes` takes, on CUDA's GPU of that index."""
+    plan = plan_passes(*arguments, **options)
+    return plan and FusedLauncher(cuda_device(index), plan)

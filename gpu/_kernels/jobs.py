@@ -41,9 +41,13 @@ def is_large(work: int) -> bool:
 
 
 def job_macros(job: Job, specialized: bool) -> tuple[dict[str, str | int], list[int]]:
-    """The macros with which a kernel reads a job, and the numbers that it reads at run time."""
+    """The macros with which a kernel reads a job, and the numbers that it reads at run time.
+
+    The `Varying` fields come first, so that they have the same places in every build.
+    """
     numbers, statements = [0], []  # the first number is the kernels' flag of refusal
-    for path, value in _flattened(job, "job"):
+    fields = _flattened(job, "job")
+    for path, value in sorted(fields, key=lambda field: not isinstance(field[1], Varying)):
         if specialized and not isinstance(value, Varying):
             statements.append(f"{path} = {value:d}{'UL' if value >= 1 << 31 else ''}")
         else:

@@ -3,22 +3,13 @@
 import math
 from collections.abc import Callable
 from functools import partial
-
-import numpy as np
+from typing import Any
 
 import conversions
 from conversions import BlockFormat
-from conversions._internal import (
-    chosen_recipe,
-    packed_shape,
-    refuse_complex_blocks,
-    scalar_value,
-    scaling_for,
-    stored_global_scale,
-    with_global_scale,
-)
+from conversions._internal import plan_quantize
 from dtypes import DataType
-from gpu._kernels.blocks import BlockBuffer, Blocking, element_form
+from gpu._kernels.blocks import BlockBuffer, Blocking, check_kernel, element_form
 from gpu._kernels.foreign import as_buffer
 from gpu._kernels.jobs import raise_as_on_host
 from gpu._kernels.rounding import Rounding
@@ -46,44 +37,40 @@ def quantize(
     also be a buffer of the same shape.
     """
     buffer = checked_buffer(as_buffer(buffer), "the input")
-    fmt, shape, device = BlockFormat.get(block_format), buffer.shape, buffer.device
-    scales_shape = fmt.scales_shape(shape, axis)
-    refuse_complex_blocks(Lanes.of(buffer).layout.is_complex)
-    scaling = scaling_for(fmt, chosen_recipe(fmt, scale_rule, recipe))
-    chosen = Rounding.checked(buffer, rounding, seed, offset, random_bits)
+    options: dict[str, Any] = {"axis": axis, "scale_rule": scale_rule, "recipe": recipe}
+    plan = plan_quantize(block_format, buffer.shape, rounding=rounding, **options)
+    fmt, shape, device = plan.format, buffer.shape, buffer.device
+    plan.refuse_complex(Lanes.of(buffer).layout.is_complex)
+    check_kernel(plan)
+    chosen = Rounding.checked(buffer, plan.options, seed, offset, random_bits)
 
-    def explain() -> None:
-        conversions.quantize(buffer.values(), fmt, axis=axis, global_scale=global_scale)
+    def on_host() -> None:
+        conversions.quantize(buffer.values(), fmt, global_scale=global_scale, **options)
 
     # These come first: zeroing them would push out of the cache what the search leaves there.
-    data = device.empty(packed_shape(shape, fmt.element), DataType.UInt8)
-    scales = device.empty(scales_shape, fmt.scale)
-    scaling = with_global_scale(fmt, scaling, global_scale, partial(_largest, buffer, explain))
-    blocking = Blocking(fmt, shape, axis, scaling)
+    data = device.empty(plan.data_shape, DataType.UInt8)
+    scales = device.empty(fmt.scales_shape(shape, axis), fmt.scale)
+    scale = plan.global_scale(global_scale, partial(_largest, buffer, on_host))
+    divides = plan.recipe.global_divides
     result = BlockBuffer(
-        data,
-        scales,
-        fmt,
-        shape,
-        axis=axis,
-        global_scale=stored_global_scale(fmt, scaling),
-        global_divides=scaling.recipe.global_divides,
+        data, scales, fmt, shape, axis=axis, global_scale=scale, global_divides=divides
     )
     if 0 not in shape:
-        forms = Lanes.of(buffer), element_form(result.data, fmt)
-        plan = scaling_passes(blocking, chosen.fields(math.prod(shape)), *forms)
-        plan.run(buffer, chosen.bits or buffer, result.data, result.scales)[0].check(explain)
+        forms = Lanes.of(buffer), element_form(data, fmt)
+        passes = scaling_passes(Blocking(plan, scale), chosen.fields(math.prod(shape)), *forms)
+        launcher, _ = passes.run(buffer, chosen.bits or buffer, data, scales)
+        launcher.check(on_host)
     return result
 
 
-def _largest(buffer: Buffer, explain: Callable[[], None]) -> float:
+def _largest(buffer: Buffer, on_host: Callable[[], None]) -> float:
     """The largest magnitude in a buffer, rounded to float32, which must be finite."""
     if 0 in buffer.shape:
         return 0
-    whole = BlockFormat("whole", DataType.FP8, "tensor", DataType.Float)
-    blocking, source = Blocking.by_default(whole, buffer.shape), Lanes.of(buffer)
-    plan = scaling_passes(blocking, Rounding().fields(0), source, source, derives=True)
-    _, scratch = plan._replace(passes=plan.passes[:1]).run(buffer, buffer, buffer, buffer)
-    if not np.isfinite(largest := scratch.read().view(np.float32)[0]):
-        raise_as_on_host(explain)
-    return scalar_value(largest)
+    whole, source = Blocking(plan_quantize("fp8_tensor", buffer.shape)), Lanes.of(buffer)
+    passes = scaling_passes(whole, Rounding().fields(0), source, source, derives=True)
+    _, scratch = passes._replace(passes=passes.passes[:1]).run(buffer, buffer, buffer, buffer)
+    largest = float(conversions.decode(scratch.read()[:1], DataType.Float, to=DataType.Double)[0])
+    if not math.isfinite(largest):
+        raise_as_on_host(on_host)
+    return largest

@@ -1,10 +1,9 @@
-"""The rounding options that `encode` and `quantize` share."""
+"""A rounding mode and its random bits, as the kernels of `encode` and `quantize` take them."""
 
 from typing import Any, NamedTuple
 
-from conversions._internal import ROUNDINGS, randomness, seeded, spread_bits
+from conversions._internal import CastOptions, Randomness
 from dtypes import IntFormat, InvalidTypeError, InvalidValueError
-from dtypes._internal import check_choice
 from gpu._kernels.foreign import as_buffer
 from gpu._kernels.jobs import Job, Varying
 from gpu._kernels.runs import Lanes, check_beside
@@ -14,47 +13,41 @@ from gpu._runtime import Buffer
 class Rounding(NamedTuple):
     """A rounding mode with its source of random bits."""
 
-    mode: str = "nearest_even"
+    options: CastOptions = CastOptions()
     seed: int | None = None
     offset: int = 0
     bits: Buffer | None = None
 
     @classmethod
     def checked(
-        cls, values: Buffer, mode: str, seed: int | None, offset: int, random_bits: object
+        cls, values: Buffer, options: CastOptions, seed: object, offset: object, random_bits: object
     ) -> "Rounding":
-        """The options under the host's rules, with any random bits beside the values."""
-        mode = check_choice(mode, "rounding", ROUNDINGS)
+        """The seed or bits under the host's rules, with any bits on the values' device."""
         if isinstance(random_bits := as_buffer(random_bits), Buffer):
-            seeded(mode, seed, offset, has_bits=True)
+            Randomness.seeded(options.rounding, seed, offset, has_bits=True)
             _check_bits(random_bits, values)
-            return cls(mode, bits=random_bits)
-        seed, offset, bits = spread_bits(randomness(mode, seed, offset, random_bits), values.shape)
-        if bits is None:
-            return cls(mode, seed, offset)
-        return cls(mode, bits=values.device.upload_codes(bits, bits.dtype))
+            return cls(options, bits=random_bits)
+        randomness = Randomness.checked(options.rounding, seed, offset, random_bits)
+        if (bits := randomness.broadcast_to(values.shape).bits) is None:
+            return cls(options, randomness.seed, randomness.offset)
+        return cls(options, bits=values.device.upload_codes(bits, bits.dtype))
 
     def fields(self, count: int) -> Job:
         """The fields for a job of so many values."""
         width = Lanes.of(self.bits).width if self.bits else 0
-        fields = rounding_fields(self.mode, width, self.seed or 0, self.offset)
+        fields = rounding_fields(self.options, width, self.seed or 0, self.offset)
         return {**fields, "is_near": self.offset + count <= 1 << 32}
 
-    def host_options(self) -> dict[str, Any]:
-        """The options with which the host rounds alike."""
+    def host_randomness(self) -> dict[str, Any]:
+        """The keywords that give the host the same random bits."""
         bits = self.bits.read() if self.bits else None
-        return {
-            "rounding": self.mode,
-            "seed": self.seed,
-            "offset": self.offset,
-            "random_bits": bits,
-        }
+        return {"seed": self.seed, "offset": self.offset, "random_bits": bits}
 
 
-def rounding_fields(mode: str, bits_width: int, seed: int = 0, offset: int = 0) -> Job:
+def rounding_fields(options: CastOptions, bits_width: int, seed: int = 0, offset: int = 0) -> Job:
     """A `Rounding` as runs.inc has it."""
     return {
-        "mode": ROUNDINGS.index(mode),
+        "mode": options.c_rounding,
         "bits_width": bits_width,
         "seed": Varying(seed),
         "offset": Varying(offset),

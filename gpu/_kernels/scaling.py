@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-from conversions._internal import shares_a_scale
 from dtypes import DataType, can_cast
 from gpu._kernels.blocks import Blocking
 from gpu._kernels.jobs import Job, Launcher, Varying
@@ -60,10 +59,11 @@ def scaling_passes(
 
     With `derives`, the kernels find the global scale themselves.
     """
-    fmt, forms = blocking.format, {"source": source, "clips": clips or target, "target": target}
+    plan, fmt = blocking.plan, blocking.plan.format
+    forms = {"source": source, "clips": clips or target, "target": target}
     fits_float = can_cast(source.layout.format, DataType.Float)
     is_whole = fits_float and fmt.block_size == "tensor"
-    blocks = math.prod(fmt.scales_shape(blocking.shape, blocking.axis))
+    blocks = math.prod(fmt.scales_shape(plan.shape, plan.axis))
     if division := fits_float and _division(blocking, source, target):
         lanes, team, repeats = division
         walk = blocking.walk(source, target, lanes=lanes)
@@ -78,7 +78,7 @@ def scaling_passes(
             Pass("quantize_elements", walk.runs),
         ]
         scratch_words = 1 + blocks
-    (height, width, axis), columns = blocking.sides, (blocking.shape or (1,))[-1]
+    (height, width, axis), columns = blocking.sides, (plan.shape or (1,))[-1]
     job: Job = {
         "rounding": rounding,
         **walk.job(**forms),
@@ -87,8 +87,8 @@ def scaling_passes(
         "team": team,
         "repeats": repeats,
         "is_wide": not (fmt.scheme.reads_single or fits_float),
-        "is_shared": shares_a_scale(fmt),
-        "is_even": columns % width == 0 and (height == 1 or blocking.shape[axis] % height == 0),
+        "is_shared": plan.shares_a_scale,
+        "is_even": columns % width == 0 and (height == 1 or plan.shape[axis] % height == 0),
         "is_whole": is_whole,
         "derives": derives,
     }
@@ -104,16 +104,17 @@ def scaling_passes(
 
 def _division(blocking: Blocking, source: Lanes, target: Lanes) -> tuple[int, int, int] | None:
     """Lanes in a run, threads in a team and runs in a thread, if a team can hold a block."""
-    if blocking.format.block_size == "tensor":
+    shape = blocking.plan.shape or (1,)
+    if blocking.plan.format.block_size == "tensor":
         return 4 if target.width == 32 else _MAX_LANES, 1, 1  # four floats fill one vector
     height, width, axis = blocking.sides
     lanes = math.gcd(width, _MAX_LANES)
     if lanes * source.width % 8 or lanes * target.width % 8:
         return None
     if height == 1:
-        runs, held = ceil_div(min(width, (blocking.shape or (1,))[-1]), lanes), _HELD
+        runs, held = ceil_div(min(width, shape[-1]), lanes), _HELD
     else:  # A column is best left to one thread, whose neighbours then read the next columns.
-        runs, held = min(height, blocking.shape[axis]) * (width // lanes), _MAX_HELD
+        runs, held = min(height, shape[axis]) * (width // lanes), _MAX_HELD
     # Powers of two keep the builds few, where the length of a row decides.
     runs = 1 << (runs - 1).bit_length()
     team = min(ceil_div(runs * lanes, held), GROUP_SIZE)

@@ -5,7 +5,7 @@ typedef struct {
     Walk walk;
     Form source, target;
     Rounding rounding;
-    int saturate, on_nan;
+    dt_options options;
     int copies, decodes;  // decodes: the target is float32 or float64, and NaN keeps its payload
     int fits_float;       // float32 holds every value of the source
     int is_complex;       // lanes are real and imaginary parts in turn
@@ -19,15 +19,15 @@ DT_FN dt_result converted(ulong code, Job job, dt_rule rule, uint random) {
         result.code = to.bits == 32 ? dt_decode(code, from) : dt_decode_to(code, from, to);
         return result;
     }
-    if (job.fits_float) return encoded(dt_decode(code, from), rule, random);
-    return dt_round(dt_unpack(code, from), rule, random);
+    if (job.fits_float) result = encoded(dt_input_bits(code, from, job.options), rule, random);
+    else result = dt_round(dt_unpack_input(code, from, job.options), rule, random);
+    return dt_flush_result(result, to, job.options);
 }
 
 // Says whether the host would refuse any of the lanes.
 DT_FN int convert_run(GPU_PRIVATE const Run *in, GPU_GLOBAL const uchar *random_bits,
                       GPU_GLOBAL uchar *target, Job job, Place place) {
-    const dt_rule rule =
-        dt_make_rule(job.target.format, job.rounding.mode, job.saturate, job.on_nan);
+    const dt_rule rule = dt_rule_for(job.target.format, job.rounding.mode, job.options);
     Run out;
     int refused = 0;
     clear_run(&out, job.target, job.walk);

@@ -40,8 +40,8 @@ DT_FN uint scale_of(uint rank, Job job, dt_blocks b, GPU_GLOBAL const uint *scra
     return job.is_wide ? rank : dt_block_scale(rank, b);
 }
 
-DT_FN int spoils(uint scale, Job job, dt_blocks b) {
-    return job.is_shared && scale == (uint)b.scale.format.nan_code;
+DT_FN int is_refused(uint scale, Job job, dt_blocks b) {
+    return (job.is_shared && scale == (uint)b.scale.format.nan_code) || dt_block_overflows(scale, b);
 }
 
 // It goes backward, so that the next pass starts on what is still in the cache.
@@ -133,7 +133,7 @@ GPU_KERNEL void quantize_blocks(PARAMETERS GPU_THREAD_IDS) {
     largest = team_max(largest, job.team, GPU_LOCAL_ID(0), maxima);
     if (block >= job.blocks) return;
     const uint scale = scale_of(job.is_whole ? scratch[0] : largest, job, b, scratch);
-    if (spoils(scale, job, b)) refuse(numbers);
+    if (is_refused(scale, job, b)) refuse(numbers);
     if (!RESTORES && member == 0 && (block == 0 || !job.is_whole))
         store_scale(side, job.blocking, block, scale);
 
@@ -206,7 +206,7 @@ GPU_KERNEL void choose_scales(PARAMETERS GPU_THREAD_IDS) {
     dt_blocks b;
     prepare(&b, job, scratch);
     const uint scale = scale_of(scratch[1 + block], job, b, scratch);
-    if (spoils(scale, job, b)) refuse(numbers);
+    if (is_refused(scale, job, b)) refuse(numbers);
     if (!RESTORES) store_scale(side, job.blocking, block, scale);
     scratch[1 + block] = scale;
 }

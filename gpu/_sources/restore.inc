@@ -41,8 +41,8 @@ DT_FN uint rounded_safely(uint bits, dt_rule rule, uint random) {
 }
 
 // What the host would refuse becomes NaN, since nobody waits to hear of it.
-DT_FN uint rounded_by_code(uint bits, dt_rule rule, uint random) {
-    const dt_result result = encoded(bits, rule, random);
+DT_FN uint rounded_by_code(uint bits, dt_rule rule, dt_options options, uint random) {
+    const dt_result result = dt_flush_result(encoded(bits, rule, random), rule.format, options);
     return result.refused ? DT_NAN : dt_decode(result.code, rule.format);
 }
 

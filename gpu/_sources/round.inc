@@ -6,20 +6,21 @@ typedef struct {
     Walk walk;
     Form source, clips;
     dt_format format;
-    int saturate, on_nan;
+    dt_options options;
 } Job;
 
 DT_FN void round_run(GPU_PRIVATE const Run *in, GPU_GLOBAL const uchar *random_bits,
                      GPU_GLOBAL uchar *target, GPU_GLOBAL uchar *clips, Job job, Place place) {
     const dt_format f = job.format;
-    const dt_rule rule = dt_make_rule(f, job.rounding.mode, job.saturate, job.on_nan);
+    const dt_rule rule = dt_rule_for(f, job.rounding.mode, job.options);
     Restored out;
     GPU_PRIVATE uint *values = out.values.words, largest = 0;
     clear_restored(&out, job.clips, job.walk);
     UNROLL for (uint lane = 0; lane < job.walk.lanes; lane++) {
-        values[lane] = dt_decode(get_lane(in, job.source, lane), job.source.format);
+        const ulong code = get_lane(in, job.source, lane);
+        values[lane] = dt_input_bits(code, job.source.format, job.options);
         largest = dt_max(largest, values[lane] & ~DT_SIGN);
-        mark_clip(&out, job.clips, lane, values[lane], f);
+        mark_clip(&out, job.clips, lane, dt_decode(code, job.source.format), f);
     }
     const int saturates = rule.limit_inf == f.max_code && !rule.refuses_overflow;
     const int is_safe = saturates ? largest <= DT_INF : f.is_signed && largest <= dt_bits(highest_of(f));
@@ -28,12 +29,12 @@ DT_FN void round_run(GPU_PRIVATE const Run *in, GPU_GLOBAL const uchar *random_b
         const ulong index = index_of(job.walk, place, has_lane(job.walk, place, lane) ? lane : 0);
         randoms[lane] = random_at(job.rounding, random_bits, index);
     }
-    if (is_safe && (rounds_in_place(rule) || is_small_float(f))) {
+    if (is_safe && !job.options.flushes_results && (rounds_in_place(rule) || is_small_float(f))) {
         UNROLL for (uint lane = 0; lane < job.walk.lanes; lane++)
             values[lane] = rounded_safely(values[lane], rule, randoms[lane]);
     } else {
         UNROLL for (uint lane = 0; lane < job.walk.lanes; lane++)
-            values[lane] = rounded_by_code(values[lane], rule, randoms[lane]);
+            values[lane] = rounded_by_code(values[lane], rule, job.options, randoms[lane]);
     }
     store_restored(&out, target, job.source, clips, job.clips, job.walk, place);
 }

@@ -1,15 +1,27 @@
 """What the schemes share whose scale is a Float, Half or BFloat16 that just multiplies."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
 from conversions._blocks.floats import LARGEST, single
-from conversions._blocks.scaling import Elements, Recipe, Scaling, Scheme, Spread, Steps, centre
-from conversions._blocks.steps import stepped_recipe
+from conversions._blocks.scaling import (
+    Elements,
+    Measures,
+    Method,
+    Recipe,
+    Scaling,
+    Scheme,
+    Spread,
+    centre,
+)
 from conversions._cast.codec import decode, encode
 from conversions._cast.plan import Array
 from dtypes import DataType, IntFormat
+
+Rounder: TypeAlias = Callable[[Scaling, Array], Array]  # `in_float32` or `in_scale_type`
 
 INTEGERS = Elements(
     "an integer of 2 to 8 bits", lambda fmt: isinstance(fmt, IntFormat) and 2 <= fmt.bits <= 8
@@ -17,8 +29,8 @@ INTEGERS = Elements(
 
 
 def stored(scaling: Scaling, values: Array) -> Array:
-    """The codes of scales or offsets, which stop at their type's largest value."""
-    return encode(values, scaling.scale, saturate=True)
+    """The codes of scales or offsets, with Inf for one that is too large."""
+    return encode(values, scaling.scale)
 
 
 def units(scaling: Scaling, codes: Array) -> Array:
@@ -26,15 +38,25 @@ def units(scaling: Scaling, codes: Array) -> Array:
     return decode(codes, scaling.scale, to=DataType.Double)
 
 
-def divisors(scaling: Scaling, scales: Array) -> Array:
-    """What values are divided by. Under a scale of zero, which a caller may give, they vanish."""
-    values = units(scaling, scales)
-    return np.where(values == 0, np.inf, values)
+def in_float32(scaling: Scaling, values: Array) -> Array:
+    """Round as a kernel does."""
+    return single(values)
+
+
+def in_scale_type(scaling: Scaling, values: Array) -> Array:
+    """Round as torch does on weights of the scale's type: to float32, and then to that."""
+    return units(scaling, stored(scaling, single(values)))
 
 
 def divided(scaling: Scaling, values: Array, spread: Spread, scales: Array) -> Array:
-    """Quotients that round to float32 as exact ones would."""
-    return np.asarray(values / spread(divisors(scaling, scales)))
+    """Quotients that round to float32 as exact ones would. Under a scale of zero they vanish."""
+    divisors = units(scaling, scales)
+    return np.asarray(values / spread(np.where(divisors == 0, np.inf, divisors)))
+
+
+def distances(values: Array, origins: Array) -> Array:
+    """Differences as finite float32s."""
+    return single(values - origins).clip(-LARGEST, LARGEST)
 
 
 def reciprocal(scales: Array) -> Array:
@@ -48,31 +70,44 @@ def never_zero(scaling: Scaling, scales: Array) -> Array:
     return np.where(codes == 0, stored(scaling, np.array(scaling.scale.eps)), codes)
 
 
-def centred_recipe(name: str, story: str, narrows: bool) -> Recipe:
+def range_recipe(
+    choose: Callable[..., tuple[Array, ...]],
+    apply: Callable[..., Array],
+    method: Method,
+    measures: Measures = (np.abs,),
+) -> Recipe:
+    """`min_max` or `compressed_tensors`, from functions that are first told how to round a step."""
+    name, rounded, summary = "min_max", in_float32, "in float32"
+    if method in (Method.CENTRED_NARROW, Method.ZERO_POINT_NARROW):
+        name, rounded = "compressed_tensors", in_scale_type
+        summary = "and rounds each step to the scale's type"
+    summary = f"spreads a block over the element's whole range, {summary}"
+    return Recipe(
+        name, summary, partial(choose, rounded), partial(apply, rounded), method, measures
+    )
+
+
+def _choose_centred(rounded: Rounder, scaling: Scaling, largest: Array) -> tuple[Array]:
     """Puts a block's largest magnitude on half of the element's range, such as 7.5 for Int4."""
-
-    def choose(scaling: Scaling, largest: Array) -> tuple[Array]:
-        half_range = (scaling.element.max - scaling.element.min) / 2
-        return (never_zero(scaling, single(largest / half_range)),)
-
-    def steps(scaling: Scaling, scales: Array) -> Steps:
-        shift = centre(scaling.element)
-        return Steps(divisors(scaling, scales), divides=True, narrows=narrows, shift=shift)
-
-    return stepped_recipe(name, story, choose, steps)
+    half_range = (scaling.element.max - scaling.element.min) / 2
+    return (never_zero(scaling, single(largest / half_range)),)
 
 
-# A name, a story, and whether each step is rounded to the scale's type.
-MIN_MAX = ("min_max", "spreads a block over the element's whole range, in float32", False)
-COMPRESSED_TENSORS = (
-    "compressed_tensors",
-    "spreads a block over the element's whole range, and rounds each step to the scale's type",
-    True,
-)
+def _apply_centred(
+    rounded: Rounder, scaling: Scaling, values: Array, spread: Spread, scales: Array
+) -> Array:
+    scaled, shift = (
+        rounded(scaling, divided(scaling, values, spread, scales)),
+        centre(scaling.element),
+    )
+    return scaled + shift if shift else scaled  # adding 0 would turn -0 into +0
+
+
+MIN_MAX = range_recipe(_choose_centred, _apply_centred, Method.CENTRED)
+COMPRESSED_TENSORS = range_recipe(_choose_centred, _apply_centred, Method.CENTRED_NARROW)
 
 float_scheme = partial(
     Scheme,
     takes_scale=lambda layout: layout.dtype in (DataType.Float, DataType.Half, DataType.BFloat16),
     units=units,
-    option="recipe",
 )

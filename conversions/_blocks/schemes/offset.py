@@ -7,14 +7,21 @@ from conversions._blocks.scaling import (
     EXTREMES,
     SCALES,
     Elements,
+    Method,
+    Recipe,
     Scaling,
     Spread,
-    Steps,
     StoredPart,
 )
 from conversions._blocks.schemes import ggml
-from conversions._blocks.schemes.float_scales import INTEGERS, divisors, float_scheme, stored, units
-from conversions._blocks.steps import stepped_recipe
+from conversions._blocks.schemes.float_scales import (
+    INTEGERS,
+    distances,
+    divided,
+    float_scheme,
+    stored,
+    units,
+)
 from conversions._cast.plan import Array
 
 
@@ -23,8 +30,9 @@ def _choose(scaling: Scaling, highest: Array, minus_lowest: Array) -> tuple[Arra
     return stored(scaling, scales), stored(scaling, -minus_lowest)
 
 
-def _steps(scaling: Scaling, scales: Array, offsets: Array) -> Steps:
-    return Steps(divisors(scaling, scales), divides=True, origins=units(scaling, offsets))
+def _apply(scaling: Scaling, values: Array, spread: Spread, scales: Array, offsets: Array) -> Array:
+    above = distances(values, spread(units(scaling, offsets)))
+    return single(divided(scaling, above, spread, scales))
 
 
 def _restore(
@@ -34,11 +42,11 @@ def _restore(
     return np.asarray(products + spread(units(scaling, offsets)))
 
 
-_STORY = "counts from a block's minimum, with the scale and offset as they are stored"
+_SUMMARY = "counts from a block's minimum, with the scale and offset as they are stored"
 
 OFFSET = float_scheme(
     "offset",
-    recipes=(stepped_recipe("min_max", _STORY, _choose, _steps, measures=EXTREMES), ggml.Q4_1),
+    recipes=(Recipe("min_max", _SUMMARY, _choose, _apply, Method.OFFSET, EXTREMES), ggml.Q4_1),
     elements=Elements(
         "an unsigned integer of 2 to 8 bits", lambda fmt: INTEGERS.takes(fmt) and not fmt.signed
     ),

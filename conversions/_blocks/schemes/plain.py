@@ -3,7 +3,7 @@
 import numpy as np
 
 from conversions._blocks.floats import LARGEST, single
-from conversions._blocks.scaling import PLAIN_METHOD, Recipe, Scaling, Spread
+from conversions._blocks.scaling import Method, Recipe, Scaling, Spread
 from conversions._blocks.schemes import float_scales
 from conversions._cast.plan import Array
 
@@ -26,7 +26,7 @@ def _with_a_floor(scaling: Scaling, largest: Array) -> tuple[Array]:
 def _as_a_power_of_two(scaling: Scaling, largest: Array) -> tuple[Array]:
     wanted = single(np.maximum(largest, DEEPGEMM_LEAST) / scaling.element.max)
     half, exponent = np.frexp(np.minimum(wanted, LARGEST))
-    powers = np.ldexp(1.0, np.minimum(exponent - (half == 0.5), 127))
+    powers = np.ldexp(1.0, exponent - (half == 0.5))
     return (float_scales.stored(scaling, np.maximum(powers, scaling.scale.smallest_subnormal)),)
 
 
@@ -35,21 +35,21 @@ def _by_reciprocal(scaling: Scaling, values: Array, spread: Spread, scales: Arra
 
 
 _RECIPES = (
-    Recipe("plain", "divides a block's maximum by the element's", _choose, _apply, PLAIN_METHOD),
-    float_scales.centred_recipe(*float_scales.COMPRESSED_TENSORS),
+    Recipe("plain", "divides a block's maximum by the element's", _choose, _apply, Method.PLAIN),
+    float_scales.COMPRESSED_TENSORS,
     Recipe(
         "deepgemm",
         "takes a block's maximum for at least 1e-4, and multiplies by the scale's reciprocal",
         _with_a_floor,
         _by_reciprocal,
-        method=9,
+        Method.DEEPGEMM,
     ),
     Recipe(
         "deepgemm_ue8m0",
         "takes a block's maximum for at least 1e-4, and rounds the scale up to a power of two",
         _as_a_power_of_two,
         _by_reciprocal,
-        method=10,
+        Method.DEEPGEMM_UE8M0,
     ),
 )
 

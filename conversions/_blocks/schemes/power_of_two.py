@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from conversions._blocks.scaling import Recipe, Scaling, Scheme, Spread
+from conversions._blocks.scaling import Method, Recipe, Scaling, Scheme, Spread
 from conversions._blocks.schemes.plain import DEEPGEMM_LEAST
 from conversions._cast.codec import decode
 from conversions._cast.plan import Array
@@ -26,7 +26,7 @@ def _apply(scaling: Scaling, values: Array, spread: Spread, scales: Array) -> Ar
 
 
 def _rule(
-    name: str, story: str, method: int, doubles: Callable[[Array, float, int, Array], Array]
+    name: str, summary: str, method: Method, doubles: Callable[[Array, float, int, Array], Array]
 ) -> Recipe:
     """A scale is 2^(floor(log2(a)) - emax), or twice that if `doubles` holds.
 
@@ -42,32 +42,32 @@ def _rule(
         code += doubles(2 * half, element.max / 2**element.max_exponent, bits, code)
         return (np.where(largest == 0, 0, np.clip(code, 0, 254)).astype(np.uint8),)
 
-    return Recipe(name, story, choose, _apply, method)
+    return Recipe(name, summary, choose, _apply, method)
 
 
 _RULES = (
     _rule(
         "floor",
         "rounds the exponent of a block's maximum down, as the MX specification does",
-        method=0,
+        Method.FLOOR,
         doubles=lambda f, top, bits, code: f >= 2,
     ),
     _rule(
         "ceil",
         "rounds the exponent of a block's maximum up",
-        method=1,
+        Method.CEIL,
         doubles=lambda f, top, bits, code: f > 1,
     ),
     _rule(
         "even",
         "rounds a block's maximum to the element's precision before taking its exponent",
-        method=2,
+        Method.EVEN,
         doubles=lambda f, top, bits, code: f >= 2 - 2.0 ** -(bits + 1),
     ),
     _rule(
         "rceil",
         "divides a block's maximum by the element's, then rounds up to a power of two",
-        method=3,
+        Method.RCEIL,
         # The quotient is a float32. At code 0 it is subnormal and has one bit less.
         doubles=lambda f, top, bits, code: f > top * (1 + np.where(code == 0, 2.0**-23, 2.0**-24)),
     ),
@@ -86,6 +86,7 @@ POWER_OF_TWO = Scheme(
     takes_scale=lambda layout: layout.dtype is DataType.E8M0,
     units=_units,
     recipes=(*_RULES, _DEEPGEMM),
+    unbiased_recipe="rceil",
     option="scale_rule",
     reads_single=False,
 )

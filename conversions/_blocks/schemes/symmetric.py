@@ -8,7 +8,6 @@ from conversions._blocks.schemes.float_scales import (
     COMPRESSED_TENSORS,
     INTEGERS,
     MIN_MAX,
-    centred_recipe,
     float_scheme,
 )
 from conversions._cast.plan import Array
@@ -21,7 +20,7 @@ def _levels(scaling: Scaling) -> Array | None:
 
 SYMMETRIC = float_scheme(
     "symmetric",
-    recipes=(centred_recipe(*MIN_MAX), centred_recipe(*COMPRESSED_TENSORS), ggml.Q4_0, ggml.Q8_0),
+    recipes=(MIN_MAX, COMPRESSED_TENSORS, ggml.Q4_0, ggml.Q8_0),
     elements=INTEGERS,
     levels=_levels,
 )

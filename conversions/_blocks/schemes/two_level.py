@@ -6,7 +6,15 @@ Each recipe's least global scale is the one at which its later steps neither ove
 import numpy as np
 
 from conversions._blocks.floats import SMALLEST, is_modest, positive_finite, rounded, single
-from conversions._blocks.scaling import GLOBAL_SCALE, SCALES, Recipe, Scaling, Scheme, Spread
+from conversions._blocks.scaling import (
+    GLOBAL_SCALE,
+    SCALES,
+    Method,
+    Recipe,
+    Scaling,
+    Scheme,
+    Spread,
+)
 from conversions._cast.codec import decode, encode
 from conversions._cast.plan import Array
 from dtypes import DataType, ElementLayout, FloatFormat
@@ -72,7 +80,7 @@ _RECIPES = (
         "finds a block's scale in one division, and divides the values by it",
         _in_one_division,
         _divide,
-        method=5,
+        Method.MODELOPT,
         global_scale=lambda largest, span: max(rounded(largest / rounded(span)), 2.0**-140),
     ),
     Recipe(
@@ -80,7 +88,7 @@ _RECIPES = (
         "keeps the scales normal, and multiplies the values by their reciprocals",
         _in_two_divisions,
         _multiply,
-        method=6,
+        Method.TORCHAO,
         global_scale=lambda largest, span: max(rounded(largest / rounded(span)), 2.0**-121),
     ),
     Recipe(
@@ -88,7 +96,7 @@ _RECIPES = (
         "divides the blocks' scales by the global scale",
         _times_global,
         _divide,
-        method=7,
+        Method.COMPRESSED_TENSORS,
         # The library writes span / largest, which torch computes by way of the reciprocal.
         global_scale=lambda largest, span: max(
             rounded(rounded(1 / largest) * rounded(span)), SMALLEST
@@ -100,12 +108,16 @@ _RECIPES = (
         "multiplies by reciprocals throughout, and lets a scale be zero",
         _times_a_share,
         _by_reciprocals,
-        method=8,
+        Method.TRANSFORMER_ENGINE,
         global_scale=lambda largest, span: max(rounded(rounded(span) / largest), SMALLEST),
         global_divides=True,
     ),
 )
 
 TWO_LEVEL = Scheme(
-    "two_level", _takes_scale, _units, _RECIPES, option="recipe", parts=(SCALES, GLOBAL_SCALE)
+    "two_level",
+    takes_scale=_takes_scale,
+    units=_units,
+    recipes=_RECIPES,
+    parts=(SCALES, GLOBAL_SCALE),
 )

@@ -5,15 +5,14 @@ import numpy as np
 from conversions._blocks.scaling import (
     EXTREMES,
     SCALES,
-    Recipe,
+    Method,
     Scaling,
     Spread,
-    Steps,
     StoredPart,
     centre,
 )
 from conversions._blocks.schemes import float_scales
-from conversions._blocks.steps import in_float32, in_scale_type, stepped_recipe
+from conversions._blocks.schemes.float_scales import Rounder, in_scale_type
 from conversions._cast.plan import Array
 from dtypes import DataType
 
@@ -27,25 +26,25 @@ def _values(scaling: Scaling, zero_points: Array) -> Array:
     return zero_points.view(np.int8 if scaling.element.signed else np.uint8).astype(np.float64)
 
 
-def _recipe(name: str, story: str, narrows: bool) -> Recipe:
+def _choose(
+    rounded: Rounder, scaling: Scaling, highest: Array, minus_lowest: Array
+) -> tuple[Array, Array]:
     """The arithmetic is on signed integers, so both kinds of element stand for the same values."""
-    rounded = in_scale_type if narrows else in_float32
+    above, below = np.maximum(highest, 0), np.maximum(minus_lowest, 0)  # 0 must be in range
+    half = 2 ** (scaling.element.bits - 1)
+    wanted = rounded(scaling, rounded(scaling, above + below) / (2 * half - 1))
+    count = rounded(scaling, below / in_scale_type(scaling, wanted))
+    points = np.rint(rounded(scaling, count - half).clip(-half, half - 1))
+    points = np.nan_to_num(points) + centre(scaling.element)  # a zero block gave 0 / 0
+    return float_scales.never_zero(scaling, wanted), points.astype(np.int16).astype(np.uint8)
 
-    def choose(scaling: Scaling, highest: Array, minus_lowest: Array) -> tuple[Array, Array]:
-        above, below = np.maximum(highest, 0), np.maximum(minus_lowest, 0)  # 0 must be in range
-        half = 2 ** (scaling.element.bits - 1)
-        wanted = rounded(scaling, rounded(scaling, above + below) / (2 * half - 1))
-        count = rounded(scaling, below / in_scale_type(scaling, wanted))
-        points = np.rint(rounded(scaling, count - half).clip(-half, half - 1))
-        points = np.nan_to_num(points) + centre(scaling.element)  # a zero block gave 0 / 0
-        return float_scales.never_zero(scaling, wanted), points.astype(np.int16).astype(np.uint8)
 
-    def steps(scaling: Scaling, scales: Array, zero_points: Array) -> Steps:
-        shift, divisors = centre(scaling.element), float_scales.divisors(scaling, scales)
-        biases = _values(scaling, zero_points) - shift
-        return Steps(divisors, divides=True, biases=biases, narrows=narrows, shift=shift)
-
-    return stepped_recipe(name, story, choose, steps, measures=EXTREMES)
+def _apply(
+    rounded: Rounder, scaling: Scaling, values: Array, spread: Spread, scales: Array, points: Array
+) -> Array:
+    shift = centre(scaling.element)
+    quotients = rounded(scaling, float_scales.divided(scaling, values, spread, scales))
+    return rounded(scaling, quotients + spread(_values(scaling, points) - shift)) + shift
 
 
 def _restore(
@@ -57,7 +56,10 @@ def _restore(
 
 ZERO_POINT = float_scales.float_scheme(
     "zero_point",
-    recipes=(_recipe(*float_scales.MIN_MAX), _recipe(*float_scales.COMPRESSED_TENSORS)),
+    recipes=(
+        float_scales.range_recipe(_choose, _apply, Method.ZERO_POINT, EXTREMES),
+        float_scales.range_recipe(_choose, _apply, Method.ZERO_POINT_NARROW, EXTREMES),
+    ),
     elements=float_scales.INTEGERS,
     parts=(SCALES, ZERO_POINTS),
     restore=_restore,

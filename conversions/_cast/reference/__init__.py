@@ -3,21 +3,18 @@
 import numpy as np
 
 from conversions._arrays.bitstreams import read_stream, write_stream
-from conversions._cast.plan import Array, Plan, Randomness
+from conversions._cast.plan import Array, CastPlan
+from conversions._cast.randomness import Randomness
 from conversions._cast.reference.numbers import recode, recode_fractions
-from conversions._cast.reference.random import draw
 from conversions._cast.reference.tables import Table
 
 
-def _compute(plan: Plan, codes: Array, randomness: Randomness) -> tuple[Array, Array]:
+def _compute(plan: CastPlan, codes: Array, randomness: Randomness) -> tuple[Array, Array]:
     first, shape = plan.steps[0], codes.shape
     codes, random = codes.reshape(-1), None
-    if first.rounding == "stochastic":
-        if randomness.bits is None:
-            indices = np.arange(codes.size, dtype=np.uint64) + np.uint64(randomness.offset)
-            random = draw(randomness.seed, indices)
-        else:
-            random = randomness.bits.reshape(-1)
+    if first.options.rounding == "stochastic":
+        bits = randomness.bits
+        random = randomness.at(np.arange(codes.size)) if bits is None else bits.reshape(-1)
     if codes.dtype == object:
         codes, refused = recode_fractions(codes.tolist(), first, random)
     else:
@@ -28,7 +25,7 @@ def _compute(plan: Plan, codes: Array, randomness: Randomness) -> tuple[Array, A
 
 
 def convert(
-    plan: Plan,
+    plan: CastPlan,
     table: Table | None,
     source: Array,
     target: Array,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from conversions._cast.options import CastOptions
 from conversions._cast.plan import FLOAT64, Array, Step, keeps_payload
 from dtypes import FloatFormat, IntFormat, NumberFormat
 
@@ -140,21 +141,23 @@ def _round(below: Array, rest: Array, negative: Array, mode: str, random: Array 
 
 
 def _to_integer(
-    numbers: Numbers, fmt: IntFormat, step: Step, random: Array | None
+    numbers: Numbers, fmt: IntFormat, options: CastOptions, random: Array | None
 ) -> tuple[Array, Array]:
     below, rest = _cut(numbers, 0)
-    magnitude = _round(below, rest, numbers.negative, step.rounding, random)
+    magnitude = _round(below, rest, numbers.negative, options.rounding, random)
     limit = np.where(numbers.negative, _sign_bit(fmt), np.uint64(fmt.max_code))
     overflows = numbers.is_inf
-    if not step.wraps:
+    if not options.wraps:
         overflows = overflows | (numbers.exponent > 63) | (magnitude < below) | (magnitude > limit)
     magnitude = np.where(overflows, limit, magnitude)
     codes = np.where(numbers.negative, -magnitude, magnitude) & ((1 << fmt.bits) - 1)
-    return codes, overflows & (not step.saturate)
+    return codes, overflows & (not options.saturate)
 
 
-def _to_float(numbers: Numbers, fmt: FloatFormat, step: Step, random: Array | None) -> Array:
-    negative, mode = numbers.negative, step.rounding
+def _to_float(
+    numbers: Numbers, fmt: FloatFormat, options: CastOptions, random: Array | None
+) -> Array:
+    negative, mode = numbers.negative, options.rounding
     exponent = np.maximum(numbers.exponent, fmt.min_exponent)
     below, rest = _cut(numbers, exponent - fmt.mantissa_bits)
     binade = np.minimum(exponent, max(fmt.max_exponent + 1, fmt.min_exponent)) - fmt.min_exponent
@@ -166,12 +169,12 @@ def _to_float(numbers: Numbers, fmt: FloatFormat, step: Step, random: Array | No
     magnitude = _round(below, rest, negative, mode, random)
 
     # Whatever stands for overflow, be it Inf or NaN, is the code after the largest number.
-    overflow = fmt.max_code + (fmt.has_nan and not step.saturate)
+    overflow = fmt.max_code + (fmt.has_nan and not options.saturate)
     stops = _STOPS.get(mode, (False, False))
     limits = np.array([fmt.max_code if stop else overflow for stop in stops], np.uint64)
     magnitude = np.minimum(magnitude, limits[negative.view(np.uint8)])
     magnitude[numbers.is_inf] = overflow
-    if step.flush_results and fmt.has_zero:
+    if options.flushes_results and fmt.has_zero:
         magnitude[(magnitude >> fmt.mantissa_bits == 0) & (magnitude <= fmt.max_code)] = 0
 
     if fmt.signed:
@@ -180,7 +183,7 @@ def _to_float(numbers: Numbers, fmt: FloatFormat, step: Step, random: Array | No
         return codes
     magnitude[negative] = fmt.nan_code or 0
     is_zero = (numbers.significand == 0) & ~numbers.is_inf
-    magnitude[is_zero] = 0 if fmt.has_zero or step.saturate else fmt.nan_code
+    magnitude[is_zero] = 0 if fmt.has_zero or options.saturate else fmt.nan_code
     return magnitude
 
 
@@ -191,12 +194,12 @@ def to_codes(numbers: Numbers, step: Step, random: Array | None = None) -> tuple
     if step.is_bool:
         return ((numbers.significand != 0) | numbers.is_inf | is_nan).astype(np.uint64), refused
     if isinstance(fmt, IntFormat):
-        codes, refused = _to_integer(numbers, fmt, step, random)
+        codes, refused = _to_integer(numbers, fmt, step.options, random)
     else:
-        codes = _to_float(numbers, fmt, step, random)
+        codes = _to_float(numbers, fmt, step.options, random)
     if fmt.nan_code is None:
-        codes[is_nan] = fmt.max_code if step.nan == "max" else 0
-        refused[is_nan] = step.nan == "raise"
+        codes[is_nan] = fmt.max_code if step.options.nan == "max" else 0
+        refused[is_nan] = step.options.nan == "raise"
     else:
         codes[is_nan] = fmt.nan_code | numbers.negative[is_nan] * _sign_bit(fmt)
     return codes, refused
@@ -207,7 +210,7 @@ def recode(
 ) -> tuple[Array, Array]:
     """`to_codes` of `from_codes`, which carries NaN payloads over when it decodes."""
     numbers = from_codes(codes, source)
-    numbers = _flushed(numbers, source) if step.flush_inputs else numbers
+    numbers = _flushed(numbers, source) if step.options.flushes_inputs else numbers
     results, refused = to_codes(numbers, step, random)
     if step.decodes and keeps_payload(source):
         assert isinstance(source, FloatFormat)
@@ -222,7 +225,9 @@ def recode_fractions(
     values: Sequence[Fraction | float], step: Step, random: Array | None
 ) -> tuple[Array, Array]:
     """`recode` for fractions of any size, with floats for zero, Inf and NaN."""
-    if step.wraps:  # `Numbers` keeps only the top 128 bits, so take whole turns off first
+    if step.options.wraps:  # `Numbers` keeps the top 128 bits, so take multiples of 2^64 off first
         values = [x if isinstance(x, float) else x - int(x / 2**64) * 2**64 or 0.0 for x in values]
     numbers = _from_fractions(values)
-    return to_codes(_flushed(numbers, FLOAT64) if step.flush_inputs else numbers, step, random)
+    return to_codes(
+        _flushed(numbers, FLOAT64) if step.options.flushes_inputs else numbers, step, random
+    )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._cast.plan import Array, Plan, container
+from conversions._cast.plan import Array, CastPlan, container
 from conversions._cast.reference.numbers import recode
 from dtypes import FloatFormat
 
@@ -38,12 +38,12 @@ class Table(NamedTuple):
         return results, None
 
 
-def _droppable_bits(plan: Plan) -> int:
+def _droppable_bits(plan: CastPlan) -> int:
     """How many low bits of a source code matter only by whether any of them is set."""
     source, target = plan.source.format, plan.steps[0].format
     if not isinstance(source, FloatFormat) or source.bits <= 16 or plan.steps[0].decodes:
         return 0
-    if plan.steps[0].wraps:  # the low bits of a large value are the result
+    if plan.steps[0].options.wraps:  # the low bits of a large value are the result
         return 0
     if isinstance(target, FloatFormat):
         precision, lowest = target.mantissa_bits, target.min_exponent
@@ -55,7 +55,7 @@ def _droppable_bits(plan: Plan) -> int:
 
 
 @lru_cache(maxsize=32)
-def _build(plan: Plan, dropped: int) -> Table:
+def _build(plan: CastPlan, dropped: int) -> Table:
     size = 1 << (plan.source.format.bits - dropped)
     results, refused = np.empty(size, container(plan.target.format.bits)), np.zeros(size, bool)
     for start in range(0, size, _BUILD_CHUNK):
@@ -75,9 +75,9 @@ def _build(plan: Plan, dropped: int) -> Table:
     return Table(dropped, results, marker)
 
 
-def table_for(plan: Plan, size: int) -> Table | None:
+def table_for(plan: CastPlan, size: int) -> Table | None:
     """The plan's table, if one is possible and worth building for `size` values."""
-    if not plan.steps or plan.steps[0].rounding == "stochastic":
+    if not plan.steps or plan.steps[0].options.rounding == "stochastic":
         return None
     if plan.target.format.bits == 64 and not plan.steps[0].decodes:
         return None  # no room for a marker

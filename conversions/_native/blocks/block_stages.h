@@ -1,5 +1,4 @@
 /* The block functions over a tile, which starts `offset` lanes into a run of blocks of `size`. */
-#include "../casts/codec_stages.h"
 
 DT_FN dt_u32 largest_of(const dt_u32 *in, size_t n, dt_u32 largest) {
     EACH(largest = dt_max(largest, in[i] & ~DT_SIGN))
@@ -10,6 +9,12 @@ DT_FN dt_u32 largest_of(const dt_u32 *in, size_t n, dt_u32 largest) {
 STAGE void watch(const void *restrict in, int width, size_t n, dt_u32 *restrict seen) {
     BY_SOURCE(width, EACH_PREFETCHING(in, width,
         seen[k] = dt_max(seen[k], get_float(in, width, i) & ~DT_SIGN)))
+}
+
+DT_FN int has_infinity(const dt_u32 *codes, size_t n, dt_format f) {
+    int found = 0;
+    EACH(found |= (codes[i] & ~(dt_u32)dt_sign_bit(f)) == (dt_u32)f.inf_code)
+    return found;
 }
 
 DT_FN void fill(dt_u32 *out, size_t n, dt_u32 value) { EACH(out[i] = value) }

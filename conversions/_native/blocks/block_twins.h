@@ -5,7 +5,6 @@
 
 enum { NO_TWIN, BY_SHIFTING, BY_THRESHOLDS };
 
-DT_FN int is_half_or_bfloat(dt_format f) { return f.bits == 16 && (is_half(f) || dt_is_cut_float(f)); }
 
 #ifndef SHUFFLES
 #define twin_for(j) NO_TWIN

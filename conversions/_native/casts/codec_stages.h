@@ -41,6 +41,15 @@ STAGE void extend(const uint8_t *restrict in, size_t n, dt_format f, uint8_t *re
     EACH(out[i] = (uint8_t)dt_extend(in[i], f))
 }
 
+/* Replaces subnormals with zeros, in place. */
+STAGE void flush(void *codes, int width, size_t n, dt_format f) {
+#define FLUSH(type) EACH(type code = ((type *)codes)[i]; ((type *)codes)[i] = DT_FLUSH(type, code, f))
+    if (width == 8) FLUSH(uint8_t)
+    else if (width == 16) FLUSH(uint16_t)
+    else if (width == 32) FLUSH(dt_u32)
+    else FLUSH(dt_u64)
+}
+
 DT_FN int is_float_or_bfloat(dt_format f) { return dt_is_cut_float(f) && is_container(f.bits); }
 
 #define AS(kind, has_sign, loop) { r.format.family = kind; r.format.is_signed = has_sign; loop }
@@ -85,6 +94,7 @@ STAGE size_t general(lanes in, size_t n, dt_format f, const step *s, const dt_u3
                      void *restrict out) {
     static const dt_u32 no_bits[TILE];
     dt_rule r = s->rule;
+    dt_options options = s->options;
     workspace *restrict w = &own;
     if (in.width == 64) memcpy(&w->codes, in.data, 8 * n);
     else BY_WIDTH(in.width, EACH(w->codes.wide[i] = get(in.data, in.width, i)))
@@ -95,7 +105,7 @@ STAGE size_t general(lanes in, size_t n, dt_format f, const step *s, const dt_u3
         if (r.format.bits > 32) { DECODE(dt_ieee(64, 52)) } else { DECODE(dt_ieee(32, 23)) }
     } else {
         BY_SOURCE_FAMILY(BY_FAMILY(EACH(
-            dt_result result = dt_round(dt_unpack(w->codes.wide[i], f), r, random[i]);
+            dt_result result = dt_round(dt_unpack_input(w->codes.wide[i], f, options), r, random[i]);
             w->rounded.wide[i] = result.code; w->refused.words[i] = (dt_u32)result.refused)))
     }
     if (r.format.bits > 32) memcpy(out, &w->rounded, 8 * n);

@@ -5,6 +5,8 @@ DT_FN int is_half(dt_format f) {
     return f.bits == 16 && f.mantissa_bits == 10 && f.bias == 15 && f.is_signed && f.inf_code == 0x7c00;
 }
 
+DT_FN int is_half_or_bfloat(dt_format f) { return f.bits == 16 && (is_half(f) || dt_is_cut_float(f)); }
+
 /* The largest magnitude among 16-bit floats. */
 STAGE dt_u32 largest_pair(const int16_t *restrict in, size_t n) {
     int16_t seen[GROUP] = {0}, largest = 0;

@@ -28,12 +28,21 @@ typedef union {
     uint8_t bytes[TILE];
 } __attribute__((aligned(64))) tile;
 
+/* What groups.h knows of each block in a tile. */
+typedef struct {
+    dt_u32 highest[TILE], lowest[TILE], peak[TILE]; /* the peak is the first of the largest magnitude */
+    float scale[TILE], addend[TILE];                /* the addend is a zero point or an offset */
+    float factor[TILE];
+    dt_u32 codes[TILE];
+} group_terms;
+
 /* A thread's tiles. They would overflow the stack of a thread that the caller made small. */
 typedef struct {
     tile loaded, widened, floats, drawn, packing, results[2];
     union {
         struct { tile codes, rounded, refused; };          /* of `general` */
         struct { tile maxima, scales, factors, spread; }; /* of block jobs */
+        group_terms groups;
     };
     struct {
         dt_blocks blocks; /* with the source's bias, says which job they are for */
@@ -41,7 +50,7 @@ typedef struct {
         int16_t rows[TILE];
     } thresholds; /* see block_twins.h */
 } workspace;
-extern _Thread_local workspace own; /* in portable.c */
+extern _Thread_local workspace own; /* in workers_portable.c */
 
 /* Codes in integers of 8, 16, 32 or 64 bits, in a tile or where they lie in a stream. */
 typedef struct {

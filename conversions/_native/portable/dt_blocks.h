@@ -11,11 +11,14 @@
 #define DT_PRIVATE /* the address space of local variables, where a language has one */
 #endif
 
-/* Four rules for a power-of-two scale, a plain float scale, four two-level recipes, and two more
- * ways to a plain scale. */
+/* The recipes, as `Method` in scaling.py has them: four rules for a power-of-two scale, a plain
+ * float scale, four two-level recipes, and two more ways to a plain scale. The rest are those of
+ * groups.h, which only the host runs. Their scales are plain too. */
 enum {
     DT_FLOOR, DT_CEIL, DT_EVEN, DT_RCEIL, DT_PLAIN, DT_MODELOPT, DT_TORCHAO, DT_COMPRESSED_TENSORS,
-    DT_TRANSFORMER_ENGINE, DT_DEEPGEMM, DT_DEEPGEMM_UE8M0
+    DT_TRANSFORMER_ENGINE, DT_DEEPGEMM, DT_DEEPGEMM_UE8M0,
+    DT_CENTRED, DT_CENTRED_NARROW, DT_ZERO_POINT, DT_ZERO_POINT_NARROW, DT_OFFSET, DT_BITSANDBYTES,
+    DT_Q4_0, DT_Q8_0, DT_Q4_1
 };
 
 typedef struct {
@@ -66,7 +69,8 @@ DT_FN void dt_fill_blocks(DT_PRIVATE dt_blocks *b, dt_format element, dt_format 
     if (fixed_point) element.bias = precision;
     b->method = method;
     b->element = dt_make_rule(element, rounding, 1, DT_NAN_ZERO);
-    b->scale = dt_make_rule(scale, DT_NEAREST_EVEN, 1, DT_NAN_ZERO);
+    /* A plain scale that its type cannot hold becomes Inf, which the caller refuses. */
+    b->scale = dt_make_rule(scale, DT_NEAREST_EVEN, !dt_block_is_plain(*b), DT_NAN_ZERO);
     b->element_max = dt_decode(element.max_code, element);
     b->max_exponent = (int)(b->element_max >> 23) - 127;
     b->global_scale = global_scale;
@@ -101,10 +105,9 @@ DT_FN dt_u32 dt_block_scale(dt_u32 largest, dt_blocks b) {
         code = dt_min(field < 0 ? 0 : (dt_u32)field, 254);
     } else if (dt_block_is_plain(b)) {
         dt_u32 size = b.method == DT_PLAIN ? largest : dt_max(largest, 0x38d1b717u); /* 1e-4 */
-        code = size == 0 ? DT_ONE : dt_positive_finite(dt_divide(size, b.element_max));
-        if (b.method == DT_DEEPGEMM_UE8M0) code = dt_min((code + 0x7fffffu) & DT_INF, 254u << 23);
-        if (b.scale.format.bits < 32)
-            code = dt_max(dt_narrow(dt_min(code, b.scale_high), 0, 23, b.scale, 0), 1);
+        code = size == 0 ? DT_ONE : dt_min(dt_max(dt_divide(size, b.element_max), 1), DT_INF);
+        if (b.method == DT_DEEPGEMM_UE8M0) code = (code + 0x7fffffu) & DT_INF;
+        if (b.scale.format.bits < 32) code = dt_max(dt_narrow(code, 0, 23, b.scale, 0), 1);
     } else if (b.method == DT_TRANSFORMER_ENGINE) {
         dt_u32 share = dt_positive_finite(dt_multiply(b.global_scale, dt_reciprocal(b.element_max)));
         code = dt_narrow(dt_min(dt_multiply(largest, share), b.scale_high), 0, 23, b.scale, 0);
@@ -144,7 +147,12 @@ DT_FN int dt_block_divides(dt_blocks b) {
     return b.method == DT_PLAIN || b.method == DT_MODELOPT || b.method == DT_COMPRESSED_TENSORS;
 }
 
-/* What the block's values are multiplied or divided by; 0 marks a block with the NaN scale. */
+/* Whether the scale was too large for its type. */
+DT_FN int dt_block_overflows(dt_u32 scale, dt_blocks b) {
+    return dt_block_is_plain(b) && scale == (dt_u32)b.scale.format.inf_code;
+}
+
+/* What the block's values are multiplied or divided by; 0 marks a block whose scale is NaN or Inf. */
 DT_FN dt_u32 dt_block_factor(dt_u32 scale, dt_blocks b) {
     dt_u32 factor;
     if (b.method <= DT_RCEIL) factor = dt_block_unit(254 - scale, b);
@@ -154,7 +162,7 @@ DT_FN dt_u32 dt_block_factor(dt_u32 scale, dt_blocks b) {
         dt_multiply(dt_widen(scale, b.scale.format), dt_reciprocal(b.global_scale)));
     else factor = dt_positive_finite(
         dt_divide(dt_divide(DT_ONE, b.global_scale), dt_widen(scale, b.scale.format)));
-    return dt_if(scale == (dt_u32)b.scale.format.nan_code, 0, factor);
+    return dt_if((scale == (dt_u32)b.scale.format.nan_code) | dt_block_overflows(scale, b), 0, factor);
 }
 
 /* These two recipes take the sign from a comparison, so -0 loses it. */

@@ -57,10 +57,15 @@ typedef struct {
     dt_u64 max_code, inf_code, nan_code;
 } dt_format;
 
-/* A target format with the options of `encode` worked out. */
+/* The options of `encode` that go beside a rounding mode. */
+typedef struct {
+    int saturate, on_nan, flushes_inputs, flushes_results, wraps;
+} dt_options;
+
+/* A target format with those options worked out. */
 typedef struct {
     dt_format format;
-    int rounding, refuses_nan, refuses_overflow;
+    int rounding, refuses_nan, refuses_overflow, wraps;
     dt_u32 add_positive, add_negative, add_odd;        /* see dt_rounds_up */
     dt_u64 limit_positive, limit_negative, limit_inf;  /* the magnitude that overflow gives */
     dt_u64 nan_code, nan_sign, zero_code;
@@ -117,6 +122,7 @@ DT_FN dt_rule dt_make_rule(dt_format f, int rounding, int saturate, int on_nan) 
     r.rounding = rounding;
     r.refuses_nan = f.nan_code == 0 && on_nan == DT_NAN_RAISE;
     r.refuses_overflow = integer && !saturate;
+    r.wraps = 0;
     r.add_positive = rounding == DT_UP ? 0xffffffffu : add;
     r.add_negative = rounding == DT_DOWN ? 0xffffffffu : add;
     r.add_odd = rounding == DT_NEAREST_EVEN || rounding == DT_TO_ODD;
@@ -128,6 +134,25 @@ DT_FN dt_rule dt_make_rule(dt_format f, int rounding, int saturate, int on_nan) 
     r.zero_code = f.family == DT_SCALE && !saturate ? f.nan_code : 0;
     return r;
 }
+
+DT_FN dt_rule dt_rule_for(dt_format f, int rounding, dt_options options) {
+    dt_rule r = dt_make_rule(f, rounding, options.saturate, options.on_nan);
+    r.wraps = options.wraps;
+    return r;
+}
+
+/* The code of the largest subnormal, or 0 if there is none. */
+DT_FN dt_u64 dt_last_subnormal(dt_format f) {
+    dt_u64 last = dt_mask(f.mantissa_bits);
+    return f.family != DT_FLOAT ? 0 : last < f.max_code ? last : f.max_code;
+}
+
+/* A subnormal's code becomes that of a zero, with its sign if the format has -0. These are macros
+ * so that a loop can work in `type`, the narrowest integer that holds its codes. */
+#define DT_IS_SUBNORMAL(type, code, f) \
+    ((type)(((code) & (type)~dt_sign_bit(f)) - 1) < (type)dt_last_subnormal(f))
+#define DT_FLUSH(type, code, f) \
+    (DT_IS_SUBNORMAL(type, code, f) ? (code) & (type)(dt_sign_bit(f) * (dt_u64)(f).has_negative_zero) : (code))
 
 /* Each rounding mode adds a constant to the dropped 32-bit fraction and keeps the carry. An odd
  * code adds one more, which breaks a tie upward for nearest_even and wraps to_odd's to zero.
@@ -173,6 +198,8 @@ DT_FN dt_u64 dt_if64(int test, dt_u64 a, dt_u64 b) { return b ^ ((a ^ b) & (0 - 
 DT_FN dt_u64 dt_left(dt_u64 x, int by) { return dt_if64((dt_u32)by < 64, x << (by & 63), 0); }
 DT_FN dt_u64 dt_right(dt_u64 x, int by) { return dt_if64((dt_u32)by < 64, x >> (by & 63), 0); }
 
+#define DT_BELOW_ALL (-4096) /* added to a zero's exponent, which is then out of every format's range */
+
 DT_FN dt_number dt_unpack(dt_u64 code, dt_format f) {
     dt_number x;
     dt_u64 magnitude = code & ~dt_sign_bit(f), integer;
@@ -188,10 +215,19 @@ DT_FN dt_number dt_unpack(dt_u64 code, dt_format f) {
     }
     int zeros = dt_clz64(integer | 1);
     x.significand = integer << zeros;
-    x.exponent = quantum + 63 - zeros - 4096 * (integer == 0);
+    x.exponent = quantum + 63 - zeros + DT_BELOW_ALL * (integer == 0);
     x.is_inf = (f.inf_code != 0) & (magnitude == f.inf_code);
     x.is_nan = (f.nan_code != 0) & (x.is_inf ^ 1) & ((magnitude > f.max_code) | (code == f.nan_code));
     x.payload = dt_if64(f.keeps_payload & x.is_nan, dt_left(magnitude, 64 - f.mantissa_bits), 0);
+    return x;
+}
+
+/* The value that goes into a cast. A flushed one keeps its sign, whether or not `f` has -0. */
+DT_FN dt_number dt_unpack_input(dt_u64 code, dt_format f, dt_options options) {
+    dt_number x = dt_unpack(code, f);
+    int is_flushed = options.flushes_inputs & DT_IS_SUBNORMAL(dt_u64, code, f);
+    x.significand = dt_if64(is_flushed, 0, x.significand);
+    x.exponent += DT_BELOW_ALL * is_flushed;
     return x;
 }
 
@@ -205,6 +241,7 @@ DT_FN dt_result dt_round(dt_number x, dt_rule r, dt_u32 random) {
     dt_u64 magnitude = dt_right(x.significand, dropped);
     dt_u64 rest = dt_left(x.significand, 64 - dropped) | dt_right(x.significand, dropped - 64) |
                   (dt_u64)(nonzero & (dropped > 64));
+    if (integer && r.wraps) magnitude |= dt_left(x.significand, -dropped);
     if (!integer) magnitude += (dt_u64)(binade - lowest) << f.mantissa_bits;
     if (f.family == DT_SCALE) { /* no zero below the first binade: clamp to it */
         rest = dt_if64(x.exponent < lowest, 0, rest);
@@ -216,7 +253,7 @@ DT_FN dt_result dt_round(dt_number x, dt_rule r, dt_u32 random) {
 
     dt_u64 limit = dt_if64(x.negative, r.limit_negative, r.limit_positive);
     if (!integer) limit = dt_if64(x.is_inf, r.limit_inf, limit);
-    int overflows = x.is_inf | (dropped < 0) | (magnitude > limit);
+    int overflows = x.is_inf | (((dropped < 0) | (magnitude > limit)) & !(integer && r.wraps));
     magnitude = dt_if64(overflows, limit, magnitude);
     if (integer) {
         out.code = dt_if64(x.negative, 0 - magnitude, magnitude) & dt_mask(f.bits);
@@ -389,7 +426,7 @@ DT_FN dt_u32 dt_widen(dt_u32 code, dt_format f) {
 /* ---- What kernels call: float32 bits to a code and back, by the fastest path that applies ---- */
 
 DT_FN dt_result dt_encode(dt_u32 bits, dt_rule r, dt_u32 random) {
-    if (!dt_can_narrow(r.format)) return dt_round(dt_unpack(bits, dt_ieee(32, 23)), r, random);
+    if (!dt_can_narrow(r.format) || r.wraps) return dt_round(dt_unpack(bits, dt_ieee(32, 23)), r, random);
     int shortcut = r.refuses_overflow ? DT_NO_SHORTCUT : dt_shortcut_for(r);
     dt_u32 code = shortcut ? dt_shortcut(bits, shortcut, r) : dt_narrow(bits, 0, 23, r, random);
     if (shortcut) code = (bits & ~DT_SIGN) > DT_INF ? dt_narrow_nan(bits, r) : code;
@@ -401,6 +438,17 @@ DT_FN dt_u32 dt_decode(dt_u64 code, dt_format f) {
     if (dt_is_cut_float(f)) return (dt_u32)code << (32 - f.bits);
     if (dt_can_widen(f)) return dt_widen((dt_u32)code, f);
     return (dt_u32)dt_decode_to(code, f, dt_ieee(32, 23));
+}
+
+/* dt_unpack_input for a format whose values float32 holds. */
+DT_FN dt_u32 dt_input_bits(dt_u64 code, dt_format f, dt_options options) {
+    dt_u32 bits = dt_decode(code, f);
+    return options.flushes_inputs && DT_IS_SUBNORMAL(dt_u64, code, f) ? bits & DT_SIGN : bits;
+}
+
+DT_FN dt_result dt_flush_result(dt_result result, dt_format f, dt_options options) {
+    if (options.flushes_results) result.code = DT_FLUSH(dt_u64, result.code, f);
+    return result;
 }
 
 #endif

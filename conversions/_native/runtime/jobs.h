@@ -15,6 +15,7 @@ typedef struct {
 
 typedef struct {
     dt_rule rule;
+    dt_options options;
     int decodes; /* the target is float32 or float64, and holds every value of the source */
 } step;
 
@@ -30,12 +31,6 @@ typedef struct {
     float low, high, parts;
 } bounds;
 
-/* What a Steps of scaling.py has beside its arrays. */
-enum { NEAREST, FLOOR, AWAY };
-typedef struct {
-    int divides, narrows, finish, shift;
-} manner;
-
 struct job {
     plan plan;
     stream source, target;
@@ -47,9 +42,7 @@ struct job {
     dt_blocks blocks;
     stream scales;
     int chooses; /* `quantize` writes the scales; otherwise it reads them */
-    stream levels, zero_points, offsets; /* for `dequantize`; those that a scheme lacks have no data */
-    stream per_block[3]; /* float32s: what `extremes` finds, or the terms of `run_steps` */
-    manner steps;
+    stream zero_points, offsets, levels; /* those that a scheme lacks have no data */
     size_t batch_rows, block_rows, block_columns;
     size_t span; /* columns in a task: whole blocks, and whole bytes of packed elements */
 
@@ -58,11 +51,14 @@ struct job {
     bounds bounds;
 };
 
-/* Conversions give the index of the first lane refused, quantize gives 0 if it met NaN or Inf, and
+/* What `quantize` met: a scale too large for its type, or NaN or Inf among the values. */
+enum { SCALE_OVERFLOW, NOT_FINITE };
+
+/* Conversions give the index of the first lane refused, `quantize` gives one of the above, and
  * `largest` gives the complement of the largest float32 magnitude, so that the minimum over all
  * tasks is always the answer. */
 typedef struct {
-    worker convert, largest, quantize, dequantize, extremes, run_steps, sum_errors;
+    worker convert, largest, quantize, dequantize, sum_errors;
 } workers;
 
 extern const workers portable_workers, avx2_workers, avx512_workers;

@@ -1,4 +1,4 @@
-/* The Python face of the native engine. Its only caller is __init__.py; see _loops.pyi. */
+/* The Python face of the native engine. _loops.pyi gives its signatures. */
 #define PY_SSIZE_T_CLEAN
 #define Py_LIMITED_API 0x030b0000
 #include <Python.h>
@@ -54,6 +54,13 @@ static int parse_format(PyObject *fields, void *out) {
     return 1;
 }
 
+/* Whether every subnormal of `from` is under half of the target's least value, and rounds to zero. */
+static int rounds_subnormals_to_zero(dt_format from, dt_rule r) {
+    dt_format to = r.format;
+    return to.family == DT_FLOAT && to.is_signed && r.rounding <= DT_TOWARD_ZERO &&
+           dt_min_exponent(from) < dt_min_exponent(to) - to.mantissa_bits;
+}
+
 static PyObject *prepare(PyObject *module, PyObject *args) {
     job j = {0};
     plan *p = &j.plan;
@@ -63,12 +70,15 @@ static PyObject *prepare(PyObject *module, PyObject *args) {
         return NULL;
     for (; p->step_count < 2 && p->step_count < PyTuple_Size(steps); p->step_count++) {
         step *s = &p->steps[p->step_count];
+        dt_options *o = &s->options;
         dt_format to;
-        int rounding, saturate, on_nan;
-        if (!PyArg_ParseTuple(PyTuple_GetItem(steps, p->step_count), "O&ipip", parse_format, &to,
-                              &rounding, &saturate, &on_nan, &s->decodes))
+        int rounding;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(steps, p->step_count), "O&i(iiiii)p", parse_format, &to,
+                              &rounding, &o->saturate, &o->on_nan, &o->flushes_inputs,
+                              &o->flushes_results, &o->wraps, &s->decodes))
             return NULL;
-        s->rule = dt_make_rule(to, rounding, saturate, on_nan);
+        s->rule = dt_rule_for(to, rounding, *o);
+        if (!dt_last_subnormal(p->source) || rounds_subnormals_to_zero(p->source, s->rule)) o->flushes_inputs = 0;
     }
     return PyBytes_FromStringAndSize((char *)&j, sizeof j);
 }
@@ -77,12 +87,12 @@ static PyObject *prepare_blocks(PyObject *module, PyObject *args) {
     job j = {0};
     dt_format element, scale;
     int method, rounding;
-    unsigned global_scale;
-    if (!PyArg_ParseTuple(args, "(O&i)(O&i)(O&i)iiI", parse_format, &j.plan.source, &j.source.width,
+    if (!PyArg_ParseTuple(args, "(O&i)(O&i)(O&i)ii", parse_format, &j.plan.source, &j.source.width,
                           parse_format, &element, &j.target.width, parse_format, &scale,
-                          &j.scales.width, &method, &rounding, &global_scale))
+                          &j.scales.width, &method, &rounding))
         return NULL;
-    dt_fill_blocks(&j.blocks, element, scale, method, rounding, global_scale);
+    dt_fill_blocks(&j.blocks, element, scale, method, rounding, DT_ONE);
+    j.zero_points.width = 8, j.offsets.width = j.scales.width, j.levels.width = 32;
     return PyBytes_FromStringAndSize((char *)&j, sizeof j);
 }
 
@@ -92,7 +102,7 @@ typedef struct {
     job job;
     const workers *workers;
     size_t threads;
-    Py_buffer views[6];
+    Py_buffer views[7];
     int view_count;
 } call;
 
@@ -209,7 +219,7 @@ static PyObject *convert(PyObject *module, PyObject *args) {
 /* In recall.c. */
 PyObject *use_numpy(PyObject *module, PyObject *capsule);
 PyObject *recall(PyObject *module, PyObject *const *args, Py_ssize_t count);
-PyObject *remember(PyObject *module, PyObject *args);
+PyObject *remember(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *shortcut_for(const job *j, worker work, size_t tasks, PyObject *team, PyObject *result);
 
 /* A function that does to other values what `convert` did to these. */
@@ -235,30 +245,26 @@ static PyObject *largest(PyObject *module, PyObject *args) {
     return finish(&c, ready ? c.workers->largest : NULL, pieces(j->columns, TILE));
 }
 
-static size_t derive_global_scale(const job *j, size_t first, size_t last) {
-    return dt_block_global_scale(j->blocks.global_scale, j->blocks);
-}
-
-/* The job under the global scale for a tensor's largest magnitude, and that scale's bytes. */
-static PyObject *with_global_scale(PyObject *module, PyObject *args) {
-    call c;
-    dt_u32 largest, *scale = &c.job.blocks.global_scale;
-    if (!PyArg_ParseTuple(args, "O&I", parse_call, &c, &largest)) return NULL;
-    *scale = largest;
-    *scale = (dt_u32)run_job(derive_global_scale, &c.job, 1, 1); /* as a task, so that nothing flushes */
-    return Py_BuildValue("y#y#", &c.job, (Py_ssize_t)sizeof c.job, scale, (Py_ssize_t)sizeof *scale);
+/* The arrays of a quantized tensor beside its elements: scales, zero points and offsets. */
+static int borrow_parts(call *c, PyObject *parts[3], int flags) {
+    job *j = &c->job;
+    return borrow_blocks(c, parts[0], flags, &j->scales) &&
+           borrow_blocks(c, parts[1], flags, &j->zero_points) &&
+           borrow_blocks(c, parts[2], flags, &j->offsets);
 }
 
 static PyObject *quantize(PyObject *module, PyObject *args) {
     call c;
     job *j = &c.job;
-    PyObject *values, *data, *scales, *randomness;
-    if (!PyArg_ParseTuple(args, "O&O&OOOOp", parse_call, &c, parse_geometry, j, &values, &data,
-                          &scales, &randomness, &j->chooses))
+    PyObject *values, *data, *parts[3], *codebook, *randomness;
+    if (!PyArg_ParseTuple(args, "O&O&OO(OOO)IOOp", parse_call, &c, parse_geometry, j, &values, &data,
+                          &parts[0], &parts[1], &parts[2], &j->blocks.global_scale, &codebook,
+                          &randomness, &j->chooses))
         return NULL;
     int ready = borrow_lanes(&c, values, PyBUF_SIMPLE, &j->source) &&
                 borrow_lanes(&c, data, PyBUF_WRITABLE, &j->target) &&
-                borrow_blocks(&c, scales, PyBUF_WRITABLE, &j->scales) &&
+                borrow_parts(&c, parts, PyBUF_WRITABLE) &&
+                borrow(&c, codebook, PyBUF_SIMPLE, &j->levels, 3, (size_t)1 << j->target.width) &&
                 borrow_randomness(&c, randomness);
     return finish(&c, ready ? c.workers->quantize : NULL, bands(j) * pieces(j->columns, j->span));
 }
@@ -266,59 +272,19 @@ static PyObject *quantize(PyObject *module, PyObject *args) {
 static PyObject *dequantize(PyObject *module, PyObject *args) {
     call c;
     job *j = &c.job;
-    PyObject *values, *data, *scales, *levels, *zero_points, *offsets;
-    if (!PyArg_ParseTuple(args, "O&O&OOO(OOO)", parse_call, &c, parse_geometry, j, &values, &data,
-                          &scales, &levels, &zero_points, &offsets))
+    PyObject *values, *data, *parts[3], *levels;
+    if (!PyArg_ParseTuple(args, "O&O&OO(OOO)IO", parse_call, &c, parse_geometry, j, &values, &data,
+                          &parts[0], &parts[1], &parts[2], &j->blocks.global_scale, &levels))
         return NULL;
     /* The job was prepared in the direction of `quantize`. */
     stream elements = j->target;
     j->plan.steps[0].rule = dt_make_rule(j->plan.source, DT_NEAREST_EVEN, 0, DT_NAN_RAISE);
-    j->levels.width = 32, j->zero_points.width = 8, j->offsets.width = j->scales.width;
     j->target = j->source, j->source = elements, j->plan.source = j->blocks.element.format;
     int ready = borrow_lanes(&c, values, PyBUF_WRITABLE, &j->target) &&
                 borrow_lanes(&c, data, PyBUF_SIMPLE, &j->source) &&
-                borrow_blocks(&c, scales, PyBUF_SIMPLE, &j->scales) &&
-                borrow(&c, levels, PyBUF_SIMPLE, &j->levels, 1, (size_t)1 << elements.width) &&
-                borrow_blocks(&c, zero_points, PyBUF_SIMPLE, &j->zero_points) &&
-                borrow_blocks(&c, offsets, PyBUF_SIMPLE, &j->offsets);
+                borrow_parts(&c, parts, PyBUF_SIMPLE) &&
+                borrow(&c, levels, PyBUF_SIMPLE, &j->levels, 1, (size_t)1 << elements.width);
     return finish(&c, ready ? c.workers->dequantize : NULL, bands(j) * pieces(j->columns, j->span));
-}
-
-static int borrow_three(call *c, PyObject *arrays[3], int flags) {
-    for (int k = 0; k < 3; k++) {
-        c->job.per_block[k].width = 32;
-        if (!borrow_blocks(c, arrays[k], flags, &c->job.per_block[k])) return 0;
-    }
-    return 1;
-}
-
-static PyObject *extremes(PyObject *module, PyObject *args) {
-    call c;
-    job *j = &c.job;
-    PyObject *values, *found[3];
-    if (!PyArg_ParseTuple(args, "O&O&OOOO", parse_call, &c, parse_geometry, j, &values, &found[0],
-                          &found[1], &found[2]))
-        return NULL;
-    int ready = borrow_lanes(&c, values, PyBUF_SIMPLE, &j->source) &&
-                borrow_three(&c, found, PyBUF_WRITABLE);
-    return finish(&c, ready ? c.workers->extremes : NULL, bands(j) * pieces(j->columns, j->span));
-}
-
-static PyObject *run_steps(PyObject *module, PyObject *args) {
-    call c;
-    job *j = &c.job;
-    manner *m = &j->steps;
-    PyObject *values, *data, *arrays[3], *table;
-    if (!PyArg_ParseTuple(args, "O&O&OO(OOO)(ppii)O", parse_call, &c, parse_geometry, j, &values,
-                          &data, &arrays[0], &arrays[1], &arrays[2], &m->divides, &m->narrows,
-                          &m->finish, &m->shift, &table))
-        return NULL;
-    j->levels.width = 32;
-    int ready = borrow_lanes(&c, values, PyBUF_SIMPLE, &j->source) &&
-                borrow_lanes(&c, data, PyBUF_WRITABLE, &j->target) &&
-                borrow_three(&c, arrays, PyBUF_SIMPLE) &&
-                borrow(&c, table, PyBUF_SIMPLE, &j->levels, 2, (size_t)1 << j->target.width);
-    return finish(&c, ready ? c.workers->run_steps : NULL, bands(j) * pieces(j->columns, j->span));
 }
 
 static PyObject *sum_errors(PyObject *module, PyObject *args) {
@@ -329,7 +295,7 @@ static PyObject *sum_errors(PyObject *module, PyObject *args) {
                           &j->columns, &j->span, &j->bounds.low, &j->bounds.high, &j->bounds.parts))
         return NULL;
     size_t tasks = pieces(j->columns, j->span);
-    j->rows = 1, j->at_limit.width = 8, j->sums.width = 64;
+    j->rows = 1, j->target.width = 32, j->at_limit.width = 8, j->sums.width = 64;
     int ready = borrow_lanes(&c, before, PyBUF_SIMPLE, &j->source) &&
                 borrow_lanes(&c, after, PyBUF_SIMPLE, &j->target) &&
                 borrow_lanes(&c, at_limit, PyBUF_SIMPLE, &j->at_limit) &&
@@ -346,16 +312,13 @@ static PyMethodDef methods[] = {
     {"convert", convert, METH_VARARGS, NULL},
     {"shortcut", shortcut, METH_VARARGS, NULL},
     {"largest", largest, METH_VARARGS, NULL},
-    {"with_global_scale", with_global_scale, METH_VARARGS, NULL},
     {"quantize", quantize, METH_VARARGS, NULL},
     {"dequantize", dequantize, METH_VARARGS, NULL},
-    {"extremes", extremes, METH_VARARGS, NULL},
-    {"run_steps", run_steps, METH_VARARGS, NULL},
     {"sum_errors", sum_errors, METH_VARARGS, NULL},
     {"multiply", multiply, METH_VARARGS, NULL},
     {"use_numpy", use_numpy, METH_O, NULL},
     {"recall", (PyCFunction)recall, METH_FASTCALL, NULL},
-    {"remember", remember, METH_VARARGS, NULL},
+    {"remember", (PyCFunction)remember, METH_FASTCALL, NULL},
     {NULL, NULL, 0, NULL},
 };
 

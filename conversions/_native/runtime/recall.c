@@ -1,8 +1,9 @@
-/* Shortcuts for calls that repeat. Checking options and planning take Python several times as long
- * as converting a small array, so a call that went well leaves a function here, which does the same
- * for any contiguous array of that type and shape.
+/* Shortcuts for calls of `encode` and `decode` that repeat. Checking options and planning take
+ * Python several times as long as converting a small array, so a call that went well leaves a
+ * function here, which does the same for any contiguous array of that type and shape.
  *
- * Options are compared by identity. That is quicker than hashing them, and never takes 1 for True. */
+ * A call's key is made of its whole argument tuple and keyword dict, so no option can be left out.
+ * Arguments are compared by identity: that is quicker than hashing, and never takes 1 for True. */
 #define Py_LIMITED_API 0x030b0000
 #include <Python.h>
 
@@ -38,55 +39,67 @@ PyObject *use_numpy(PyObject *module, PyObject *capsule) {
 /* ---- The table ---- */
 
 #define SLOT_BITS 8
-#define MAX_WORDS 32
+#define MAX_WORDS 48
 
-/* The addresses of an array's dtype and of the options, then the array's shape. */
+/* The addresses of a call's arguments, with the dtype and shape in place of the array. */
 typedef struct {
     size_t count, words[MAX_WORDS];
 } key;
 
-/* A slot keeps its dtype and options alive, so that no other objects can get their addresses. */
+/* `arguments` keeps alive all that the key points to, so that no other object gets those addresses. */
 typedef struct {
     key key;
-    PyObject *dtype, *options, *shortcut;
+    PyObject *arguments, *shortcut;
 } slot;
 
 static slot slots[1 << SLOT_BITS];
 
+/* What `recall` and `remember` are given. The first positional argument is the array. */
+enum { FUNCTION, INSTRUCTION_SET, POSITIONAL, KEYWORDS, SHORTCUT };
+
 /* Fills in the key of a call and gives its slot, or NULL if it can have no shortcut. */
-static slot *find(PyObject *values, PyObject *options, key *k) {
-    const ndarray *a = (ndarray *)values;
-    if (Py_TYPE(values) != array_type || (a->flags & DENSE) != DENSE || !PyTuple_CheckExact(options) ||
-        1 + Py_SIZE(options) + a->rank > MAX_WORDS)
+static slot *find(PyObject *const *call, key *k) {
+    Py_ssize_t positional = PyTuple_Size(call[POSITIONAL]), keywords = PyDict_Size(call[KEYWORDS]);
+    const ndarray *a = positional > 0 ? (ndarray *)PyTuple_GetItem(call[POSITIONAL], 0) : NULL;
+    if (!a || Py_TYPE((PyObject *)a) != array_type || (a->flags & DENSE) != DENSE ||
+        4 + positional + 2 * keywords + a->rank > MAX_WORDS)
         return NULL;
-    size_t count = 0, hash = 0;
-    k->words[count++] = (size_t)a->dtype;
-    for (Py_ssize_t i = 0; i < Py_SIZE(options); i++) k->words[count++] = (size_t)PyTuple_GetItem(options, i);
-    for (int axis = 0; axis < a->rank; axis++) k->words[count++] = (size_t)a->shape[axis];
-    for (k->count = count; count; count--) hash = hash * 33 + k->words[count - 1];
+    size_t *word = k->words, hash = 0;
+    *word++ = (size_t)call[FUNCTION], *word++ = (size_t)call[INSTRUCTION_SET];
+    *word++ = (size_t)a->dtype, *word++ = (size_t)a->rank, *word++ = (size_t)positional;
+    for (int axis = 0; axis < a->rank; axis++) *word++ = (size_t)a->shape[axis];
+    for (Py_ssize_t i = 1; i < positional; i++) *word++ = (size_t)PyTuple_GetItem(call[POSITIONAL], i);
+    PyObject *name, *value;
+    for (Py_ssize_t at = 0; keywords && PyDict_Next(call[KEYWORDS], &at, &name, &value);)
+        *word++ = (size_t)name, *word++ = (size_t)value;
+    k->count = (size_t)(word - k->words);
+    while (word > k->words) hash = hash * 33 + *--word;
     return &slots[(uint64_t)hash * 0x9e3779b97f4a7c15u >> (64 - SLOT_BITS)];
 }
 
-PyObject *recall(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+/* The result of a call that has a shortcut, or None. */
+PyObject *recall(PyObject *module, PyObject *const *call, Py_ssize_t count) {
     key k;
-    slot *s = count == 2 ? find(args[0], args[1], &k) : NULL;
+    slot *s = count == SHORTCUT ? find(call, &k) : NULL;
     if (!s || memcmp(&s->key, &k, (1 + k.count) * sizeof k.count)) Py_RETURN_NONE;
     PyObject *shortcut = Py_NewRef(s->shortcut); /* another thread may take the slot meanwhile */
-    PyObject *result = PyObject_CallFunctionObjArgs(shortcut, args[0], NULL);
+    PyObject *result = PyObject_CallFunctionObjArgs(shortcut, PyTuple_GetItem(call[POSITIONAL], 0), NULL);
     Py_DECREF(shortcut);
     return result;
 }
 
-PyObject *remember(PyObject *module, PyObject *args) {
+PyObject *remember(PyObject *module, PyObject *const *call, Py_ssize_t count) {
     key k;
-    PyObject *shortcut, *values, *options;
-    if (!PyArg_ParseTuple(args, "OOO", &shortcut, &values, &options)) return NULL;
-    slot *s = find(values, options, &k);
+    slot *s = count == SHORTCUT + 1 ? find(call, &k) : NULL;
     if (!s) Py_RETURN_NONE;
+    PyObject *arguments = Py_BuildValue("OOONN", call[FUNCTION], call[INSTRUCTION_SET],
+                                        ((ndarray *)PyTuple_GetItem(call[POSITIONAL], 0))->dtype,
+                                        PyTuple_GetSlice(call[POSITIONAL], 1, MAX_WORDS),
+                                        PyDict_Copy(call[KEYWORDS]));
+    if (!arguments) return NULL;
     slot old = *s;
-    *s = (slot){k, Py_NewRef(((ndarray *)values)->dtype), Py_NewRef(options), Py_NewRef(shortcut)};
-    Py_XDECREF(old.dtype); /* last, since a finalizer may call back */
-    Py_XDECREF(old.options);
+    *s = (slot){k, arguments, Py_NewRef(call[SHORTCUT])};
+    Py_XDECREF(old.arguments); /* last, since a finalizer may call back */
     Py_XDECREF(old.shortcut);
     Py_RETURN_NONE;
 }
@@ -101,7 +114,7 @@ typedef struct {
     Py_ssize_t shape[MAX_WORDS];
 } conversion;
 
-/* Gives None at a fault, which the whole way then explains. */
+/* Gives None if a value is refused. Python then makes the call again, to say which and why. */
 static PyObject *convert_again(PyObject *saved, PyObject *values) {
     const conversion *c = (conversion *)PyBytes_AsString(PyTuple_GetItem(saved, 0));
     PyObject *dtype = PyTuple_GetItem(saved, 1), *team = PyTuple_GetItem(saved, 2);

@@ -1,7 +1,6 @@
 """The user's values as an imagined kernel arranges them, read at any positions without a copy."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 from math import prod
 
@@ -9,8 +8,8 @@ import numpy as np
 
 from conversions._arrays.inputs import Shape
 from conversions._blocks import numpy_engine
-from conversions._blocks.scaling import Measures, Scheme
-from conversions._cast.options import engines
+from conversions._blocks.scaling import Measures
+from conversions._cast.engines import engines
 from conversions._cast.plan import Array
 from conversions.testing._casts.kernel import ImaginedKernel
 from conversions.testing._casts.reading import Picks, listed, split
@@ -38,23 +37,21 @@ def _coordinates(positions: Array, shape: Shape) -> list[Array]:
     return coordinates
 
 
-def _statistics(tensor: Array, sizes: Shape, scheme: Scheme, measures: Measures) -> Array:
+def _statistics(tensor: Array, sizes: Shape, measures: Measures) -> Array:
     """What blocks' parts are chosen from, such as the largest magnitude, with a column a block.
 
     A fault on inputs keeps their order, so it can act on these, which are not yet rounded.
     """
-    exact = replace(scheme, reads_single=False)
-    found = numpy_engine.statistics(tensor, sizes, exact, engines()[0], measures)
+    found = numpy_engine.statistics(tensor, sizes, False, engines()[0], measures)
     return found.reshape(len(found), -1)
 
 
-def _measured(kernel: ImaginedKernel) -> tuple[Scheme, Measures]:
-    assert kernel.block
+def _measured(kernel: ImaginedKernel) -> Measures:
     assert kernel.recipe
     is_signed = kernel.signed_maximum is not None
     if is_signed and kernel.recipe.measures != (np.abs,):
         raise InvalidValueError(f"the {kernel.recipe.name} recipe takes no maximum of magnitudes")
-    return kernel.block.scheme, (np.positive,) if is_signed else kernel.recipe.measures
+    return (np.positive,) if is_signed else kernel.recipe.measures
 
 
 class GivenValues:
@@ -64,11 +61,9 @@ class GivenValues:
         self.values, self.bits = np.ascontiguousarray(values), bits
         self.statistics = cache(self._statistics)
 
-    def _statistics(
-        self, transpose: str | None, sizes: Shape, scheme: Scheme, measures: Measures
-    ) -> Array:
+    def _statistics(self, transpose: str | None, sizes: Shape, measures: Measures) -> Array:
         tensor = _TRANSPOSES.get(transpose, np.asarray)(self.values)
-        return _statistics(tensor, sizes, scheme, measures)
+        return _statistics(tensor, sizes, measures)
 
 
 class Inputs:
@@ -118,12 +113,12 @@ class Inputs:
 
     def statistics(self, kernel: ImaginedKernel, blocks: Array) -> Array:
         """What the kernel measures in some blocks."""
-        scheme, measures = _measured(kernel)
+        measures = _measured(kernel)
         if (size := prod(self._sizes)) <= _SMALL_BLOCK:
             members = self._members(blocks, pads=measures is None)
-            found = _statistics(members, (1, size), scheme, measures)
+            found = _statistics(members, (1, size), measures)
         else:
-            found = self.given.statistics(self._transpose, self._sizes, scheme, measures)[:, blocks]
+            found = self.given.statistics(self._transpose, self._sizes, measures)[:, blocks]
         return kernel.finished_maximum(found)
 
     def largest(self, kernel: ImaginedKernel) -> float:
@@ -131,7 +126,7 @@ class Inputs:
         whole = self.given.values
         if not (kernel.block and kernel.block.has_global_scale and whole.size):
             return 0
-        how = _measured(kernel)
+        measures = _measured(kernel)
         return float(
-            kernel.finished_maximum(np.max(self.given.statistics(None, whole.shape, *how)))
+            kernel.finished_maximum(np.max(self.given.statistics(None, whole.shape, measures)))
         )

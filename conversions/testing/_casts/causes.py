@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conversions._blocks.floats import single
-from conversions._blocks.format import BlockFormat, chosen_recipe
+from conversions._blocks.format import BlockFormat
+from conversions._blocks.quantize_plan import plan_quantize
 from conversions._blocks.swizzles import SWIZZLES
-from conversions._cast.options import flushes as flush_stages
-from conversions._cast.plan import ROUNDINGS
+from conversions._cast.options import ROUNDINGS, CastOptions
 from conversions.testing._casts.arranged import Inputs
 from conversions.testing._casts.kernel import TIES_TOWARD_ZERO, Flush, ImaginedKernel
 from conversions.testing._casts.output import Output
@@ -121,7 +121,7 @@ def _other_block_formats(scene: Scene, own: BlockFormat) -> Iterator[Cause]:
         if is_as_wide and has_the_parts and not (is_same or scene.expected.given_parts):
             changes: dict[str, Any] = {"block": block, "lane": block.element}
             if block.scale != own.scale or block.scheme is not own.scheme:
-                changes["recipe"] = chosen_recipe(block)
+                changes["recipe"] = plan_quantize(block).recipe
             story = f"The output is {block}, not {own}."
             yield Cause(f"format:{block}", story, changes, {"dtype": block.name})
 
@@ -191,9 +191,12 @@ def _input_format(scene: Scene) -> NumberFormat | None:
 
 def _flush_subnormals(scene: Scene) -> Iterator[Cause]:
     fmt, given, flushes = scene.expected.format, _input_format(scene), []
-    expected_stages = flush_stages(scene.expected.flush_subnormals)
+    expected_stages = CastOptions.checked(flush_subnormals=scene.expected.flush_subnormals)
     for option, story in _FLUSHES.items():
-        if not scene.expected.block and flush_stages(option) != expected_stages:
+        if (
+            not scene.expected.block
+            and CastOptions.checked(flush_subnormals=option) != expected_stages
+        ):
             change = {"flush_subnormals": option}
             yield Cause("flush_subnormals", story, change, change)
     if isinstance(fmt, FloatFormat) and fmt.has_zero and fmt.mantissa_bits:
@@ -268,7 +271,7 @@ def _recipe(scene: Scene) -> Iterator[Cause]:
         name, options = f"{option}:{recipe.name}", {option: recipe.name}
         story = (
             f"Scales follow the {option.removeprefix('scale_')} {recipe.name!r}, not "
-            f"{expected.recipe.name!r}. It {recipe.story}."
+            f"{expected.recipe.name!r}. It {recipe.summary}."
         )
         plainer = recipe.variant_of and f"{option}:{recipe.variant_of}"
         yield Cause(name, story, {"recipe": recipe}, options, plainer)

@@ -5,7 +5,8 @@ from math import prod
 import numpy as np
 
 from conversions._arrays.inputs import as_bits
-from conversions._blocks.format import BlockFormat, chosen_recipe, scaling_for
+from conversions._blocks.format import BlockFormat
+from conversions._blocks.quantize_plan import plan_quantize
 from conversions._blocks.schemes.power_of_two import POWER_OF_TWO
 from conversions._cast.codec import round_to
 from conversions._cast.plan import Array
@@ -83,7 +84,7 @@ def _blocks(fmt: BlockFormat, to: DataType, finite: bool) -> Array:
     element = number_format(fmt.element)
 
     # The element's own edges, in blocks that its maximum leads so that the scale is a power of two.
-    if (levels := scaling_for(fmt, chosen_recipe(fmt)).levels) is None:
+    if (levels := plan_quantize(fmt).scaling.levels) is None:
         edges, peak = _reals(element, to, finite=True, saturate=True), element.max
     else:
         ranked, peak = np.sort(levels), levels[np.abs(levels).argmax()]

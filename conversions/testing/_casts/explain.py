@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from conversions._arrays.inputs import as_array, as_bits
-from conversions._blocks.format import BlockFormat, chosen_recipe
+from conversions._blocks.format import BlockFormat
+from conversions._blocks.quantize_plan import plan_quantize
 from conversions._blocks.quantizer import PER_MATRIX, quantize
 from conversions._blocks.swizzles import SWIZZLES
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import encode
 from conversions._cast.complex_parts import IMAGINARY_SEED
-from conversions._cast.options import randomness, spread_bits, top_bits
 from conversions._cast.plan import ORDERS, Array, container
-from conversions._cast.reference.random import draw
+from conversions._cast.randomness import Randomness
 from conversions._layouts.torchao import as_block_tensor
 from conversions.testing._casts.arranged import GivenValues, Inputs
 from conversions.testing._casts.causes import TABLE, Scene
@@ -71,17 +71,14 @@ def _random_bits(
     seed, offset, given = options.get("seed"), options.get("offset", 0), options.get("random_bits")
     if seed is None and given is None:
         return None
-    source = spread_bits(randomness("stochastic", seed, offset, given), shape)
+    source = Randomness.checked("stochastic", seed, offset, given).broadcast_to(shape)
 
     def bits(positions: Array) -> Array:
         values, is_imaginary = split(positions, 1 + is_complex)
-        if source.bits is not None:
-            return top_bits(source.bits.flat[values])
-        indices = values.astype(np.uint64) + np.uint64(source.offset)
-        real = draw(source.seed, indices)
         if not is_complex:
-            return real
-        return np.where(is_imaginary, draw(source.seed ^ IMAGINARY_SEED, indices), real)
+            return source.at(values)
+        imaginary = source._replace(seed=source.seed ^ IMAGINARY_SEED)
+        return np.where(is_imaginary, imaginary.at(values), source.at(values))
 
     return bits
 
@@ -103,7 +100,12 @@ def _expected_kernel(
         block=truth.format,
         axis=truth.axis - max(len(truth.shape), 1),
         saturate=True,
-        recipe=chosen_recipe(truth.format, options.get("scale_rule"), options.get("recipe")),
+        recipe=plan_quantize(
+            truth.format,
+            scale_rule=options.get("scale_rule"),
+            recipe=options.get("recipe"),
+            rounding=options.get("rounding", "nearest_even"),
+        ).recipe,
         given_parts=tuple(
             as_bits(getattr(truth, name)).reshape(-1)
             for name in _PARTS

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from conversions._blocks.floats import as_doubles, single
-from conversions._blocks.format import BlockFormat, scaling_for
+from conversions._blocks.format import BlockFormat
+from conversions._blocks.quantize_plan import plan_quantize
 from conversions._blocks.scaling import Recipe, Scaling
 from conversions._cast.codec import encode, round_to
-from conversions._cast.options import engines
+from conversions._cast.engines import engines
 from conversions._cast.plan import Array, container
 from dtypes import DataType, IntFormat, NumberFormat, number_format
 
@@ -65,7 +66,8 @@ class ImaginedKernel(NamedTuple):
         """The block arithmetic for a tensor with this largest magnitude, before any inversion."""
         assert self.block
         assert self.recipe
-        scaling, scale = scaling_for(self.block, self.recipe), self.global_scale
+        scaling = plan_quantize(self.block).scaling._replace(recipe=self.recipe)
+        scale = self.global_scale
         if not self.block.has_global_scale:
             return scaling
         if scale is None:

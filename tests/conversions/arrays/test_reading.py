@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from conversions import codec_source, decode, encode, pack, quantize, transcode, unpack
-from conversions._internal import NAN_POLICIES, ROUNDINGS, TAKEN_NAMES, c_fields
+from conversions._cast.options import NAN_POLICIES, ROUNDINGS
+from conversions._native.portable.source import TAKEN_NAMES, c_fields
 from dtypes import InvalidTypeError, number_format
 
 

@@ -16,7 +16,7 @@ VALUES = np.random.default_rng(0).standard_normal(70_001) * 10.0 ** (np.arange(7
 @pytest.fixture(params=["numpy", *_native.INSTRUCTION_SETS], autouse=True)
 def loops(request, monkeypatch):
     if request.param == "numpy":
-        monkeypatch.setattr("conversions._blocks.loss.wants_native", lambda _: False)
+        monkeypatch.setattr("conversions._blocks.loss._natively", lambda *_: None)
     else:
         index = _native.INSTRUCTION_SETS.index(request.param)
         monkeypatch.setattr(_native, "instruction_set", index)

@@ -90,6 +90,8 @@ def test_transformer_engine(values, fmt, rows, every_engine):
 def test_the_engines_agree_on_any_bits(fmt, options, rounding, every_engine):
     values = random_floats(8192)
     values = values[np.isfinite(values)][:8000]
+    if BlockFormat.get(fmt).scale.name == "Half":
+        values = values.clip(-2e9, 2e9)  # larger ones need a scale beyond Half
     values = np.concatenate([values, values[np.argsort(abs(values))]])
     *others, last = (
         quantize(values, fmt, rounding=rounding, engine=engine, **options)

@@ -25,13 +25,27 @@ def test_it_quantizes_and_dequantizes(engine):
         assert out.tobytes() == wanted.tobytes()
 
 
-def test_stochastic_mxfp4_is_biased_under_floor_alone():
-    sevens, options = np.full((512, 32), 7.0), {"rounding": "stochastic", "seed": 0}
-    assert (round_to(sevens, "mxfp4", **options) == 6).all()
-    for rule in ("rceil", "ceil"):
-        assert round_to(sevens, "mxfp4", scale_rule=rule, **options).mean() == pytest.approx(
-            7, 0.01
-        )
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("mxfp4", 7.0),
+        ("mxfp6_e2m3", 7.9),
+        ("mxfp6_e3m2", 31.0),
+        ("mxfp8_e4m3", 500.0),
+        ("mxfp8_e5m2", -63000.0),
+        ("mxint8", 1.999),
+        (BlockFormat("own", "FP4", 32, "E8M0"), 7.0),
+    ],
+    ids=str,
+)
+def test_stochastic_rounding_under_a_power_of_two_is_unbiased(name, value, engine):
+    values = np.full((512, 32), value, np.float32)
+    options = {"rounding": "stochastic", "seed": 0, "engine": engine}
+    clipped = round_to(values, name, scale_rule="floor", **options)
+    assert np.ptp(clipped) == 0
+    rounded = round_to(values, name, **options)
+    assert abs(rounded.mean(dtype=float) - value) < abs(clipped[0, 0] - value) / 20
+    assert (rounded == round_to(values, name, scale_rule="rceil", **options)).all()
 
 
 def test_options_that_do_not_apply_are_refused():

@@ -98,6 +98,7 @@ def test_narrow_plain_scales(scale, size, every_engine):
         weights(70, 160)
         * np.ldexp(F32(1), np.arange(-150, 130, 4, dtype=np.int32).clip(max=125))[:, None]
     )
+    values = values.clip(-448 * 65504, 448 * 65504) if scale == "Half" else values
     height, width = fmt.block_shape(values.shape)
     largest = np.abs(values).reshape(-1, height, 160 // width, width).max(axis=(1, 3))
     limits = ml_dtypes.finfo(stored)
@@ -189,6 +190,12 @@ def test_engines_agree_on_any_bits(fmt, shape, axis, every_engine):
             assert_same(bits_of(tensor.dequantize(to=dtype, engine=engine)), bits_of(wanted))
 
 
+def within_reach(values, fmt):
+    """Values cut down to where no recipe's scale, offset or range overflows."""
+    limit = 3e4 if fmt.scale is dtypes.DataType.Half else 1.6e38
+    return values if fmt.scheme in ("power_of_two", "two_level") else values.clip(-limit, limit)
+
+
 def hard_values(shape):
     """Rows of many sizes, whose few digits make ties and peaks of both signs, among zeros."""
     random = np.random.default_rng(2)
@@ -206,7 +213,7 @@ def hard_values(shape):
 @pytest.mark.parametrize(
     "fmt",
     [
-        *(fmt for fmt in FORMATS if any(recipe.steps for recipe in fmt.scheme.recipes)),
+        *(fmt for fmt in FORMATS if fmt.scheme not in ("power_of_two", "two_level")),
         BlockFormat("g", "BF8", 32, "Half", "plain"),
         BlockFormat("g", "Int16", 32, "BFloat16"),
     ],
@@ -214,10 +221,9 @@ def hard_values(shape):
 )
 @pytest.mark.parametrize(("shape", "axis"), [((9, 2100), 1), ((2, 70, 19), 1)])
 def test_engines_quantize_alike(fmt, shape, axis, every_engine):
-    values = hard_values(shape)
-    for recipe in (each.name for each in fmt.scheme.recipes if each.steps):
-        if recipe == "iq4_nl" and fmt.block_size == "tensor":
-            continue  # its sums take a step for each value of a block
+    values = within_reach(hard_values(shape), fmt)
+    values[-1, ..., :2] = [1, 1] if fmt.block_size == "tensor" else [np.nan, -np.inf]
+    for recipe in (each.name for each in fmt.scheme.recipes if each.method):
         wanted = quantize(values, fmt, axis=axis, recipe=recipe, engine="numpy")
         for engine in every_engine():
             assert quantize(values, fmt, axis=axis, recipe=recipe, engine=engine) == wanted, recipe
@@ -227,6 +233,7 @@ def test_engines_quantize_alike(fmt, shape, axis, every_engine):
 def test_extreme_blocks_stay_in_their_place(fmt):
     top = np.finfo(F32).max
     values = F32([[top, -top], [1e-45, 0], [1e6, 1e6], [-1e-7, 1e-30], [1, -1]]).repeat(130, 0)
+    values = within_reach(values, fmt)
     for recipe in fmt.scheme.recipes:
         restored = quantize(values, fmt, **{fmt.scheme.option: recipe.name}).dequantize(to="f64")
         assert not np.isnan(restored).any()
@@ -236,6 +243,44 @@ def test_extreme_blocks_stay_in_their_place(fmt):
         spoilt = np.isnan(quantize(values, fmt).dequantize())
         assert spoilt[-1].all()
         assert not spoilt[:512].any()
+
+
+@pytest.mark.parametrize(
+    ("fmt", "recipe", "fits", "too_large"),
+    [
+        ("q8_0", None, 127 * 65504, 1e9),
+        ("q4_0", None, -8 * 65504, -6e5),
+        ("q4_0", None, 8 * 65504, 6e5),
+        ("q4_1", None, 15 * 65504, 1e6),
+        ("q4_1", None, -65504, -7e4),  # the offset
+        ("q4_1", "min_max", -65504, -7e4),
+        ("iq4_nl", None, 7e6, 1e7),
+        ("uint4_1x128", None, 15 * 65504, 1e6),
+        ("uint4_1x128", "compressed_tensors", 61440, 7e4),  # whose range is a Half too
+        (BlockFormat("g", "Int4", 32, "Half", "symmetric"), None, 4e5, 5e5),
+        (BlockFormat("g", "UInt2", 32, "Half", codebook=[-1, 0, 0.5, 1]), None, 65504, 7e4),
+        (BlockFormat("g", "FP8", 32, "Half", "plain"), None, 448 * 65504, 3e7),
+        (BlockFormat("g", "FP8", 32, "Half", "plain"), "deepgemm_ue8m0", 448 * 2**15, 2e7),
+        (BlockFormat("g", "FP8", "tensor", "Half", "plain"), None, 448 * 65504, 3e7),
+    ],
+    ids=str,
+)
+def test_a_scale_that_its_type_cannot_hold_is_refused(fmt, recipe, fits, too_large, engine):
+    values = np.zeros((3, 2**17), F32)
+    values[2, 256] = fits
+    restored = quantize(values, fmt, recipe=recipe, engine=engine).dequantize()
+    assert restored[2, 256] == pytest.approx(fits, rel=0.07)
+    values[2, 256] = too_large
+    place = "0, 0" if BlockFormat.get(fmt).block_size == "tensor" else "2, 256"
+    for given in (values, np.asfortranarray(values)):
+        with pytest.raises(dtypes.InvalidValueError, match=rf"\({place}\).*overflows Half"):
+            quantize(given, fmt, recipe=recipe, engine=engine)
+
+
+def test_a_range_beyond_float32_is_refused(engine):
+    fmt = BlockFormat("g", "UInt4", 2, "Float", "zero_point")
+    with pytest.raises(dtypes.InvalidValueError, match=r"index 4 .* overflows Float"):
+        quantize([1, 2, np.nan, 0, 3e38, -3e38], fmt, engine=engine)
 
 
 @pytest.mark.parametrize("fmt", FORMATS, ids=label)
@@ -324,6 +369,9 @@ def test_each_expert_has_its_own_global_scale(recipe, engine):
 @pytest.mark.parametrize("fmt", FORMATS, ids=label)
 def test_a_format_keeps_its_scheme(fmt):
     assert pickle.loads(pickle.dumps(fmt)) == fmt
+    fields = dataclasses.asdict(fmt)
+    assert (fields["scheme"], fields["codebook"]) == (fmt.scheme.name, fmt.codebook)
+    assert BlockFormat(**fields) == fmt
     wider = dataclasses.replace(fmt, block_size=256)
     assert (wider.scheme, wider.codebook) == (fmt.scheme, fmt.codebook)
 

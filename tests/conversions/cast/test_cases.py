@@ -207,7 +207,8 @@ def test_flush_to_zero_loses_nothing_in_a_list(other, flushing):
 @pytest.mark.parametrize("name", BlockFormat.names())
 def test_flush_to_zero_changes_no_block(name, engine, flushing):
     normal = np.random.default_rng(0).standard_normal((8, 256))
-    inputs = [normal * scale for scale in (1e-44, 1e-40, 1e-37, 1e-34, 1e37)]
+    largest = 1e4 if BlockFormat.get(name).scale is dtypes.DataType.Half else 1e37
+    inputs = [normal * scale for scale in (1e-44, 1e-40, 1e-37, 1e-34, largest)]
     inputs += [values.astype(np.float32) for values in inputs] + [normal * 1e-315]
     is_fixed = name.startswith(("q", "iq", "nf4", "bnb"))  # their recipes take no other rounding
 

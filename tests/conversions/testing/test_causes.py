@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import conversions
 import dtypes
 from conversions import BlockTensor, strategies
-from conversions._internal import chosen_recipe
+from conversions._internal import plan_quantize
 from conversions.testing import assert_matches, edge_values, explain
 from tests.conversions.testing.kernels import (
     BF6,
@@ -361,7 +361,7 @@ def test_any_rounding_of_any_type_is_right_or_named(data, dtype, shape, expected
 
 @given(st.data(), strategies.block_formats(), shapes, modes)
 def test_any_rounding_of_any_block_format_is_right_or_named(data, fmt, shape, used):
-    if chosen_recipe(fmt).rounds_itself:
+    if plan_quantize(fmt).recipe.rounds_itself:
         used = "nearest_even"
     values = data.draw(
         strategies.hard_values(fmt, shape, to=data.draw(st.sampled_from(["f32", "f64"])))

@@ -27,7 +27,7 @@ def run_every_kernel(device):
     gpu.quantize(x, "mxfp4", axis=0)
     gpu.matmul(x, x, transpose_b=True)
     gpu.matmul(x, x, transpose_b=True, target="sm_90")
-    fused.fake_quantize(x, "fp8")
+    fused.cuda_launcher(0, x.dtype, x.shape, "fp8")(0, 0, 0)
 
 
 @pytest.mark.parametrize("large_job", [0, pytest.param(jobs.LARGE_JOB, marks=pytest.mark.peers)])

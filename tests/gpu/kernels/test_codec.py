@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import gpu
 from dtypes import DataType
 from gpu._kernels import jobs
 from tests.conversions.cast.test_cases import ENCODINGS, ROUNDED
+from tests.conversions.cast.test_flush_and_wrap import FLUSHED, small_codes
 from tests.conversions.helpers import random_floats
 from tests.gpu.kernels.helpers import (
     CUSTOM,
@@ -208,6 +210,25 @@ def test_refusals_are_the_hosts(device, source, bad, dtype, options):
 
 
 @pytest.mark.oclgrind
+@pytest.mark.parametrize("flush", ["inputs", "results"])
+def test_subnormals_are_flushed_as_on_the_host(device, flush):
+    for source in FLUSHED:
+        buffer = device.upload_codes(small_codes(source), source)
+        for target, rounding in product(FLUSHED, ("nearest_even", "up")):
+            options = {"flush_subnormals": flush, "rounding": rounding, **LENIENT}
+            wanted = conversions.transcode(buffer.read(), source, target, **options)
+            assert_same_bits(gpu.encode(buffer, target, **options).read(), wanted)
+
+
+def test_integers_wrap_as_on_the_host(device):
+    floats = np.ldexp(normal(160), np.arange(160) // 2 - 8)
+    for buffer in (device.upload(floats, "Float"), random_buffer(device, 160, "Int64")):
+        for dtype, rounding in product(("Int4x8", "UInt8", "Int32", "UInt64"), ROUNDINGS):
+            check_encode(buffer, dtype, wrap=True, rounding=rounding, seed=3)
+    with pytest.raises(ValueError, match="inf at index 1 is out of range"):
+        gpu.encode(device.upload([300, np.inf], "Float"), "Int8", wrap=True)
+
+
 def test_stray_bits_that_a_kernel_left_above_a_code_are_refused(device):
     buffer = device.upload_codes([[1, 2, 0x17]], "UInt8")
     stray = gpu.Buffer(device, device.empty((1, 3), "FP4")._storage, buffer._handle)

@@ -1,13 +1,15 @@
 """The fused kernels give the host's quantized values, rounded to the input's type."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
 import conversions
 import dtypes
 from conversions import BlockFormat
-from gpu._kernels.fused import fake_quantize
 from tests.gpu.kernels.helpers import CUSTOM, REAL, assert_same_bits, name_of, normal
+from tests.gpu.kernels.streams import fake_quantize
 from tests.gpu.kernels.test_quantize import FORMATS, methods, over_the_range
 from tests.oracle import ROUNDINGS
 
@@ -57,6 +59,14 @@ def test_every_rounding(device, rounding):
 
 
 @pytest.mark.oclgrind
+def test_flushing_and_wrapping(device, every_bfloat16):
+    for dtype, flush in product(("FP8", "BF8_FNUZ", "BFloat16"), ("inputs", "results")):
+        check_type(every_bfloat16, dtype, flush_subnormals=flush, saturate=True)
+        check_type(every_bfloat16, dtype, flush_subnormals=flush, rounding="up")
+    for dtype in ("Int4", "UInt8", "UInt32"):
+        check_type(device.upload(over_the_range(-3, 40), "BFloat16"), dtype, wrap=True)
+
+
 def test_the_callers_random_bits(device):
     buffer = device.upload(normal(5, 35), "Float")
     bits = np.random.default_rng(0).integers(0, 256, (5, 35), np.uint8)

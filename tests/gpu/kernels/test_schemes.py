@@ -7,6 +7,7 @@ import conversions
 import gpu
 from conversions import BlockFormat
 from dtypes import InvalidValueError
+from tests.gpu.kernels.streams import fake_quantize
 
 VALUES = np.random.default_rng(0).standard_normal((2, 3, 70), np.float32)
 
@@ -14,11 +15,26 @@ VALUES = np.random.default_rng(0).standard_normal((2, 3, 70), np.float32)
 @pytest.mark.parametrize("scale", ["Half", "BFloat16"])
 def test_narrow_plain_scales(device, scale):
     fmt = BlockFormat("narrow", "FP8", 32, scale, "plain")
-    values = VALUES * np.float32([[[1e-40], [1e-4], [1]], [[0], [1e9], [1e37]]])
+    values = VALUES * np.float32([[[1e-40], [1e-4], [1]], [[0], [1e5], [1e6]]])
     host = conversions.quantize(values, fmt)
     tensor = gpu.quantize(device.upload(values, "Float"), fmt)
     assert tensor.read() == host
     assert gpu.decode(tensor).values().tobytes() == host.dequantize().tobytes()
+
+
+def test_a_scale_that_its_type_cannot_hold_is_refused(device):
+    fmt = BlockFormat("narrow", "FP8", 2, "Half", "plain")
+    values = device.upload([[448, 224], [1e9, 0]], "Float")
+    for axis, place in ((1, "1, 0"), (0, "0, 0")):
+        with pytest.raises(InvalidValueError, match=rf"\({place}\).*overflows Half"):
+            gpu.quantize(values, fmt, axis=axis)
+    np.testing.assert_array_equal(fake_quantize(values, fmt).values(), [[448, 224], [np.nan] * 2])
+
+
+def test_stochastic_rounding_leaves_room_as_on_the_host(device):
+    sevens, options = device.upload(np.full((64, 32), 7), "Float"), {"rounding": "stochastic"}
+    assert gpu.quantize(sevens, "mxfp4", **options).values().mean() == pytest.approx(7, abs=0.2)
+    assert fake_quantize(sevens, "mxfp4", **options).values().mean() == pytest.approx(7, abs=0.2)
 
 
 @pytest.mark.parametrize("name", ["int4_1x128", "uint4_1x128", "q4_0", "q4_1", "q8_0", "nf4"])

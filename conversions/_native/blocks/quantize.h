@@ -1,0 +1,57 @@
+/* The worker of `quantize`. */
+#include "regions.h"
+
+#include "block_twins.h"
+#include "groups.h"
+
+static TARGET size_t quantize(const job *j, size_t first, size_t last) {
+    const dt_blocks *b = &j->blocks;
+    if (b->method >= DT_CENTRED) return quantize_groups(j, first, last);
+    size_t size = j->block_columns, result = NO_FAULT;
+    int shortcut = b->element.format.bits <= 8 ? dt_shortcut_for(b->element) : DT_NO_SHORTCUT;
+    int twin = twin_for(j);
+    workspace *w = &own;
+    tile *scaled = &w->results[0], *codes = &w->results[1];
+    for (size_t task = first; task < last; task++) {
+        region r = locate(j, task);
+        if (twin && quantize_tile(j, twin, r.first_row, r.column, r.columns, w)) continue;
+        lanes in = {NULL, 0};
+        memset(w->maxima.words, 0, 4 * r.blocks);
+        EACH_TILE(r) EACH_ROW(r) {
+            in = load_floats(j, row, r.column + at, n, w);
+            if (j->block_rows > 1 || !measure_quickly(in, n, size, w->maxima.words))
+                measure(as_floats(in, n, &w->floats), n, at, size, w->maxima.words);
+        }
+        int finite = largest_of(w->maxima.words, r.blocks, 0) < DT_INF;
+        if (!finite) result = least(result, NOT_FINITE);
+        uint8_t *stored = address(j->scales, r.band, r.first_block);
+        if (!j->chooses) resize(stored, j->scales.width, r.blocks, 32, &w->scales);
+        choose_scales(j->chooses ? w->maxima.words : NULL, r.blocks, b, w->scales.words,
+                      w->factors.words);
+        if (j->chooses) resize(&w->scales, 32, r.blocks, j->scales.width, stored);
+        if (dt_block_is_plain(*b) && has_infinity(w->scales.words, r.blocks, b->scale.format))
+            return SCALE_OVERFLOW;
+        EACH_TILE(r) {
+            spread(w->factors.words, n, at, size, w->spread.words);
+            fill(w->spread.words + n, padded(n) - n, DT_ONE);
+            EACH_ROW(r) {
+                size_t column = r.column + at, index = row * j->columns + column;
+                uint8_t *out = address(j->target, row, column);
+                lanes made = {j->target.width == 8 && n % GROUP == 0 ? out : w->packing.bytes, 8};
+                if (j->block_rows > 1 || n < r.columns) in = load_floats(j, row, column, n, w);
+                if (shortcut && finite) {
+                    quantize_quickly(in.data, in.width, w->spread.words, padded(n), b, shortcut,
+                                     (uint8_t *)made.data);
+                } else {
+                    const dt_u32 *random = random_bits(j, &b->element, index, n);
+                    apply(as_floats(in, padded(n), &w->floats), w->spread.words, padded(n), b,
+                          scaled->words);
+                    narrow(scaled, 32, padded(n), &b->element, random, codes->words);
+                    made = (lanes){codes, 32};
+                }
+                store(made, n, j->target.width, out, &w->packing);
+            }
+        }
+    }
+    return result;
+}

@@ -1,0 +1,46 @@
+"""Runs the launcher of `gpu.torch.fake_quantize` on any device, with buffers for addresses."""
+
+import math
+
+import numpy as np
+
+from gpu._kernels import jobs
+from gpu._kernels.fused import FusedLauncher, plan_passes
+
+
+class Streams:
+    """Gives a device the `launches` of a CUDA one. An address is an index into `buffers`."""
+
+    def __init__(self, device, buffers):
+        self.device, self.language, self.buffers = device, device.language, buffers
+
+    def launches(self, source, steps, words, starts):
+        program = self.device.compile(source)
+
+        def launch(stream, first_words, scratch, zeroed_bytes):
+            held = first_words + words[len(first_words) :]
+            numbers = self.device.upload_codes(np.array(held[starts[0] :], np.uint64), "UInt64")
+            self.buffers[scratch] = self.device.upload_codes(
+                np.where(np.arange(self.buffers[scratch].nbytes) < zeroed_bytes, 0, 0x55), "UInt8"
+            )
+            arguments = [numbers, *(self.buffers[held[start]] for start in starts[1:])]
+            for name, groups, threads in steps:
+                program.kernel(name)(*arguments, grid=groups * threads, group=threads)
+
+        return launch
+
+
+def fake_quantize(buffer, fmt, *, clips=None, seed=0, offset=0, random_bits=None, **options):
+    device = buffer.device
+    bits = None if random_bits is None else device.upload_codes(random_bits, random_bits.dtype)
+    width = 0 if bits is None else 8 * random_bits.itemsize
+    plan = plan_passes(buffer.dtype, buffer.shape, fmt, width, clips is not None, **options)
+    if plan is None:
+        return None
+    buffers, result = [], device.empty(buffer.shape, buffer.dtype)
+    specialized = jobs.is_large(math.prod(buffer.shape))
+    launcher = FusedLauncher(Streams(device, buffers), plan, specialized)
+    scratch = device.empty(max(launcher.scratch_bytes, 4), "UInt8")
+    buffers += [buffer, result, scratch, bits or buffer, clips or result]
+    launcher(0, 0, 1, scratch_ptr=2, seed=seed, offset=offset, bits_ptr=3, clips_ptr=4)
+    return result
