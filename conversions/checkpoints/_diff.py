@@ -7,7 +7,6 @@ import numpy as np
 
 from conversions._blocks.loss import Loss, loss_of
 from conversions._cast.plan import Array
-from conversions._files.schema import located, tensor_label
 from conversions.checkpoints._checkpoint import Checkpoint, Source, TensorInfo, opened
 from conversions.checkpoints._report import Progress, counter
 from conversions.checkpoints._row_bands import Bands, is_transposed
@@ -68,8 +67,7 @@ def _compared(first: Checkpoint, second: Checkpoint, name: str) -> TensorDiffere
     ways = [(False, False), transposes] if transposes[0] != transposes[1] else [(False, False)]
     pairs = [(Bands(first, name, x), Bands(second, name, y)) for x, y in ways]
     has_rank = len(infos[0].shape) == len(infos[1].shape)
-    with located(f"{infos[0].file} and {infos[1].file}: {tensor_label(name)}"):
-        found = [_differences(a, b) for a, b in pairs if has_rank and a.shape == b.shape]
+    found = [_differences(a, b) for a, b in pairs if has_rank and a.shape == b.shape]
     if not found:
         return TensorDifference(infos[0], infos[1])
     nearest = min(found, key=lambda each: (each[0].relative_error or 0, each[1]))
@@ -84,7 +82,8 @@ def _differences(a: Bands, b: Bands) -> tuple[Loss, int, int]:
         is_complex = np.iscomplexobj(x) or np.iscomplexobj(y)
         x, y = _reals(x, is_complex), _reals(y, is_complex)
         band_loss, differs = loss_of(x, y, None), (x != y) & ~(np.isnan(x) & np.isnan(y))
-        if x.dtype.kind in "iu" or y.dtype.kind in "iu":  # which both of those round to float64
+        if x.dtype.kind in "iu" or y.dtype.kind in "iu":
+            # The loss and the comparison have rounded any integer over 2^53 to float64.
             (x, x_rest), (y, y_rest) = _in_two_floats(x), _in_two_floats(y)
             differs |= x_rest != y_rest
             errors = loss_of(np.zeros(x.shape), (y - x) + (y_rest - x_rest), None)

@@ -18,7 +18,10 @@ _REPACKED: set[object] = set()  # the kinds of tensor that are known to need rea
 
 
 def _without_elements(build: Callable[[Fetch], Tensor], span: FileSpan) -> Tensor | None:
-    """A tensor built on zeros in place of its stored elements, if it keeps those as they are."""
+    """A tensor built on zeros in place of its stored elements, if it keeps those as they are.
+
+    The zeros take no memory, and a band of the real elements can later take their place.
+    """
     fetch = all_but(span)
     tensor = build(fetch)
     # A band of a single row of blocks need not start on a byte.

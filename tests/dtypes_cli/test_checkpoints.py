@@ -37,6 +37,16 @@ def test_convert_reports_what_it_did_and_left(cli):
     assert "4GiB" in cli.error("convert in -f int4 --shard-size big -o c")
 
 
+def test_convert_names_what_it_leaves_behind_and_what_it_will_not_replace(cli):
+    stale = ["flax_model.msgpack", "model.onnx", "pytorch_model.bin", "tf_model.h5"]
+    for name in stale:
+        Path("in", name).touch()
+    assert f"Not carried over: {', '.join(stale)}." in cli.prose("convert in -f mxfp4 -o out")
+    Path("out/thesis.tex").touch()
+    assert "thesis.tex" in cli.error("convert in -f nvfp4 -o out --force")
+    assert Path("out/thesis.tex").exists()
+
+
 def test_a_terminated_conversion_leaves_nothing(cli, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda _: signal.raise_signal(signal.SIGTERM))
     assert cli.run("convert in -f mxfp4 -o out").exit_code == 143

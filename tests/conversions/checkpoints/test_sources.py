@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from conversions import quantize, save
-from conversions.checkpoints import Checkpoint, convert, diff
+from conversions import load, quantize, save
+from conversions.checkpoints import Checkpoint, convert, dequantize_file, diff
 from tests.models import llama_weights, write_gguf, write_model
 
 INDEX = "model.safetensors.index.json"
@@ -201,3 +201,24 @@ def test_an_open_checkpoint_outlives_its_file(change):
     change("m")
     np.testing.assert_array_equal(checkpoint.read("w"), VALUES)
     np.testing.assert_array_equal(checkpoint["w"], VALUES)
+
+
+@pytest.mark.parametrize("fmt", ["mxfp4", "mxfp6_e2m3", "nvfp4", "fp8_row", "fp8_tensor", "q4_1"])
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((999,), 0), ((70, 33), 0), ((70, 33), 1), ((5, 40, 35), 1), ((5, 4, 70), 2)],
+)
+def test_bands_that_are_read_from_the_file_make_up_the_tensor(monkeypatch, fmt, shape, axis):
+    monkeypatch.setattr("conversions.checkpoints._row_bands.BAND", 75)
+    tensor = quantize(np.random.default_rng(0).normal(size=shape), fmt, axis=axis)
+    save("m", {"w": tensor})
+    dequantize_file("m", "out")
+    np.testing.assert_array_equal(load("out")["w"], tensor.dequantize(), strict=True)
+
+
+@pytest.mark.parametrize("stored", [VALUES.astype(">f4"), np.asfortranarray(VALUES)])
+def test_bands_of_a_npy_file_in_another_order(monkeypatch, stored):
+    monkeypatch.setattr("conversions.checkpoints._row_bands.BAND", 5000)
+    np.save("w.npy", stored)
+    save("m", {"w": VALUES})
+    assert diff("w.npy", "m")["w"].is_equal
