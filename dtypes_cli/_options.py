@@ -174,7 +174,7 @@ _SCALING_OPTIONS = (
         "--scale-rule",
         metavar="RULE",
         callback=underscored,
-        help="For MX formats: floor, ceil, even or rceil. By default floor, or rceil if stochastic.",
+        help="For MX formats: floor (default), ceil, even or rceil (default if stochastic).",
     ),
     click.option(
         "--recipe",

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple, TypeAlias
 
-from conversions import BlockFormat, EncodedArray
+from conversions import EncodedArray
+from conversions._internal import plan_quantize
 from dtypes import InvalidValueError, element_layout
 from gpu._kernels.addition import check_real
 from gpu._kernels.blocks import BlockBuffer, Blocking, element_form, stored_blocking
@@ -17,7 +18,7 @@ _MAX_SIDE = 1 << 31
 _PRODUCTS_PER_VALUE = 256  # that take as long as converting one value does
 
 # Fills the fields that a kernel reads only for a block-scaled operand.
-_UNSCALED = Blocking.by_default(BlockFormat.get("mxfp4"), (1,))
+_UNSCALED = Blocking(plan_quantize("mxfp4", (1,)))
 
 
 class Tiling(NamedTuple):

@@ -22,7 +22,7 @@ from gpu.torch._tensors import to_torch
 _CARRIERS = {torch.float32: "Float", torch.float16: "Half", torch.bfloat16: "BFloat16"}
 _UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
 _PLAIN = (Tensor, torch.nn.Parameter)
-_HOST_OPTIONS = ("flush_subnormals", "wrap", "engine", "scales", "zero_points", "offsets")
+_HOST_OPTIONS = ("engine", "scales", "zero_points", "offsets")
 
 # torch.library.custom_op would cost more than the kernel does on a small tensor, and its
 # gradients do not work under torch.func. So each part is registered by hand.

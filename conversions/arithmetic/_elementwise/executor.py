@@ -15,7 +15,7 @@ import numpy as np
 from conversions._arrays.chunks import CHUNK, allocate, boxes
 from conversions._arrays.inputs import Shape, as_array, as_bits, as_fractions, is_exotic, value_form
 from conversions._cast.codec import round_to
-from conversions._cast.options import flushes
+from conversions._cast.options import CastOptions
 from conversions._cast.plan import Array
 from conversions._cast.run import checked_out
 from conversions.arithmetic._elementwise import on_doubles, on_fractions
@@ -147,7 +147,10 @@ def _plan(
     precision += 33 if rounding == "stochastic" else 2
     is_in_range = max(-fmt.min_exponent, fmt.max_exponent) < _DOUBLE_EXPONENTS
     fits_double = is_in_range and precision <= _DOUBLE_PRECISION and not wrap
-    return ElementwisePlan(operation, fmt, *flushes(flush), fits_double)
+    options = CastOptions.checked(flush_subnormals=flush)
+    return ElementwisePlan(
+        operation, fmt, options.flushes_inputs, options.flushes_results, fits_double
+    )
 
 
 @lru_cache(maxsize=64, typed=True)

@@ -2,7 +2,7 @@
 
 from typing import Any, cast
 
-from conversions._cast.plan import ROUNDINGS
+from conversions._cast.options import ROUNDINGS
 from conversions.arithmetic._matmul.summation import FLOAT, SCALE_ORDERS, FactorType, Summation
 from dtypes import FloatFormat
 

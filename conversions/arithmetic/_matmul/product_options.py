@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import dtypes
-from conversions._cast.options import wants_native
+from conversions._cast.engines import wants_native
 from conversions.arithmetic._matmul.instruction_choice import allowed_instructions
 from conversions.arithmetic._matmul.results import result_type
 from conversions.arithmetic._matmul.summation import SCALE_ORDERS
