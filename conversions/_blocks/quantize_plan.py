@@ -71,7 +71,7 @@ class QuantizePlan:
     def has_global_scale(self) -> bool:
         return self.format.has_global_scale
 
-    @property
+    @cached_property
     def shares_a_scale(self) -> bool:
         return shares_a_scale(self.format)
 
@@ -164,25 +164,24 @@ class QuantizePlan:
             return self.scaling
         return self.scaling._replace(global_scale=scalar_value(global_scale))
 
-    def attributes(self, global_scale: object) -> dict[str, Any]:
-        """What a quantized tensor has beside its arrays, on the host or on a device."""
+    @cached_property
+    def attributes(self) -> dict[str, Any]:
+        """What the plan fixes of a quantized tensor, on the host or on a device."""
+        divides = self.recipe.global_divides
         return {
             "format": self.format,
             "shape": self.shape,
             "axis": self.axis,
-            "global_scale": global_scale,
-            "global_divides": self.recipe.global_divides,
+            "global_divides": divides,
         }
 
-    def stored_attributes(self, global_scale: object) -> dict[str, Any]:
-        """The same for a tensor that a caller makes from its parts."""
-        if global_scale is not None:
-            return self.attributes(self.checked_global_scale(global_scale))
-        if self.has_global_scale:
+    def stored_global_scale(self, given: object) -> Any:
+        """`checked_global_scale` for a tensor that a caller makes from its parts."""
+        if given is None and self.has_global_scale:
             raise InvalidValueError(
                 f"{self.format} needs a global_scale; use 1.0 if the data has none"
             )
-        return self.attributes(None)
+        return None if given is None else self.checked_global_scale(given)
 
 
 def _recipe(fmt: BlockFormat, scale_rule: object, recipe: object, rounding: str) -> Recipe:
@@ -222,7 +221,9 @@ def plan_quantize(
         raise InvalidValueError(f"the {chosen.name} recipe rounds its own way; leave rounding out")
     element, scale = number_format(fmt.element), number_format(fmt.scale)
     codebook = np.array(fmt.codebook).tobytes() if fmt.codebook else b""
-    scaling = Scaling(fmt.scheme, chosen, element, scale, codebook=codebook)
+    scaling = Scaling(
+        fmt.scheme, chosen, element, scale, element.max * scale.max, codebook=codebook
+    )
     axis = int(axis) % max(len(shape), 1)
     return QuantizePlan(fmt, shape, axis, scaling, options, wants_native(engine))
 

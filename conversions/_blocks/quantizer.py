@@ -14,7 +14,7 @@ from conversions._blocks.floats import as_singles
 from conversions._blocks.format import BlockFormat, block_parts, check_part_names
 from conversions._blocks.quantization import Outcome, Quantization
 from conversions._blocks.quantize_plan import QuantizePlan, plan_quantize
-from conversions._blocks.tensor import BlockTensor, checked_part, unchecked_tensor
+from conversions._blocks.tensor import BlockTensor, checked_part
 from conversions._cast.codec import decode
 from conversions._cast.plan import Array
 from conversions._cast.randomness import Randomness
@@ -152,11 +152,9 @@ def _run_each_matrix(task: Quantization, given: Array | None) -> Any:
     return task.plan.checked_global_scale(found)
 
 
-def _run_whole(task: Quantization, given: object) -> Any:
+def _run_given(task: Quantization, given: object) -> Any:
     """Quantize as the `global_scale` option says, and give the tensor's."""
     plan = task.plan
-    if given is None:
-        return _run(task, None)
     if not (isinstance(given, str) and plan.has_global_scale):
         scale = plan.checked_global_scale(given)
         return _run_each_matrix(task, scale) if scale.ndim else _run(task, scale)
@@ -226,7 +224,9 @@ def quantize(
     if not (chooses or isfinite(largest_magnitude(array, plan))):
         raise _not_finite_error(task)
     try:
-        global_scale = _run_whole(task, global_scale)
+        global_scale = _run(task, None) if global_scale is None else _run_given(task, global_scale)
     except _Refused:
         raise _not_finite_error(task) from None
-    return unchecked_tensor(plan.attributes(global_scale), task.data, parts)
+    tensor = object.__new__(BlockTensor)  # its checks would take longer than a small call does
+    vars(tensor).update(plan.attributes, data=task.data, global_scale=global_scale, **parts)
+    return tensor

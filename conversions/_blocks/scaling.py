@@ -164,6 +164,7 @@ class Scaling(NamedTuple):
     recipe: Recipe
     element: NumberFormat
     scale: NumberFormat
+    span: float  # the largest magnitude that an element and its scale can stand for
     global_scale: float = 1.0
     codebook: bytes = b""  # of float64s, so that the record can be hashed
 
@@ -171,11 +172,6 @@ class Scaling(NamedTuple):
     def levels(self) -> Array | None:
         """What each code stands for, if that is not its own value."""
         return self.scheme.levels(self)
-
-    @property
-    def span(self) -> float:
-        """The largest magnitude that an element and its scale can stand for."""
-        return self.element.max * self.scale.max
 
     def ideal_global_scale(self, largest: float) -> float:
         """What `global_scale_for` comes close to: the quotient that puts `largest` on the span."""

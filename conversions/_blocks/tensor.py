@@ -135,11 +135,12 @@ class BlockTensor:
     ) -> None:
         fmt, shape = BlockFormat.get(block_format), as_shape(shape)
         parts = {"scales": scales, "zero_points": zero_points, "offsets": offsets}
-        needed = block_parts(fmt, shape, axis)
+        plan, needed = plan_stored(fmt, shape, axis, global_divides), block_parts(fmt, shape, axis)
         check_part_names(fmt, [name for name in parts if parts[name] is not None], needed)
         vars(self).update(
             {name: checked_part(name, parts[name], *needed[name]) for name in needed},
-            **plan_stored(fmt, shape, axis, global_divides).stored_attributes(global_scale),
+            **plan.attributes,
+            global_scale=plan.stored_global_scale(global_scale),
             data=_checked_data(data, fmt, shape),
         )
 
@@ -285,12 +286,3 @@ class BlockTensor:
 def from_parts(parts: TensorParts) -> BlockTensor:
     keywords = parts._asdict()
     return BlockTensor(block_format=keywords.pop("format"), **keywords)
-
-
-def unchecked_tensor(
-    attributes: dict[str, Any], data: Array, parts: dict[str, Array]
-) -> BlockTensor:
-    """A tensor of parts that are known to fit. The checks are a third of a small `quantize`."""
-    tensor = object.__new__(BlockTensor)
-    vars(tensor).update(attributes, data=data, **parts)
-    return tensor

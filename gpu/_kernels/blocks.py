@@ -99,9 +99,9 @@ class BlockBuffer:
     ) -> None:
         fmt, shape = BlockFormat.get(block_format), as_shape(shape)
         plan = plan_stored(fmt, shape, axis, global_divides)
-        attributes = plan.stored_attributes(global_scale)
+        global_scale = plan.stored_global_scale(global_scale)
         check_kernel(plan)
-        if isinstance(attributes["global_scale"], np.ndarray):
+        if isinstance(global_scale, np.ndarray):
             raise InvalidValueError(
                 f"this {fmt} batch has a global scale for each matrix, but a kernel takes only "
                 "one; pass one matrix at a time, as tensor[i]"
@@ -116,7 +116,7 @@ class BlockBuffer:
                 raise InvalidValueError(
                     f"{role} is {part!r}; this format and shape need {dtype.name} of shape {needed}"
                 )
-        vars(self).update(attributes, data=data, scales=scales)
+        vars(self).update(plan.attributes, data=data, scales=scales, global_scale=global_scale)
 
     @classmethod
     def upload(cls, tensor: BlockTensor, device: Device) -> "BlockBuffer":

@@ -1,4 +1,4 @@
-/* What rounding did to values: the sums and counts of _loss.py, in one pass. */
+/* What rounding did to values: the sums and counts of loss.py, in one pass. */
 
 /* Each place in a group has sums of its own, so that the loop vectorizes without reordering any. */
 typedef struct {
