@@ -35,12 +35,12 @@ from gpu._runtime import (
     to_texels,
 )
 from gpu._writer.gather import gather_rows
-from gpu._writer.info import TileInfo
-from gpu._writer.launch import WrittenKernel
+from gpu._writer.kernel_writer import KernelWriter
+from gpu._writer.parameters import Tensor
 from gpu._writer.sampler import TensorSampler
-from gpu._writer.tensor import Tensor
 from gpu._writer.tile import Tile
-from gpu._writer.writer import KernelWriter
+from gpu._writer.tile_types import TileInfo
+from gpu._writer.written_kernel import WrittenKernel
 
 __all__ = [
     "BlockBuffer",

@@ -1,1 +1,1 @@
-"""A typed writer of kernels: the same Python calls give OpenCL C and Metal."""
+"""A typed writer of kernels: the same Python calls give OpenCL C, Metal and CUDA."""

@@ -10,14 +10,14 @@ from conversions._internal import as_array
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
 from gpu._kernels.runs import checked_buffer
 from gpu._runtime import Buffer, Device, ceil_div
-from gpu._writer.info import LANE_TYPES, TileInfo
-from gpu._writer.lanes import can_load, kind_of
-from gpu._writer.launch import WrittenKernel
+from gpu._writer.kernel_writer import KernelWriter
+from gpu._writer.lane_codec import can_load
+from gpu._writer.parameters import tensor_layout
 from gpu._writer.sampler import TensorSampler
-from gpu._writer.tensor import tensor_layout
-from gpu._writer.writer import KernelWriter
+from gpu._writer.tile_types import C_TYPES, TileInfo, kind_of
+from gpu._writer.written_kernel import WrittenKernel
 
-_WIDTH = 4
+_WIDTH = 4  # values that one thread copies
 _GROUP = 256
 
 
@@ -42,12 +42,9 @@ def gather_rows(table: Buffer, indices: Buffer | ArrayLike) -> Buffer:
 
 def _result_type(dtype: Spec) -> DataType:
     layout = tensor_layout(dtype)
-    for choice, lane in LANE_TYPES.items():
-        if (
-            lane.kind == kind_of(layout)
-            and choice is not DataType.Half
-            and can_load(layout, choice)
-        ):
+    for choice in C_TYPES:  # from narrow to wide
+        is_same_kind = kind_of(choice) == kind_of(dtype)
+        if is_same_kind and choice is not DataType.Half and can_load(layout, choice):
             return choice
     raise InvalidTypeError(f"gather_rows decodes to Float, which cannot hold every {layout.name}")
 

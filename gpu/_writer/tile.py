@@ -5,42 +5,48 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
+from dtypes import InvalidTypeError, InvalidValueError, Spec
 from dtypes._internal import check_flag, check_instance, check_integer
-from gpu._writer import operations, values
-from gpu._writer.code import Code
-from gpu._writer.info import INTEGER_KINDS, Number, TileInfo, default_type, tile_type
-from gpu._writer.values import Value
+from gpu._writer import expressions, lane_operations
+from gpu._writer.expressions import Value
+from gpu._writer.kernel_body import KernelBody
+from gpu._writer.tile_types import INTEGER_KINDS, Number, TileInfo, default_type, tile_type
 
 Operand: TypeAlias = "Tile | Number"
 _Binary: TypeAlias = "Callable[[Tile, Operand], Tile]"
 
 
-def as_values(code: Code, action: str, *operands: object) -> list[Value]:
-    """Get operands ready for use. Python numbers take the type of the tiles among them."""
-    tiles = [each._value.used_in(code) for each in operands if isinstance(each, Tile)]
-    if tiles:
-        dtype = operations.common_type(tiles, action)
-    else:
-        types = [default_type(each) for each in operands]
-        dtype = DataType.Float if DataType.Float in types else types[0]
+def as_values(body: KernelBody, action: str, *operands: object) -> list[Value]:
+    """The operands' values. Python numbers take the type of the tiles among them."""
+    tiles = [each._value.used_in(body) for each in operands if isinstance(each, Tile)]
+    dtype = expressions.common_type(tiles, action) if tiles else default_type(*operands)
     return [
-        each._value if isinstance(each, Tile) else values.number(code, each, dtype)
+        each._value if isinstance(each, Tile) else expressions.number(body, each, dtype)
         for each in operands
     ]
 
 
-def as_tile(code: Code, given: object, what: str) -> Value:
-    """Get ready an operand that cannot be a number."""
-    return check_instance(given, Tile, f"{what} must be a tile")._value.used_in(code)
+def as_tile(body: KernelBody, given: object, what: str) -> Value:
+    """The value of an operand that cannot be a number."""
+    return check_instance(given, Tile, f"{what} must be a tile")._value.used_in(body)
 
 
-def as_indices(code: Code, given: object, what: str, height: int = 1) -> Value:
-    """Get ready an integer scalar, or a column of integers."""
-    (value,) = as_values(code, what, given)
+def as_indices(body: KernelBody, given: object, what: str, height: int = 1) -> Value:
+    """The value of an integer scalar, or of a column of integers."""
+    (value,) = as_values(body, what, given)
     if value.kind not in INTEGER_KINDS or value.info.shape != (height, 1):
         raise InvalidTypeError(f"{what} must be a {height}x1 integer tile, not {value.info}")
     return value
+
+
+def _unary(name: str, doc: str | None = None) -> Callable[[Tile], Tile]:
+    """Make the method of an operation with one operand."""
+
+    def method(self: Tile) -> Tile:
+        return self._apply(name, self)
+
+    method.__name__, method.__doc__ = name, doc
+    return method
 
 
 def _operators(name: str) -> tuple[_Binary, _Binary, _Binary]:
@@ -78,12 +84,12 @@ class Tile:
 
     def assign(self, source: Operand) -> None:
         """Set every lane. The source's type must promote to this tile's."""
-        values.assign(*as_values(self._value.code, "assign", self, source))
+        expressions.assign(*as_values(self._value.body, "assign", self, source))
 
     def multiply_accumulate(self, lhs: Tile, rhs: Tile) -> None:
         """Add `lhs @ rhs.T`: MxK and NxK into this MxN tile, by one fma for each k in turn."""
-        operands = (as_tile(self._value.code, each, "a factor") for each in (self, lhs, rhs))
-        operations.multiply_accumulate(*operands)
+        operands = (as_tile(self._value.body, each, "a factor") for each in (self, lhs, rhs))
+        lane_operations.multiply_accumulate(*operands)
 
     def cast(self, dtype: Spec, *, saturate: bool = False) -> Tile:
         """Convert to another type.
@@ -92,16 +98,16 @@ class Tile:
         saturate, with NaN giving 0. Results in Float and Half round to nearest even.
         """
         check_flag(saturate, "saturate")
-        return Tile(operations.cast(self._ready(), tile_type(dtype), saturate))
+        return Tile(lane_operations.cast(self._checked_value(), tile_type(dtype), saturate))
 
     def bitcast(self, dtype: Spec) -> Tile:
         """Read the same 32 bits as Float, Int32 or UInt32."""
-        return Tile(operations.bitcast(self._ready(), tile_type(dtype)))
+        return Tile(lane_operations.bitcast(self._checked_value(), tile_type(dtype)))
 
     def select(self, chosen: Operand, otherwise: Operand) -> Tile:
         """Give `chosen` where this Bool tile is true, and `otherwise` elsewhere."""
-        choices = as_values(self._value.code, "select", chosen, otherwise)
-        return Tile(operations.select(self._ready(), *choices))
+        choices = as_values(self._value.body, "select", chosen, otherwise)
+        return Tile(lane_operations.select(self._checked_value(), *choices))
 
     def minimum(self, other: Operand) -> Tile:
         """The smaller lane. NaN gives way to a number, and -0 is below +0."""
@@ -119,34 +125,15 @@ class Tile:
         """`self * factor + addend`, rounded once."""
         return self._apply("fma", self, factor, addend)
 
-    def exp(self) -> Tile:
-        """e to the power of each lane."""
-        return self._apply("exp", self)
+    exp = _unary("exp", "e to the power of each lane.")
+    log = _unary("log", "The natural logarithm.")
+    sqrt = _unary("sqrt", "The square root.")
+    tanh = _unary("tanh", "The hyperbolic tangent.")
+    erf = _unary("erf", "The error function.")
+    floor = _unary("floor", "The whole number at or below each lane.")
+    round = _unary("round", "The nearest whole number, with ties away from zero.")
 
-    def log(self) -> Tile:
-        """The natural logarithm."""
-        return self._apply("log", self)
-
-    def sqrt(self) -> Tile:
-        """The square root."""
-        return self._apply("sqrt", self)
-
-    def tanh(self) -> Tile:
-        """The hyperbolic tangent."""
-        return self._apply("tanh", self)
-
-    def erf(self) -> Tile:
-        """The error function."""
-        return self._apply("erf", self)
-
-    def floor(self) -> Tile:
-        """The whole number at or below each lane."""
-        return self._apply("floor", self)
-
-    def round(self) -> Tile:
-        """The nearest whole number, with ties away from zero."""
-        return self._apply("round", self)
-
+    __neg__, __abs__, __invert__ = _unary("negate"), _unary("abs"), _unary("invert")
     __add__, __radd__, __iadd__ = _operators("add")
     __sub__, __rsub__, __isub__ = _operators("subtract")
     __mul__, __rmul__, __imul__ = _operators("multiply")
@@ -166,22 +153,13 @@ class Tile:
     def __ne__(self, other: Operand) -> Tile:  # type: ignore[override]
         return self._apply("!=", self, other)
 
-    def __neg__(self) -> Tile:
-        return self._apply("negate", self)
-
-    def __abs__(self) -> Tile:
-        return self._apply("abs", self)
-
-    def __invert__(self) -> Tile:
-        return self._apply("invert", self)
-
     def __getitem__(self, key: object) -> Tile:
         """A view: `tile[row]`, `tile[row, column]`, or with slices. It shares the lanes."""
         keys = key if isinstance(key, tuple) else (slice(None) if key is ... else key,)
         if not 1 <= len(keys) <= 2:
             raise InvalidValueError(f"a tile has rows and columns, but got {len(keys)} indices")
         rows, columns = map(_span, (*keys, slice(None)), self.info.shape, ("row", "column"))
-        return Tile(self._ready().view(rows, columns))
+        return Tile(self._checked_value().view(rows, columns))
 
     def __setitem__(self, key: object, source: Operand) -> None:
         self[key].assign(source)
@@ -198,11 +176,11 @@ class Tile:
     def __repr__(self) -> str:
         return f"<Tile {self.info}: {self._value.at('r', 'c')}>"
 
-    def _ready(self) -> Value:
-        return self._value.used_in(self._value.code)
+    def _checked_value(self) -> Value:
+        return self._value.used_in(self._value.body)
 
     def _apply(self, name: str, *operands: Operand) -> Tile:
-        return Tile(operations.apply(name, *as_values(self._value.code, name, *operands)))
+        return Tile(lane_operations.apply(name, *as_values(self._value.body, name, *operands)))
 
 
 def _span(key: object, size: int, axis: str) -> range:

@@ -30,7 +30,7 @@ class Bench:
         return self.writer.tensor(f"tensor{len(self.arguments)}", memory.dtype)
 
     def tile(self, info):
-        return self.writer.tile(f"tile{len(self.writer._code.log)}", info)
+        return self.writer.tile(f"tile{len(self.writer._body.log)}", info)
 
     def loaded(self, values, dtype):
         """A tile whose lanes the compiler cannot know."""

@@ -1,6 +1,5 @@
 """Lane-by-lane operations, each spelled so that no case is undefined or left to the language."""
 
-import functools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -15,10 +14,12 @@ from dtypes import (
     can_cast,
     number_format,
 )
-from gpu._writer import values
-from gpu._writer.code import Code, braced, repeated
-from gpu._writer.info import INTEGER_KINDS, LANE_TYPES, TileInfo, common_tile_type, literal
-from gpu._writer.values import Value, expression, grouped
+from gpu._writer import expressions
+from gpu._writer.expressions import Value, common_type, expression, grouped
+from gpu._writer.kernel_body import KernelBody, braced, repeated
+from gpu._writer.tile_types import C_TYPES, INTEGER_KINDS, TileInfo, kind_of, literal
+
+_DivisorRule = Callable[[Sequence[int]], int]
 
 
 class _Operation(NamedTuple):
@@ -27,32 +28,30 @@ class _Operation(NamedTuple):
     Code with a `return` is the body of a function. In it, `$T` is the type and `$BITS` its width.
     """
 
-    floats: str | None = None
-    signed: str | None = None
-    unsigned: str | None = None
-    bools: str | None = None
+    on_float: str | None = None
+    on_signed: str | None = None
+    on_unsigned: str | None = None
+    on_bool: str | None = None
     compares: bool = False
     rounds: bool = False
     """Whether the result for Half operands may need rounding to be a Half."""
-    multiple: Callable[[Sequence[int]], int] | None = None
+    multiple: _DivisorRule = lambda _: 1
     """What divides the result, from what divides the operands."""
 
 
-def _arithmetic(floats: str, bits: str, multiple: Callable[[Sequence[int]], int]) -> _Operation:
+def _arithmetic(floats: str, bits: str, multiple: _DivisorRule) -> _Operation:
     """Signed overflow is undefined, even for two ushorts, so integers work as uint."""
     integers = f"return ($T)({bits});"
     return _Operation(floats, integers, integers, rounds=True, multiple=multiple)
 
 
 def _comparison(sign: str) -> _Operation:
-    code = f"a {sign} b"
-    return _Operation(code, code, code, code if sign in ("==", "!=") else None, compares=True)
+    form = f"a {sign} b"
+    return _Operation(form, form, form, form if sign in ("==", "!=") else None, compares=True)
 
 
-def _integers(
-    code: str, bools: str | None = None, multiple: Callable[[Sequence[int]], int] | None = None
-) -> _Operation:
-    return _Operation(None, code, code, bools, multiple=multiple)
+def _integers(form: str, bools: str | None, multiple: _DivisorRule = lambda _: 1) -> _Operation:
+    return _Operation(None, form, form, bools, multiple=multiple)
 
 
 def _extremum(sign: str, negative: str) -> _Operation:
@@ -98,22 +97,22 @@ _OPERATIONS = {
     ),
     "divide": _Operation("a / b", rounds=True),
     "floor_divide": _Operation(
-        signed="if (b == 0 || b == -1) return ($T)((uint)a * (uint)b);\n"
+        on_signed="if (b == 0 || b == -1) return ($T)((uint)a * (uint)b);\n"
         "return ($T)(a / b - (a % b != 0 && (a < 0) != (b < 0)));",
-        unsigned="return ($T)(b == 0 ? 0 : a / b);",
+        on_unsigned="return ($T)(b == 0 ? 0 : a / b);",
     ),
     "modulo": _Operation(
-        signed="const int rest = b == 0 || b == -1 ? 0 : a % b;\n"
+        on_signed="const int rest = b == 0 || b == -1 ? 0 : a % b;\n"
         "return ($T)(rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest);",
-        unsigned="return ($T)(b == 0 ? 0 : a % b);",
+        on_unsigned="return ($T)(b == 0 ? 0 : a % b);",
         multiple=min,
     ),
     "shift_left": _integers(
-        "return ($T)((uint)b < $BITS ? (uint)a << b : 0u);", multiple=lambda each: each[0]
+        "return ($T)((uint)b < $BITS ? (uint)a << b : 0u);", None, lambda each: each[0]
     ),
     "shift_right": _Operation(
-        signed="return ($T)(a >> ((uint)b < $BITS ? b : $BITS - 1));",
-        unsigned="return ($T)(b < $BITS ? a >> b : 0);",
+        on_signed="return ($T)(a >> ((uint)b < $BITS ? b : $BITS - 1));",
+        on_unsigned="return ($T)(b < $BITS ? a >> b : 0);",
     ),
     "and": _integers("a & b", "a && b", max),
     "or": _integers("a | b", "a || b", min),
@@ -130,59 +129,49 @@ _HINTS = {"divide": "; integers divide with //"}
 _OPERAND = re.compile(r"\b[abc]\b")
 
 
-def common_type(operands: Sequence[Value], action: str) -> DataType:
-    """The type that operands meet in."""
-    return functools.reduce(
-        lambda left, right: common_tile_type(left, right, action),
-        (operand.info.dtype for operand in operands),
-    )
-
-
 def apply(name: str, *operands: Value) -> Value:
     """The result of an operation on every lane."""
     operation, dtype = _OPERATIONS[name], common_type(operands, name)
-    shape = values.broadcast_shape(operands, name)
-    text = _spell(operands[0].code, name, dtype, [operand.text for operand in operands])
-    multiple = operation.multiple([each.multiple for each in operands]) if operation.multiple else 1
+    shape = expressions.broadcast_shape(operands, name)
+    text = _spell(operands[0].body, name, dtype, [operand.text for operand in operands])
+    multiple = operation.multiple([each.multiple for each in operands])
     if name == "shift_left" and isinstance(count := operands[1].number, int) and 0 <= count < 32:
         multiple <<= count
     info = TileInfo(DataType.Bool if operation.compares else dtype, *shape)
     return expression(info, text, operands, multiple)
 
 
-def _spell(code: Code, name: str, dtype: DataType, operands: Sequence[str]) -> str:
-    operation, (c_name, kind) = _OPERATIONS[name], LANE_TYPES[dtype]
-    form = operation[("float", "signed", "unsigned", "bool").index(kind)]
-    if not isinstance(form, str):
+def _spell(body: KernelBody, name: str, dtype: DataType, operands: Sequence[str]) -> str:
+    """The text of an operation on operands of one type."""
+    operation, c_name = _OPERATIONS[name], C_TYPES[dtype]
+    if (form := getattr(operation, f"on_{kind_of(dtype)}")) is None:
         raise InvalidTypeError(f"{name} does not apply to {dtype}{_HINTS.get(name, '')}")
     if (name, dtype) == ("fma", DataType.Half):
         name, form = "fma_to_odd", _FMA_TO_ODD
     if "return" in form:
-        body = Template(form).substitute(T=c_name, BITS=number_format(dtype).bits)
-        text = _call(code, f"{name}_{c_name}", c_name, c_name, body, operands)
+        c_code = Template(form).substitute(T=c_name, BITS=number_format(dtype).bits)
+        text = _call(body, f"{name}_{c_name}", c_name, c_name, c_code, operands)
     else:
-        by_letter = dict(
-            zip("abc", operands if "(" in form else map(grouped, operands), strict=False)
-        )
-        text = _OPERAND.sub(lambda letter: by_letter[letter[0]], form)
-    return _as_half(code, text) if operation.rounds and dtype is DataType.Half else text
+        texts = operands if "(" in form else [*map(grouped, operands)]  # a call groups its own
+        text = _OPERAND.sub(lambda letter: texts["abc".index(letter[0])], form)
+    return _as_half(body, text) if operation.rounds and dtype is DataType.Half else text
 
 
 def _call(
-    code: Code, name: str, result: str, given: str, body: str, operands: Sequence[str]
+    body: KernelBody, name: str, result: str, given: str, c_code: str, operands: Sequence[str]
 ) -> str:
     """Define a function once, and spell a call of it."""
     name = name.replace("signed char", "char")
     parameters = ", ".join(f"{given} {letter}" for letter in "abc"[: len(operands)])
     head = f"GPU_FUNCTION {result} {name}({parameters})"
-    code.functions[name] = "\n".join(braced(head, body.splitlines()))
+    body.functions[name] = "\n".join(braced(head, c_code.splitlines()))
     return f"{name}({', '.join(operands)})"
 
 
-def _as_half(code: Code, text: str) -> str:
-    half = code.codec(DataType.Half)
-    body = f"return dt_decode_{half}(dt_encode_{half}(a));"
-    return _call(code, "nearest_half", "float", "float", body, [text])
+def _as_half(body: KernelBody, text: str) -> str:
+    half = body.codec(DataType.Half)
+    c_code = f"return dt_decode_{half}(dt_encode_{half}(a));"
+    return _call(body, "nearest_half", "float", "float", c_code, [text])
 
 
 def select(condition: Value, chosen: Value, otherwise: Value) -> Value:
@@ -191,7 +180,7 @@ def select(condition: Value, chosen: Value, otherwise: Value) -> Value:
         raise InvalidTypeError(f"select needs a Bool condition, not {condition.info}; compare it")
     operands = [condition, chosen, otherwise]
     info = TileInfo(
-        common_type(operands[1:], "select"), *values.broadcast_shape(operands, "select")
+        common_type(operands[1:], "select"), *expressions.broadcast_shape(operands, "select")
     )
     text = "{} ? {} : {}".format(*(grouped(operand.text) for operand in operands))
     return expression(info, text, operands, min(chosen.multiple, otherwise.multiple))
@@ -200,13 +189,13 @@ def select(condition: Value, chosen: Value, otherwise: Value) -> Value:
 def clamped(source: Value, limits: NumberFormat) -> str:
     """Spell an integer, signed or not, clamped to the range of another type."""
     operands = [source.text, str(int(limits.min)), str(int(limits.max))]
-    body = "return a < b ? b : a > c ? c : a;"
-    return _call(source.code, "clamp_long", "long", "long", body, operands)
+    c_code = "return a < b ? b : a > c ? c : a;"
+    return _call(source.body, "clamp_long", "long", "long", c_code, operands)
 
 
 def cast(source: Value, dtype: DataType, saturate: bool) -> Value:
     """The value of each lane in another type."""
-    (c_name, kind), limits = LANE_TYPES[dtype], number_format(dtype)
+    c_name, kind, limits = C_TYPES[dtype], kind_of(dtype), number_format(dtype)
     if saturate and kind not in INTEGER_KINDS:
         raise InvalidValueError(f"saturate=True is for casts to integers, not to {dtype}")
     is_exact, multiple = can_cast(source.info.dtype, dtype), 1
@@ -215,18 +204,18 @@ def cast(source: Value, dtype: DataType, saturate: bool) -> Value:
     elif source.kind == "float" and kind != "float":
         # Out of range, C leaves the result open, so every such cast saturates.
         low, high = (grouped(literal(int(end), dtype)) for end in (limits.min, limits.max))
-        body = (
+        c_code = (
             f"if (isnan(a)) return 0;\nif (a <= {float(limits.min)}f) return {low};\n"
             f"return a >= {float(limits.max + 1)}f ? {high} : ({c_name})a;"
         )
-        text = _call(source.code, f"truncate_{c_name}", c_name, "float", body, [source.text])
+        text = _call(source.body, f"truncate_{c_name}", c_name, "float", c_code, [source.text])
     elif saturate and not is_exact:
         text = f"({c_name}){clamped(source, limits)}"
     else:
         text = source.text if source.kind == "float" else f"({c_name}){grouped(source.text)}"
         multiple = source.multiple if kind != "float" else 1
     if dtype is DataType.Half and not is_exact:
-        text = _as_half(source.code, text)
+        text = _as_half(source.body, text)
     return expression(TileInfo(dtype, *source.info.shape), text, [source], multiple)
 
 
@@ -237,17 +226,17 @@ def bitcast(source: Value, dtype: DataType) -> Value:
         raise InvalidTypeError(
             f"bitcast is between Float, Int32 and UInt32, not from {given} to {dtype}"
         )
-    lane = f"({LANE_TYPES[given].c_name}){grouped(source.text)}"
-    text = f"GPU_BITCAST({LANE_TYPES[dtype].c_name}, {lane})"
+    lane = f"({C_TYPES[given]}){grouped(source.text)}"
+    text = f"GPU_BITCAST({C_TYPES[dtype]}, {lane})"
     return expression(TileInfo(dtype, *source.info.shape), text, [source])
 
 
 def multiply_accumulate(target: Value, lhs: Value, rhs: Value) -> None:
     """Write `target += lhs @ rhs.T`, with one fma for each product, in ascending order."""
     action = "multiply_accumulate"
-    values.check_writable(target, action)
-    values.check_holds(target, lhs, action)
-    values.check_holds(target, rhs, action)
+    expressions.check_writable(target, action)
+    expressions.check_holds(target, lhs, action)
+    expressions.check_holds(target, rhs, action)
     if (lhs.info.height, rhs.info.height) != target.info.shape or lhs.info.width != rhs.info.width:
         raise InvalidValueError(
             f"{action} adds MxK times the transpose of NxK to MxN, but got {lhs.info} and "
@@ -256,5 +245,5 @@ def multiply_accumulate(target: Value, lhs: Value, rhs: Value) -> None:
     lhs, rhs = lhs.apart_from(target), rhs.apart_from(target)
     terms = [lhs.at("$r", "$k"), rhs.at("$c", "$k"), target.text]
     statement = f"{target.text} = {_spell(target.code, 'fma', target.info.dtype, terms)};"
-    lines = values.each_lane(target.info, repeated("k", lhs.info.width, [statement]))
-    target.code.emit(lines, writes_tile=True)
+    lines = expressions.each_lane(target.info, repeated("k", lhs.info.width, [statement]))
+    target.body.emit(lines, writes_tile=True)

@@ -26,14 +26,14 @@ class Slot:
 
     scope: Scope
     depth: int
-    epoch: int
+    tile_writes: int
     lines: list[str] = field(default_factory=list)
 
 
 def symbol(name: object) -> str:
     """Spell a user's name in source.
 
-    No keyword, built-in or generated name starts with a letter and ends with an underscore.
+    It starts with a letter and ends with an underscore, unlike any keyword or generated name.
     """
     name = check_identifier(name, "a name")
     if name.startswith("_"):
@@ -53,19 +53,19 @@ def braced(head: str, lines: Sequence[str]) -> list[str]:
 
 def repeated(counter: str, count: int, lines: Sequence[str]) -> list[str]:
     """Run one statement `count` times, with `counter` in place of `$counter`."""
-    body = [line.replace(f"${counter}", counter if count > 1 else "0") for line in lines]
+    lines = [line.replace(f"${counter}", counter if count > 1 else "0") for line in lines]
     if count == 1:
-        return body
-    return [f"for (int {counter} = 0; {counter} < {count}; {counter}++)", *indented(body)]
+        return lines
+    return [f"for (int {counter} = 0; {counter} < {count}; {counter}++)", *indented(lines)]
 
 
-class Code:
+class KernelBody:
     """The body of one kernel while it is written."""
 
     def __init__(self) -> None:
         self.scopes = [Scope()]
-        self.epoch = 0
-        """Counts the points after which a tile may hold something else."""
+        self.tile_writes = 0
+        """How many statements so far may change a tile. A loop's head counts as one."""
         self.log: list[str] = []
         """Every line, in the order of writing."""
         self.functions: dict[str, str] = {}
@@ -74,7 +74,7 @@ class Code:
         self._slots = [self.start]
         self._symbols: set[str] = set()
         self._temporaries = 0
-        self._open_if: tuple[int, int] | None = None  # The slots of an `if` that can go on.
+        self._open_if: tuple[int, int] | None = None  # The slots of a chain that `else` may join.
 
     @property
     def lines(self) -> list[str]:
@@ -108,12 +108,12 @@ class Code:
         return lane.name.lower()
 
     def reserve(self) -> Slot:
-        """Mark the present place."""
-        self._slots.append(Slot(self.scopes[-1], len(self.scopes) - 1, self.epoch))
+        """Leave an empty slot at the present place."""
+        self._slots.append(Slot(self.scopes[-1], len(self.scopes) - 1, self.tile_writes))
         return self._slots[-1]
 
     def fill(self, slot: Slot, lines: Sequence[str]) -> None:
-        """Write lines at a place that was marked."""
+        """Write lines into a slot."""
         slot.lines = indented(lines, slot.depth)
         self.log += slot.lines
 
@@ -121,7 +121,7 @@ class Code:
         """Write statements at the present place."""
         slot = self.reserve()
         self.fill(slot, lines)
-        self.epoch += writes_tile
+        self.tile_writes += writes_tile
         self._open_if = None
         return slot
 
@@ -137,10 +137,10 @@ class Code:
             self.emit(["}"])
 
     @contextmanager
-    def branch(self, head: str) -> Iterator[None]:
-        """Write a block that starts with "if", "else if" or "else"."""
+    def branch(self, keyword: str, test: str | None = None) -> Iterator[None]:
+        """Write a block of "if", "else if" or "else"."""
         scope, first = Scope(), len(self._slots)
-        if head.startswith("else"):
+        if keyword != "if":
             if self._open_if is None:
                 raise InvalidValueError(
                     "elif_ and else_ must directly follow an if_ or elif_ block"
@@ -153,9 +153,9 @@ class Code:
             first += len(between)
             for slot in between:
                 slot.scope = scope
-        with self.block(head, scope):
+        with self.block(f"{keyword} ({test})" if test else keyword, scope):
             yield
-        self._open_if = None if head == "else" else (first, len(self._slots))
+        self._open_if = (first, len(self._slots)) if test else None
 
     def lines_since(self, mark: int) -> list[str]:
         """The lines written since the log had this length, moved to the left margin."""

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dtypes import DataType, InvalidTypeError, InvalidValueError
-from gpu._writer import lanes
-from gpu._writer.code import braced, indented, repeated
-from gpu._writer.info import WIDTHS
+from gpu._writer.expressions import Value, check_writable, grouped
+from gpu._writer.kernel_body import braced, indented, repeated
+from gpu._writer.lane_codec import check_load, decoded, encoded
+from gpu._writer.parameters import WORD_BITS, TensorArgument
 from gpu._writer.sampler import TensorSampler
-from gpu._writer.tensor import WORD_BITS, TensorArgument
-from gpu._writer.values import Value, check_writable, grouped
+from gpu._writer.tile_types import WIDTHS
 
-_TEXEL = "xyzw"
+_TEXEL = "xyzw"  # the names of its lanes
 _HOW_TO_ALIGN = (
     "build x from multiples, as in global_id(0) * {0} or x // {0} * {0}, and name it with "
     "constant(): nothing is known of a tile that can be assigned"
@@ -36,7 +36,7 @@ class Access:
         """Write the code that fills the tile."""
         check_writable(self.tile, "load")
         self._check(stores=False)
-        lanes.check_load(self.tensor, self.tile)
+        check_load(self.tensor, self.tile)
         lines = self._read_texel() if self.sampler.storage == "image" else self._read_row()
         lines = _guarded(self._row_test(), lines)
         if self.sampler.mode_y == "clamp_to_border_max_only":
@@ -46,7 +46,7 @@ class Access:
     def store(self, rounding: str, saturate: bool) -> None:
         """Write the code that stores the tile."""
         self._check(stores=True)
-        item = lanes.encoded(self.tensor, self.tile, rounding, saturate)
+        item = encoded(self.tensor, self.tile, rounding, saturate)
         if self.sampler.storage == "image":
             lines = self._write_texel(item)
         elif self.tensor.layout.is_packed:
@@ -83,16 +83,16 @@ class Access:
 
     def _emit(self, comment: str, lines: Sequence[str], stores: bool) -> None:
         height = self.tile.info.height
-        body = [f"const long x = {self.x.text}, y = {self.y};", *lines]
-        body = [line.replace("$r", "r" if height > 1 else "0") for line in body]
+        lines = [f"const long x = {self.x.text}, y = {self.y};", *lines]
+        lines = [line.replace("$r", "r" if height > 1 else "0") for line in lines]
         head = f"for (int r = 0; r < {height}; r++)" if height > 1 else ""
-        self.tile.code.emit([f"// {comment}", *braced(head, body)], writes_tile=not stores)
+        self.tile.body.emit([f"// {comment}", *braced(head, lines)], writes_tile=not stores)
         self.tensor.storage = self.sampler.storage
         self.tensor.is_written |= stores
 
     def _row_test(self) -> str | None:
         if self.sampler.mode_y != "clamp_to_border_max_only":
-            return self.sampler.mode_y and "y >= 0"
+            return "y >= 0" if self.sampler.mode_y == "skip_less_than_zero" else None
         rows = self.tensor.size("dim1")
         if self.sampler.format == "dim0_dim1xdim2_1":
             rows = f"(long){rows} * {self.tensor.size('dim2')}"
@@ -125,7 +125,7 @@ class Access:
         return f"{pointer} = {self.tensor.symbol} + {self._row_offset()};"
 
     def _read_row(self) -> list[str]:
-        lane = lanes.decoded(self.tensor, self.tile, "x + $c")
+        lane = decoded(self.tensor, self.tile, "x + $c")
         if self.sampler.mode_x == "masked":
             lane = f"{self._lane_test('$c', 'masked')} ? {lane} : 0"
             lines = self._each_column([f"{self.tile.text} = {lane};"])
@@ -133,12 +133,12 @@ class Access:
             lines = self._each_lane_inside(f"{self.tile.text} = {lane};")
         return [self._row_pointer("const "), *lines]
 
-    def _write_words(self, code: str) -> list[str]:
+    def _write_words(self, item: str) -> list[str]:
         """Build whole words, with zeros past the row's end, and store them without a read."""
         bits, mode = self.tensor.layout.lane_bits, self.sampler.mode_x or "masked"
         self._check_whole_words(WORD_BITS // math.gcd(WORD_BITS, bits))
         count = self.tile.info.width * bits // WORD_BITS
-        insert = f"dt_set_lane_{self.tile.code.codec(self.tensor.layout.dtype)}(words, $c, {code});"
+        insert = f"dt_set_lane_{self.tile.body.codec(self.tensor.layout.dtype)}(words, $c, {item});"
         write = f"row[x * {bits} / {WORD_BITS} + $w] = words[$w];"
         return [
             self._row_pointer(""),
@@ -150,7 +150,7 @@ class Access:
         ]
 
     def _check_whole_words(self, run: int) -> None:
-        """Prove that the store starts and ends between words, as every `run` lanes do."""
+        """Prove that the store covers whole words. `run` is the fewest lanes that fill some."""
         tensor, width = self.tensor, self.tile.info.width
         refusal = (
             f"the store to {tensor.layout.name} tensor {tensor.name!r} could share a word with "
@@ -172,7 +172,7 @@ class Access:
             tensor.row_multiple = run
 
     def _if_in_image(self, statement: str) -> list[str]:
-        """Neither language defines an access outside an image without a sampler."""
+        """No language defines an access outside an image without a sampler."""
         image, dim0 = self.tensor.symbol, self.tensor.size("dim0")
         test = f"x >= 0 && x < {dim0} && line >= 0 && line < GPU_IMAGE_HEIGHT({image})"
         return [f"const long line = {self._row_offset()};", *_when(test, statement)]
@@ -187,7 +187,7 @@ class Access:
 
     def _write_texel(self, item: str) -> list[str]:
         if self.tensor.layout.dtype is DataType.Half:  # Some GPUs truncate what they write.
-            item = f"dt_decode_{self.tile.code.codec(DataType.Half)}({item})"
+            item = f"dt_decode_{self.tile.body.codec(DataType.Half)}({item})"
         dim0, image = self.tensor.size("dim0"), self.tensor.symbol
         return [
             "float lanes[4];",

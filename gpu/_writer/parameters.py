@@ -19,15 +19,17 @@ from dtypes import (
 )
 from dtypes._internal import check_instance, check_integer
 from gpu._runtime import Buffer, Image
-from gpu._writer import values
-from gpu._writer.code import Code
-from gpu._writer.info import LANE_TYPES, as_lane
+from gpu._writer import expressions
+from gpu._writer.kernel_body import KernelBody
 from gpu._writer.tile import Tile
+from gpu._writer.tile_types import C_TYPES, as_lane
 
 MAX_INDEX = 2**31 - 1  # Dimensions and thread positions are Int32; offsets have 64 bits.
 WORD_BITS = 32
 _RANK = 4
-_UNSIGNED = {8: "uchar", 16: "ushort", 32: "uint"}
+# OpenCL has no bool parameters, and may have no half ones.
+_PASSED_AS = {DataType.Bool: DataType.UInt8, DataType.Half: DataType.Float}
+_UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint"}  # by their size in bytes
 
 
 @dataclass
@@ -47,20 +49,15 @@ class TensorArgument:
 
     @property
     def is_plain(self) -> bool:
-        """Whether its items are numbers that both languages have, and not codes."""
-        return self.layout.dtype in LANE_TYPES.keys() - {DataType.Half, DataType.Bool}
-
-    @property
-    def item_bits(self) -> int:
-        """The width of what a pointer into the buffer points to."""
-        return 8 * code_form(self.layout).item.itemsize
+        """Whether its items are numbers that every language has, and not codes."""
+        return self.layout.dtype in C_TYPES.keys() - {DataType.Half, DataType.Bool}
 
     @property
     def item_type(self) -> str:
         """The type of what a pointer into the buffer points to."""
         if self.is_plain and isinstance(self.layout.dtype, DataType):
-            return LANE_TYPES[self.layout.dtype].c_name
-        return _UNSIGNED[self.item_bits]
+            return C_TYPES[self.layout.dtype]
+        return _UNSIGNED[code_form(self.layout).item.itemsize]
 
     @property
     def parameter(self) -> str:
@@ -70,7 +67,7 @@ class TensorArgument:
         return f"GPU_GLOBAL {'' if self.is_written else 'const '}{self.item_type} *{self.symbol}"
 
     def size(self, which: str) -> str:
-        """Have a launch bind "dim0" to "dim3" or "stride1" to "stride3", and give its symbol."""
+        """The symbol of "dim0" to "dim3" or "stride1" to "stride3". A launch binds it."""
         if which not in self.sizes:
             self.sizes += (which,)
         return self.symbol + which
@@ -93,21 +90,20 @@ class TensorArgument:
 
     def bind(self, memory: object) -> list[int]:
         """Check what a launch was given, and give the values of `sizes`."""
-        wanted = {"buffer": (Buffer,), "image": (Image,)}.get(self.storage or "", (Buffer, Image))
-        if not isinstance(memory, Buffer | Image) or not isinstance(memory, wanted):
+        wanted = Image if self.storage == "image" else Buffer
+        if not isinstance(memory, Buffer | Image) or (self.storage and type(memory) is not wanted):
             raise InvalidTypeError(
-                f"tensor {self.name!r} must be a gpu.{wanted[0].__name__}, "
+                f"tensor {self.name!r} must be a gpu.{wanted.__name__}, "
                 f"not a {type(memory).__name__}"
             )
         if memory.dtype != self.layout.dtype:
             raise InvalidTypeError(
                 f"tensor {self.name!r} was declared as {self.layout.name}, but got {memory!r}"
             )
-        if self.shape is not None and (
-            len(self.shape) != len(memory.shape)
-            or any(
-                size not in (None, got) for size, got in zip(self.shape, memory.shape, strict=True)
-            )
+        declared = memory.shape if self.shape is None else self.shape
+        pairs = zip(declared, memory.shape, strict=False)
+        if len(declared) != len(memory.shape) or any(
+            size not in (None, got) for size, got in pairs
         ):
             raise InvalidValueError(
                 f"tensor {self.name!r} was declared with shape {self.shape}, but got {memory!r}"
@@ -120,9 +116,7 @@ class TensorArgument:
             )
         self.check_row(dims[0], self.row_multiple)
         # Strides count a buffer's items, or an image's rows.
-        row = 1
-        if isinstance(memory, Buffer):
-            row = code_form(self.layout).length(dims[0])
+        row = code_form(self.layout).length(dims[0]) if isinstance(memory, Buffer) else 1
         sizes = {f"dim{axis}": dims[axis] for axis in range(_RANK)}
         sizes |= {f"stride{axis}": row * math.prod(dims[1:axis]) for axis in range(1, _RANK)}
         return [sizes[which] for which in self.sizes]
@@ -166,13 +160,7 @@ class ScalarArgument:
     @property
     def parameter(self) -> str:
         """Its declaration in the kernel's signature."""
-        return f"GPU_VALUE({LANE_TYPES[self._carrier].c_name}) {self.symbol}"
-
-    @property
-    def _carrier(self) -> DataType:
-        """OpenCL has no bool parameters, and may have no half ones."""
-        carriers = {DataType.Bool: DataType.UInt8, DataType.Half: DataType.Float}
-        return carriers.get(self.dtype, self.dtype)
+        return f"GPU_VALUE({C_TYPES[_PASSED_AS.get(self.dtype, self.dtype)]}) {self.symbol}"
 
     def bind(self, number: object) -> np.generic:
         """Check what a launch was given, and give it as the parameter's type."""
@@ -184,23 +172,25 @@ class ScalarArgument:
             raise InvalidValueError(
                 f"scalar {self.name!r} was declared a multiple of {self.multiple_of}, but is {lane}"
             )
-        scalar: np.generic = numpy_dtype(self._carrier).type(lane)
+        scalar: np.generic = numpy_dtype(_PASSED_AS.get(self.dtype, self.dtype)).type(lane)
         return scalar
 
 
 class Tensor:
     """A kernel's argument in memory. `KernelWriter.tensor` makes one."""
 
-    def __init__(self, code: Code, argument: TensorArgument) -> None:
-        self._code = code
+    def __init__(self, body: KernelBody, argument: TensorArgument) -> None:
+        self._body = body
         self._argument = argument
 
     def dim(self, axis: int) -> Tile:
         """A size, as an Int32 scalar. Dim 0 is the last axis, and dim 3 all axes before dim 2."""
         axis = check_integer(axis, "a dim, counted from the last axis,", 0, _RANK - 1)
         if (fixed := self._argument.fixed_dim(axis)) is not None:
-            return Tile(values.number(self._code, fixed, DataType.Int32))
-        return Tile(values.read_only(self._code, DataType.Int32, self._argument.size(f"dim{axis}")))
+            return Tile(expressions.number(self._body, fixed, DataType.Int32))
+        return Tile(
+            expressions.read_only(self._body, DataType.Int32, self._argument.size(f"dim{axis}"))
+        )
 
     def __repr__(self) -> str:
         return f"<Tensor {self._argument.name}: {self._argument.layout.name}>"

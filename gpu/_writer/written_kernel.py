@@ -9,8 +9,8 @@ import numpy as np
 from conversions._internal import as_shape
 from dtypes import DataType, InvalidTypeError, InvalidValueError
 from gpu._runtime import Buffer, Image, Kernel, ShapeLike
-from gpu._writer.info import Number
-from gpu._writer.tensor import MAX_INDEX, ScalarArgument, TensorArgument
+from gpu._writer.parameters import MAX_INDEX, ScalarArgument, TensorArgument
+from gpu._writer.tile_types import Number
 
 
 class WrittenKernel:

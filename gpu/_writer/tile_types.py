@@ -2,45 +2,36 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 import conversions
 from dtypes import (
     DataType,
+    IntFormat,
     InvalidTypeError,
     InvalidValueError,
     Spec,
-    can_cast,
     element_layout,
     number_format,
-    promote,
 )
 from dtypes._internal import check_integer, quote
 
 Number: TypeAlias = bool | int | float | np.bool_ | np.integer[Any] | np.floating[Any]
 Kind: TypeAlias = Literal["bool", "unsigned", "signed", "float"]
 
-
-class LaneType(NamedTuple):
-    """How a kernel holds one lane."""
-
-    c_name: str
-    kind: Kind
-
-
-LANE_TYPES = {
-    DataType.Bool: LaneType("bool", "bool"),
-    DataType.UInt8: LaneType("uchar", "unsigned"),
-    DataType.Int8: LaneType("signed char", "signed"),  # CUDA's char has no sign on Arm.
-    DataType.UInt16: LaneType("ushort", "unsigned"),
-    DataType.Int16: LaneType("short", "signed"),
-    DataType.UInt32: LaneType("uint", "unsigned"),
-    DataType.Int32: LaneType("int", "signed"),
-    # Many OpenCL devices have no fp16 arithmetic, so a Half is a float that is kept rounded.
-    DataType.Half: LaneType("float", "float"),
-    DataType.Float: LaneType("float", "float"),
+# The types of tiles, and how a kernel holds one lane of each.
+C_TYPES = {
+    DataType.Bool: "bool",
+    DataType.UInt8: "uchar",
+    DataType.Int8: "signed char",  # CUDA's char has no sign on Arm.
+    DataType.UInt16: "ushort",
+    DataType.Int16: "short",
+    DataType.UInt32: "uint",
+    DataType.Int32: "int",
+    DataType.Half: "float",  # kept rounded to Half, since many OpenCL devices have no fp16
+    DataType.Float: "float",
 }
 INTEGER_KINDS = ("signed", "unsigned")
 WIDTHS = (1, 2, 3, 4, 8, 16)
@@ -74,47 +65,40 @@ class TileInfo:
         return f"{self.dtype} {self.height}x{self.width}"
 
 
+def kind_of(dtype: Spec) -> Kind:
+    """The family of a tile's or a tensor's numbers."""
+    layout = element_layout(dtype)
+    if layout.is_bool:
+        return "bool"
+    if isinstance(layout.format, IntFormat):
+        return "signed" if layout.format.signed else "unsigned"
+    return "float"
+
+
 def tile_type(spec: Spec) -> DataType:
     """Resolve a type that tiles can have."""
     dtype = element_layout(spec).dtype
-    if not isinstance(dtype, DataType) or dtype not in LANE_TYPES:
+    if not isinstance(dtype, DataType) or dtype not in C_TYPES:
         raise InvalidTypeError(
-            f"a tile holds {', '.join(map(str, LANE_TYPES))}, not {dtype.name}; narrow and "
+            f"a tile holds {', '.join(map(str, C_TYPES))}, not {dtype.name}; narrow and "
             "packed types stay in tensors, and a load decodes them"
         )
     return dtype
 
 
-def common_tile_type(left: DataType, right: DataType, action: str) -> DataType:
-    """Promote two types, unless that would change a value, as Int32 with UInt32 does."""
-    try:
-        result = promote(left, right).data_type
-    except InvalidValueError:
-        raise InvalidTypeError(
-            f"{action}: cannot promote '{left}' with '{right}'; use .cast() on one"
-        ) from None
-    if not (can_cast(left, result) and can_cast(right, result)):
-        raise InvalidTypeError(
-            f"{action}: {left} and {right} promote to {result}, which has no negative values; "
-            "use .cast() on one"
-        )
-    return result
-
-
-def default_type(number: object) -> DataType:
-    """The type that a Python number has when no tile gives it one."""
-    if isinstance(number, bool | np.bool_):
-        return DataType.Bool
-    if isinstance(number, int | np.integer):
-        return DataType.Int32
-    if isinstance(number, float | np.floating):
+def default_type(*numbers: object) -> DataType:
+    """The type of Python numbers that meet no tile: Float if any is one, or else the first's."""
+    for each in numbers:
+        if not isinstance(each, int | float | np.bool_ | np.integer | np.floating):
+            raise InvalidTypeError(f"expected a tile or a number, not {quote(each)}")
+    if any(isinstance(each, float | np.floating) for each in numbers):
         return DataType.Float
-    raise InvalidTypeError(f"expected a tile or a number, not {quote(number)}")
+    return DataType.Bool if isinstance(numbers[0], bool | np.bool_) else DataType.Int32
 
 
 def as_lane(number: Any, dtype: DataType) -> int | float:
     """Give a Python number as a value of `dtype`. Only a float type rounds."""
-    given, kind = default_type(number), LANE_TYPES[dtype].kind
+    given, kind = default_type(number), kind_of(dtype)
     allowed = {DataType.Bool: ("bool",), DataType.Int32: (*INTEGER_KINDS, "float")}
     if kind not in allowed.get(given, ("float",)):
         raise InvalidTypeError(
@@ -136,7 +120,7 @@ def literal(lane: int | float, dtype: DataType) -> str:
     """Spell a value of `dtype` so that every compiler reads the same bits."""
     if dtype is DataType.Bool:
         return "true" if lane else "false"
-    if LANE_TYPES[dtype].kind == "float":
+    if kind_of(dtype) == "float":
         single = np.float32(lane)
         if lane == 0 or 1e-4 <= abs(lane) < 1e10:
             return f"{np.format_float_positional(single, trim='0')}f"

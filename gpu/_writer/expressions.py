@@ -1,10 +1,10 @@
 """Variables, views and expressions, as text for one lane.
 
-A tile is an array of scalars. OpenCL C and Metal agree on those, but differ on vectors in width,
-alignment, comparisons, promotion and selection; and GPU compilers split vectors up anyway.
+A tile is an array of scalars. OpenCL C, Metal and CUDA agree on those, but their vectors differ in
+width, alignment, comparisons, promotion and selection; and GPU compilers split vectors up anyway.
 
-An expression has the value that it had where Python evaluated it. Its text is pasted where it is
-used while that gives the same result. Otherwise it gets a variable, back where it was evaluated.
+An expression keeps the value that it had where Python evaluated it. Its text is pasted where it is
+used, unless a tile may have changed in between. Then it gets a variable at that earlier place.
 """
 
 from __future__ import annotations
@@ -14,14 +14,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
-from dtypes import DataType, InvalidTypeError, InvalidValueError
-from gpu._writer.code import Code, Slot, repeated
-from gpu._writer.info import LANE_TYPES, Kind, TileInfo, as_lane, common_tile_type, literal
+from dtypes import DataType, InvalidTypeError, InvalidValueError, can_cast, promote
+from gpu._writer.kernel_body import KernelBody, Slot, repeated
+from gpu._writer.tile_types import C_TYPES, Kind, TileInfo, as_lane, kind_of, literal
 
 Reads: TypeAlias = frozenset[tuple[str, str]]
 
 _LONGEST_EXPRESSION = 100  # characters; this also stops a reused expression from doubling in size
-_MULTIPLE_OF_ZERO = 2**32
+_MULTIPLE_OF_ZERO = 2**32  # every power of two divides 0, and no lane is wider than this
 
 
 class Place(NamedTuple):
@@ -48,7 +48,7 @@ class Place(NamedTuple):
 class Value:
     """What a tile stands for in one kernel."""
 
-    code: Code
+    body: KernelBody
     info: TileInfo
     text: str
     """The lane at row `$r` and column `$c`."""
@@ -64,7 +64,7 @@ class Value:
     @property
     def kind(self) -> Kind:
         """The family of its type."""
-        return LANE_TYPES[self.info.dtype].kind
+        return kind_of(self.info.dtype)
 
     def at(self, row: str, column: str) -> str:
         """The text of the lane at other indices."""
@@ -72,18 +72,18 @@ class Value:
         first, *rest = self.text.split("$")
         return first + "".join(indices[part[0]] + part[1:] for part in rest)
 
-    def used_in(self, code: Code) -> Value:
-        """Check that the value can be used at the present place of `code`, and get it ready."""
+    def used_in(self, body: KernelBody) -> Value:
+        """Check that the value is in scope, and give it a variable if its text could be stale."""
         name = f"tile {self.place.variable}" if self.place else "an expression"
-        if code is not self.code:
+        if body is not self.body:
             raise InvalidValueError(f"{name} ({self.info}) belongs to another KernelWriter")
-        if self.origin.scope not in code.scopes:
+        if self.origin.scope not in body.scopes:
             raise InvalidValueError(
                 f"{name} ({self.info}) is used outside the block that made it; declare a tile "
                 "before the block, and change it with .assign() or +="
             )
-        if self.place is None and self.reads and self.origin.epoch != code.epoch:
-            self._pin()
+        if self.place is None and self.reads and self.origin.tile_writes != body.tile_writes:
+            self._as_variable()
         return self
 
     def snapshot(self) -> Value:
@@ -91,7 +91,7 @@ class Value:
         if not self.reads:
             return self
         copy = self if self.place is None else expression(self.info, self.text, [self])
-        return copy._pin()
+        return copy._as_variable()
 
     def apart_from(self, target: Value) -> Value:
         """The value in a form that stays the same while `target` is written."""
@@ -102,16 +102,16 @@ class Value:
         info = TileInfo(self.info.dtype, len(rows), len(columns))
         if info == self.info:
             return self
-        whole = self._pin().place
+        whole = self._as_variable().place
         assert whole is not None
         place = whole._replace(row=whole.row + rows.start, column=whole.column + columns.start)
-        return variable(self.code, info, place, self.origin, self.multiple)
+        return variable(self.body, info, place, self.origin, self.multiple)
 
-    def _pin(self) -> Value:
+    def _as_variable(self) -> Value:
         """Give an expression a variable, at the place where it was evaluated."""
         if self.place is None:
-            name = self.code.temporary()
-            self.code.fill(self.origin, definition(name, self))
+            name = self.body.temporary()
+            self.body.fill(self.origin, definition(name, self))
             self.place = Place(name, self.info.shape != (1, 1), is_writable=False)
             self.text, self.reads = self.place.text(self.info), frozenset()
         return self
@@ -121,31 +121,33 @@ def _share_variable(first: Reads, second: Reads) -> bool:
     return not dict(first).keys().isdisjoint(dict(second))
 
 
-def variable(code: Code, info: TileInfo, place: Place, origin: Slot, multiple: int = 1) -> Value:
+def variable(
+    body: KernelBody, info: TileInfo, place: Place, origin: Slot, multiple: int = 1
+) -> Value:
     """The value of a variable, or of a part of one."""
     text = place.text(info)
     reads = frozenset({(place.variable, text)} if place.is_writable else ())
-    return Value(code, info, text, origin, place, reads, multiple)
+    return Value(body, info, text, origin, place, reads, multiple)
 
 
-def read_only(code: Code, dtype: DataType, text: str, multiple: int = 1) -> Value:
+def read_only(body: KernelBody, dtype: DataType, text: str, multiple: int = 1) -> Value:
     """A scalar that is the same throughout a thread."""
-    return Value(code, TileInfo(dtype), text, code.start, multiple=multiple)
+    return Value(body, TileInfo(dtype), text, body.start, multiple=multiple)
 
 
-def number(code: Code, given: object, dtype: DataType) -> Value:
+def number(body: KernelBody, given: object, dtype: DataType) -> Value:
     """A Python number as a literal."""
     lane = as_lane(given, dtype)
     multiple = (lane & -lane or _MULTIPLE_OF_ZERO) if isinstance(lane, int) else 1
-    return replace(read_only(code, dtype, literal(lane, dtype), multiple), number=lane)
+    return replace(read_only(body, dtype, literal(lane, dtype), multiple), number=lane)
 
 
 def expression(info: TileInfo, text: str, operands: Sequence[Value], multiple: int = 1) -> Value:
     """A value computed from others at the present place."""
-    code = operands[0].code
+    body = operands[0].body
     reads = frozenset().union(*(operand.reads for operand in operands))
-    value = Value(code, info, text, code.reserve(), None, reads, min(multiple, _MULTIPLE_OF_ZERO))
-    return value._pin() if len(text) > _LONGEST_EXPRESSION else value
+    value = Value(body, info, text, body.reserve(), None, reads, min(multiple, _MULTIPLE_OF_ZERO))
+    return value._as_variable() if len(text) > _LONGEST_EXPRESSION else value
 
 
 def grouped(text: str) -> str:
@@ -158,7 +160,7 @@ def grouped(text: str) -> str:
 def declarator(name: str, info: TileInfo) -> str:
     """The type and name of a tile's variable."""
     extents = "" if info.shape == (1, 1) else f"[{info.height}][{info.width}]"
-    return f"{LANE_TYPES[info.dtype].c_name} {name}{extents}"
+    return f"{C_TYPES[info.dtype]} {name}{extents}"
 
 
 def each_lane(info: TileInfo, lines: Sequence[str]) -> list[str]:
@@ -172,6 +174,25 @@ def definition(name: str, value: Value) -> list[str]:
     if value.info.shape == (1, 1):
         return [f"const {declared} = {value.text};"]
     return [f"{declared};", *each_lane(value.info, [f"{name}[$r][$c] = {value.text};"])]
+
+
+def common_type(operands: Sequence[Value], action: str) -> DataType:
+    """The operands' promoted type, unless that would change a value, as Int32 with UInt32 does."""
+    left = operands[0].info.dtype
+    for right in (operand.info.dtype for operand in operands[1:]):
+        try:
+            result = promote(left, right).data_type
+        except InvalidValueError:
+            raise InvalidTypeError(
+                f"{action}: cannot promote '{left}' with '{right}'; use .cast() on one"
+            ) from None
+        if not (can_cast(left, result) and can_cast(right, result)):
+            raise InvalidTypeError(
+                f"{action}: {left} and {right} promote to {result}, which has no negative values; "
+                "use .cast() on one"
+            )
+        left = result
+    return left
 
 
 def broadcast_shape(values: Sequence[Value], action: str) -> tuple[int, int]:
@@ -197,7 +218,7 @@ def check_writable(target: Value, action: str) -> None:
 def check_holds(target: Value, source: Value, action: str) -> None:
     """Refuse a source whose type does not promote to the target's."""
     wanted, given = target.info.dtype, source.info.dtype
-    if common_tile_type(wanted, given, action) is not wanted:
+    if common_type([target, source], action) is not wanted:
         raise InvalidTypeError(f"{action}: {wanted} cannot hold every {given}; use .cast()")
 
 
@@ -213,4 +234,4 @@ def assign(target: Value, source: Value) -> None:
     if target.info.shape != (1, 1) and _share_variable(source.reads - target.reads, target.reads):
         source = source.snapshot()
     lines = each_lane(target.info, [f"{target.text} = {source.text};"])
-    target.code.emit(lines, writes_tile=True)
+    target.body.emit(lines, writes_tile=True)
