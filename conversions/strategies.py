@@ -18,7 +18,7 @@ from conversions._blocks.built_in import FIRST
 from conversions._blocks.format import shares_a_scale
 from conversions._cast.plan import Array, container
 from conversions.testing import matmul_inputs
-from conversions.testing._casts import points as _points
+from conversions.testing._casts import hard_points
 from conversions.testing._verdict.intervals import precision
 from dtypes import DataType, FloatFormat, IntFormat, NumberFormat, Spec, element_layout
 from dtypes._internal import check_integer
@@ -48,6 +48,8 @@ _Shape: TypeAlias = int | tuple[int, ...] | st.SearchStrategy[Any] | None
 
 _MAX_LENGTH = 64
 _POOL = 61  # Larger arrays repeat this many draws. It is prime, so rows and blocks all differ.
+_TIE_WEIGHT = 5  # ties and their neighbours are drawn so many times as often as each extreme value
+_BLOCK_POWERS = 20  # a block's values are scaled by a power of two up to this, either way
 _SPECIALS = ("ieee", "fn", "fnuz", "p3109", "none", "scale")
 _KINDS = ("float", "integer", "bool", "complex")
 
@@ -88,7 +90,7 @@ def data_types(
 def _float_format(draw: st.DrawFn, max_bits: int) -> FloatFormat | None:
     specials = draw(st.sampled_from(_SPECIALS))
     signed = specials == "fnuz" or (specials != "scale" and not draw(st.booleans()))
-    least = int(specials == "ieee")
+    least = int(specials == "ieee")  # bits in each field, for Inf and NaN to have codes
     room = max(max_bits - signed, 2 * least)
     exponent_bits = draw(st.integers(least, min(room - least, 10)))
     mantissa_bits = draw(st.integers(least, 0 if specials == "scale" else room - exponent_bits))
@@ -98,13 +100,10 @@ def _float_format(draw: st.DrawFn, max_bits: int) -> FloatFormat | None:
     biases = (usual, 127, 150 - mantissa_bits, binades - 128, 1023, binades - 1020)
     bias = draw(st.just(usual) | st.sampled_from(biases)) + draw(st.just(0) | st.integers(-12, 12))
     name = f"{'' if signed else 'u'}e{exponent_bits}m{mantissa_bits}_{specials}_b{bias}"
+    name = name.replace("-", "n")
     try:
         fmt = FloatFormat(
-            name.replace("-", "n"),
-            *(exponent_bits, mantissa_bits),
-            specials=specials,
-            bias=bias,
-            signed=signed,
+            name, exponent_bits, mantissa_bits, specials=specials, bias=bias, signed=signed
         )
     except dtypes.InvalidValueError:
         return None
@@ -186,12 +185,12 @@ def _interleaved(parts: tuple[Array, Array]) -> Array:
     return np.stack(parts, axis=-1).reshape(*lead, 2 * length)
 
 
-def _paired(
+def _complex_arrays(
     part: Callable[[_Shape], st.SearchStrategy[Array]], shape: _Shape
 ) -> st.SearchStrategy[Array]:
     """Complex arrays, from a strategy for each part."""
     return part(shape).flatmap(
-        lambda real: part(real.shape).map(lambda other: _points.as_complex(real, other))
+        lambda real: part(real.shape).map(lambda other: hard_points.as_complex(real, other))
     )
 
 
@@ -201,7 +200,7 @@ def representable_values(
     """Values that a type holds exactly, as `decode` gives them."""
     layout = element_layout(dtype)
     if layout.is_complex:
-        return _paired(
+        return _complex_arrays(
             lambda sides: representable_values(layout.format, sides, finite=finite), shape
         )
     lanes = _lane_codes(layout.format, shape, finite)
@@ -211,23 +210,25 @@ def representable_values(
 def _hard_reals(
     fmt: NumberFormat, shape: _Shape, to: DataType, finite: bool, saturate: bool, power: int = 0
 ) -> st.SearchStrategy[Array]:
-    extremes = _points.as_inputs(_points.extremes(to), to)
+    extremes = hard_points.as_inputs(hard_points.extremes(to), to)
     extremes = np.concatenate([extremes, -extremes])
     signs = (0, 1) if fmt.signed else (0,)
-    # A tie and its steps, a sign, and -1 or else which extreme to take instead. Hypothesis shrinks
-    # a list well only if each item is made of few choices.
-    places = [(*place, sign, -1) for sign in signs for place in _points.PLACES] * 5
+    # Each place is (is a tie, steps from it, sign, index of an extreme to take instead or -1). They
+    # are one choice, since Hypothesis shrinks a list well only if each item is made of few.
+    places = [(*place, sign, -1) for sign in signs for place in hard_points.PLACES] * _TIE_WEIGHT
     places += [(0, 0, 0, pick) for pick in range(len(extremes))]
-    last = _points.last_code(fmt) + (2 if fmt.bits < 64 else 0)
+    last = hard_points.last_code(fmt) + (2 if fmt.bits < 64 else 0)
     items = st.tuples(_magnitudes(fmt, last), st.sampled_from(places))
 
     def build(drawn: list[Any]) -> Array:
         magnitudes, chosen = zip(*drawn, strict=True)
         ties, steps, negative, picks = np.array(chosen).T
-        anchors = _points.anchors(fmt, np.array(magnitudes, np.uint64), ties) * 2.0**power
-        values = _points.nudged(anchors, steps, negative, to)
+        anchors = (
+            hard_points.values_or_ties(fmt, np.array(magnitudes, np.uint64), ties) * 2.0**power
+        )
+        values = hard_points.nudged(anchors, steps, negative, to)
         values[picks >= 0] = extremes[picks[picks >= 0]]
-        values[~_points.usable(values, fmt, finite, saturate)] = 0
+        values[~hard_points.usable(values, fmt, finite, saturate)] = 0
         return values
 
     return _arrays(items, shape, build)
@@ -253,22 +254,22 @@ def hard_values(
         finite: Leave out NaN and Inf.
         saturate: For an integer type, add the values that need `saturate=True`.
     """
-    target = _points.block_or_layout(dtype)
+    target = hard_points.block_or_layout(dtype)
     if isinstance(target, BlockFormat):
         element = dtypes.number_format(target.element)
-        own = _points.input_type(element, DataType.Float if to is None else to)
+        own = hard_points.input_type(element, DataType.Float if to is None else to)
         finite = finite or shares_a_scale(target)
         # Recipes are defined in float32, where the largest float64 is Inf.
         limit = dtypes.number_format(DataType.Float).max if own is DataType.Double else None
-        blocks = st.integers(-20, 20).flatmap(
+        blocks = st.integers(-_BLOCK_POWERS, _BLOCK_POWERS).flatmap(
             lambda power: _hard_reals(element, shape, own, finite, True, power)
         )
         return (
             blocks.map(lambda x: np.asarray(x.clip(-limit, limit))) if finite and limit else blocks
         )
-    fmt, own = target.format, _points.input_type(target.format, to)
+    fmt, own = target.format, hard_points.input_type(target.format, to)
     if target.is_complex:
-        return _paired(lambda sides: _hard_reals(fmt, sides, own, finite, saturate), shape)
+        return _complex_arrays(lambda sides: _hard_reals(fmt, sides, own, finite, saturate), shape)
     return _hard_reals(fmt, shape, own, finite, saturate)
 
 

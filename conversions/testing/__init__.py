@@ -1,7 +1,7 @@
 """Check a kernel's bits, and find out why they are wrong."""
 
 from conversions.testing._casts.edges import edge_values
-from conversions.testing._casts.explain import assert_matches, explain
+from conversions.testing._casts.explain_cast import assert_matches, explain
 from conversions.testing._casts.ulps import ulp_distance
 from conversions.testing._products.explain_product import assert_matmul, explain_matmul
 from conversions.testing._products.matmul_inputs import matmul_inputs

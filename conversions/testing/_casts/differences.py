@@ -7,13 +7,17 @@ from math import gcd, prod
 
 import numpy as np
 
-from conversions._cast.codec import decode, encode, round_to
+from conversions import decode, encode, round_to
 from conversions._cast.plan import FLOAT32, Array
-from conversions.testing._casts.reading import Picks, runs
-from conversions.testing._casts.ulps import is_nan, steps
+from conversions.testing._casts.code_reader import Positions, chunks
+from conversions.testing._casts.ulps import code_distance, is_nan
 from conversions.testing._verdict.report import WIDTH, Difference
 from dtypes import DataType, FloatFormat, NumberFormat
 
+_LISTED_ELEMENTS, _LISTED_SCALES, _LISTED_CLUES = 6, 3, 3
+_LONGEST_NUMBER = 14  # characters; a longer float32 is shown with the digits that identify it
+_ENOUGH_FOR_A_PATTERN = 4  # fewer mismatches often have something in common by chance
+_ENOUGH_FOR_A_PERIOD = 8  # as many positions at random have a common step about once in 120
 _REMARKS = ("overflow", "tie", "underflow", "subnormal")  # what an input's digits do not show
 
 
@@ -26,7 +30,7 @@ def _short(value: float) -> str:
     if value != value:
         return "-nan" if np.signbit(value) else "nan"
     exact, narrow = repr(value), np.float32(value)
-    is_long = isinstance(value, float) and len(exact) > 14 and float(narrow) == value
+    is_long = isinstance(value, float) and len(exact) > _LONGEST_NUMBER and float(narrow) == value
     return (str(narrow) if is_long else exact).removesuffix(".0")
 
 
@@ -37,23 +41,23 @@ class ComparedPart:
     name: str
     format: NumberFormat
     shape: tuple[int, ...]
-    expected: Callable[[Picks], Array]
-    observed: Callable[[Picks], Array]
-    wrong: Callable[[Picks], Array]
+    expected: Callable[[Positions], Array]
+    observed: Callable[[Positions], Array]
+    wrong: Callable[[Positions], Array]
     inputs: Callable[[Array], Array]
     is_scaled: bool = True  # whether something other than the input itself is rounded
 
     def __post_init__(self) -> None:
         self.size, self.count, self.unequal = prod(self.shape), 0, 0
         self._faulty: list[slice] = []
-        for run in runs(self.size):
+        for run in chunks(self.size):
             # A global scale can have the right bits and still act the wrong way.
             is_global = not self.shape
             unequal = int(np.count_nonzero((self.expected(run) != self.observed(run)) | is_global))
             if unequal:
                 self.unequal += unequal
                 self.count += (count := int(np.count_nonzero(self.wrong(run))))
-                self._faulty += [run] * bool(count)
+                self._faulty += [run] if count else []
 
     @property
     def noun(self) -> str:
@@ -61,14 +65,15 @@ class ComparedPart:
 
     def positions(self, most: int | None = None) -> Iterator[Array]:
         """Where the codes are wrong, a chunk at a time: in all chunks, or in a few far apart."""
-        for run in self._faulty[:: -(-len(self._faulty) // most) or 1 if most else 1]:
+        step = -(-len(self._faulty) // most) if most and self._faulty else 1
+        for run in self._faulty[::step]:
             yield run.start + np.flatnonzero(self.wrong(run))
 
     def _are_codes(self, picks: Array) -> Array:
         return self.observed(picks) <= (1 << self.format.bits) - 1
 
     def _ulps(self, picks: Array) -> Array:
-        return steps(self.expected(picks), self.observed(picks), self.format)
+        return code_distance(self.expected(picks), self.observed(picks), self.format)
 
     def _kinds(self, picks: Array) -> dict[str, Array]:
         """What is special about the inputs at some positions, most telling first."""
@@ -108,8 +113,8 @@ class ComparedPart:
 
     def differences(self) -> list[Difference]:
         """The first few."""
-        first = islice(chain.from_iterable(self.positions()), 6 if self.name == "element" else 3)
-        return [self._difference(position) for position in first]
+        most = _LISTED_ELEMENTS if self.name == "element" else _LISTED_SCALES
+        return [*map(self._difference, islice(chain.from_iterable(self.positions()), most))]
 
     def table(self) -> list[str]:
         """The first few differences, as text."""
@@ -134,19 +139,16 @@ class ComparedPart:
             layout = "  {0}  " + rows[0][1] + " {1}, ulps {4}\n    expected {2}\n    observed {3}"
             lines = [line for row in rows[1:] for line in layout.format(*row).split("\n")]
         rest = self.count - len(listed)
-        return lines + [f"  ... and {rest:,} more"] * bool(rest)
+        return [*lines, f"  ... and {rest:,} more"] if rest else lines
 
     def _patterns(self, picks: Array) -> dict[str, object]:
         """Sentences about the mismatches, and whether each holds at these positions."""
         fmt, every = self.format, f"Every wrong {self.noun}" if self.shape else "The global scale"
-        expected, observed, valid = (
-            self.expected(picks),
-            self.observed(picks),
-            self._are_codes(picks),
-        )
-        if not valid.all():
+        expected, observed = self.expected(picks), self.observed(picks)
+        if not (valid := self._are_codes(picks)).all():
             return {f"{every} has bits set above the {fmt.bits} of a code.": not valid.any()}
-        ulps, nan, many = self._ulps(picks), is_nan(expected, fmt), self.count > 3
+        ulps, nan = self._ulps(picks), is_nan(expected, fmt)
+        many = self.count >= _ENOUGH_FOR_A_PATTERN
         flipped, shift = expected ^ observed, observed.astype(np.int64) - expected.astype(np.int64)
         bit = int(flipped[0])
         is_one_bit = many and bit.bit_count() == 1 and (flipped == bit).all()
@@ -182,10 +184,10 @@ class ComparedPart:
                 found = self._patterns(positions)
                 common = [text for text in common or found if found.get(text)]
             period, last = gcd(period, int(np.gcd.reduce(positions - first))), int(positions[-1])
-        clues = (common or [])[:3]
-        if 3 < self.count == last - first + 1 < self.size:
+        clues = (common or [])[:_LISTED_CLUES]
+        if _ENOUGH_FOR_A_PATTERN <= self.count == last - first + 1 < self.size:
             clues.append(f"The wrong {self.noun}s are one run, from flat index {first}.")
-        elif self.count > 7 and period > 1:
+        elif self.count >= _ENOUGH_FOR_A_PERIOD and period > 1:
             place = f"{period}n + {first % period}"
             clues.append(f"Every wrong {self.noun} is at a flat index of {place}.")
         return clues
@@ -194,8 +196,7 @@ class ComparedPart:
 def global_part(expected: float, observed: float, largest: float) -> ComparedPart:
     """A wrong global scale, as a part with one code."""
     right, seen = encode([[expected], [observed]], DataType.Float)
-    columns = right, seen, np.ones(1, bool), np.array([largest])
-    read_right, read_seen, read_wrong, read_largest = (column.__getitem__ for column in columns)
+    is_wrong, inputs = np.ones(1, bool).__getitem__, np.array([largest]).__getitem__
     return ComparedPart(
-        "global_scale", FLOAT32, (), read_right, read_seen, read_wrong, read_largest
+        "global_scale", FLOAT32, (), right.__getitem__, seen.__getitem__, is_wrong, inputs
     )

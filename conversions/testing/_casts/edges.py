@@ -4,13 +4,12 @@ from math import prod
 
 import numpy as np
 
+from conversions import BlockFormat, round_to
 from conversions._arrays.inputs import as_bits
-from conversions._blocks.format import BlockFormat
 from conversions._blocks.quantize_plan import plan_quantize
 from conversions._blocks.schemes.power_of_two import POWER_OF_TWO
-from conversions._cast.codec import round_to
 from conversions._cast.plan import Array
-from conversions.testing._casts import points as _points
+from conversions.testing._casts import hard_points
 from conversions.testing._verdict.intervals import precision
 from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, Spec, number_format
 
@@ -22,7 +21,7 @@ _GLOBAL_SCALE = 2.0**-4  # a power of two keeps ties exact, and 1 would hide an 
 
 def _magnitude_codes(fmt: NumberFormat) -> Array:
     """Every magnitude of a narrow format, or those at both ends of a wide one's binades."""
-    last = _points.last_code(fmt)
+    last = hard_points.last_code(fmt)
     if last <= _ALL_CODES:
         return np.arange(last + 3, dtype=np.uint64)
     if isinstance(fmt, IntFormat):
@@ -39,11 +38,11 @@ def _magnitudes(fmt: NumberFormat, to: DataType) -> Array:
     """The hard inputs without their signs, in rising order and ending with Inf and NaN."""
     codes = _magnitude_codes(fmt)
     parts = [
-        _points.nudged(_points.anchors(fmt, codes, tie), step, False, to)
-        for tie, step in _points.PLACES
+        hard_points.nudged(hard_points.values_or_ties(fmt, codes, tie), step, False, to)
+        for tie, step in hard_points.PLACES
     ]
     far = [fmt.smallest_subnormal / 4, fmt.smallest_subnormal / 2, 4.0 * fmt.max]
-    parts.append(_points.as_inputs([*_points.extremes(to), *far], to))
+    parts.append(hard_points.as_inputs([*hard_points.extremes(to), *far], to))
     return np.unique(as_bits(np.concatenate(parts))).view(parts[0].dtype)
 
 
@@ -51,7 +50,7 @@ def _reals(fmt: NumberFormat, to: DataType, finite: bool, saturate: bool) -> Arr
     magnitudes = _magnitudes(fmt, to)
     # The negatives run backward, so that no swap of neighbours passes, or looks like a wrong sign.
     values = np.stack([magnitudes, -magnitudes[::-1]], axis=-1).reshape(-1)
-    return np.asarray(values[_points.usable(values, fmt, finite, saturate)])
+    return np.asarray(values[hard_points.usable(values, fmt, finite, saturate)])
 
 
 def _block_maxima(fmt: BlockFormat, to: DataType) -> Array:
@@ -60,8 +59,11 @@ def _block_maxima(fmt: BlockFormat, to: DataType) -> Array:
     if fmt.has_global_scale:
         scale = number_format(fmt.scale)
         codes = _magnitude_codes(scale)
+        # The subnormal scales and the first normal ones, a sample of the rest, and the largest.
         codes = codes[(codes < 12) | (codes % 7 == 0) | (codes > scale.max_code - 3)]
-        wanted = np.stack([_points.anchors(scale, codes, tie) for tie in (0, 1)], axis=-1)
+        wanted = np.stack(
+            [hard_points.values_or_ties(scale, codes, tie) for tie in (0, 1)], axis=-1
+        )
         return np.asarray(wanted[wanted <= scale.max] * element.max * _GLOBAL_SCALE)
     limits = [max(own.smallest_subnormal, 2.0**-149), 2.0**-126, min(own.max, 2.0**127 * 1.5)]
     if fmt.scheme is not POWER_OF_TWO:
@@ -70,7 +72,7 @@ def _block_maxima(fmt: BlockFormat, to: DataType) -> Array:
     significands = np.array([1, element.max / 2**element.max_exponent, even])
     powers = np.array([element.max_exponent - 127, -10, 0, 10, 127])
     maxima = np.ldexp(significands, powers[:, None].astype(np.int32)).reshape(-1, 1)
-    around = _points.nudged(maxima, np.array([-1, 0, 1]), False, to)
+    around = hard_points.nudged(maxima, np.array([-1, 0, 1]), False, to)
     return np.append(round_to(around, DataType.Double), limits)
 
 
@@ -89,7 +91,7 @@ def _blocks(fmt: BlockFormat, to: DataType, finite: bool) -> Array:
     else:
         ranked, peak = np.sort(levels), levels[np.abs(levels).argmax()]
         points = np.append(ranked, (ranked[1:] + ranked[:-1]) / 2)[:, None]
-        edges = _points.nudged(np.abs(points), np.array([-1, 0, 1]), points < 0, to).reshape(-1)
+        edges = hard_points.nudged(np.abs(points), np.array([-1, 0, 1]), points < 0, to).reshape(-1)
     edges = round_to(edges, DataType.Double)
     edges, room = edges[np.abs(edges) <= abs(peak)], max(length - 1, 1)
     body = np.resize(edges, (-(-edges.size // room), room))
@@ -104,7 +106,7 @@ def _blocks(fmt: BlockFormat, to: DataType, finite: bool) -> Array:
             blocks += [np.append(ramp[1:], special)[None] for special in (np.inf, -np.inf, np.nan)]
     values = np.concatenate(blocks).reshape(-1, sides[1])
     limit = number_format(to).max
-    return _points.as_inputs(np.where(np.isinf(values), values, values.clip(-limit, limit)), to)
+    return hard_points.as_inputs(np.where(np.isinf(values), values, values.clip(-limit, limit)), to)
 
 
 def edge_values(
@@ -124,10 +126,10 @@ def edge_values(
         finite: Leave out NaN and Inf.
         saturate: For an integer type, add the values that need `saturate=True`.
     """
-    target = _points.block_or_layout(dtype)
+    target = hard_points.block_or_layout(dtype)
     if isinstance(target, BlockFormat):
-        return _blocks(target, _points.input_type(number_format(target.element), to), finite)
-    values = _reals(target.format, _points.input_type(target.format, to), finite, saturate)
+        return _blocks(target, hard_points.input_type(number_format(target.element), to), finite)
+    values = _reals(target.format, hard_points.input_type(target.format, to), finite, saturate)
     if target.is_complex:
-        return _points.as_complex(values, values[::-1])
+        return hard_points.as_complex(values, values[::-1])
     return np.resize(values, values.size + -values.size % target.lanes)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from conversions import decode, encode, round_to
 from conversions._arrays.inputs import as_array, at
-from conversions._cast.codec import decode, encode, round_to
 from conversions._cast.plan import Array
 from dtypes import (
     DataType,
@@ -35,7 +35,7 @@ def _ranks(codes: Array, fmt: NumberFormat) -> Array:
     return codes ^ sign
 
 
-def steps(first: Array, second: Array, fmt: NumberFormat) -> Array:
+def code_distance(first: Array, second: Array, fmt: NumberFormat) -> Array:
     """`ulp_distance` on one code an item."""
     one, other = _ranks(first, fmt), _ranks(second, fmt)
     distance = (np.maximum(one, other) - np.minimum(one, other)).astype(np.float64)
@@ -45,7 +45,7 @@ def steps(first: Array, second: Array, fmt: NumberFormat) -> Array:
     return distance.reshape(np.broadcast_shapes(first.shape, second.shape))
 
 
-def parts(values: Array) -> Array:
+def complex_parts(values: Array) -> Array:
     """Complex values as their real and imaginary parts in turn, along the last axis."""
     return np.ascontiguousarray(values).view(values.real.dtype)
 
@@ -55,7 +55,7 @@ def _lane_codes(given: object, layout: ElementLayout, count: int | None) -> Arra
     is_integers = array.dtype == object and all(type(item) is int for item in array.flat)
     are_codes = array.dtype.kind in "iu" or is_integers
     values = decode(given, layout.dtype, count=count) if are_codes else array
-    values = parts(values) if layout.is_complex and values.dtype.kind == "c" else values
+    values = complex_parts(values) if layout.is_complex and values.dtype.kind == "c" else values
     if not are_codes:
         exact = round_to(values, DataType.Double)
         rounded = round_to(values, layout.lane_dtype)
@@ -88,4 +88,4 @@ def ulp_distance(first: object, second: object, dtype: Spec, *, count: int | Non
         raise InvalidValueError(
             f"cannot compare values of shapes {one.shape} and {other.shape}"
         ) from None
-    return steps(one, other, layout.format)
+    return code_distance(one, other, layout.format)

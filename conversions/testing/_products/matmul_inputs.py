@@ -10,7 +10,7 @@ from conversions import BlockFormat, BlockTensor, EncodedArray, encode, quantize
 from conversions._blocks.format import block_parts
 from conversions._cast.plan import Array
 from conversions.arithmetic._matmul.operands import Stored, real_values
-from conversions.testing._casts.points import block_or_layout
+from conversions.testing._casts.hard_points import block_or_layout
 from conversions.testing._products.stated_product import doubles
 from dtypes import DataType, ElementLayout, IntFormat, InvalidValueError, Spec, number_format
 from dtypes._internal import check_choice, check_integer

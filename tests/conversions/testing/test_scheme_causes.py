@@ -1,4 +1,4 @@
-"""`explain` on integer groups, codebooks, given scales and stacks of experts."""
+"""`explain` on integer groups, codebooks, given scales and batches of experts."""
 
 import ml_dtypes
 import numpy as np
@@ -76,13 +76,13 @@ def test_a_kernel_may_be_handed_its_scales():
 def test_each_expert_is_explained_under_its_own_global_scale():
     values = VALUES.reshape(3, 2, 200) * np.float32([1, 50, 0.1])[:, None, None]
     options = {"rounding": "stochastic", "seed": 3}
-    stack = quantize(values, "nvfp4", global_scale="matrix", **options)
-    assert explain(values, stack, "nvfp4", **options).matches
-    data = stack.data.copy()
+    batch = quantize(values, "nvfp4", global_scale="matrix", **options)
+    assert explain(values, batch, "nvfp4", **options).matches
+    data = batch.data.copy()
     data[1:] = data[1:] << 4 | data[1:] >> 4
-    observed = data.ravel(), stack.scales, stack.global_scale
+    observed = data.ravel(), batch.scales, batch.global_scale
     result = explain(values, observed, "nvfp4", **options)
     assert (result.causes, result.count) == (["nibble_order"], 1200)
     assert result.summary.startswith("2 of 3 matrices differ, and this report is on the first, [1]")
-    with pytest.raises(InvalidValueError, match="no stack of"):
-        explain(values, stack[:2], "nvfp4")
+    with pytest.raises(InvalidValueError, match="no batch of"):
+        explain(values, batch[:2], "nvfp4")

@@ -1,4 +1,4 @@
-"""The user's values as an imagined kernel arranges them, read at any positions without a copy."""
+"""The user's values as a model of a kernel arranges them, read at any positions without a copy."""
 
 from collections.abc import Callable
 from functools import cache
@@ -6,13 +6,13 @@ from math import prod
 
 import numpy as np
 
+from conversions import engines
 from conversions._arrays.inputs import Shape
 from conversions._blocks import numpy_engine
 from conversions._blocks.scaling import Measures
-from conversions._cast.engines import engines
 from conversions._cast.plan import Array
-from conversions.testing._casts.kernel import ImaginedKernel
-from conversions.testing._casts.reading import Picks, listed, split
+from conversions.testing._casts.cast_model import CastModel, Transposed
+from conversions.testing._casts.code_reader import Positions, as_indices, quick_divmod
 from dtypes import InvalidValueError
 
 _SMALL_BLOCK = 128  # larger blocks are few enough to measure all at once, and to keep
@@ -23,17 +23,17 @@ def _swapped(array: Array) -> Array:
 
 
 # The values in the order that a transposing kernel stores them.
-_TRANSPOSES: dict[str | None, Callable[[Array], Array]] = {
-    "last two axes": _swapped,
-    "all axes": np.transpose,
-    "input": lambda array: _swapped(array.reshape(_swapped(array).shape)),
+_TRANSPOSES: dict[Transposed | None, Callable[[Array], Array]] = {
+    Transposed.LAST_TWO_AXES: _swapped,
+    Transposed.ALL_AXES: np.transpose,
+    Transposed.INPUT: lambda array: _swapped(array.reshape(_swapped(array).shape)),
 }
 
 
 def _coordinates(positions: Array, shape: Shape) -> list[Array]:
     coordinates = [positions]
     for extent in reversed(shape[1:]):
-        coordinates[:1] = split(coordinates[0], extent)
+        coordinates[:1] = quick_divmod(coordinates[0], extent)
     return coordinates
 
 
@@ -46,7 +46,7 @@ def _statistics(tensor: Array, sizes: Shape, measures: Measures) -> Array:
     return found.reshape(len(found), -1)
 
 
-def _measured(kernel: ImaginedKernel) -> Measures:
+def _measured(kernel: CastModel) -> Measures:
     assert kernel.recipe
     is_signed = kernel.signed_maximum is not None
     if is_signed and kernel.recipe.measures != (np.abs,):
@@ -54,22 +54,22 @@ def _measured(kernel: ImaginedKernel) -> Measures:
     return (np.positive,) if is_signed else kernel.recipe.measures
 
 
-class GivenValues:
+class CastInputs:
     """The values, and a function that gives the random bits of flat positions, if there are any."""
 
     def __init__(self, values: Array, bits: Callable[[Array], Array] | None) -> None:
         self.values, self.bits = np.ascontiguousarray(values), bits
         self.statistics = cache(self._statistics)
 
-    def _statistics(self, transpose: str | None, sizes: Shape, measures: Measures) -> Array:
+    def _statistics(self, transpose: Transposed | None, sizes: Shape, measures: Measures) -> Array:
         tensor = _TRANSPOSES.get(transpose, np.asarray)(self.values)
         return _statistics(tensor, sizes, measures)
 
 
-class Inputs:
+class ArrangedInputs:
     """The values in one arrangement, by flat position, with the block that each belongs to."""
 
-    def __init__(self, given: GivenValues, kernel: ImaginedKernel) -> None:
+    def __init__(self, given: CastInputs, kernel: CastModel) -> None:
         self.given, self._transpose = given, kernel.transpose
         tensor = _TRANSPOSES.get(kernel.transpose, np.asarray)(given.values)
         self.shape, self._is_in_order = tensor.shape, tensor.flags.c_contiguous
@@ -78,22 +78,22 @@ class Inputs:
             self._sizes = tuple(map(min, block.block_shape(self.shape, kernel.axis), self.shape))
             self._grid = block.scales_shape(self.shape, kernel.axis)
 
-    def _sources(self, picks: Picks) -> Picks:
+    def _sources(self, picks: Positions) -> Positions:
         """Where values are in the array as it was given."""
         if self._is_in_order:
             return picks
-        coordinates = _coordinates(listed(picks), self.shape)
+        coordinates = _coordinates(as_indices(picks), self.shape)
         return np.asarray(sum(map(np.multiply, coordinates, self._strides)))
 
-    def values(self, picks: Picks) -> Array:
+    def values(self, picks: Positions) -> Array:
         return self.given.values.reshape(-1)[self._sources(picks)]
 
-    def bits(self, picks: Picks) -> Array | None:
-        return self.given.bits(listed(self._sources(picks))) if self.given.bits else None
+    def bits(self, picks: Positions) -> Array | None:
+        return self.given.bits(as_indices(self._sources(picks))) if self.given.bits else None
 
-    def owners(self, picks: Picks) -> Array:
+    def blocks_of(self, picks: Positions) -> Array:
         """The flat index of each value's block."""
-        positions = listed(picks)
+        positions = as_indices(picks)
         if prod(self._sizes[:-1]) == 1 and self.shape[-1] % self._sizes[-1] == 0:
             return positions // self._sizes[-1]
         along = map(np.floor_divide, _coordinates(positions, self.shape), self._sizes)
@@ -111,7 +111,7 @@ class Inputs:
             members[np.any([*map(np.greater_equal, coordinates, self.shape)], axis=0)] = 0
         return members
 
-    def statistics(self, kernel: ImaginedKernel, blocks: Array) -> Array:
+    def statistics(self, kernel: CastModel, blocks: Array) -> Array:
         """What the kernel measures in some blocks."""
         measures = _measured(kernel)
         if (size := prod(self._sizes)) <= _SMALL_BLOCK:
@@ -121,7 +121,7 @@ class Inputs:
             found = self.given.statistics(self._transpose, self._sizes, measures)[:, blocks]
         return kernel.finished_maximum(found)
 
-    def largest(self, kernel: ImaginedKernel) -> float:
+    def largest(self, kernel: CastModel) -> float:
         """The tensor's largest magnitude as the kernel finds it, where a global scale needs it."""
         whole = self.given.values
         if not (kernel.block and kernel.block.has_global_scale and whole.size):

@@ -5,9 +5,9 @@ Neighbours are found on integer bits, so the results are the same on every platf
 
 import numpy as np
 
-from conversions._blocks.format import BlockFormat, find_block_format
-from conversions._cast.codec import encode, round_to
-from conversions._cast.plan import Array
+from conversions import BlockFormat, encode, round_to
+from conversions._blocks.format import find_block_format
+from conversions._cast.plan import FLOAT32, Array
 from conversions.testing._verdict.intervals import precision
 from dtypes import (
     DataType,
@@ -35,8 +35,11 @@ def block_or_layout(dtype: Spec) -> BlockFormat | ElementLayout:
 def input_type(fmt: NumberFormat, to: Spec) -> DataType:
     """The caller's type for inputs, or float32 if it has every tie and a value on each side."""
     if to is None:
-        in_range = fmt.smallest_subnormal >= 2.0**-147 and fmt.max_exponent <= 127
-        return DataType.Float if in_range and precision(fmt) <= 21 else DataType.Double
+        # A tie takes one more bit than a value, and its neighbours another.
+        in_range = fmt.smallest_subnormal / 4 >= FLOAT32.smallest_subnormal
+        in_range &= fmt.max_exponent <= FLOAT32.max_exponent
+        fits = in_range and precision(fmt) + 2 <= precision(FLOAT32)
+        return DataType.Float if fits else DataType.Double
     layout = element_layout(to)
     if not isinstance(layout.dtype, DataType) or layout.dtype not in _INPUT_TYPES:
         raise InvalidValueError(
@@ -50,7 +53,7 @@ def last_code(fmt: NumberFormat) -> int:
     return max(fmt.max_code, -fmt.min) if isinstance(fmt, IntFormat) else fmt.max_code
 
 
-def anchors(fmt: NumberFormat, codes: Array, ties: Array | int = 0) -> Array:
+def values_or_ties(fmt: NumberFormat, codes: Array, ties: Array | int = 0) -> Array:
     """The float64 value of each magnitude code, or the tie above it, even past the last code."""
     if isinstance(fmt, IntFormat):
         return np.asarray(codes + ties / 2, np.float64)

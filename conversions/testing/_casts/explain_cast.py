@@ -2,33 +2,38 @@
 
 from collections.abc import Callable
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
 
+from conversions import BlockFormat, BlockTensor, encode, quantize
 from conversions._arrays.inputs import as_array, as_bits
-from conversions._blocks.format import BlockFormat
 from conversions._blocks.quantize_plan import plan_quantize
-from conversions._blocks.quantizer import PER_MATRIX, quantize
+from conversions._blocks.quantizer import PER_MATRIX
 from conversions._blocks.swizzles import SWIZZLES
-from conversions._blocks.tensor import BlockTensor
-from conversions._cast.codec import encode
 from conversions._cast.complex_parts import IMAGINARY_SEED
 from conversions._cast.plan import ORDERS, Array, container
 from conversions._cast.randomness import Randomness
 from conversions._layouts.torchao import as_block_tensor
-from conversions.testing._casts.arranged import GivenValues, Inputs
-from conversions.testing._casts.causes import TABLE, Scene
+from conversions.testing._casts.arranged_inputs import ArrangedInputs, CastInputs
+from conversions.testing._casts.batches import explain_batch, has_several_global_scales
+from conversions.testing._casts.cast_causes import TABLE, CastUnderTest
+from conversions.testing._casts.cast_model import CastModel
+from conversions.testing._casts.cause_search import CauseSearch
+from conversions.testing._casts.code_reader import (
+    CodeLayout,
+    CodeReader,
+    Positions,
+    chunks,
+    quick_divmod,
+)
 from conversions.testing._casts.differences import ComparedPart, global_part
-from conversions.testing._casts.kernel import ImaginedKernel
-from conversions.testing._casts.output import Output
-from conversions.testing._casts.points import block_or_layout
-from conversions.testing._casts.reading import Picks, Reading, Stream, runs, split
-from conversions.testing._casts.search import Search
-from conversions.testing._casts.stacks import explain_stack, has_several_global_scales
-from conversions.testing._casts.tails import find_garbage
+from conversions.testing._casts.hard_points import block_or_layout
+from conversions.testing._casts.kernel_output import KernelOutput
 from conversions.testing._casts.trial import Trial, differing
-from conversions.testing._casts.ulps import is_nan, parts
+from conversions.testing._casts.ulps import complex_parts, is_nan
+from conversions.testing._casts.unwritten_tails import find_garbage
 from conversions.testing._verdict.cause import Cause
 from conversions.testing._verdict.report import Diagnosis, Explanation, diagnosis_of
 from dtypes import (
@@ -44,10 +49,10 @@ from dtypes import (
 from dtypes._internal import Message, Remedy, check_choice, check_flag
 
 _WITNESS_CHUNKS = 4  # whose mismatches join the first sample
-_SHARED = ("rounding", "seed", "offset", "random_bits", "engine")
+_FEW_MISMATCHES = 4  # fewer wrong zeros at the end fit an unwritten tail, whatever made them
 _PARTS = ("scales", "zero_points", "offsets")
-_ENCODE_OPTIONS = ("saturate", "nan", "flush_subnormals", "wrap", *_SHARED)
-_QUANTIZE_OPTIONS = ("axis", "scale_rule", "recipe", "global_scale", *_PARTS, *_SHARED)
+_ENCODE_OPTIONS = [name for name in signature(encode).parameters if name != "out"][2:]
+_QUANTIZE_OPTIONS = [name for name in signature(quantize).parameters if name != "out"][2:]
 
 
 def _check_options(target: BlockFormat | ElementLayout, options: dict[str, Any]) -> None:
@@ -74,7 +79,7 @@ def _random_bits(
     source = Randomness.checked("stochastic", seed, offset, given).broadcast_to(shape)
 
     def bits(positions: Array) -> Array:
-        values, is_imaginary = split(positions, 1 + is_complex)
+        values, is_imaginary = quick_divmod(positions, 1 + is_complex)
         if not is_complex:
             return source.at(values)
         imaginary = source._replace(seed=source.seed ^ IMAGINARY_SEED)
@@ -85,80 +90,75 @@ def _random_bits(
 
 def _expected_kernel(
     truth: Array | BlockTensor, lane: ElementLayout, options: dict[str, Any]
-) -> ImaginedKernel:
-    kernel = ImaginedKernel(
+) -> CastModel:
+    kernel = CastModel(
         lane=lane.lane_dtype,
         rounding=options.get("rounding", "nearest_even"),
         saturate=bool(options.get("saturate")),
-        wraps="exactly" if options.get("wrap") else None,
+        wrap=bool(options.get("wrap")),
         nan=options.get("nan", "raise"),
         flush_subnormals=options.get("flush_subnormals", False),
     )
     if not isinstance(truth, BlockTensor):
         return kernel
+    choices = {name: options[name] for name in options.keys() & {"scale_rule", "recipe"}}
+    given = [getattr(truth, name) for name in _PARTS if options.get(name) is not None]
+    if options.get("global_scale") is not None:
+        kernel = kernel._replace(global_scale=float(np.asarray(truth.global_scale).max(initial=0)))
     return kernel._replace(
         block=truth.format,
         axis=truth.axis - max(len(truth.shape), 1),
         saturate=True,
-        recipe=plan_quantize(
-            truth.format,
-            scale_rule=options.get("scale_rule"),
-            recipe=options.get("recipe"),
-            rounding=options.get("rounding", "nearest_even"),
-        ).recipe,
-        given_parts=tuple(
-            as_bits(getattr(truth, name)).reshape(-1)
-            for name in _PARTS
-            if options.get(name) is not None
-        ),
-        global_scale=None
-        if options.get("global_scale") is None
-        else float(np.asarray(truth.global_scale).max(initial=0)),
+        recipe=plan_quantize(truth.format, rounding=kernel.rounding, **choices).recipe,
+        given_parts=tuple(as_bits(part).reshape(-1) for part in given),
     )
 
 
-def _right_codes(truth: Array | BlockTensor) -> Callable[[Picks], Array]:
+def _right_codes(truth: Array | BlockTensor) -> Callable[[Positions], Array]:
     if not isinstance(truth, BlockTensor):
         return truth.reshape(-1).__getitem__
     bits, length = element_layout(truth.format.element).lane_bits, truth.shape[-1]
-    return partial(Stream(bits, truth.data.shape[-1], length).read, truth.data.reshape(-1))
+    return partial(CodeLayout(bits, truth.data.shape[-1], length).read, truth.data.reshape(-1))
 
 
-def _compare(
-    truth: Array | BlockTensor, trial: Trial, kernel: ImaginedKernel
-) -> list[ComparedPart]:
+def _compare(truth: Array | BlockTensor, trial: Trial, kernel: CastModel) -> list[ComparedPart]:
     """Each part of the output beside the true one."""
-    inputs, right, is_spoilt = trial.inputs, _right_codes(truth), None
+    inputs, right, nan_scales = trial.inputs, _right_codes(truth), None
     if isinstance(truth, BlockTensor):
         fmt, codes = number_format(truth.format.scale), as_bits(truth.scales).reshape(-1)
-        is_spoilt = None if trial.exact_nan else is_nan(codes, fmt)
+        nan_scales = None if trial.exact_nan else is_nan(codes, fmt)
 
-    def wrong_elements(picks: Picks) -> Array:
+    def wrong_elements(picks: Positions) -> Array:
         wrong = differing(right(picks), trial.data, picks, trial.nan_format(kernel.format))
-        if is_spoilt is not None and is_spoilt.any():
-            wrong &= ~is_spoilt[inputs.owners(picks)]
+        if nan_scales is not None and nan_scales.any():
+            wrong &= ~nan_scales[inputs.blocks_of(picks)]
         return wrong
 
     elements = ComparedPart(
-        *("element", kernel.format, inputs.shape, right, trial.data.codes, wrong_elements),
-        inputs=inputs.values,
+        "element",
+        kernel.format,
+        inputs.shape,
+        right,
+        trial.data.codes,
+        wrong_elements,
+        inputs.values,
         is_scaled=kernel.block is not None,
     )
     if not isinstance(truth, BlockTensor):
         return [elements]
 
-    def beside(name: str, fmt: NumberFormat, seen: Reading) -> ComparedPart:
+    def largest(picks: Array) -> Array:
+        return np.asarray(np.abs(inputs.statistics(kernel, picks)).max(axis=0))
+
+    def beside(name: str, fmt: NumberFormat, seen: CodeReader) -> ComparedPart:
         right = as_bits(getattr(truth, name)).reshape(-1)
 
-        def wrong(picks: Picks) -> Array:
+        def wrong(picks: Positions) -> Array:
             found = differing(right[picks], seen, picks, trial.nan_format(fmt))
-            return found if name == "scales" or is_spoilt is None else found & ~is_spoilt[picks]
+            return found if name == "scales" or nan_scales is None else found & ~nan_scales[picks]
 
-        return ComparedPart(
-            *(name.removesuffix("s"), fmt, truth.scales.shape, right.__getitem__, seen.codes),
-            wrong=wrong,
-            inputs=lambda picks: np.abs(inputs.statistics(kernel, picks)).max(axis=0),
-        )
+        noun, shape = name.removesuffix("s"), truth.scales.shape
+        return ComparedPart(noun, fmt, shape, right.__getitem__, seen.codes, wrong, largest)
 
     compared = [elements, *(beside(name, *part) for name, part in trial.parts.items())]
     stored, divides = trial.output.global_scale, trial.output.global_divides
@@ -168,18 +168,22 @@ def _compare(
     return compared
 
 
+def _with_plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def _counted(part: ComparedPart) -> str:
     if part.name == "global_scale":
         return "the global scale"
     noun = "value" if part.name == "element" else part.noun
-    return f"{part.count:,} of {part.size:,} {noun}{'s' * (part.size != 1)}"
+    return f"{part.count:,} of {_with_plural(part.size, noun)}"
 
 
-def _summary(name: str, compared: list[ComparedPart], dirt: str) -> str:
+def _summary(name: str, compared: list[ComparedPart], bad_padding: str) -> str:
     wrong = [_counted(part) for part in compared if part.count]
-    wrong += ["the padding"] * bool(dirt)
+    wrong += ["the padding"] if bad_padding else []
     right = [f"{part.noun}s" for part in compared if not part.count]
-    total = sum(part.count for part in compared) + bool(dirt)
+    total = sum(part.count for part in compared) + bool(bad_padding)
     listed = " and ".join(filter(None, [", ".join(wrong[:-1]), wrong[-1]]))
     rest = f" The {' and '.join(right)} are right." if right else ""
     return f"{name}: {listed} {'differs' if total == 1 else 'differ'}.{rest}"
@@ -189,45 +193,47 @@ def _has_subnormals(truth: Array | BlockTensor, fmt: NumberFormat, size: int) ->
     if not isinstance(fmt, FloatFormat):
         return False
     right, mask = _right_codes(truth), (1 << fmt.bits - fmt.signed) - 1
-    magnitudes = (right(run) & mask for run in runs(size))
+    magnitudes = (right(run) & mask for run in chunks(size))
     return any(((each > 0) & (each < 1 << fmt.mantissa_bits)).any() for each in magnitudes)
 
 
-def _garbage(compared: list[ComparedPart], inputs: Inputs) -> tuple[Diagnosis, ...]:
+def _garbage_tail(compared: list[ComparedPart], inputs: ArrangedInputs) -> tuple[Diagnosis, ...]:
     """The last resort, which has no model: a tail that holds anything at all."""
     elements, *others = (part for part in compared if part.count or part.name == "element")
     for length in dict.fromkeys([elements.size, elements.shape[-1]] if elements.count else []):
         if (start := find_garbage(elements, length)) is None:
             continue
         # The first values of a tail may be right by chance, so one block before it is let pass.
-        block = inputs.owners(np.array([start]))[0] - 1 if others else 0
+        block = inputs.blocks_of(np.array([start]))[0] - 1 if others else 0
         if all(part.shape and next(part.positions())[0] >= block for part in others):
             where = "from flat index" if length == elements.size else "in each row, from column"
-            story = (
+            text = (
                 f"The end was never written, and holds what was in memory: {where} {start} "
                 "on, the bits have nothing to do with the values. Check the grid size, the loop "
                 "bounds and the strides."
             )
-            return (Diagnosis(("unwritten_tail",), (story,), {}, False),)
+            return (Diagnosis(("unwritten_tail",), (text,), {}, False),)
     return ()
 
 
-def _candidates(search: Search, truth: Array | BlockTensor) -> list[Cause]:
+def _candidates(search: CauseSearch, truth: Array | BlockTensor) -> list[Cause]:
     output, shape = search.output, search.values.shape
     try:
-        width = output.forms(shape)[0].width
+        width = output.storages(shape)[0].width
     except InvalidValueError:  # rows of the transpose are padded to another size
         width = output.layout.lane_bits
     kernel = search.expected
     has_subnormals = _has_subnormals(truth, kernel.format, search.values.size)
-    scene = Scene(kernel, Inputs(search.given, kernel), output, width, has_subnormals)
-    return [cause for variants in TABLE for cause in variants(scene) if search.values.size]
+    cast = CastUnderTest(
+        kernel, ArrangedInputs(search.given, kernel), output, width, has_subnormals
+    )
+    return [cause for variants in TABLE for cause in variants(cast) if search.values.size]
 
 
-def _assumptions(search: Search) -> list[str]:
+def _assumptions(search: CauseSearch) -> list[str]:
     """How the output was read, if the user may have meant something else."""
     output, shape = search.output, search.values.shape
-    width, *others = dict.fromkeys(form.width for form in output.forms(shape))
+    width, *others = dict.fromkeys(form.width for form in output.storages(shape))
     if others and shape[-1] > 1:
         how = "packed data" if width % 8 else "one code an item"
         other = Remedy("packed", not width % 8)
@@ -235,8 +241,8 @@ def _assumptions(search: Search) -> list[str]:
     return []
 
 
-def _allowances(search: Search, compared: list[ComparedPart]) -> list[str]:
-    """What was let pass."""
+def _allowances(search: CauseSearch, compared: list[ComparedPart]) -> list[str]:
+    """Notes on what was not compared."""
     notes: list[str] = []
     kernel = search.expected
     has_own_scale = kernel.block and kernel.block.has_global_scale and kernel.global_scale is None
@@ -244,13 +250,13 @@ def _allowances(search: Search, compared: list[ComparedPart]) -> list[str]:
         remedy = Remedy("global_scale", words="(data, scales, global_scale)")
         notes.append(Message("The global scale was not checked; pass ", remedy, "."))
     if passed := sum(part.unequal - part.count for part in compared):
-        what = "in the bits of a NaN" + " or under a NaN scale" * bool(kernel.block)
-        ignored = f"Differences {what} were ignored ({passed:,}); "
+        under = " or under a NaN scale" if kernel.block else ""
+        ignored = f"Differences in the bits of a NaN{under} were ignored ({passed:,}); "
         notes.append(Message(ignored, Remedy("exact_nan", True), " counts them."))
     return notes
 
 
-def _examine(search: Search, truth: Array | BlockTensor, name: str) -> Explanation:
+def _examine(search: CauseSearch, truth: Array | BlockTensor, name: str) -> Explanation:
     count = search.values.size
     try:
         trial = search.trial(search.expected)
@@ -262,8 +268,8 @@ def _examine(search: Search, truth: Array | BlockTensor, name: str) -> Explanati
 
     compared = _compare(truth, trial, search.expected)
     faulty = [part for part in compared if part.count]
-    if not (faulty or trial.data.dirt):
-        summary = f"{name}: the bits are right ({count:,} value{'s' * (count != 1)})."
+    if not (faulty or trial.data.bad_padding):
+        summary = f"{name}: the bits are right ({_with_plural(count, 'value')})."
         return Explanation(
             name, True, count, 0, summary, notes=tuple(_allowances(search, compared))
         )
@@ -272,20 +278,22 @@ def _examine(search: Search, truth: Array | BlockTensor, name: str) -> Explanati
         search.add_witnesses(positions)
     candidates = _candidates(search, truth)
     diagnoses, notes = tuple(map(diagnosis_of, search.run(candidates))), []
-    # A few wrong zeros at the end fit a tail whatever made them, so they get clues too.
-    is_slight = compared[0].count < 4 and all("unwritten_tail" in d.causes for d in diagnoses)
-    if is_slight or not diagnoses:
+    are_tails = all("unwritten_tail" in diagnosis.causes for diagnosis in diagnoses)
+    if not diagnoses or (are_tails and compared[0].count < _FEW_MISMATCHES):
         notes = [clue for part in faulty for clue in part.clues()]
         notes += _allowances(search, compared)
-    diagnoses = diagnoses or _garbage(compared, trial.inputs)
+    diagnoses = diagnoses or _garbage_tail(compared, trial.inputs)
     if not diagnoses and (near := search.closest(candidates)):
         lead = f"{near.name} accounts for most of the differences, and may be one of several faults"
         notes.insert(0, f"{lead}. {near.description}")
     notes += _assumptions(search)
-    notes += [f"{trial.data.dirt} It should be zero."] * bool(trial.data.dirt)
+    notes += [f"{trial.data.bad_padding} It should be zero."] if trial.data.bad_padding else []
     return Explanation(
-        *(name, False, count, compared[0].count),
-        summary=_summary(name, compared, trial.data.dirt),
+        dtype=name,
+        matches=False,
+        count=count,
+        mismatches=compared[0].count,
+        summary=_summary(name, compared, trial.data.bad_padding),
         differences=tuple(item for part in faulty for item in part.differences()),
         diagnoses=diagnoses,
         notes=tuple(notes),
@@ -335,7 +343,7 @@ def explain(
                 dtype=target, packed=packed, order=order, scale_layout=scale_layout
             )
             one = partial(explain, exact_nan=exact_nan)
-            return explain_stack(one, array, observed, truth, expected_options)
+            return explain_batch(one, array, observed, truth, expected_options)
     else:
         block, layout = None, target
         whole = layout.dtype if layout.is_complex else layout.lane_dtype
@@ -350,11 +358,11 @@ def explain(
     )
     bits = _random_bits(array.shape, expected_options, layout.is_complex) if array.size else None
     if layout.is_complex:
-        array = parts(array if array.dtype.kind == "c" else array.astype(np.complex128))
-    output = Output(observed, layout, block, array.shape, packed)
+        array = complex_parts(array if array.dtype.kind == "c" else array.astype(np.complex128))
+    output = KernelOutput(observed, layout, block, array.shape, packed)
     with np.errstate(all="ignore"):
         return _examine(
-            Search(GivenValues(array, bits), output, kernel, exact_nan), truth, target.name
+            CauseSearch(CastInputs(array, bits), output, kernel, exact_nan), truth, target.name
         )
 
 

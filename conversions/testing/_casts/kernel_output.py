@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from conversions import BlockFormat, BlockTensor, round_to, unswizzle
 from conversions._arrays.inputs import Shape, as_bits, as_packed, at
-from conversions._blocks.format import BlockFormat, block_parts
-from conversions._blocks.swizzles import unswizzle
-from conversions._blocks.tensor import BlockTensor, is_own_type
-from conversions._cast.codec import round_to
+from conversions._blocks.format import block_parts
+from conversions._blocks.tensor import is_own_type
 from conversions._cast.plan import Array, container
-from conversions.testing._casts.kernel import ImaginedKernel
-from conversions.testing._casts.reading import Reading, Stream, listed, runs
-from conversions.testing._casts.tails import Tail, find_tail
+from conversions.testing._casts.cast_model import CastModel, Transposed
+from conversions.testing._casts.code_reader import CodeLayout, CodeReader, as_indices, chunks
+from conversions.testing._casts.unwritten_tails import Tail, find_tail
 from dtypes import (
     DataType,
     ElementLayout,
@@ -29,7 +28,7 @@ from dtypes import (
 _PADDED_ROWS = 256  # AMD's host code pads swizzled scales further than its kernels do
 
 
-class GivenBytes(NamedTuple):
+class OutputBytes(NamedTuple):
     """An array that the user gave, as flat little-endian bytes."""
 
     role: str
@@ -66,16 +65,16 @@ def _holds_lanes(array: Array, layout: ElementLayout, role: str) -> bool:
     )
 
 
-def as_given_array(given: object, role: str, packed: Spec = None) -> Array:
+def output_array(given: object, role: str, packed: Spec = None) -> Array:
     """An array from any container. Bytes stay packed, as do values of the type `packed`."""
     if isinstance(given, bytes | bytearray | memoryview):
         return np.frombuffer(bytes(given), np.uint8)
     return as_packed(given, role, packed)
 
 
-def as_given_bytes(given: object, role: str, layout: ElementLayout, items: int) -> GivenBytes:
+def _output_bytes(given: object, role: str, layout: ElementLayout, items: int) -> OutputBytes:
     """Codes, words or bytes in any container. `items` is how many `encode` or `pack` would give."""
-    array = as_given_array(given, role, layout.dtype)
+    array = output_array(given, role, layout.dtype)
     is_list = isinstance(given, list | tuple | int)
     if is_list and (array.size == 0 or all(type(x) is int for x in array.astype(object).flat)):
         holds_lanes = False
@@ -89,15 +88,15 @@ def as_given_bytes(given: object, role: str, layout: ElementLayout, items: int) 
     if array.dtype.kind == "c":
         array = np.ascontiguousarray(array).view(array.real.dtype)
     little = as_bits(array).astype(f"<u{array.itemsize}", order="C", copy=False)
-    return GivenBytes(role, little.reshape(-1).view(np.uint8), shape, array.itemsize, holds_lanes)
+    return OutputBytes(role, little.reshape(-1).view(np.uint8), shape, array.itemsize, holds_lanes)
 
 
-def _tail(
-    raw: Array, rows: int, width: int, kernel: ImaginedKernel, role: str
+def _unwritten_tail(
+    raw: Array, rows: int, width: int, kernel: CastModel, role: str
 ) -> tuple[Tail | None, str]:
     """A buffer's unwritten tail, and a sentence on it."""
-    rows = rows if kernel.tail == "rows" else 1
-    if not (kernel.tail and raw.size and raw.size % rows == 0):
+    rows = rows if kernel.tail_in_each_row else 1
+    if not (kernel.has_tail and raw.size and raw.size % rows == 0):
         return None, ""
     is_part = role not in ("data", "output")
     tail = find_tail(raw.reshape(rows, -1), width, kernel.order, usual_only=is_part)
@@ -109,13 +108,13 @@ def _tail(
     return tail, f"{part} of {whole} ({length} bytes) holds {filler}."
 
 
-def _dirt(raw: Array, stream: Stream, tail: Tail | None) -> str:
+def _padding_remark(raw: Array, stream: CodeLayout, tail: Tail | None) -> str:
     """A sentence on the first row whose padding is not zero."""
     whole, spare = divmod(stream.length * stream.width, 8)
     mask = np.full(stream.row - whole, 0xFF, np.uint8)
     mask[:1] = 0xFF << spare & 0xFF if stream.order == "low_first" else 0xFF >> spare
-    for run in runs(raw.size // stream.row if mask.size else 0):
-        place = listed(run)[:, None], np.arange(whole, stream.row)
+    for run in chunks(raw.size // stream.row if mask.size else 0):
+        place = as_indices(run)[:, None], np.arange(whole, stream.row)
         padding = stream.bytes_at(raw.take, *place) & mask
         padding &= stream.bytes_at(tail.written, *place) if tail else 0xFF
         if padding.any():
@@ -126,7 +125,7 @@ def _dirt(raw: Array, stream: Stream, tail: Tail | None) -> str:
     return ""
 
 
-class Output:
+class KernelOutput:
     """The user's `observed`: data, and for a block format its other parts too."""
 
     def __init__(
@@ -138,7 +137,7 @@ class Output:
         packed: bool | None,
     ) -> None:
         self.layout, self.is_block, self.packed = layout, block is not None, packed
-        self.parts: dict[str, GivenBytes] = {}  # those with an item for each block
+        self.parts: dict[str, OutputBytes] = {}  # those with an item for each block
         self.global_scale: float | None = None
         self.global_divides: bool | None = None
         if block:
@@ -151,7 +150,7 @@ class Output:
         items = (
             prod(shape[:-1]) * (self._word_row(shape[-1]) // 4) if layout.is_packed else prod(shape)
         )
-        self.data = as_given_bytes(observed, "data" if block else "output", layout, items)
+        self.data = _output_bytes(observed, "data" if block else "output", layout, items)
 
     def _take_scales(self, observed: object, block: BlockFormat, shape: Shape) -> object:
         names = ["data", *(part.name for part in block.scheme.parts)]
@@ -168,7 +167,7 @@ class Output:
                 + (f"{len(given)} such parts" if given else type(observed).__name__)
             )
         for part, (name, (dtype, grid)) in zip(parts, needed.items(), strict=True):
-            self.parts[name] = as_given_bytes(part, name, element_layout(dtype), prod(grid))
+            self.parts[name] = _output_bytes(part, name, element_layout(dtype), prod(grid))
         if global_scale is not None:
             found = round_to(round_to(global_scale, DataType.Float), DataType.Double).reshape(-1)
             if found.size != 1 or not block.has_global_scale:
@@ -182,7 +181,7 @@ class Output:
         unit = max(self.layout.lanes * self.layout.lane_bits if self.layout.is_packed else 0, 32)
         return -(-count * self.layout.lane_bits // unit) * unit // 8
 
-    def forms(self, shape: Shape) -> list[RowStorage]:
+    def storages(self, shape: Shape) -> list[RowStorage]:
         """The ways to store codes of this shape that fit the data's size, likeliest first."""
         data, layout, count = self.data, self.layout, shape[-1]
         size = container(layout.format.bits).itemsize
@@ -191,14 +190,14 @@ class Output:
         if layout.is_packed or data.item > size:
             streams.insert(0, (layout.lane_bits, self._word_row(count)))
         if data.holds_lanes or self.packed is not None:
-            forms = streams if self.packed and not data.holds_lanes else plain
+            storages = streams if self.packed and not data.holds_lanes else plain
         else:
-            forms = streams + plain if layout.is_packed or self.is_block else plain + streams
+            storages = streams + plain if layout.is_packed or self.is_block else plain + streams
         fitting = [
-            RowStorage(*form) for form in forms if form[1] * prod(shape[:-1]) == data.raw.size
+            RowStorage(*form) for form in storages if form[1] * prod(shape[:-1]) == data.raw.size
         ]
         if not fitting:
-            sizes = dict.fromkeys(str(row * prod(shape[:-1])) for _, row in forms or streams)
+            sizes = dict.fromkeys(str(row * prod(shape[:-1])) for _, row in storages or streams)
             raise InvalidValueError(
                 f"the {data.role} has shape {data.shape} and {data.raw.size} bytes, but values of "
                 f"shape {shape} take {' or '.join(sizes)} bytes as {layout.name}"
@@ -208,31 +207,33 @@ class Output:
             return [min(fitting)]
         return fitting
 
-    def read_codes(self, kernel: ImaginedKernel, shape: Shape) -> Reading:
+    def read_codes(self, kernel: CastModel, shape: Shape) -> CodeReader:
         """The data as this kernel would have laid out codes of this shape."""
-        data, (width, row), rows = self.data, self.forms(shape)[0], prod(shape[:-1])
+        data, (width, row), rows = self.data, self.storages(shape)[0], prod(shape[:-1])
         if len(data.shape) > 1 and data.shape[:-1] != shape[:-1] and not kernel.transpose:
             raise InvalidValueError(
                 f"the {data.role} has shape {data.shape}, but the values have shape {shape}; all "
                 "axes but the last must agree, unless it is flat"
             )
-        if kernel.transpose == "items" and row % data.item:
+        if kernel.transpose is Transposed.PACKED_ITEMS and row % data.item:
             raise InvalidValueError(f"a row of {row} bytes is not made of whole items")
         if kernel.halved and shape[-1] % kernel.halved:
             raise InvalidValueError(f"a row is not made of groups of {kernel.halved} values")
-        turned = (shape[-2], data.item) if kernel.transpose == "items" else None
+        by_columns = (shape[-2], data.item) if kernel.transpose is Transposed.PACKED_ITEMS else None
         raw, (unit, group) = data.raw, kernel.reverses or (1, 1)
         if raw.size % group:
             raise InvalidValueError(f"the output is not made of {group}-byte groups")
-        moves = kernel.halved, turned, group - unit, kernel.swaps_nibbles
-        stream = Stream(width, row, shape[-1], kernel.order, *moves)
-        tail, remark = _tail(raw, rows, width, kernel, data.role)
+        moves = kernel.halved, by_columns, group - unit, kernel.swaps_nibbles
+        stream = CodeLayout(width, row, shape[-1], kernel.order, *moves)
+        tail, remark = _unwritten_tail(raw, rows, width, kernel, data.role)
         written = partial(stream.gather, tail.written) if tail else None
-        return Reading(partial(stream.read, raw), written, remark, _dirt(raw, stream, tail))
+        return CodeReader(
+            partial(stream.read, raw), written, remark, _padding_remark(raw, stream, tail)
+        )
 
     def read_parts(
-        self, kernel: ImaginedKernel, shape: Shape
-    ) -> dict[str, tuple[NumberFormat, Reading]]:
+        self, kernel: CastModel, shape: Shape
+    ) -> dict[str, tuple[NumberFormat, CodeReader]]:
         """The scales and like parts of a tensor of this shape, flat and in the blocks' order."""
         needed = block_parts(kernel.block, shape, kernel.axis) if kernel.block else {}
         formats = {name: number_format(dtype) for name, (dtype, _) in needed.items()}
@@ -243,8 +244,8 @@ class Output:
 
     @staticmethod
     def _read_part(
-        given: GivenBytes, fmt: NumberFormat, grid: Shape, kernel: ImaginedKernel
-    ) -> Reading:
+        given: OutputBytes, fmt: NumberFormat, grid: Shape, kernel: CastModel
+    ) -> CodeReader:
         item = container(fmt.bits).newbyteorder("<")
 
         def in_order(raw: Array) -> Array:
@@ -258,7 +259,7 @@ class Output:
             words = (*grid[:-1], -(-grid[-1] // max(per_word, 1)))
             if per_word > 1 and given.shape == words and not kernel.scale_layout:
                 return raw.view(item).reshape(rows, words[-1] * per_word)[:, : grid[-1]].ravel()
-            # Its scales that are powers of two may come so too, as their exponent fields.
+            # It packs Float scales that are powers of two so too, as their exponent fields.
             words = (*grid[:-1], -(-grid[-1] // 4))
             if (
                 given.item == item.itemsize == 4
@@ -278,8 +279,10 @@ class Output:
             return codes.reshape(-1)
 
         codes = in_order(given.raw)
-        tail, remark = _tail(given.raw, prod(grid[:-1]), 8 * item.itemsize, kernel, given.role)
+        tail, remark = _unwritten_tail(
+            given.raw, prod(grid[:-1]), 8 * item.itemsize, kernel, given.role
+        )
         if not tail:
-            return Reading(codes.__getitem__)
-        masks = np.concatenate([tail.written(listed(run)) for run in runs(given.raw.size)])
-        return Reading(codes.__getitem__, in_order(masks).__getitem__, remark)
+            return CodeReader(codes.__getitem__)
+        masks = np.concatenate([tail.written(as_indices(run)) for run in chunks(given.raw.size)])
+        return CodeReader(codes.__getitem__, in_order(masks).__getitem__, remark)

@@ -1,4 +1,4 @@
-"""A stack whose matrices each have a global scale is explained one matrix at a time."""
+"""A batch whose matrices each have a global scale is explained one matrix at a time."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,53 +7,55 @@ from typing import Any
 
 import numpy as np
 
+from conversions import BlockTensor
 from conversions._arrays.inputs import Shape, as_array
-from conversions._blocks.tensor import BlockTensor
 from conversions._cast.plan import Array
-from conversions.testing._casts.output import as_given_array
+from conversions.testing._casts.kernel_output import output_array
 from conversions.testing._verdict.report import Explanation
 from dtypes import InvalidValueError, Spec
 
 
 def has_several_global_scales(observed: object) -> bool:
-    """Whether an output is that of a stack."""
+    """Whether an output is that of a batch."""
     if isinstance(observed, tuple | list) and len(observed) == 3 and observed[2] is not None:
-        return as_given_array(observed[2], "global scale").size > 1
+        return output_array(observed[2], "global scale").size > 1
     return isinstance(observed, BlockTensor) and isinstance(observed.global_scale, np.ndarray)
 
 
-def _share(given: object, stack: Shape, index: Shape, element: Spec) -> object:
+def _matrix_of_output(given: object, batch: Shape, index: Shape, element: Spec) -> object:
     """One matrix's part of an output. Any array may be flat, and a global scale may be shared."""
     if isinstance(given, tuple | list):
-        return tuple(part if part is None else _cut(part, stack, index, element) for part in given)
-    if isinstance(given, BlockTensor) and given.shape[:-2] != stack:
-        raise InvalidValueError(f"the output has shape {given.shape}, so it is no stack of {stack}")
+        return tuple(
+            part if part is None else _matrix_of_part(part, batch, index, element) for part in given
+        )
+    if isinstance(given, BlockTensor) and given.shape[:-2] != batch:
+        raise InvalidValueError(f"the output has shape {given.shape}, so it is no batch of {batch}")
     return given[index] if isinstance(given, BlockTensor) else given
 
 
-def _cut(part: object, stack: Shape, index: Shape, element: Spec) -> Array:
-    array = as_given_array(part, "output", element)
-    if array.shape[: len(stack)] == stack:
+def _matrix_of_part(part: object, batch: Shape, index: Shape, element: Spec) -> Array:
+    array = output_array(part, "output", element)
+    if array.shape[: len(batch)] == batch:
         return np.asarray(array[index])
-    if array.size % prod(stack) == 0:
-        return np.asarray(array.reshape(*stack, array.size // prod(stack))[index])
+    if array.size % prod(batch) == 0:
+        return np.asarray(array.reshape(*batch, array.size // prod(batch))[index])
     if array.size != 1:
         raise InvalidValueError(
-            f"an array of shape {array.shape} in the output cannot be shared among {stack} matrices"
+            f"an array of shape {array.shape} in the output cannot be shared among {batch} matrices"
         )
     return array
 
 
-def explain_stack(
+def explain_batch(
     explain: Callable[..., Explanation],
     values: Array,
     observed: object,
     truth: BlockTensor,
     options: dict[str, Any],
 ) -> Explanation:
-    """The report on the first wrong matrix, with the counts of the whole stack."""
-    stack, size, results = values.shape[:-2], prod(values.shape[-2:]), {}
-    for place, index in enumerate(np.ndindex(stack)):
+    """The report on the first wrong matrix, with the counts of the whole batch."""
+    batch, size, results = values.shape[:-2], prod(values.shape[-2:]), {}
+    for place, index in enumerate(np.ndindex(batch)):
         right, own = truth[index], options | {"axis": truth.axis - values.ndim}
         own["global_scale"] = None if isinstance(own["global_scale"], str) else right.global_scale
         for part in ("scales", "zero_points", "offsets"):
@@ -63,7 +65,7 @@ def explain_stack(
             own["random_bits"] = np.broadcast_to(as_array(bits, "random_bits"), values.shape)[index]
         elif own.get("seed") is not None:
             own["offset"] = (own.get("offset", 0) + place * size) % 2**64
-        share = _share(observed, stack, index, truth.format.element)
+        share = _matrix_of_output(observed, batch, index, truth.format.element)
         results[index] = explain(values[index], share, **own)
     wrong = [index for index, result in results.items() if not result.matches]
     if not wrong:

@@ -9,13 +9,20 @@ from conversions._cast.plan import Array
 from conversions.testing._casts.differences import ComparedPart
 
 # What allocators and tests fill memory with. One of these counts even in a single value.
-_USUAL = [
+_USUAL_FILLERS = [
     *(bytes([byte]) for byte in (0x00, 0xFF, 0xAA, 0x55, 0xCD, 0xCC, 0xAB, 0xA5, 0x5A)),
     *(word.to_bytes(4, "little") for word in (0xDEADBEEF, 0xBAADF00D, 0xCAFEBABE, 0x7FC00000)),
 ]
 _REPEATS = 3  # any other filler must come this often, and after something else
-_GARBAGE = 8  # wrong values that a tail of anything else needs
-_STUDIED = 4096  # values of such a tail that are compared with the right ones
+
+# A tail of garbage has no filler. It is known by bits that have nothing to do with the right ones.
+_FEWEST_GARBAGE = 8  # wrong values in it
+_GARBAGE_SHARE = 0.7  # of its values must be wrong; narrow codes are often right by chance
+_FEWEST_WRITTEN = 4  # different codes before it, to show that the kernel wrote those
+_SAMPLED = 4096  # of its values are correlated with the right ones
+_RELATED = 0.1  # the least correlation of a bit that counts, beyond what chance gives
+_CHANCE = 3.5  # standard deviations: one unrelated bit in 2,000 correlates more
+_SURELY_RELATED = 0.95  # a correlation that counts, however few the values
 
 
 class Tail(NamedTuple):
@@ -65,7 +72,7 @@ def find_tail(rows: Array, width: int, order: str, usual_only: bool = False) -> 
         start = _start(rows, filler)
         start += -start % (width // 8) if width % 8 == 0 else 0
         text, run = filler.tobytes(), length - start
-        usual = any(text in known * 9 and len(text) >= len(known) for known in _USUAL)
+        usual = any(text in x * 9 and len(text) >= len(x) for x in _USUAL_FILLERS)  # in any phase
         repeated = start > 0 and run * len(rows) >= _REPEATS * max(filler.size, width // 8)
         if not (usual or (repeated and not usual_only and run >= filler.size)):
             continue
@@ -81,9 +88,9 @@ def _are_related(expected: Array, observed: Array, bits: int) -> bool:
     shifts = np.arange(bits, dtype=np.uint64)
     one, other = ((codes[:, None] >> shifts & 1).astype(float) for codes in (expected, observed))
     one, other = one - one.mean(0), other - other.mean(0)
-    spread = np.sqrt((one * one).sum(0) * (other * other).sum(0))
-    chance = 0.1 + 3.5 / np.sqrt(len(one))
-    return bool((np.abs((one * other).sum(0)) > min(chance, 0.95) * spread).any())
+    norms = np.sqrt((one * one).sum(0) * (other * other).sum(0))
+    needed = min(_RELATED + _CHANCE / np.sqrt(len(one)), _SURELY_RELATED)
+    return bool((np.abs((one * other).sum(0)) > needed * norms).any())
 
 
 def find_garbage(elements: ComparedPart, length: int) -> int | None:
@@ -93,14 +100,14 @@ def find_garbage(elements: ComparedPart, length: int) -> int | None:
     """
     start = min(int((found % length).min()) for found in elements.positions())
     width, rows = length - start, elements.size // length
-    if elements.count < max(_GARBAGE, 0.7 * width * rows):
+    if elements.count < max(_FEWEST_GARBAGE, _GARBAGE_SHARE * width * rows):
         return None
 
     def sample(first: int, extent: int) -> Array:
-        picks = np.linspace(0, extent * rows - 1, min(extent * rows, _STUDIED)).astype(np.intp)
+        picks = np.linspace(0, extent * rows - 1, min(extent * rows, _SAMPLED)).astype(np.intp)
         return np.asarray(picks // extent * length + first + picks % extent)
 
-    if not start or np.unique(elements.expected(sample(0, start))).size < 4:
+    if not start or np.unique(elements.expected(sample(0, start))).size < _FEWEST_WRITTEN:
         return None
     picks = sample(start, width)
     expected, observed = elements.expected(picks), elements.observed(picks)
