@@ -244,6 +244,6 @@ def multiply_accumulate(target: Value, lhs: Value, rhs: Value) -> None:
         )
     lhs, rhs = lhs.apart_from(target), rhs.apart_from(target)
     terms = [lhs.at("$r", "$k"), rhs.at("$c", "$k"), target.text]
-    statement = f"{target.text} = {_spell(target.code, 'fma', target.info.dtype, terms)};"
+    statement = f"{target.text} = {_spell(target.body, 'fma', target.info.dtype, terms)};"
     lines = expressions.each_lane(target.info, repeated("k", lhs.info.width, [statement]))
     target.body.emit(lines, writes_tile=True)
