@@ -259,14 +259,15 @@ def hard_values(
         element = dtypes.number_format(target.element)
         own = hard_points.input_type(element, DataType.Float if to is None else to)
         finite = finite or shares_a_scale(target)
-        # Recipes are defined in float32, where the largest float64 is Inf.
-        limit = dtypes.number_format(DataType.Float).max if own is DataType.Double else None
         blocks = st.integers(-_BLOCK_POWERS, _BLOCK_POWERS).flatmap(
             lambda power: _hard_reals(element, shape, own, finite, True, power)
         )
-        return (
-            blocks.map(lambda x: np.asarray(x.clip(-limit, limit))) if finite and limit else blocks
-        )
+        if not (finite or dtypes.number_format(target.scale).has_inf):
+            return blocks
+        # Recipes are defined in float32, where the largest float64 is Inf.
+        largest = min(dtypes.number_format(each).max for each in (own, DataType.Float))
+        limit = hard_points.quantizable(target, largest)
+        return blocks.map(lambda values: hard_points.clipped_inputs(values, limit, own))
     fmt, own = target.format, hard_points.input_type(target.format, to)
     if target.is_complex:
         return _complex_arrays(lambda sides: _hard_reals(fmt, sides, own, finite, saturate), shape)

@@ -121,7 +121,10 @@ def _other_block_formats(cast: CastUnderTest, own: BlockFormat) -> Iterator[Caus
         if is_as_wide and has_the_parts and not (is_same or cast.expected.given_parts):
             changes: dict[str, Any] = {"block": block, "lane": block.element}
             if block.scale != own.scale or block.scheme is not own.scheme:
-                changes["recipe"] = plan_quantize(block).recipe
+                rounding = (
+                    cast.expected.rounding if block.scheme.unbiased_recipe else "nearest_even"
+                )
+                changes["recipe"] = plan_quantize(block, rounding=rounding).recipe
             text = f"The output is {block}, not {own}."
             yield Cause(f"format:{block}", text, changes, {"dtype": block.name})
 
@@ -170,12 +173,15 @@ def _saturation(cast: CastUnderTest) -> Iterator[Cause]:
 
 
 def _rounding(cast: CastUnderTest) -> Iterator[Cause]:
-    expected = cast.expected.rounding
+    expected, block, recipe = cast.expected.rounding, cast.expected.block, cast.expected.recipe
     for mode in [*ROUNDINGS, TIES_TOWARD_ZERO] if cast.expected.format.bits <= 32 else ROUNDINGS:
-        if mode != expected and (mode != "stochastic" or cast.inputs.given.bits is not None):
-            text = f"The kernel rounds {_ROUNDS[mode]}; it should round {_ROUNDS[expected]}."
-            change = {"rounding": mode}
-            yield Cause(f"rounding:{mode}", text, change, change if mode in ROUNDINGS else None)
+        if mode == expected or (mode == "stochastic" and cast.inputs.given.bits is None):
+            continue
+        text = f"The kernel rounds {_ROUNDS[mode]}; it should round {_ROUNDS[expected]}."
+        options = change = {"rounding": mode}
+        if block and recipe and block.scheme.unbiased_recipe and "stochastic" in (mode, expected):
+            options = change | {block.scheme.option: recipe.name}  # its default changes with these
+        yield Cause(f"rounding:{mode}", text, change, options if mode in ROUNDINGS else None)
 
 
 def _input_format(cast: CastUnderTest) -> NumberFormat | None:

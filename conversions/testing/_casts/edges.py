@@ -61,11 +61,11 @@ def _block_maxima(fmt: BlockFormat, to: DataType) -> Array:
         codes = _magnitude_codes(scale)
         # The subnormal scales and the first normal ones, a sample of the rest, and the largest.
         codes = codes[(codes < 12) | (codes % 7 == 0) | (codes > scale.max_code - 3)]
-        wanted = np.stack(
-            [hard_points.values_or_ties(scale, codes, tie) for tie in (0, 1)], axis=-1
-        )
+        wanted = hard_points.values_or_ties(scale, codes[:, None], np.array([0, 1]))
         return np.asarray(wanted[wanted <= scale.max] * element.max * _GLOBAL_SCALE)
-    limits = [max(own.smallest_subnormal, 2.0**-149), 2.0**-126, min(own.max, 2.0**127 * 1.5)]
+    # Recipes work in float32: its least subnormal, its least normal, and its last binade.
+    top = hard_points.quantizable(fmt, min(own.max, 2.0**127 * 1.5))
+    limits = [max(own.smallest_subnormal, 2.0**-149), 2.0**-126, top]
     if fmt.scheme is not POWER_OF_TWO:
         return np.array([*limits, 1.0, 3.0])
     even = 2 - 2.0 ** -(precision(element) + 1)
@@ -105,8 +105,7 @@ def _blocks(fmt: BlockFormat, to: DataType, finite: bool) -> Array:
         if not (finite or fmt.has_global_scale):
             blocks += [np.append(ramp[1:], special)[None] for special in (np.inf, -np.inf, np.nan)]
     values = np.concatenate(blocks).reshape(-1, sides[1])
-    limit = number_format(to).max
-    return hard_points.as_inputs(np.where(np.isinf(values), values, values.clip(-limit, limit)), to)
+    return hard_points.clipped_inputs(values, number_format(to).max, to)
 
 
 def edge_values(

@@ -3,9 +3,12 @@
 Neighbours are found on integer bits, so the results are the same on every platform.
 """
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 
-from conversions import BlockFormat, encode, round_to
+from conversions import BlockFormat, encode, quantize, round_to
 from conversions._blocks.format import find_block_format
 from conversions._cast.plan import FLOAT32, Array
 from conversions.testing._verdict.intervals import precision
@@ -81,6 +84,25 @@ def extremes(to: DataType) -> list[float]:
 def as_inputs(values: object, to: DataType) -> Array:
     """Values rounded to the inputs' type."""
     return encode(values, to).view(numpy_dtype(to))
+
+
+def clipped_inputs(values: Array, limit: float, to: DataType) -> Array:
+    """The same, with finite values brought within a limit first."""
+    values = round_to(values, DataType.Double)
+    return as_inputs(np.where(np.isinf(values), values, values.clip(-limit, limit)), to)
+
+
+@cache
+def quantizable(fmt: BlockFormat, largest: float) -> float:
+    """This magnitude; or a smaller one, if `quantize` refuses it because a scale overflows."""
+    try:
+        for recipe in fmt.scheme.recipes if number_format(fmt.scale).has_inf else ():
+            options: dict[str, Any] = {fmt.scheme.option: recipe.name}
+            quantize([largest, -largest], fmt, **options)
+    except InvalidValueError:
+        smaller = quantizable(fmt, largest / 2)
+        return min(smaller, largest / 4)  # with room, since other blocks may need a larger scale
+    return largest
 
 
 def usable(inputs: Array, fmt: NumberFormat, finite: bool, saturate: bool) -> Array:

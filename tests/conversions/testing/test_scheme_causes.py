@@ -3,8 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
 
-from conversions import BlockFormat, quantize
+from conversions import BlockFormat, quantize, strategies
 from conversions.testing import edge_values, explain
 from dtypes import InvalidTypeError, InvalidValueError
 
@@ -86,3 +87,44 @@ def test_each_expert_is_explained_under_its_own_global_scale():
     assert result.summary.startswith("2 of 3 matrices differ, and this report is on the first, [1]")
     with pytest.raises(InvalidValueError, match="no batch of"):
         explain(values, batch[:2], "nvfp4")
+
+
+STOCHASTIC = {"rounding": "stochastic", "seed": 1}
+UE4M3_SCALES = BlockFormat("ue4m3_scales", "FP4", 32, "UE4M3")
+
+
+@pytest.mark.parametrize(
+    ("done", "expected"),
+    [
+        ({"scale_rule": "floor", **STOCHASTIC}, {"seed": 1}),
+        ({"scale_rule": "rceil"}, STOCHASTIC),
+        (STOCHASTIC, {"dtype": UE4M3_SCALES, **STOCHASTIC}),
+    ],
+)
+def test_advice_holds_where_the_rounding_decides_the_default_scale_rule(done, expected):
+    observed = quantize(VALUES, "mxfp4", **done)
+    parts, expected = (observed.data, observed.scales), {"dtype": "mxfp4"} | expected
+    advised = expected | explain(VALUES, parts, **expected).diagnoses[0].options
+    if advised["rounding"] != "stochastic":
+        del advised["seed"]
+    assert explain(VALUES, parts, **advised).matches
+
+
+NARROW_SCALES = [
+    *map(BlockFormat.get, NAMES),
+    BlockFormat("half_scales", "FP4", 16, "Half"),
+    BlockFormat("float_offsets", "UInt2", 16, "Float", "offset"),
+]
+
+
+@pytest.mark.parametrize("to", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("fmt", NARROW_SCALES, ids=str)
+def test_no_hard_input_overflows_a_scale(fmt, to):
+    @settings(max_examples=10)
+    @given(strategies.hard_values(fmt, 40, to=to))
+    @example(edge_values(fmt, to=to))
+    def check(values):
+        for recipe in fmt.scheme.recipes:
+            assert quantize(values, fmt, recipe=recipe.name).shape == values.shape
+
+    check()
