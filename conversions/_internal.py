@@ -4,13 +4,11 @@ from conversions._arrays.chunks import Box, boxes
 from conversions._arrays.dlpack import CPU, CUDA, Exported, capsule, dense_strides
 from conversions._arrays.inputs import Shape, as_array, as_codes, as_integers, as_shape
 from conversions._arrays.rows import Rows, code_form
-from conversions._blocks.clips import block_clips, type_clips
+from conversions._blocks.clips import clipped
 from conversions._blocks.format import find_block_format
 from conversions._blocks.loss import loss_of
 from conversions._blocks.quantize_plan import QuantizePlan, plan_quantize, plan_stored
 from conversions._blocks.quantizer import largest_magnitude
-from conversions._blocks.round_to import check_option
-from conversions._blocks.scaling import Scheme
 from conversions._blocks.swizzles import SWIZZLES
 from conversions._cast.options import ROUNDINGS, CastOptions
 from conversions._cast.plan import CastPlan

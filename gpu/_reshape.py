@@ -27,11 +27,11 @@ def reshape(
     One size may be -1. `transpose` is the order in which the result stores its axes. The
     result's spare lanes are zero.
     """
-    device = _checked(texture).device
-    result = device.empty_texture(_resolved(shape, texture), texture.dtype, transpose=transpose)
+    device, shape = _checked_texture(texture).device, _resolved_shape(shape, texture)
+    result = device.empty_texture(shape, texture.dtype, transpose=transpose)
     language = device.language
     source = combine_sources(language, _PARAMETERS.declaration(language), library_source("reshape"))
-    fields = dict(zip(_FIELDS, (*_padded(texture), *_padded(result)), strict=True))
+    fields = dict(zip(_FIELDS, (*_as_rank_4(texture), *_as_rank_4(result)), strict=True))
     width, height, slices = result.extent
     device.compile(source).kernel("reshape")(
         texture,
@@ -47,7 +47,7 @@ def reshape(
 
 def flatten(texture: Texture, axis: int = 1) -> Texture:
     """Reshape a texture to a matrix: the axes before `axis` make its rows, the rest its columns."""
-    shape = _checked(texture).shape
+    shape = _checked_texture(texture).shape
     axis = check_integer(axis, f"an axis of shape {shape}", -len(shape), len(shape))
     return reshape(texture, (math.prod(shape[:axis]), -1))
 
@@ -56,15 +56,15 @@ def reshape_reference(
     texture: Texture, shape: ShapeLike, *, transpose: Sequence[int] | None = None
 ) -> NDArray[Any]:
     """Compute with NumPy the texels that `reshape` must give for the same arguments."""
-    values = _checked(texture).values().reshape(_resolved(shape, texture))
+    values = _checked_texture(texture).values().reshape(_resolved_shape(shape, texture))
     return to_texels(values, transpose=transpose).astype(numpy_dtype(texture.dtype))
 
 
-def _checked(texture: object) -> Texture:
+def _checked_texture(texture: object) -> Texture:
     return check_instance(texture, Texture, "expected a gpu.Texture from Device.upload_texture")
 
 
-def _resolved(shape: ShapeLike, texture: Texture) -> Shape:
+def _resolved_shape(shape: ShapeLike, texture: Texture) -> Shape:
     """Replace a -1 with the size that keeps the number of values."""
     sizes = as_integers(shape, "shape")
     count = math.prod(texture.shape)
@@ -78,8 +78,8 @@ def _resolved(shape: ShapeLike, texture: Texture) -> Shape:
     return resolved
 
 
-def _padded(texture: Texture) -> tuple[Shape, Shape]:
+def _as_rank_4(texture: Texture) -> tuple[Shape, Shape]:
     """Give the shape and transpose with leading axes of size 1 that stay in place."""
     padding = _RANK - len(texture.shape)
     moved = (axis + padding for axis in texture.transpose)
-    return (*[1] * padding, *texture.shape), (*range(padding), *moved)
+    return (1,) * padding + texture.shape, (*range(padding), *moved)

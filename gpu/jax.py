@@ -12,7 +12,13 @@ from conversions import BlockFormat
 from conversions._internal import as_array
 from dtypes import InvalidTypeError, InvalidValueError, Spec
 from dtypes._internal import check_integer, quote
-from gpu._fake import ARRAY_OPTIONS, array_options, check_values, describe, read_description
+from gpu._fake_quantizer import (
+    ARRAY_OPTIONS,
+    array_options,
+    check_values,
+    describe,
+    read_description,
+)
 
 __all__ = ["fake_quantize"]
 

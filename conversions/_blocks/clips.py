@@ -8,27 +8,26 @@ from conversions._blocks.floats import as_singles
 from conversions._blocks.quantize_plan import plan_quantize
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.plan import Array
-from dtypes import NumberFormat
-
-
-def type_clips(values: Array, fmt: NumberFormat) -> Array:
-    """Which values lie beyond a format's range."""
-    floats = values if values.itemsize > 2 else as_singles(values)
-    return np.asarray((floats > np.float64(fmt.max)) | (floats < np.float64(min(fmt.min, 0))))
+from dtypes import Spec, number_format
 
 
 @np.errstate(all="ignore")
-def block_clips(
-    values: Array, tensor: BlockTensor, scale_rule: object = None, recipe: object = None
+def clipped(
+    values: Array, target: BlockTensor | Spec, scale_rule: object = None, recipe: object = None
 ) -> Array:
-    """Which of the values that gave this tensor lay beyond its elements' range, once scaled."""
-    fmt, whole = tensor.format, tensor.global_scale
+    """Which values lie beyond a type's range, or beyond their block's in the tensor they gave."""
+    if not isinstance(target, BlockTensor):
+        limits = number_format(target)
+        floats = values if values.itemsize > 2 else as_singles(values)
+        low, high = np.float64(min(limits.min, 0)), np.float64(limits.max)
+        return np.asarray((floats < low) | (floats > high))
+    fmt, whole = target.format, target.global_scale
     if isinstance(whole, np.ndarray):
-        each = [block_clips(values[i], tensor[i], scale_rule, recipe) for i in range(len(whole))]
+        each = [clipped(values[i], target[i], scale_rule, recipe) for i in range(len(whole))]
         return np.array(each, bool).reshape(values.shape)
-    plan = plan_quantize(fmt, tensor.shape, axis=tensor.axis, scale_rule=scale_rule, recipe=recipe)
+    plan = plan_quantize(fmt, target.shape, axis=target.axis, scale_rule=scale_rule, recipe=recipe)
     scaling, rows = plan.scaling_under(whole), np.atleast_1d(values)
-    parts = [as_bits(getattr(tensor, name)) for name in plan.part_arrays]
+    parts = [as_bits(getattr(target, name)) for name in plan.part_arrays]
     ends = fmt.codebook or (scaling.element.min, scaling.element.max)
     marks = np.empty(rows.shape, bool)
     for box in numpy_engine.chunks(rows.shape):

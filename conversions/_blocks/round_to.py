@@ -42,7 +42,7 @@ def round_to(
     )
     fmt = find_block_format(dtype)
     for name in block_options:
-        check_option(name, fmt)
+        _check_option(name, fmt)
     if fmt is None:
         array = as_array(values, "values")
         runner = plan_round(array.dtype, dtype, to, options, engine)
@@ -57,7 +57,7 @@ def round_to(
     return tensor.dequantize(to=to, out=out, engine=engine)
 
 
-def check_option(name: str, fmt: BlockFormat | None) -> None:
+def _check_option(name: str, fmt: BlockFormat | None) -> None:
     """Refuse a keyword unless it is one of a block format's own, and there is such a format."""
     if name not in BLOCK_OPTIONS:
         try:

@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 from conversions._internal import CastOptions, Shape, find_block_format, plan_codes, plan_quantize
-from dtypes import DataType, InvalidTypeError, Spec, element_layout
+from dtypes import DataType, Spec, element_layout
 from gpu._kernels.blocks import Blocking
 from gpu._kernels.jobs import Job, format_fields, groups_for, job_macros, program_source
 from gpu._kernels.rounding import rounding_fields
@@ -40,14 +40,14 @@ def plan_passes(
     marks_clips: bool = False,
     **options: Any,
 ) -> Passes | None:
-    """The kernels for a tensor that is not empty, or None if only the host has the recipe.
+    """The kernels for a tensor, or None if it is empty or only the host has its type or recipe.
 
     `bits_width` is that of the caller's random bits, if any. `marks_clips` asks for a byte for each
     value: 1 where it lies outside the range of the format, or once scaled, outside the elements'.
     """
     layout, size = element_layout(dtype), math.prod(shape)
-    if layout.dtype not in _CARRIERS:
-        raise InvalidTypeError(f"the values are {layout.name}; use Float, Half or BFloat16")
+    if layout.dtype not in _CARRIERS or not size:
+        return None
     values = Lanes(layout, layout.lane_bits, size * layout.lane_bits // 8)
     clips = Lanes(element_layout(DataType.UInt8), 8 * marks_clips, size * marks_clips)
     if block_format := find_block_format(fmt):

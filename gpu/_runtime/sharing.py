@@ -43,20 +43,19 @@ def as_exported(rows: Rows) -> tuple[Items, tuple[int, int, int]]:
 
 def as_imported(array: Exported) -> tuple[Items, Rows]:
     """The bytes of another library's array, and the buffer that its values would make."""
-    *lead, length = array.shape or (1,)
     items = Items(array.shape, array.strides, array.bits * array.lanes // 8)
     if array.bits >= 8:
         return items, Rows(array.value_shape, element_layout(array.element))
-    row_bytes, rest = divmod(length * array.lanes * array.bits, 8)
-    if array.bits * array.lanes % 8 and items.is_dense and not rest:
-        items = Items((*lead, row_bytes), dense_strides((*lead, row_bytes)), 1)
-    elif array.bits * array.lanes % 8:
-        raise InvalidValueError(
-            f"the rows of this {array.element} array of shape {array.shape} do not start on "
-            "whole bytes; pad them, and make it contiguous"
-        )
-    packed = (element_layout(dtype) for dtype in DataType if dtype is not DataType.NONE)
-    for layout in packed:
+    if array.bits * array.lanes % 8:  # an item is no whole bytes, so a row must be
+        *lead, length = array.value_shape or (1,)
+        if length * array.bits % 8 or not items.is_dense:
+            raise InvalidValueError(
+                f"the rows of this {array.element} array of shape {array.shape} do not start on "
+                "whole bytes; pad them, and make it contiguous"
+            )
+        shape = (*lead, length * array.bits // 8)
+        items = Items(shape, dense_strides(shape), 1)
+    for layout in (element_layout(dtype) for dtype in DataType if dtype is not DataType.NONE):
         if layout.is_packed and layout.lane_dtype is array.element:
             return items, Rows(array.value_shape, layout)
     raise InvalidTypeError(f"no buffer holds packed {array.element}; pass its bytes as uint8")

@@ -15,14 +15,19 @@ from conversions import BlockFormat
 from conversions._internal import as_array, parse_format
 from dtypes import DataType, FloatFormat, IntFormat, InvalidTypeError, InvalidValueError, Spec
 from dtypes._internal import check_integer, quote
-from gpu._fake import ARRAY_OPTIONS, array_options, check_values, describe, read_description
+from gpu._fake_quantizer import (
+    ARRAY_OPTIONS,
+    array_options,
+    check_values,
+    describe,
+    read_description,
+)
 from gpu._kernels.fused import FusedLauncher, cuda_launcher
 from gpu.torch._tensors import to_torch
 
-_CARRIERS = {torch.float32: "Float", torch.float16: "Half", torch.bfloat16: "BFloat16"}
 _UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
-_PLAIN = (Tensor, torch.nn.Parameter)
-_HOST_OPTIONS = ("engine", "scales", "zero_points", "offsets")
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_HOST_OPTIONS = {"engine", "scales", "zero_points", "offsets"}
 
 # torch.library.custom_op would cost more than the kernel does on a small tensor, and its
 # gradients do not work under torch.func. So each part is registered by hand.
@@ -41,17 +46,15 @@ def _launcher(
     description: str, index: int, dtype: Any, shape: tuple[int, ...], axis: int, bits_width: int
 ) -> FusedLauncher | None:
     """The kernels for such a call on CUDA, or None if only the host can do it."""
-    quantizer = read_description(description)
-    fmt, options, clips = quantizer
-    options = options | {"axis": axis} if quantizer.has_blocks else dict(options)
-    is_host_only = any(options.pop(name, False) is not False for name in _HOST_OPTIONS)
-    if is_host_only or dtype not in _CARRIERS or 0 in shape or torch.version.hip:
+    fmt, options, clips = read_description(description)
+    if options.keys() & _HOST_OPTIONS or torch.version.hip:
         return None
-    return cuda_launcher(index, _CARRIERS[dtype], tuple(shape), fmt, bits_width, clips, **options)
+    options = options | {"axis": axis} if isinstance(fmt, BlockFormat) else options
+    return cuda_launcher(index, dtype, tuple(shape), fmt, bits_width, clips, **options)
 
 
 def _dense(tensor: Tensor) -> Tensor:
-    """A tensor as the kernels read it."""
+    """A tensor as the kernels read it: contiguous, and aligned to 16 bytes."""
     if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
         return tensor
     return tensor.clone(memory_format=torch.contiguous_format)
@@ -89,11 +92,8 @@ def _compute(
             return result, clips
     varying: dict[str, Any] = {"axis": axis} if quantizer.has_blocks else {}
     varying |= {"offset": offset, "seed": seed if bits is None else None}
-    arrays = zip(
-        ARRAY_OPTIONS,
-        (None if bits is None else bits.view(_UNSIGNED[bits.itemsize]), *parts),
-        strict=False,
-    )
+    bits = None if bits is None else bits.view(_UNSIGNED[bits.itemsize])  # drawn ones are signed
+    arrays = zip(ARRAY_OPTIONS, (bits, *parts), strict=False)
     varying |= {name: array for name, array in arrays if array is not None}
     result, clips = _empty_results(x, description, device="cpu")
     targets = as_array(result, "result"), as_array(clips, "clips")
@@ -101,7 +101,7 @@ def _compute(
     return result.to(x.device), clips.to(x.device) if quantizer.clip_gradient else None
 
 
-def _kernel(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+def _run_operator(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
     result, clips = _compute(x, *arguments)
     return result, x.new_empty(0, dtype=torch.bool) if clips is None else clips
 
@@ -175,7 +175,7 @@ def _batched(info: Any, axes: Any, x: Tensor, description: str, *arguments: Any)
     return results, (0, 0 if quantizer.clip_gradient else None)
 
 
-_library.impl("fake_quantize", _kernel, "CompositeExplicitAutograd")
+_library.impl("fake_quantize", _run_operator, "CompositeExplicitAutograd")
 _library.impl("fake_quantize", _with_gradient, "Autograd")
 torch.library.register_fake(_operator, _empty_results, lib=_library)
 torch.library.register_vmap(_operator, _batched, lib=_library)
@@ -207,7 +207,7 @@ def _is_traced(x: Tensor) -> bool:
     """Whether the compiler, a transform or a subclass stands between the caller and the values."""
     return bool(
         torch.compiler.is_compiling()
-        or type(x) not in _PLAIN
+        or type(x) not in _PLAIN_TYPES
         or torch._C._are_functorch_transforms_active()
         or torch._C._get_tracing_state()
     )
@@ -238,7 +238,7 @@ def _drawn_noise(x: Tensor) -> tuple[int | None, Tensor | None]:
 
 
 def _signed(number: Any, name: str) -> Any:
-    """A number of 64 bits as an operator takes it. In a graph it may be a symbol."""
+    """An unsigned number of 64 bits as the int64 that operators take. It may be a symbol."""
     if not (isinstance(number, int | torch.SymInt) and 0 <= number < 2**63) or type(number) is bool:
         number = check_integer(number, name, 0, 2**64 - 1)
         return number - 2**64 if number >> 63 else number
@@ -291,7 +291,7 @@ def fake_quantize(
     """
     if not isinstance(x, Tensor) or x.layout != torch.strided or x.is_nested:
         raise InvalidTypeError(f"x is {quote(x)}; pass a dense torch tensor, or use round_to")
-    if x.dtype not in _CARRIERS:
+    if x.itemsize == 1 or not x.is_floating_point():  # the rest need no check
         check_values(x.dtype)
     arrays = _take_arrays(options, x) if options else {}
     varying = (*arrays,) if seed is None else (*arrays, "seed")

@@ -19,18 +19,19 @@ from gpu._runtime import Buffer
 Blocks = BlockTensor | BlockBuffer
 
 _FP8 = (DataType.FP8, DataType.BF8, DataType.FP8_FNUZ, DataType.BF8_FNUZ)
-_SWIZZLED = ((32, DataType.E8M0), (16, DataType.UE4M3))  # a block's size, and its scale's type
+_MX, _NVFP4 = (32, DataType.E8M0), (16, DataType.UE4M3)  # a block's size, and its scale's type
+_FP8_AND_FP4 = (*_FP8, DataType.FP4)
 _FLOAT_SCALED = ("tensor", "row", 128, (128, 128))
 _TORCHAO_FP6: dict[object, str] = {DataType.FP6: "fp6_e2m3", DataType.BF6: "fp6_e3m2"}
 
 
-def _type_of(dtype: Spec) -> Any:
+def _torch_type(dtype: Spec) -> Any:
     """torch keeps UE4M3 in E4M3, whose positive codes are the same."""
     return torch_dtype(DataType.FP8 if dtype is DataType.UE4M3 else dtype)
 
 
-def _paired(codes: Tensor) -> Tensor:
-    """FP4 codes in bytes of their own, two to a byte."""
+def _pack_fp4(codes: Tensor) -> Tensor:
+    """FP4 codes, given one in each byte, as two in each."""
     if not codes.ndim or codes.shape[-1] % 2:
         raise InvalidValueError(
             f"torch holds FP4 in pairs along the last axis, so the shape {tuple(codes.shape)} "
@@ -39,14 +40,14 @@ def _paired(codes: Tensor) -> Tensor:
     return codes[..., ::2] | codes[..., 1::2] << 4
 
 
-def _unpaired(data: Tensor, count: int) -> Tensor:
+def _unpack_fp4(data: Tensor, count: int) -> Tensor:
     return torch.stack([data & 0x0F, data >> 4], -1).flatten(-2)[..., :count]
 
 
-def _shared(array: Any, dtype: Any) -> Tensor:
+def _from_numpy(array: Any, dtype: Any) -> Tensor:
     """A NumPy array's bits as a tensor, copied if torch could not use them or must not write."""
-    is_stepped = all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
-    if not (is_stepped and array.flags.writeable and array.flags.aligned and array.dtype.isnative):
+    strides_fit = all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
+    if not (strides_fit and array.flags.writeable and array.flags.aligned and array.dtype.isnative):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
     bits = array if array.dtype.kind == "c" else array.view(f"i{array.itemsize}")
     return torch.from_numpy(bits).view(dtype)
@@ -56,14 +57,14 @@ def _from_codes(given: Buffer | EncodedArray) -> Tensor:
     """Codes as a tensor of their lanes' type, without the padding of packed rows."""
     layout, shape = element_layout(given.dtype), given.shape
     lane = layout.dtype if layout.is_complex else layout.lane_dtype
-    dtype = _type_of(lane)
+    dtype = _torch_type(lane)
     if layout.is_packed and layout.lane_bits < 8 and lane is not DataType.FP4:
         raise InvalidTypeError(f"torch has no packed {lane.name}; pass the values, or the codes")
     if isinstance(given, Buffer) and given.__dlpack_device__()[0] == CUDA:
         codes = torch.from_dlpack(given)
     else:
         words = given.read() if isinstance(given, Buffer) else given.codes
-        codes = _shared(words, torch_dtype(words.dtype))
+        codes = _from_numpy(words, torch_dtype(words.dtype))
     codes = codes.contiguous() if codes.itemsize != dtype.itemsize else codes
     if lane is not DataType.FP4:
         codes = codes.view(dtype)
@@ -71,33 +72,33 @@ def _from_codes(given: Buffer | EncodedArray) -> Tensor:
     codes = codes.view(torch.uint8)
     if layout.is_packed and shape and shape[-1] % 2 == 0:
         return codes[..., : shape[-1] // 2].view(dtype)
-    return _paired(codes.new_empty(shape) if layout.is_packed else codes).view(dtype)
+    return _pack_fp4(codes.new_empty(shape) if layout.is_packed else codes).view(dtype)
 
 
 def _part(tensor: Blocks, name: str, dtype: Spec) -> Tensor:
     part = getattr(tensor, name)
-    return _from_codes(part) if isinstance(part, Buffer) else _shared(part, _type_of(dtype))
+    return _from_codes(part) if isinstance(part, Buffer) else _from_numpy(part, _torch_type(dtype))
 
 
-def _by_rows(tensor: Blocks) -> tuple[Tensor, Tensor, bool]:
-    """The data's bytes and the scales with blocks along rows, and whether that transposes them."""
+def _blocks_along_rows(tensor: Blocks) -> tuple[Tensor, Tensor, bool]:
+    """The data's bytes and the scales, transposed if need be, and whether they were."""
     fmt, shape = tensor.format, tensor.shape
-    is_turned = tensor.axis != len(shape) - 1
+    is_transposed = tensor.axis != len(shape) - 1
     if not shape or tensor.axis < len(shape) - 2:
         raise InvalidValueError(f"torch has blocks along one of the last two axes, unlike {tensor}")
     data, scales = _part(tensor, "data", DataType.UInt8), _part(tensor, "scales", fmt.scale)
     if fmt.element in _TORCHAO_FP6:  # one in each byte
         codes = (tensor.read() if isinstance(tensor, BlockBuffer) else tensor).codes()
-        data = _shared(codes, torch.uint8).to(data.device)
-    if fmt.element is DataType.FP4 and (is_turned or shape[-1] % 2):
-        codes = _unpaired(data, shape[-1])
-        data = _paired(codes.mT if is_turned else codes).contiguous()
-    elif is_turned:
+        data = _from_numpy(codes, torch.uint8).to(data.device)
+    if fmt.element is DataType.FP4 and (is_transposed or shape[-1] % 2):
+        codes = _unpack_fp4(data, shape[-1])
+        data = _pack_fp4(codes.mT if is_transposed else codes).contiguous()
+    elif is_transposed:
         data = data.mT.contiguous()
-    return data, scales.mT if is_turned else scales, is_turned
+    return data, scales.mT if is_transposed else scales, is_transposed
 
 
-def _swizzled(scales: Tensor) -> Tensor:
+def _swizzled_scales(scales: Tensor) -> Tensor:
     """`conversions.swizzle` in cuBLAS's order, on the scales' own device."""
     tiles, (rows, columns) = SWIZZLES["cublas"], (1, *scales.shape)[-2:]
     shape, digits = tiles.grid(tuple(scales.shape))
@@ -106,39 +107,40 @@ def _swizzled(scales: Tensor) -> Tensor:
     return padded.view(digits).permute(tiles.order).flatten().view(scales.dtype)
 
 
-def _strided(scales: Tensor, block_size: object) -> Tensor:
+def _float_scales(scales: Tensor, block_size: object) -> Tensor:
     """Float32 scales as cuBLAS reads them."""
-    if block_size == (128, 128):  # cuBLAS takes rows for padded to a multiple of 4, unchecked
+    scales = scales.float()
+    if block_size == (128, 128):  # cuBLAS assumes that rows are padded to a multiple of 4
         count = scales.shape[-1]
         return torch.nn.functional.pad(scales, (0, -count % 4)).contiguous()[..., :count]
-    if block_size == 128 and scales.ndim > 1:  # by columns
+    if block_size == 128 and scales.ndim > 1:  # column-major
         return scales.mT.clone(memory_format=torch.contiguous_format).mT
     return scales.reshape(()) if block_size == "tensor" else scales.contiguous()
 
 
-def _multiplier(tensor: Blocks, device: Any) -> Tensor:
+def _global_factor(tensor: Blocks, device: Any) -> Tensor:
     """The global scale as a factor, which is rounded if the tensor divides by it."""
     scale = conversions.round_to(tensor.global_scale, DataType.Double)
     factor = conversions.round_to(1 / scale if tensor.global_divides else scale, DataType.Float)
-    return torch.from_numpy(factor).to(device)
+    return torch.tensor(factor, device=device)
 
 
-def _operands(tensor: Blocks) -> tuple[Tensor, ...]:
+def _scaled_mm_operands(tensor: Blocks) -> tuple[Tensor, ...]:
     fmt = tensor.format
-    is_swizzled = (fmt.block_size, fmt.scale) in _SWIZZLED and fmt.element in (*_FP8, DataType.FP4)
+    is_swizzled = (fmt.block_size, fmt.scale) in (_MX, _NVFP4) and fmt.element in _FP8_AND_FP4
     is_float_scaled = fmt.element in _FP8 and fmt.block_size in _FLOAT_SCALED
     if not (is_swizzled or is_float_scaled):
         raise InvalidValueError(
             f"torch._scaled_mm takes mxfp8, mxfp4, nvfp4 and the fp8_ formats, but not {fmt}; "
             "pass the tensor's .data and .scales one by one, or its values"
         )
-    data, scales, is_turned = _by_rows(tensor)
+    data, scales, is_transposed = _blocks_along_rows(tensor)
     data = data.view(torch_dtype(fmt.element))
-    scales = _swizzled(scales) if is_swizzled else _strided(scales.float(), fmt.block_size)
-    if is_turned:
+    scales = _swizzled_scales(scales) if is_swizzled else _float_scales(scales, fmt.block_size)
+    if is_transposed:
         data, scales = data.mT, scales.mT if scales.ndim > 1 else scales
-    whole = [_multiplier(tensor, data.device)] if fmt.has_global_scale else []
-    return data, scales, *whole
+    factors = [_global_factor(tensor, data.device)] if fmt.has_global_scale else []
+    return data, scales, *factors
 
 
 def to_torch(array: object) -> Any:
@@ -154,14 +156,14 @@ def to_torch(array: object) -> Any:
     if isinstance(array, Tensor):
         return array
     if isinstance(array, BlockTensor | BlockBuffer):
-        return _operands(array)
+        return _scaled_mm_operands(array)
     if isinstance(array := as_buffer(array), Buffer | EncodedArray):
         return _from_codes(array)
     values = as_array(array, "values")
     dtype = element_layout(values.dtype).dtype
     if dtype is DataType.FP4:
         return _from_codes(EncodedArray(values, dtype))
-    return _shared(values, _type_of(dtype))
+    return _from_numpy(values, _torch_type(dtype))
 
 
 def from_torchao(tensor: Tensor) -> BlockTensor:
@@ -186,7 +188,7 @@ def to_torchao(tensor: Blocks, dtype: Spec = "bfloat16", *, swizzled: bool = Fal
             f"expected a BlockTensor or BlockBuffer, not {type(tensor).__name__}"
         )
     fmt, dtype, size = tensor.format, torch_dtype(dtype), tensor.format.block_size
-    is_nvfp4 = (fmt.element, size, fmt.scale) == (DataType.FP4, *_SWIZZLED[1])
+    is_nvfp4 = (fmt.element, size, fmt.scale) == (DataType.FP4, *_NVFP4)
     is_mx = fmt.scale is DataType.E8M0 and fmt.element in (*_FP8[:2], *_TORCHAO_FP6, DataType.FP4)
     is_whole = isinstance(size, int) and (tensor.shape or (1,))[tensor.axis] % size == 0
     if not (is_whole and (is_mx or (is_nvfp4 and len(tensor.shape) in (2, 3)))):
@@ -194,20 +196,21 @@ def to_torchao(tensor: Blocks, dtype: Spec = "bfloat16", *, swizzled: bool = Fal
             f"torchao holds whole blocks of mxfp8, mxfp6, mxfp4, or nvfp4 with 2 or 3 axes, unlike "
             f"{tensor}"
         )
-    data, scales, is_turned = _by_rows(tensor)
+    data, scales, is_transposed = _blocks_along_rows(tensor)
     data = data.view(torch_dtype(fmt.element)) if fmt.element in _FP8 else data
     if check_flag(swizzled, "swizzled"):
         if scales.ndim < 2 or (math.prod(scales.shape[:-2]) > 1 and scales.shape[-2] % 128):
             raise InvalidValueError(
-                f"torchao swizzles a matrix, or a stack with multiples of 128 rows, not {tensor}"
+                f"torchao swizzles a matrix, or a batch with multiples of 128 rows, not {tensor}"
             )
-        scales = _swizzled(scales).view(*scales.shape[:-2], -1, -(-scales.shape[-1] // 4) * 16)
+        *batch, _, columns = scales.shape  # torchao shows each tile of 128 x 4 as 32 x 16
+        scales = _swizzled_scales(scales).view(*batch, -1, -(-columns // 4) * 16)
     scales = scales.view(torch.uint8).contiguous().view(scales.dtype)
-    data, scales = (data.mT, scales.mT) if is_turned else (data, scales)
+    data, scales = (data.mT, scales.mT) if is_transposed else (data, scales)
     if is_nvfp4:
-        whole = _multiplier(tensor, data.device)
-        whole = whole.view(-1, 1, 1) if whole.ndim else whole
-        return nvfp4_tensor.NVFP4Tensor(data, scales, size, dtype, whole, None, swizzled)
-    element = _TORCHAO_FP6[fmt.element] if fmt.element in _TORCHAO_FP6 else torch_dtype(fmt.element)
+        factor = _global_factor(tensor, data.device)
+        factor = factor.view(-1, 1, 1) if factor.ndim else factor
+        return nvfp4_tensor.NVFP4Tensor(data, scales, size, dtype, factor, None, swizzled)
+    element = _TORCHAO_FP6.get(fmt.element) or torch_dtype(fmt.element)
     kernels = mx_tensor.KernelPreference.AUTO if swizzled else mx_tensor.KernelPreference.EMULATED
     return mx_tensor.MXTensor(data, scales, element, size, dtype, kernels, None, swizzled)

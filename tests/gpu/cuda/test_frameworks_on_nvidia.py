@@ -17,6 +17,8 @@ fake_quantize, to_torch = gpu.torch.fake_quantize, gpu.torch.to_torch
 E3M1 = FloatFormat("e3m1", 3, 1, specials="ieee")
 FUSED = [
     ("fp8", {"saturate": True}),
+    ("fp8", {"flush_subnormals": True}),
+    ("Int2", {"wrap": True}),
     ("mxfp4", {}),
     ("mxfp8_e4m3", {"axis": 0, "scale_rule": "rceil"}),
     ("nvfp4", {}),
@@ -29,7 +31,7 @@ THROUGH_HOST = [
     ("fp8_row", {"scales": 0.01}),
     ("nf4", {}),
     ("uint4_1x128", {}),
-    ("fp8", {"flush_subnormals": True}),
+    ("fp8", {"engine": "numpy"}),
 ]
 
 

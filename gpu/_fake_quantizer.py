@@ -9,22 +9,8 @@ from numpy.typing import NDArray
 
 import conversions
 from conversions import BlockFormat
-from conversions._internal import (
-    block_clips,
-    dump_format,
-    find_block_format,
-    parse_format,
-    type_clips,
-)
-from dtypes import (
-    DataType,
-    InvalidTypeError,
-    NumberFormat,
-    Spec,
-    can_cast,
-    element_layout,
-    number_format,
-)
+from conversions._internal import clipped, dump_format, find_block_format, parse_format
+from dtypes import DataType, InvalidTypeError, NumberFormat, Spec, can_cast, element_layout
 from dtypes._internal import check_flag, memoize, quote
 
 Array: TypeAlias = NDArray[Any]
@@ -47,12 +33,13 @@ class FakeQuantizer(NamedTuple):
         return isinstance(self.format, BlockFormat)
 
     def takes_batch(self, rank: int) -> bool:
-        """Whether examples of this rank can be stacked, and each get what it would alone."""
+        """Whether a batch of examples of this rank can be rounded at once, each as if alone."""
         fmt = self.format
         if self.options.get("rounding") == "stochastic":
-            return False  # a seed's bits go by the index
+            return False  # the noise depends on a value's index in the whole array
         if not isinstance(fmt, BlockFormat):
             return True
+        # Without a number for it, the global scale follows from all the values.
         is_derived = fmt.has_global_scale and isinstance(self.options.get("global_scale", ""), str)
         block_rank = 2 if isinstance(fmt.block_size, tuple) else 1
         return rank >= block_rank and fmt.block_size != "tensor" and not is_derived
@@ -61,19 +48,16 @@ class FakeQuantizer(NamedTuple):
         """Fill `result`, of the values' type, and `clips` too if the gradient needs them."""
         fmt, options, dtype = self.format, self.options | varying, values.dtype
         is_direct = dtype.itemsize in (2, 4) if self.has_blocks else can_cast(fmt, dtype)
-        target: dict[str, Any] = {"to": dtype, "out": result} if is_direct else {}
+        output: dict[str, Any] = {"to": dtype, "out": result} if is_direct else {}
         if isinstance(fmt, BlockFormat):
             tensor = conversions.quantize(values, fmt, **options)
-            rounded = tensor.dequantize(**target)
-            if self.clip_gradient:
-                clips[...] = block_clips(
-                    values, tensor, *map(options.get, ("scale_rule", "recipe"))
-                )
+            rounded = tensor.dequantize(**output)
         else:
-            rounded = conversions.round_to(values, fmt, **target, **options)
-            if self.clip_gradient:
-                clips[...] = type_clips(values, number_format(fmt))
-        if not is_direct:
+            tensor, rounded = None, conversions.round_to(values, fmt, **output, **options)
+        if self.clip_gradient:
+            recipe = options.get("scale_rule"), options.get("recipe")
+            clips[...] = clipped(values, fmt if tensor is None else tensor, *recipe)
+        if not is_direct:  # the values' type rounds once more, or is one that no decoder gives
             conversions.encode(rounded, dtype, out=result.view(f"u{dtype.itemsize}"))
 
 
