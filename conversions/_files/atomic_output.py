@@ -19,6 +19,7 @@ from dtypes import InvalidValueError
 from dtypes._internal import Message, Remedy, quote
 
 _LOCK = "writer.lock"  # holds the output's name
+_NAMES_IN_MESSAGE = 20
 _NAME_IN_WORK_FOLDER = 40  # characters, which leave room for the rest even at four bytes each
 
 
@@ -173,7 +174,7 @@ class OutputFolder(OutputFile):
     """A folder of files to write. It replaces an empty one, or by force an earlier output.
 
     Args:
-        strangers_among: Given the names in an existing folder, those that this work never writes.
+        strangers_among: Given the names in an existing folder, those that it did not write.
     """
 
     def __init__(
@@ -207,10 +208,8 @@ class OutputFolder(OutputFile):
         strangers = self._strangers_among({entry.name for entry in entries})
         strangers |= {entry.name for entry in entries if entry.is_symlink() or not entry.is_file()}
         if strangers:
-            raise self._refusal(
-                f"holds {quote(sorted(strangers))}, which this would not write, so it is never "
-                "replaced"
-            )
+            listed = ", ".join(map(quote, sorted(strangers)[:_NAMES_IN_MESSAGE]))
+            raise self._refusal(f"holds {listed}, of no earlier output, so it is never replaced")
         if entries and not self._force:
             raise self._exists_error()
 

@@ -34,13 +34,11 @@ class Decoding(NamedTuple):
     Attributes:
         format: The tensor's format. If no BlockTensor can hold it, this is a name for it, and
             `build` gives its values: as float32, or as blocks of the flattened tensor.
-        misreads_nan: Whether the stack takes the code of a NaN scale for a number.
     """
 
     format: DataType | NumberFormat | BlockFormat | str
     shape: tuple[int, ...]
     build: Callable[[], TensorParts | Array]
-    misreads_nan: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +53,6 @@ class Convention:
         global_shape: The shape in which a single global scale is written.
         format: The built-in format whose element and block it has, unless a config says otherwise.
         needs, may_have: The suffixes of its other parts.
-        misread_nan: The scale types whose NaN code the stack takes for a number. Most compute
-            2^(code - 127) for every E8M0 code. UInt8 stands for any scales in an array of bytes.
     """
 
     fit: Callable[["Convention", StoredWeight, Declared], Decoding]
@@ -70,7 +66,6 @@ class Convention:
     format: str | None = None
     needs: tuple[str, ...] = ()
     may_have: tuple[str, ...] = ()
-    misread_nan: tuple[DataType, ...] = (DataType.E8M0,)
 
     @property
     def usual(self) -> BlockFormat:
@@ -110,11 +105,7 @@ class Convention:
             raise InvalidValueError(f"it has no use for {weight.parts[unused[0]].name!r}")
         for suffix, types in self.types.items():
             weight.check(suffix, types)
-        found = self.fit(self, weight, declared)
-        if not isinstance(found.format, BlockFormat):
-            return found
-        scale_types = (found.format.scale, weight.parts[self.scales or self.data].dtype)
-        return found._replace(misreads_nan=any(each in self.misread_nan for each in scale_types))
+        return self.fit(self, weight, declared)
 
     def nearness(self, weight: StoredWeight) -> tuple[int, ...]:
         """How close it comes to fitting. Of several that do not fit, the nearest explains why."""

@@ -25,7 +25,6 @@ def _declare(settings: Settings, layer: str) -> list[Declared]:
     return [Declared(settings.source, block=settings.tile("weight_block_size"))]
 
 
-# Code 255 is NaN in an array of the type E8M0. In one of bytes, transformers takes it for 2^128.
 _BLOCK_FP8 = Convention(
     fit_bytes,
     data="weight",
@@ -33,7 +32,6 @@ _BLOCK_FP8 = Convention(
     data_types=FP8S,
     scale_types=(*FLOATS, *EXPONENTS),
     format="fp8_128x128",
-    misread_nan=(DataType.UInt8,),
 )
 _EXPERTS = replace(
     _BLOCK_FP8,
@@ -78,5 +76,6 @@ DEEPSEEK = StackLayout(
     methods=("fp8", "mxfp8", "fbgemm-fp8"),
     declare=_declare,
     extras=("activation_scale", "input_scale", "input_scale_ub"),
+    misread_nan=(),
     writing=Writing("fp8 in tiles, such as fp8_128x128", _storage, _configs, _USUAL),
 )

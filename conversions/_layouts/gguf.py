@@ -79,10 +79,7 @@ def _write(convention: Convention, parts: TensorParts) -> dict[str, Array]:
     return write_rows(convention, parts._replace(data=rows))
 
 
-# It decodes E8M0's NaN as 2^128, and UE4M3's as 0.
-_RECORDS = Convention(
-    _fit, WEIGHT, "", (DataType.UInt8,), (), misread_nan=(DataType.E8M0, DataType.UE4M3)
-)
+_RECORDS = Convention(_fit, WEIGHT, "", (DataType.UInt8,), ())
 CONVENTIONS = {name: replace(_RECORDS, format=name) for name in _BLOCKS_IN_RECORD}
 CONVENTIONS["nvfp4"] = replace(
     CONVENTIONS["nvfp4"], global_scale=GLOBAL_SCALE, may_have=(GLOBAL_SCALE,)
@@ -100,5 +97,7 @@ GGUF_LAYOUT = StackLayout(
     GGUF,
     tuple(CONVENTIONS.values()),
     extras=("input_scale",),
+    misread_nan=(DataType.E8M0, DataType.UE4M3),  # as 2^128 and as 0
+    hides_nan=True,
     writing=Writing(f"{', '.join(CONVENTIONS)} and floats", _storage),
 )

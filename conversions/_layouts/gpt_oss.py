@@ -45,5 +45,6 @@ GPT_OSS = StackLayout(
     (_MXFP4, _ORIGINAL),
     methods=("mxfp4",),
     swaps_axes=True,
+    hides_nan=True,  # it computes ldexp(element, 128)
     writing=Writing("mxfp4", _storage, whole_models=False),
 )

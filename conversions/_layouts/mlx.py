@@ -77,15 +77,11 @@ def _declare(settings: Settings, layer: str) -> list[Declared]:
 
 _AFFINE = Convention(_fit_affine, "weight", "scales", (DataType.UInt32,), FLOATS, needs=(_BIASES,))
 _MXFP4 = Convention(
-    _fit_floats,
-    "weight",
-    "scales",
-    (DataType.UInt32,),
-    (DataType.UInt8,),
-    format="mxfp4",
-    misread_nan=(),
+    _fit_floats, "weight", "scales", (DataType.UInt32,), (DataType.UInt8,), format="mxfp4"
 )
 _MXFP8 = replace(_MXFP4, format="mxfp8_e4m3")
 _NVFP4 = replace(_MXFP4, format="nvfp4", may_have=(_AMAX,))
 
-MLX = StackLayout("mlx", (_AFFINE, _MXFP4, _MXFP8, _NVFP4), methods=("mlx",), declare=_declare)
+MLX = StackLayout(
+    "mlx", (_AFFINE, _MXFP4, _MXFP8, _NVFP4), methods=("mlx",), declare=_declare, misread_nan=()
+)

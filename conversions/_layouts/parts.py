@@ -76,10 +76,12 @@ class TensorParts(NamedTuple):
         inverse = inverse.reshape(self.global_scale.shape)
         return self._replace(global_scale=inverse, global_divides=divides)
 
-    def refuse_nan_scales(self, advice: object, start: tuple[int, ...] = ()) -> None:
-        """For a stack that misreads them. `start` is the index of a band's first value."""
+    def refuse_nan_scales(
+        self, types: tuple[DataType, ...], advice: object, start: tuple[int, ...] = ()
+    ) -> None:
+        """Refuse NaN in scales of these types. `start` is the index of a band's first value."""
         code = number_format(self.format.scale).nan_code
-        if (is_nan := as_bits(self.scales) == code).any():
+        if self.format.scale in types and (is_nan := as_bits(self.scales) == code).any():
             # Pad the band's grid in front, so that the index is the one in the whole tensor.
             before = self.format.scales_shape(start) if start else (0,) * is_nan.ndim
             is_nan = np.pad(is_nan, [(count, 0) for count in before])

@@ -39,15 +39,13 @@ def read_global_scale(
 
 
 def fit_rows(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
-    """Rows of whole blocks, with the first element in the low bits, beside a grid of scales."""
+    """Rows of blocks, with the first element in the low bits, beside a grid of scales."""
     usual = convention.usual
     weight.check_element(usual.element, declared.element)
     shape = weight.values_shape(usual.element)
     block = block_of(weight, convention.scales, shape, declared.block or usual.block_size)
     if block != usual.block_size and not convention.global_scale:  # NVFP4 that lost that scale
         raise weight.misfit(convention.scales, f"one scale for each {usual.block_size} values")
-    if isinstance(block, int) and shape[-1] % block:
-        raise weight.misfit(weight.data, f"rows of a multiple of {block} values")
     fmt = format_of(usual.element, block, usual.scale)
     overall = read_global_scale(convention, weight, shape)
 

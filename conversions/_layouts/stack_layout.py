@@ -10,6 +10,7 @@ from conversions._layouts.convention import Convention, Declared
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
 from conversions._layouts.stored import StoredWeight
+from dtypes import DataType
 
 
 class WeightStorage(NamedTuple):
@@ -79,6 +80,9 @@ class StackLayout:
             scale of its input.
         refused: The suffixes of parts that change a weight's values in a way that we do not decode.
         swaps_axes: Whether the model's float parameter has the last two axes the other way round.
+        misread_nan: The scale types whose NaN code the stack takes for a number. Most compute
+            2^(code - 127) for every E8M0 code, which makes that one Inf.
+        hides_nan: Whether the stack even gets finite values from such a block.
         writing: How to write it, unless it is only read.
     """
 
@@ -92,4 +96,6 @@ class StackLayout:
     extras: tuple[str, ...] = ()
     refused: tuple[str, ...] = ()
     swaps_axes: bool = False
+    misread_nan: tuple[DataType, ...] = (DataType.E8M0,)
+    hides_nan: bool = False
     writing: Writing | None = None

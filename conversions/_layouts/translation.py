@@ -24,14 +24,10 @@ _CHECK_PREFIX = "`prefix` goes before each name"
 _KEEP_NAN = "pass allow_inexact=True to keep the code as it is"
 
 
-def band_arrays(
-    storage: WeightStorage, band: object, shape: tuple[int, ...], start: tuple[int, ...] = ()
-) -> dict[str, Array]:
-    """For `convert`: the arrays of a BlockTensor with a weight's rows from the index `start`."""
+def band_arrays(storage: WeightStorage, band: object, shape: tuple[int, ...]) -> dict[str, Array]:
+    """For `convert`: the arrays of a BlockTensor that is some rows of a weight."""
     parts = TensorParts.of(band).directed(storage.convention.global_divides)
     parts = parts._replace(shape=(*shape[:-1], parts.shape[-1]))  # which a stack may record
-    if parts.format.scale in storage.convention.misread_nan:
-        parts.refuse_nan_scales("repair the weight or exclude it", start)
     if parts.global_scale is not None and len(shape) > 2:  # a model has one for each expert
         parts = parts._replace(global_scale=np.repeat(parts.global_scale, prod(shape[:-2])))
     return storage.write(storage.convention, parts)
@@ -76,8 +72,7 @@ def to_arrays(name: str, tensor: object, prefix: str, allow_inexact: bool) -> di
     parts = padded.directed(convention.global_divides)
     if not check_flag(allow_inexact, "allow_inexact"):
         _check_exact(name, given, parts)
-        if parts.format.scale in convention.misread_nan:
-            parts.refuse_nan_scales(_KEEP_NAN)
+        parts.refuse_nan_scales(LAYOUTS[name].misread_nan, _KEEP_NAN)
     return {
         prefix + suffix: _typed(convention, suffix, array, parts.format)
         for suffix, array in storage.write(convention, parts).items()
@@ -134,10 +129,7 @@ def _is_format(found: object, fmt: BlockFormat) -> bool:
     )
 
 
-def _read(
-    convention: Convention, weight: StoredWeight, fmt: BlockFormat
-) -> tuple[TensorParts, bool]:
-    """The parts, and whether the stack would misread a NaN scale among them."""
+def _read(convention: Convention, weight: StoredWeight, fmt: BlockFormat) -> TensorParts:
     has_zero_points = fmt.scheme.name == "zero_point"
     declared = Declared("the caller", fmt.element, fmt.block_size, has_zero_points)
     decoding = convention.decoding(weight, declared)
@@ -146,7 +138,7 @@ def _read(
         raise InvalidValueError(f"the arrays hold {decoding.format}")
     if parts.format.scale != fmt.scale and parts.scales.dtype == np.uint8:
         raise weight.misfit(convention.scales, "floats")
-    return parts, decoding.misreads_nan
+    return parts
 
 
 def from_arrays(
@@ -170,18 +162,19 @@ def from_arrays(
         stored = {x: _stored(convention, x, key, arrays[key], fmt) for x, key in keys.items()}
         weight = StoredWeight(prefix + WEIGHT, convention.data, stored, _CHECK_PREFIX)
         try:
-            parts, misreads_nan = _read(convention, weight, fmt)
+            parts = _read(convention, weight, fmt)
             break
         except DTypesError as error:
             faults.append((convention.nearness(weight), error))
     else:
         nearest = max(faults, key=lambda fault: fault[0])[1]
         raise InvalidValueError(Message(f"the {layout.name} layout of {fmt}: ", nearest))
-    if misreads_nan and not allow_inexact:
-        parts.refuse_nan_scales(_KEEP_NAN)
-    shape = parts.shape
+    if not allow_inexact:
+        parts.refuse_nan_scales(layout.misread_nan, _KEEP_NAN)
+    shape, storage = parts.shape, layout.writing and layout.writing.storage(fmt)
+    (*lead, length), multiple = shape or (1,), storage.row_multiple if storage else 1
+    if parts.shape and parts.shape[parts.axis] % multiple:
+        raise weight.misfit(convention.data, f"rows of a multiple of {multiple} values")
     if count is not None:
-        (*lead, length), storage = shape or (1,), layout.writing and layout.writing.storage(fmt)
-        least = max(length - (storage.row_multiple if storage else 1) + 1, 0)
-        shape = (*lead, check_integer(count, "count", least, length))
+        shape = (*lead, check_integer(count, "count", max(length - multiple + 1, 0), length))
     return parts.resized(shape)._replace(format=fmt)

@@ -242,5 +242,5 @@ def tensor_of(
     With `any_scales`, a NaN scale that the tensor's stack would misread is no error.
     """
     with naming(checkpoint, name):
-        decoding = checkpoint._chosen(name, fetch).decoding
-        return build_tensor(decoding._replace(misreads_nan=False) if any_scales else decoding)
+        layout, decoding = checkpoint._chosen(name, fetch)
+        return build_tensor(PLAIN if any_scales else layout, decoding)

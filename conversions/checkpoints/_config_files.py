@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from conversions._layouts.settings import Settings
 
+MODELOPT_CONFIG = "hf_quant_config.json"
 # The files that may say how a model is quantized, and the method of one that names none.
 CONFIG_FILES = {
-    "hf_quant_config.json": "modelopt",
+    MODELOPT_CONFIG: "modelopt",
     "config.json": "",
     "quantize_config.json": "gptq",
     "quant_config.json": "awq",

@@ -188,7 +188,10 @@ class _ModelWriter:
     def to_gguf(self, path: Path) -> dict[str, Loss]:
         formats = {name: plan.format for name, plan in self.plans.items() if plan.format}
         parts, shards = self._parts_of(list(self.plans)), self.shards.values()
-        slots = lay_out_gguf(path, files_of(self.source).shards[0], parts, formats, self.format)
+        old = [part for name in self.plans for part in stored_tensors(self.source, name)]
+        slots = lay_out_gguf(
+            path, files_of(self.source).shards[0], old, parts, formats, self.format
+        )
         return self._run([job for shard in shards for job in self._jobs(shard, path, slots)])
 
     def to_folder(self, folder: Path, config: Settings) -> dict[str, Loss]:
@@ -258,8 +261,7 @@ def convert(
         include, exclude: Patterns for whole names. By default, linear layers' weights are taken.
         source_layout: The source's `layout`, where `Checkpoint` cannot tell.
         shard_size: The most bytes in a shard, unless one weight has more.
-        force: Replace an existing target, unless it holds anything that a conversion of this model
-            would not write.
+        force: Replace an earlier conversion of this model, if the target holds nothing else.
         progress: Called now and then with the work that is done and the work in all.
         options: recipe, scale_rule, rounding and seed, as in `quantize`. With any of them, weights
             that are in the format already are quantized anew.

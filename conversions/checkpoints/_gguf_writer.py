@@ -12,6 +12,7 @@ from typing import Any
 from conversions._blocks.format import BlockFormat
 from conversions._files.slot_writer import FileSlot
 from conversions._files.tensor_parts import Part, bytes_in
+from conversions._layouts.stored import StoredTensor
 from conversions.checkpoints._gguf_reader import gguf_package, gguf_reader
 from conversions.checkpoints._shards import whole_series
 from dtypes import DataType, spell
@@ -47,24 +48,27 @@ def _metadata(gguf: Any, reader: Any, fmt: BlockFormat | DataType) -> list[bytes
 def lay_out_gguf(
     path: Path,
     source: Path,
+    tensors: list[StoredTensor],
     parts: Mapping[str, Part],
     formats: Mapping[str, BlockFormat | DataType],
     fmt: BlockFormat | DataType,
 ) -> dict[str, FileSlot]:
     """Write the header, and give each tensor's place. `formats` has those whose type changes."""
-    gguf, readers = gguf_package(source), [gguf_reader(file) for file in whole_series([source])]
-    old = {tensor.name: tensor for reader in readers for tensor in reader.tensors}
-    entries, alignment = _metadata(gguf, readers[0], fmt), int(readers[0].alignment)
+    old = {x.name: x for x in sorted(tensors, key=lambda x: (x.file, x.span.start))}
+    gguf, reader = gguf_package(source), gguf_reader(whole_series([source])[0])
+    entries, alignment = _metadata(gguf, reader, fmt), int(reader.alignment)
     header = [struct.pack("<IIQQ", gguf.GGUF_MAGIC, gguf.GGUF_VERSION, len(parts), len(entries))]
     header += entries
     slots, end = {}, 0
     for name in (name for name in {**old, **parts} if name in parts):  # in the source's order
-        if name in formats or (name in old and parts[name].dtype is DataType.UInt8):
-            sizes, kind = old[name].shape.tolist(), old[name].tensor_type
-            kind = gguf.GGMLQuantizationType[_type_name(formats[name])] if name in formats else kind
+        dtype, shape = parts[name]
+        if dtype is DataType.UInt8:  # the bytes of blocks
+            blocks = formats[name].name if name in formats else old[name].metadata["type"]
+            kind = gguf.GGMLQuantizationType[blocks.upper()]
+            shape = gguf.quant_shape_from_byte_shape(shape, kind)
         else:
-            sizes = list(reversed(parts[name].shape))
-            kind = gguf.GGMLQuantizationType[_type_name(parts[name].dtype)]
+            kind = gguf.GGMLQuantizationType[_type_name(dtype)]
+        sizes = shape[::-1]
         header += [_text(name), struct.pack(f"<I{len(sizes)}QIQ", len(sizes), *sizes, kind, end)]
         slots[name] = FileSlot(end, bytes_in(parts[name]))
         end += slots[name].size + -slots[name].size % alignment

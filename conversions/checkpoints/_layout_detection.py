@@ -13,7 +13,7 @@ from conversions._layouts.gguf import GGUF
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
 from conversions._layouts.stack_layout import StackLayout
-from conversions._layouts.stacks import SAFETENSORS_LAYOUTS
+from conversions._layouts.stacks import LAYOUTS, SAFETENSORS_LAYOUTS
 from conversions._layouts.stored import WEIGHT, StoredWeight
 from conversions.checkpoints._gguf_reader import gguf_decoding
 from conversions.checkpoints._weight_grouping import holds_codes
@@ -45,12 +45,12 @@ def _refusal(*pieces: object) -> InvalidValueError:
     return InvalidValueError(Message(*pieces))
 
 
-def build_tensor(decoding: Decoding, start: tuple[int, ...] = ()) -> Tensor:
+def build_tensor(layout: str, decoding: Decoding, start: tuple[int, ...] = ()) -> Tensor:
     """The tensor that a decoding stands for. `start` is the index of a band's first value."""
     if not isinstance(parts := decoding.build(), TensorParts):
         return parts
-    if decoding.misreads_nan:
-        parts.refuse_nan_scales(_AS_STORED, start)
+    if layout in LAYOUTS and LAYOUTS[layout].hides_nan:
+        parts.refuse_nan_scales(LAYOUTS[layout].misread_nan, _AS_STORED, start)
     tensor = from_parts(parts)
     is_flattened = isinstance(decoding.format, str)
     return tensor.dequantize().reshape(decoding.shape) if is_flattened else tensor

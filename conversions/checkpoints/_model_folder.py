@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,16 @@ from conversions._layouts.settings import Settings
 from conversions.checkpoints._config_files import (
     CONFIG_FILES,
     LEVELS,
+    MODELOPT_CONFIG,
     SECTIONS,
     quantization_sections,
 )
-from conversions.checkpoints._shards import INDEX, SINGLE, ModelFiles, model_folder
+from conversions.checkpoints._shards import INDEX, SINGLE, ModelFiles, model_folder, weight_map
 from dtypes import DataType, InvalidValueError, numpy_dtype
 
 CONFIG = "config.json"
 _EXPERTS_TYPE = "expert_dtype"  # DeepSeek-V4 states this outside its quantization_config
 _SHARD = re.compile(r"model(-\d{5,}-of-\d{5,})?\.safetensors")
-_DESCRIPTIONS = {INDEX, CONFIG, "hf_quant_config.json"}  # what any layout writes beside its shards
 # The model's own weights in other formats, and the state of its training. Beside the new weights
 # they would be stale, and some loaders would prefer them.
 _OTHER_WEIGHTS = re.compile(
@@ -90,16 +91,27 @@ def companions_of(source: ModelFiles, is_quantized: bool) -> tuple[list[Path], l
     return copied, left
 
 
+def _earlier_output(folder: Path) -> set[str]:
+    """The shards and descriptions that a folder's own index and config show to be a model's."""
+    names: set[str] = set()
+    with suppress(OSError, InvalidValueError):  # it lacks one of the two, or that is damaged
+        listed = (shard.name for shard in weight_map(folder / INDEX).values())
+        names |= {INDEX, CONFIG, *filter(_SHARD.fullmatch, listed)}
+        methods = dict(quantization_sections({CONFIG: Settings.load(folder / CONFIG)}))
+        names |= {MODELOPT_CONFIG} if "modelopt" in methods else set()
+    return names
+
+
 def output_folder(path: Path, source: ModelFiles, copied: list[Path], force: bool) -> OutputFolder:
-    """A target that replaces only files that converting this model writes, in any format."""
+    """A target that replaces only what an earlier conversion of this model wrote, in any format."""
     if path.suffix.lower() in (".gguf", ".safetensors"):
         raise InvalidValueError(
             f"cannot write {path}: only a GGUF source converts to a file; name a folder"
         )
 
     def strangers_among(names: set[str]) -> set[str]:
-        shards = set(filter(_SHARD.fullmatch, names))  # with none, it is no model's folder
-        return names - shards - _DESCRIPTIONS - {file.name for file in copied} if shards else names
+        earlier = _earlier_output(path)  # without one, even a copy's name proves nothing
+        return names - earlier - {file.name for file in copied} if earlier else names
 
     inputs = source.path, *source.shards
     return OutputFolder(path, *inputs, force=force, strangers_among=strangers_among)

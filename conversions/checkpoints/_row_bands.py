@@ -73,7 +73,7 @@ class Bands:
         """A band with its codes and scales, if it has any."""
         if self._in_gguf:
             start = tuple(side.start for side in box)
-            band = build_tensor(gguf_rows(self._in_gguf, box[:-1]), start)
+            band = build_tensor(GGUF, gguf_rows(self._in_gguf, box[:-1]), start)
             return cast(Array | BlockTensor, band)
         return self._tensor[box] if self._tensor else decode(self._bits(box), DataType.BFloat16)
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from fnmatch import fnmatchcase
 from math import prod
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,6 +11,7 @@ import numpy as np
 from conversions._blocks.format import BlockFormat
 from conversions._cast.plan import Array
 from conversions._files.tensor_file import TensorFile, read_tensor
+from conversions._layouts.name_patterns import PatternIndex, wildcard
 from conversions._layouts.stacks import LAYOUTS
 from conversions._layouts.stored import StoredTensor
 from conversions.checkpoints._checkpoint import (
@@ -53,19 +53,20 @@ def select(
         for spelling in (name, *others):
             owners[spelling].add(name)
 
-    def matching(pattern: str) -> set[str]:
-        found = set(owners.get(pattern, ()))
-        if set(pattern) & set("*?["):  # a long list of plain names needs no search for each
-            found.update(*(owners[each] for each in owners if fnmatchcase(each, pattern)))
-        if names and not found:
+    def matching(given: Patterns, role: str) -> set[str]:
+        found = {pattern: set(owners.get(pattern, ())) for pattern in _patterns(given, role)}
+        index = PatternIndex((wildcard(x), x) for x in found if set(x) & set("*?["))
+        for spelling, named in owners.items():
+            for pattern in index.matching(spelling):
+                found[pattern] |= named
+        if names and (unused := [pattern for pattern in found if not found[pattern]]):
             raise InvalidValueError(
-                f"{path}: no tensor's name matches {pattern!r}; a pattern covers a whole name "
+                f"{path}: no tensor's name matches {unused[0]!r}; a pattern covers a whole name "
                 f"such as {next(iter(names))!r}, with * for any text"
             )
-        return found
+        return set().union(*found.values())
 
-    wanted = set().union(*map(matching, _patterns(include, "include"))) or set(names)
-    wanted = wanted.difference(*map(matching, _patterns(exclude, "exclude")))
+    wanted = (matching(include, "include") or set(names)) - matching(exclude, "exclude")
     return [name for name in names if name in wanted]
 
 

@@ -21,7 +21,9 @@ from conversions._cast.codec import round_to
 from conversions._cast.plan import Array
 from conversions._files.slot_writer import FileSlot, filling
 from conversions._files.tensor_parts import Part
+from conversions._layouts.parts import TensorParts
 from conversions._layouts.stack_layout import WeightStorage
+from conversions._layouts.stacks import LAYOUTS
 from conversions._layouts.stored import part_names
 from conversions._layouts.translation import band_arrays
 from conversions.checkpoints._checkpoint import Checkpoint, naming, stored_tensors
@@ -142,14 +144,14 @@ class ShardJob:
             values, start = bands.values(box), first_index(box, bands.shape)
             if keeps_codes:
                 tensor = cast(BlockTensor, bands.stored(box))
+                misread, corner = LAYOUTS[self.layout].misread_nan, tuple(x.start for x in box)
+                TensorParts.of(tensor).refuse_nan_scales(misread, "repair it or exclude it", corner)
             else:
                 if name not in self.largest:
                     _finite_largest(bands, box)
                 offset = start if options.get("rounding") == "stochastic" else 0
                 tensor = quantize(values, fmt, offset=offset, **options)
-            arrays = (
-                band_arrays(storage, tensor, bands.shape, tuple(x.start for x in box)) | input_scale
-            )
+            arrays = band_arrays(storage, tensor, bands.shape) | input_scale
             if keeps_codes and fmt.has_global_scale:  # which may have been inverted, and so rounded
                 tensor = BlockTensor.from_layout(self.layout, arrays, fmt)
             # What belongs to the whole tensor has no rows, and goes with the first band only.

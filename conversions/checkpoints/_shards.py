@@ -69,7 +69,7 @@ def files_in(folder: Path) -> list[Path]:
     indexes, single = _listed(folder, _INDEX_ENDING), folder / SINGLE
     if (usual := folder / INDEX) in indexes:
         # Merging shards often leaves their index behind. transformers takes the single file too.
-        is_stale = single.is_file() and single not in _weight_map(usual).values()
+        is_stale = single.is_file() and single not in weight_map(usual).values()
         return [single if is_stale else usual]
     shards = _listed(folder, ".safetensors")
     # Mistral publishes the same weights twice, the second time under its own names.
@@ -89,7 +89,7 @@ def files_in(folder: Path) -> list[Path]:
     return choices[:1]
 
 
-def _weight_map(index: Path) -> dict[str, Path]:
+def weight_map(index: Path) -> dict[str, Path]:
     """Each tensor's shard. The names must stay in the folder; links there may lead anywhere."""
     settings = Settings.load(index)
     entries = Settings(str(index), settings.need("weight_map", dict))
@@ -143,7 +143,7 @@ def open_shards(files: list[Path]) -> dict[str, StoredTensor]:
     """Read the headers of some safetensors files, or of those that one index lists."""
     index, homes = files[0], {}
     if index.suffix.lower() == ".json":
-        homes = _weight_map(index)
+        homes = weight_map(index)
         files = _indexed_shards(index, homes)
     tensors = by_name([each for file in files for each in read_header(file)[0].values()], homes)
     for name, shard in homes.items():

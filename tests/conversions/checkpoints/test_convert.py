@@ -4,6 +4,7 @@ import errno
 import json
 import multiprocessing
 import os
+import sys
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
@@ -14,7 +15,7 @@ from ml_dtypes import bfloat16, float8_e4m3fn
 from safetensors import safe_open
 
 from conversions import BlockFormat, load, quantize, save
-from conversions.checkpoints import Checkpoint, convert, dequantize_file, diff
+from conversions.checkpoints import Checkpoint, convert, dequantize_file, diff, inspect
 from tests.models import LAYER, LINEAR, llama_weights, write_model
 
 WEIGHTS = llama_weights()
@@ -368,8 +369,19 @@ def test_values_or_names_that_do_not_fit_are_refused():
         convert("typed", "out", "mxfp4")
 
 
-def test_a_long_list_of_names_is_not_matched_against_every_tensor(monkeypatch):
-    monkeypatch.setattr("conversions.checkpoints._selection.fnmatchcase", pytest.fail)
-    assert list(convert("in", "out", "mxfp4", include=LINEAR, exclude=LINEAR[1:]).converted) == [
-        DOWN
-    ]
+@pytest.mark.parametrize("ending", ["", "*"])
+def test_a_long_list_of_names_is_not_matched_against_every_tensor(ending):
+    def calls_to_select(count):
+        names = [f"layers.{number}.fc.weight" for number in range(count)]
+        save("many", dict.fromkeys(names, np.ones(1)))
+        checkpoint, calls = Checkpoint("many"), []
+        patterns = [name + ending for name in names[1:]]
+        inspect(checkpoint, exclude=patterns)  # compiles the patterns
+        sys.setprofile(lambda *_: calls.append(None))
+        try:
+            assert list(inspect(checkpoint, exclude=patterns)) == names[:1]
+        finally:
+            sys.setprofile(None)
+        return len(calls)
+
+    assert calls_to_select(240) < 1.25 * 6 * calls_to_select(40)

@@ -96,15 +96,22 @@ def test_diff_compares_64_bit_integers_exactly(first, second, error):
     assert found.loss.relative_error == pytest.approx(error / abs(int(first)), rel=1e-9, abs=0)
 
 
-def test_more_shards_than_the_process_may_have_open_files():
-    write_series("in", 163)
+@pytest.mark.parametrize("target", ["out", "out.gguf"])
+def test_more_shards_than_the_process_may_have_open_files(target):
+    if target == "out":
+        write_series("in", 163)
+    else:
+        pytest.importorskip("gguf")
+        Path("in").mkdir()
+        for n in range(1, 164):
+            write_gguf(f"in/model-{n:05}-of-00163.gguf", {f"fc{n}.weight": VALUES[:1]})
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     in_use = len(list(Path("/dev/fd").iterdir()))
     resource.setrlimit(resource.RLIMIT_NOFILE, (in_use + 40, limits[1]))
     try:
         views = dict(Checkpoint("in"))
-        convert("in", "out", "float32")
-        found = diff("in", "out")
+        convert("in", target, "float32")
+        found = diff("in", target)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert sum(each.is_equal for each in found.values()) == len(views) == 163

@@ -37,8 +37,12 @@ def once(action):
     return lambda *_: pending and pending.pop()()
 
 
+LIKE_OURS = ["model.safetensors", "model-00001-of-00007.safetensors", "hf_quant_config.json"]
+
+
 @pytest.mark.parametrize(
-    "name", ["thesis.tex", ".env", "lora.safetensors", "README.md", "quantize_config.json"]
+    "name",
+    ["thesis.tex", ".env", "lora.safetensors", "README.md", "quantize_config.json", *LIKE_OURS],
 )
 def test_force_never_deletes_a_file_that_a_conversion_would_not_write(name):
     convert("in", "out", "mxfp4")
@@ -61,6 +65,14 @@ def test_force_never_deletes_what_only_has_the_name_of_a_models_file():
         convert("in", "out", "nvfp4", force=True)
 
 
+def test_force_never_deletes_a_download_that_has_the_name_of_our_shard():
+    Path("Downloads").mkdir()
+    save("Downloads/model.safetensors", {"mine": np.ones(3)})
+    with pytest.raises(ValueError, match=r"'model\.safetensors'"):
+        convert("in", "Downloads", "nvfp4", force=True)
+    assert list(load("Downloads/model.safetensors")) == ["mine"]
+
+
 def test_a_file_that_arrives_during_the_work_is_not_deleted():
     convert("in", "out", "mxfp4")
     with pytest.raises(ValueError, match=r"'notes\.txt'"):
@@ -68,9 +80,13 @@ def test_a_file_that_arrives_during_the_work_is_not_deleted():
     assert Path("out/notes.txt").exists()
 
 
-def test_force_replaces_all_of_an_earlier_conversion():
+@pytest.mark.parametrize(
+    ("fmt", "layout"), [("nvfp4", "modelopt"), ("fp8", "deepseek"), ("int4", None), ("half", None)]
+)
+def test_force_replaces_all_of_an_earlier_conversion(fmt, layout):
     Path("in/voices.npz").write_text("voices")
-    convert("in", "out", "nvfp4", layout="modelopt", shard_size=30_000)
+    Path("in/original").mkdir()
+    convert("in", "out", fmt, layout=layout, shard_size=30_000)
     convert("in", "out", "mxfp4", force=True)
     convert("in", "fresh", "mxfp4")
     assert {x.name: data for x, data in contents("out").items()} == {

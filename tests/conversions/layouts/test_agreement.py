@@ -98,17 +98,16 @@ def with_nan(sample, suffix, code=255):
     return sample.changed(**{suffix: scales})
 
 
-# gpt-oss computes ldexp(q, 128) for code 255, and the others multiply by 2^128, which is Inf.
-TAKEN_FOR_A_NUMBER = [
-    ("gpt-oss", with_nan(s.mxfp4("gpt-oss"), "scales")),
+# These multiply by 2^128, which is Inf in float32.
+TAKEN_FOR_INF = [
     (CT, with_nan(s.mxfp4(CT), "weight_scale")),
     (CT, with_nan(s.ct_bytes("float", "group", (1, 32), scale=np.uint8), "weight_scale")),
     ("modelopt", with_nan(s.mxfp4("modelopt"), "weight_scale")),
     ("modelopt", with_nan(modelopt("MXFP8", (1, 32), scale=np.uint8), "weight_scale")),
     ("comfyui", with_nan(s.comfy_mxfp8(), "weight_scale")),
-    ("deepseek", with_nan(s.block_fp8(scale=np.uint8), "weight_scale_inv")),
 ]
 TAKEN_FOR_NAN = [
+    ("deepseek", with_nan(s.block_fp8(scale=np.uint8), "weight_scale_inv")),
     ("deepseek", with_nan(s.mxfp4("deepseek"), "scale")),
     ("deepseek", with_nan(s.block_fp8(suffix="scale", scale=E8M0), "scale")),
     ("mlx", with_nan(s.mxfp4("mlx"), "scales")),
@@ -118,8 +117,8 @@ TAKEN_FOR_NAN = [
 ]
 
 
-@pytest.mark.parametrize(("layout", "sample"), TAKEN_FOR_A_NUMBER, ids=label)
-def test_a_nan_code_that_the_stack_takes_for_a_number_is_refused(tmp_path, layout, sample):
+def test_a_nan_code_from_which_the_stack_gets_finite_values_is_refused(tmp_path):
+    layout, sample = "gpt-oss", with_nan(s.mxfp4("gpt-oss"), "scales")  # it computes ldexp(q, 128)
     checkpoint, words = Checkpoint(sample.write(tmp_path / "in")), r"255 at index \(0, 0\) is NaN"
     fmt = checkpoint.info(NAME).dtype
     for read in (checkpoint.read, checkpoint.__getitem__):
@@ -135,6 +134,23 @@ def test_a_nan_code_that_the_stack_takes_for_a_number_is_refused(tmp_path, layou
         BlockTensor.from_layout(layout, sample.arrays, fmt)
     tensor = BlockTensor.from_layout(layout, sample.arrays, fmt, allow_inexact=True)
     assert np.isnan(tensor.dequantize()[0, :32]).all()
+
+
+@pytest.mark.parametrize(("layout", "sample"), TAKEN_FOR_INF, ids=label)
+def test_a_model_with_a_nan_code_that_the_stack_takes_for_inf_opens(tmp_path, layout, sample):
+    """Release 1.1's `convert` wrote such models."""
+    checkpoint = Checkpoint(sample.write(tmp_path / "in"))
+    tensor, found = checkpoint[NAME], inspect(checkpoint)[NAME]
+    expected = sample.values.copy()
+    expected[0, :32] = np.nan
+    convert(checkpoint, "out", "float32")
+    np.testing.assert_array_equal(Checkpoint("out")[NAME], expected)
+    assert (found.nan_scales, found.error) == (1, None)
+    with pytest.raises(InvalidValueError, match="allow_inexact=True"):
+        BlockTensor.from_layout(layout, sample.arrays, tensor.format)
+    assert (
+        BlockTensor.from_layout(layout, sample.arrays, tensor.format, allow_inexact=True) == tensor
+    )
 
 
 @pytest.mark.parametrize(("layout", "sample"), TAKEN_FOR_NAN, ids=label)
@@ -157,14 +173,12 @@ def test_neither_writer_gives_a_stack_a_nan_code_that_it_takes_for_a_number(fmt)
 
 @pytest.mark.parametrize("make", [s.nvfp4, s.mxfp4])
 @pytest.mark.parametrize("layout", [CT, "modelopt", "mlx"])
-def test_a_short_last_block_that_the_stack_cannot_read_is_refused(tmp_path, layout, make):
+def test_a_model_whose_rows_end_in_a_short_block_opens(tmp_path, layout, make):
     sample = make(layout)
-    key, data = next(iter(sample.arrays.items()))
-    sample = sample.changed(**{key: data[:, : data.shape[1] * 7 // 8]})
-    with pytest.raises(InvalidValueError, match=f"says {layout}"):
-        Checkpoint(sample.write(tmp_path))[NAME]
-    with pytest.raises(InvalidValueError, match=r"a multiple of (16|32) values"):
-        BlockTensor.from_layout(layout, sample.arrays, make.__name__)
+    (key, data), count = next(iter(sample.arrays.items())), sample.values.shape[1] - 8
+    sample = sample.changed(**{key: data[:, : -4 // data.itemsize]})
+    checkpoint = Checkpoint(sample.write(tmp_path))
+    np.testing.assert_array_equal(checkpoint.read(NAME), sample.values[:, :count])
 
 
 @pytest.mark.peers
