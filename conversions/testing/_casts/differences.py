@@ -76,7 +76,7 @@ class ComparedPart:
         return code_distance(self.expected(picks), self.observed(picks), self.format)
 
     def _kinds(self, picks: Array) -> dict[str, Array]:
-        """What is special about the inputs at some positions, most telling first."""
+        """What is special about the inputs at some positions, the most specific first."""
         fmt, values = self.format, _doubles(self.inputs(picks))
         kinds = {"NaN": np.isnan(values), "Inf": np.isinf(values), "zero": values == 0}
         if self.is_scaled:

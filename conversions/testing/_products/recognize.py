@@ -39,10 +39,11 @@ _COMMON_TARGETS = ("sm_90", "sm_100", "sm_120", "sm_80", "sm_89", "gfx942", "gfx
 _PROMOTIONS = (128, 64, 32, 256, 512, 16, 1024, 8, 2048, 4096)
 _SPLITS = (*range(2, 17), 20, 24, 32, 48, 64)
 _SHORT_K = 2048  # up to this K, a wider search of schedules is still quick
-_PROBE_COLUMNS = 16
+_PROBE_COLUMNS = 16  # outputs on which every schedule is tried
 _RUNNERS_UP = 12  # options that are tried after a match, to say what else fits
 # Terms that an engine sums in a second or two. Beyond them, a sample of rows must do.
 _NATIVE_BUDGET, _NUMPY_BUDGET = 1 << 32, 1 << 26
+_SAMPLE_SHARE = 4  # such a sample, or confirming the runners-up, gets one part in so many of that
 
 
 class KnownUnit(NamedTuple):
@@ -89,7 +90,7 @@ def known_units(product: StatedProduct, accumulator: DataType) -> tuple[list[Kno
     if named is not None:
         known = (x for target in targets for x in target.instructions())
         if not any(named in (each, each.family, each.name) for each in known):
-            choose_unit(a, b, targets[0], named, accumulator)  # says what there is
+            choose_unit(a, b, targets[0], named, accumulator)  # raises, and lists what there is
     is_scaled = a.has_unit_scales or b.has_unit_scales
     found: dict[UnitChoice, KnownUnit] = {}
     refusal = ""
@@ -124,7 +125,7 @@ def run_on(patch: ProductPatch, options: Options) -> Array:
 def _slice_lengths(depth: int) -> list[int]:
     """Lengths of split-K slices: an equal share of K, rounded up to a tile; or a round number."""
     is_short = depth <= _SHORT_K
-    tiles = (64, 128, 32, 256)[: 4 if is_short else 2]
+    tiles = (64, 128, 32, 256) if is_short else (64, 128)
     shares = [-(-depth // (parts * tile)) * tile for parts in _SPLITS for tile in tiles]
     rounds = [16 << power for power in range(12)]
     if is_short:
@@ -189,7 +190,7 @@ class Recognizer:
             if prod(product.shape) * product.depth <= self.budget:
                 computed = matmul(*product.given, **product.options | options)
             else:
-                count = max(self.budget // 4 // (n * product.depth), 2)
+                count = max(self.budget // _SAMPLE_SHARE // (n * product.depth), 2)
                 rows = np.union1d(evenly_spread(m, count), self.most_inexact_rows[:count])
                 outputs = (*self.sample.matrix, rows)
                 computed = run_on(replace(self.sample, rows=rows, columns=np.arange(n)), options)
@@ -259,7 +260,7 @@ class Recognizer:
             for rank, options in enumerate(passed):
                 if self._fits(options) and (compared := self._confirmed(options)):
                     others = list(filter(self._fits, passed[rank + 1 :][:_RUNNERS_UP]))
-                    if compared * self.product.depth * len(others) < self.budget // 4:
+                    if compared * self.product.depth * len(others) < self.budget // _SAMPLE_SHARE:
                         others = list(filter(self._confirmed, others))
                     return Match(options, compared, others)
         return None

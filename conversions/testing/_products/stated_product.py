@@ -1,5 +1,6 @@
 """A product as the caller stated it, and patches of it: some rows of a, and some columns of b."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from inspect import signature
@@ -108,6 +109,8 @@ class StatedProduct:
     Attributes:
         options: The caller's keywords, and the result's `dtype`.
         shape: (*batch, M, N), where a vector counts as a matrix of one row.
+        accumulator: The narrowest that is allowed: the caller's, their instruction's, or the usual.
+        unit_accumulator: That of the units to try, which sum integers and Doubles as such.
     """
 
     def __init__(self, a: object, b: object, options: dict[str, Any], written: Spec) -> None:
@@ -129,32 +132,24 @@ class StatedProduct:
         self.format = number_format(self.dtype)
         self.options = {name: value for name, value in options.items() if value is not None}
         self.options["dtype"] = self.dtype
-        self.accumulator = self._accumulator()
+        self.accumulator, self.unit_accumulator = self._accumulators()
 
-    def _accumulator(self) -> DataType:
-        """The caller's, or that of the instruction that they named, or else the usual one."""
+    def _accumulators(self) -> tuple[DataType, DataType]:
         a, b, instruction = self.arguments.a, self.arguments.b, self.options.get("instruction")
         if "accumulator" in self.options:
-            return dtypes.lookup(self.options["accumulator"])
-        if instruction is not None and not isinstance(instruction, MatrixUnit):
-            try:
-                return choose_unit(a.type, b.type, self.target, instruction, None).accumulator
-            except InvalidValueError:  # `known_units` gives the reason in a note
-                pass
-        if a.is_integer and b.is_integer and isinstance(self.format, IntFormat):
-            return DataType.Int32
-        is_double = {a.dtype, b.dtype, self.dtype} == {DataType.Double}
-        return DataType.Double if is_double else DataType.Float
-
-    @property
-    def unit_accumulator(self) -> DataType:
-        """That of the units to try. They sum integers and Doubles as such, whatever is written."""
-        a, b = self.arguments.a, self.arguments.b
-        if "accumulator" in self.options:
-            return self.accumulator
+            stated = dtypes.lookup(self.options["accumulator"])
+            return stated, stated
+        allowed, of_units = DataType.Float, None
         if a.is_integer and b.is_integer:
-            return DataType.Int32
-        return DataType.Double if {a.dtype, b.dtype} == {DataType.Double} else self.accumulator
+            of_units = DataType.Int32
+            allowed = of_units if isinstance(self.format, IntFormat) else allowed
+        elif {a.dtype, b.dtype} == {DataType.Double}:
+            of_units = DataType.Double
+            allowed = of_units if self.dtype is DataType.Double else allowed
+        if instruction is not None and not isinstance(instruction, MatrixUnit):
+            with suppress(InvalidValueError):  # `known_units` gives the reason in a note
+                allowed = choose_unit(a.type, b.type, self.target, instruction, None).accumulator
+        return allowed, allowed if of_units is None else of_units
 
     def on(self, patch: OutputPatch) -> "ProductPatch":
         return ProductPatch(patch.matrix, patch.rows, patch.columns, self)
@@ -187,10 +182,8 @@ class ProductPatch(OutputPatch):
     @cached_property
     def outer_scale(self) -> Array:
         """scale_a * scale_b."""
-        arguments = self.product.arguments
-        scales = [
-            doubles(self.of(x)) for x in (arguments.scale_a, arguments.scale_b) if x is not None
-        ]
+        given = self.product.arguments
+        scales = [doubles(self.of(x)) for x in (given.scale_a, given.scale_b) if x is not None]
         return reduce(np.multiply, scales, np.ones((1, 1)))
 
     @cached_property

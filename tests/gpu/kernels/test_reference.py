@@ -1,5 +1,8 @@
 """`matmul_reference` and `validate`, with results of any type."""
 
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -70,6 +73,16 @@ def test_there_is_one_verdict(emulator, kernel, dtype, k, is_within_bound, is_so
     x, y, c = (emulator.upload(each, each.dtype) for each in (a, b, observed))
     instance = NeverRun(gpu.KernelKey(dtype_a=dtype, dtype_b=dtype, tile_shape=(8, 8, 8)))
     assert instance.validate(gpu.Problem.of(x, y), x, y, c) is is_sound
+
+
+def test_the_test_kit_is_loaded_by_the_first_verdict():
+    script = """
+import sys, gpu
+reference = gpu.matmul_reference([[1.0]], [[2.0]])
+assert not {"conversions.testing", "conversions.checkpoints"} & sys.modules.keys()
+assert reference.accepts([[2.0]])
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_block_tensor_may_be_a_transposed_a():
