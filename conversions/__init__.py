@@ -8,8 +8,8 @@ from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import decode, encode, pack, transcode, unpack
 from conversions._cast.engines import describe_engines, engines
 from conversions._files.encoded import EncodedArray
-from conversions._files.save import save
-from conversions._files.tensor_file import TensorFile, load
+from conversions._files.reader import TensorFile, load
+from conversions._files.writer import save
 from conversions._native import set_threads, threads
 from conversions._native.portable.source import codec_source
 from dtypes._internal import publish_classes

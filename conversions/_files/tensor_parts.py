@@ -12,6 +12,7 @@ from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import pack, unpack
 from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
+from conversions._files.mapped_file import Fetch, FileSpan
 from conversions._files.schema import ArrayEntry, BlockEntry, Entry
 from dtypes import (
     DataType,
@@ -130,11 +131,13 @@ def _assemble_block(entry: BlockEntry, data: Array, *beside: Array) -> BlockTens
     )
 
 
-def assemble(entry: Entry, parts: list[Array], is_tagged: bool) -> Tensor:
-    """Undo `take_apart`, given each part's flat bytes."""
+def assemble(
+    entry: Entry, spans: list[FileSpan], is_tagged: bool, fetch: Fetch = FileSpan.read
+) -> Tensor:
+    """Undo `take_apart`, given where each part's bytes are."""
     if isinstance(entry, BlockEntry):
-        return _assemble_block(entry, *parts)
-    codes = _to_codes(parts[0], Part(entry.dtype, entry.shape), is_tagged)
+        return _assemble_block(entry, *map(fetch, spans))
+    codes = _to_codes(fetch(spans[0]), Part(entry.dtype, entry.shape), is_tagged)
     if entry.encoded:
         return EncodedArray(codes, entry.dtype, count=entry.shape[-1] if entry.shape else None)
     return codes.view(numpy_dtype(entry.dtype)).reshape(entry.shape)

@@ -9,11 +9,10 @@ from conversions._arrays.inputs import as_shape
 from conversions._blocks.floats import narrow, single, widen
 from conversions._cast.plan import Array
 from conversions._layouts.block_sizes import format_of
-from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
 from conversions._layouts.shared_conventions import swap_nibbles
-from conversions._layouts.stack_layout import StackLayout
+from conversions._layouts.stack_layout import Convention, Declared, Decoding, StackLayout
 from conversions._layouts.stored import FLOATS, StoredWeight, as_bytes
 from dtypes import DataType
 from dtypes._internal import check_integer

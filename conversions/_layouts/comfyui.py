@@ -7,11 +7,10 @@ import numpy as np
 
 from conversions._blocks.swizzles import SWIZZLES, unswizzle
 from conversions._layouts import modelopt
-from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
 from conversions._layouts.shared_conventions import SCALED_BYTES, read_global_scale, swap_nibbles
-from conversions._layouts.stack_layout import StackLayout
+from conversions._layouts.stack_layout import Convention, Declared, Decoding, StackLayout
 from conversions._layouts.stored import EXPONENTS, FLOATS, StoredWeight
 from dtypes import DataType
 from dtypes._internal import quote

@@ -17,7 +17,6 @@ from conversions._layouts.block_sizes import (
     integer_type,
     needs_config,
 )
-from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.name_patterns import NamePattern, PatternIndex, exact, regex
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
@@ -30,7 +29,15 @@ from conversions._layouts.shared_conventions import (
     write_rows,
     zero_points_of,
 )
-from conversions._layouts.stack_layout import InputScale, StackLayout, WeightStorage, Writing
+from conversions._layouts.stack_layout import (
+    Convention,
+    Declared,
+    Decoding,
+    InputScale,
+    StackLayout,
+    WeightStorage,
+    Writing,
+)
 from conversions._layouts.stored import EXPONENTS, FLOATS, StoredWeight, as_bytes, bits_of
 from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, byte_count, number_format
 from dtypes._internal import quote

@@ -7,11 +7,17 @@ from typing import Any
 from conversions._blocks.format import BlockFormat
 from conversions._cast.plan import Array
 from conversions._layouts.block_sizes import format_of
-from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
 from conversions._layouts.shared_conventions import SCALED_BYTES, fit_bytes, fit_rows
-from conversions._layouts.stack_layout import StackLayout, WeightStorage, Writing
+from conversions._layouts.stack_layout import (
+    Convention,
+    Declared,
+    Decoding,
+    StackLayout,
+    WeightStorage,
+    Writing,
+)
 from conversions._layouts.stored import EXPONENTS, FLOATS, FP8S, StoredWeight
 from dtypes import DataType
 

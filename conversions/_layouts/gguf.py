@@ -7,10 +7,16 @@ import numpy as np
 
 from conversions._blocks.format import BlockFormat, block_parts
 from conversions._cast.plan import Array, container
-from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.shared_conventions import read_global_scale, write_rows
-from conversions._layouts.stack_layout import StackLayout, WeightStorage, Writing
+from conversions._layouts.stack_layout import (
+    Convention,
+    Declared,
+    Decoding,
+    StackLayout,
+    WeightStorage,
+    Writing,
+)
 from conversions._layouts.stored import WEIGHT, StoredWeight, bits_of
 from dtypes import DataType, byte_count
 

@@ -4,9 +4,16 @@ from dataclasses import replace
 
 from conversions._blocks.format import BlockFormat
 from conversions._cast.plan import Array
-from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.parts import TensorParts
-from conversions._layouts.stack_layout import StackLayout, WeightStorage, Writing
+from conversions._layouts.shared_conventions import fit_rows
+from conversions._layouts.stack_layout import (
+    Convention,
+    Declared,
+    Decoding,
+    StackLayout,
+    WeightStorage,
+    Writing,
+)
 from conversions._layouts.stored import EXPONENTS, StoredWeight
 from dtypes import DataType
 
@@ -14,18 +21,12 @@ _BLOCK_VALUES, _BLOCK_BYTES = 32, 16
 
 
 def _fit(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
-    stored, fmt = weight.shape(weight.data), convention.usual
+    stored = weight.shape(weight.data)
     if len(stored) < 2 or stored[-1] != _BLOCK_BYTES:
         raise weight.misfit(weight.data, f"of shape (..., blocks, {_BLOCK_BYTES})")
     weight.check(convention.scales, EXPONENTS, stored[:-1])
-    *lead, blocks, _ = stored
-    shape = (*lead, blocks * _BLOCK_VALUES)
-
-    def build() -> TensorParts:
-        data = weight.array(weight.data).reshape(*lead, blocks * _BLOCK_BYTES)
-        return TensorParts(data, weight.array(convention.scales), fmt, shape)
-
-    return Decoding(fmt, shape, build)
+    rows = weight.array(weight.data).reshape(*stored[:-2], stored[-2] * _BLOCK_BYTES)
+    return fit_rows(convention, weight.with_arrays({weight.data: rows}), declared)
 
 
 def _write(convention: Convention, parts: TensorParts) -> dict[str, Array]:

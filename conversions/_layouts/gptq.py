@@ -5,11 +5,10 @@ from functools import partial
 from conversions._cast.codec import unpack
 from conversions._cast.plan import Array
 from conversions._layouts.block_sizes import block_of, format_of, integer_type
-from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.name_patterns import PatternIndex, regex
 from conversions._layouts.settings import Settings
 from conversions._layouts.shared_conventions import grouped_decoding
-from conversions._layouts.stack_layout import StackLayout
+from conversions._layouts.stack_layout import Convention, Declared, Decoding, StackLayout
 from conversions._layouts.stored import FLOATS, StoredWeight, as_bytes
 from dtypes import DataType
 from dtypes._internal import quote

@@ -6,11 +6,10 @@ import numpy as np
 
 from conversions._blocks.floats import narrow, widen
 from conversions._layouts.block_sizes import format_of, integer_type, needs_config
-from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
 from conversions._layouts.shared_conventions import fit_rows
-from conversions._layouts.stack_layout import StackLayout
+from conversions._layouts.stack_layout import Convention, Declared, Decoding, StackLayout
 from conversions._layouts.stored import FLOATS, StoredWeight
 from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, number_format
 from dtypes._internal import quote

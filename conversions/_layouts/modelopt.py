@@ -5,12 +5,19 @@ from dataclasses import replace
 from typing import Any, cast
 
 from conversions._blocks.format import BlockFormat, BlockSize
-from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.name_patterns import PatternIndex, wildcard
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
 from conversions._layouts.shared_conventions import SCALED_BYTES, fit_rows, write_rows
-from conversions._layouts.stack_layout import InputScale, StackLayout, WeightStorage, Writing
+from conversions._layouts.stack_layout import (
+    Convention,
+    Declared,
+    Decoding,
+    InputScale,
+    StackLayout,
+    WeightStorage,
+    Writing,
+)
 from conversions._layouts.stored import EXPONENTS, StoredWeight
 from dtypes import DataType
 from dtypes._internal import quote

@@ -11,8 +11,8 @@ from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._cast.codec import decode, unpack
 from conversions._cast.plan import Array
 from conversions._layouts.block_sizes import block_of, format_of, grid_of
-from conversions._layouts.convention import Convention, Declared, Decoding
 from conversions._layouts.parts import TensorParts
+from conversions._layouts.stack_layout import Convention, Declared, Decoding
 from conversions._layouts.stored import EXPONENTS, FLOATS, FP8S, StoredWeight, as_bytes
 from dtypes import DataType, IntFormat, number_format
 

@@ -92,6 +92,10 @@ class StoredWeight:
     parts: Mapping[str, StoredTensor]
     if_missing: str = "if it lies in another shard, open the whole folder"
 
+    @staticmethod
+    def alone(tensor: StoredTensor) -> "StoredWeight":
+        return StoredWeight(tensor.name, WEIGHT, {WEIGHT: tensor})
+
     @property
     def layer(self) -> str:
         return self.name.removesuffix(".weight")

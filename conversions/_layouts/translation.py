@@ -11,9 +11,8 @@ from conversions._blocks.floats import widen
 from conversions._blocks.format import BlockFormat
 from conversions._cast.codec import pack, round_to
 from conversions._cast.plan import Array
-from conversions._layouts.convention import Convention, Declared
 from conversions._layouts.parts import TensorParts
-from conversions._layouts.stack_layout import WeightStorage
+from conversions._layouts.stack_layout import Convention, Declared, WeightStorage
 from conversions._layouts.stacks import LAYOUTS, layout_name
 from conversions._layouts.stored import FLOATS, WEIGHT, StoredTensor, StoredWeight
 from dtypes import DataType, DTypesError, InvalidValueError, lookup, numpy_dtype

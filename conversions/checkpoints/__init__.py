@@ -1,10 +1,11 @@
 """Whole models, in the conventions of the stacks that quantize them."""
 
 from conversions._blocks.loss import Loss
-from conversions.checkpoints._checkpoint import Checkpoint, TensorInfo
+from conversions.checkpoints._checkpoint import Checkpoint
 from conversions.checkpoints._convert import convert
 from conversions.checkpoints._diff import TensorDifference, diff
 from conversions.checkpoints._inspect import Inspection, inspect
+from conversions.checkpoints._model_tensor import TensorInfo
 from conversions.checkpoints._quantize_file import dequantize_file, quantize_file
 from conversions.checkpoints._report import ConversionReport
 from dtypes._internal import publish_classes

@@ -3,9 +3,9 @@
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
@@ -17,23 +17,22 @@ from conversions._blocks.floats import narrow, widen
 from conversions._blocks.format import BlockFormat, shares_a_scale
 from conversions._blocks.loss import Loss
 from conversions._cast.codec import round_to
-from conversions._cast.plan import Array
 from conversions._files.atomic_output import OutputFile
+from conversions._files.reader import as_path
 from conversions._files.schema import tensor_label
-from conversions._files.slot_writer import FileSlot, lay_out
-from conversions._files.tensor_file import as_path
 from conversions._files.tensor_parts import Part, bytes_in
+from conversions._files.writer import FileSlot, lay_out
 from conversions._layouts.gguf import GGUF
 from conversions._layouts.settings import Settings
+from conversions._layouts.stack_layout import PLAIN
 from conversions._layouts.stored import FLOATS, part_names
 from conversions._native import threads
 from conversions.checkpoints import _model_folder
-from conversions.checkpoints._checkpoint import Checkpoint, Source, files_of, opened, stored_tensors
-from conversions.checkpoints._gguf_writer import lay_out_gguf
-from conversions.checkpoints._layer_names import fused_name, is_multimodal, loaded_names
-from conversions.checkpoints._layout_detection import PLAIN
+from conversions.checkpoints._checkpoint import Checkpoint, Source, files_of, opened, tensors_of
+from conversions.checkpoints._gguf_files import lay_out_gguf
+from conversions.checkpoints._layer_names import fused_name, loaded_names
 from conversions.checkpoints._report import ConversionReport, Progress, counter
-from conversions.checkpoints._selection import Patterns, extras_of, is_quantized
+from conversions.checkpoints._selection import Patterns
 from conversions.checkpoints._shard_jobs import ShardJob, parts_for, run_all, storage_of
 from conversions.checkpoints._tensor_plans import (
     WRITINGS,
@@ -51,6 +50,7 @@ _OPTIONS = ("recipe", "scale_rule", "rounding", "seed")
 
 
 def _advising_source_layout(part: object) -> object:
+    """Errors of reading advise the option `layout`, which `convert` calls `source_layout`."""
     if isinstance(part, DTypesError) and len(part.args) == 1:
         part = part.args[0]
     if isinstance(part, Message):
@@ -60,26 +60,17 @@ def _advising_source_layout(part: object) -> object:
     return part
 
 
-@contextmanager
-def _reading_source() -> Iterator[None]:
-    """Errors of reading advise the option `layout`, which `convert` calls `source_layout`."""
-    try:
-        yield
-    except InvalidValueError as error:
-        raise InvalidValueError(_advising_source_layout(error)) from None
-
-
-def _input_scales(
-    source: Checkpoint, plans: Mapping[str, TensorPlan], layout: str
-) -> dict[str, dict[str, Array]]:
-    """The calibrated scales of NVFP4 layers' inputs. A config has them for all layers or none."""
+def _with_input_scales(
+    source: Checkpoint, plans: dict[str, TensorPlan], layout: str
+) -> dict[str, TensorPlan]:
+    """Add the calibrated scales of NVFP4 layers' inputs. A config has them for all or for none."""
     formats = {x: plan.format for x, plan in plans.items() if isinstance(plan.format, BlockFormat)}
-    wanted = WRITINGS[layout].inputs if formats else None
+    wanted = WRITINGS[layout].inputs
     if not wanted or not all(fmt.has_global_scale for fmt in formats.values()):
-        return {}
+        return plans
     found = {}
     for name in formats:
-        info, stored = source.info(name), {x.name: x for x in stored_tensors(source, name)}
+        info, stored = source.info(name), {x.name: x for x in tensors_of(source)[name].stored}
         given = WRITINGS[info.layout].inputs if info.layout in WRITINGS else None
         part = given and info.format == "nvfp4" and stored.get(part_names(name, given.suffix)[0])
         if given and part and prod(part.shape) == 1:
@@ -88,8 +79,11 @@ def _input_scales(
         elif wanted.is_required:
             found[name] = np.ones(1, np.float32)
         else:
-            return {}
-    return {name: {wanted.suffix: scale.reshape(wanted.shape)} for name, scale in found.items()}
+            return plans
+    return plans | {
+        name: plans[name]._replace(input_scale={wanted.suffix: scale.reshape(wanted.shape)})
+        for name, scale in found.items()
+    }
 
 
 @dataclass
@@ -106,14 +100,11 @@ class _ModelWriter:
     shard_size: int
 
     def __post_init__(self) -> None:
-        self.input_scales = _input_scales(self.source, self.plans, self.layout)
+        self.tensors = tensors_of(self.source)
         self.parts: dict[str, dict[str, Part]] = {}
         owners: dict[str, str] = {}
         for name, plan in self.plans.items():
-            self.parts[name] = parts_for(self.source, name, plan, self.layout) | {
-                part_names(name, suffix)[0]: Part(DataType.Float, scale.shape)
-                for suffix, scale in self.input_scales.get(name, {}).items()
-            }
+            self.parts[name] = parts_for(self.tensors[name], plan, self.layout)
             for key, part in self.parts[name].items():
                 if part != part.in_header():
                     raise InvalidValueError(
@@ -144,20 +135,13 @@ class _ModelWriter:
     def _parts_of(self, names: list[str]) -> dict[str, Part]:
         return {key: part for name in names for key, part in self.parts[name].items()}
 
-    def _jobs(self, shard: list[str], path: Path, slots: Mapping[str, FileSlot]) -> list[ShardJob]:
-        return [
-            ShardJob(
-                self.source,
-                self.layout,
-                self.options,
-                plans={name: self.plans[name] for name in names},
-                input_scales={name: self.input_scales.get(name, {}) for name in names},
-                largest={},
-                path=path,
-                slots={key: slots[key] for key in self._parts_of(names)},
-            )
-            for names in ([shard] if self.executor else self._groups(shard, _THREAD_JOB_BYTES))
-        ]
+    def _jobs(
+        self, shard: list[str], path: Path, slots: Mapping[str, FileSlot]
+    ) -> Iterator[ShardJob]:
+        for names in [shard] if self.executor else self._groups(shard, _THREAD_JOB_BYTES):
+            plans = {name: self.plans[name] for name in names}
+            own_slots = {key: slots[key] for key in self._parts_of(names)}
+            yield ShardJob(self.source, self.layout, self.options, plans, path, own_slots)
 
     def _own_threads(self) -> Executor:
         """Two, so that one computes while the other is in Python or waits for the disk.
@@ -170,7 +154,7 @@ class _ModelWriter:
     def _run(self, jobs: list[ShardJob]) -> dict[str, Loss]:
         fmt = self.format
         needs_largest = isinstance(fmt, BlockFormat) and shares_a_scale(fmt)
-        total = sum(prod(self.source.info(name).shape) for name in self.plans)
+        total = sum(tensor.size for tensor in self.tensors.values())
         advance = counter(self.progress, 2 * total if needs_largest else total)
         with nullcontext(self.executor) if self.executor else self._own_threads() as executor:
             if isinstance(fmt, BlockFormat) and needs_largest:
@@ -179,23 +163,23 @@ class _ModelWriter:
                 peaks: defaultdict[str, float] = defaultdict(float)
                 for name, largest in found.items():
                     peaks[group(name)] = max(peaks[group(name)], largest)
-                jobs = [
-                    replace(job, largest={x: peaks[group(x)] for x in job.plans if x in found})
-                    for job in jobs
-                ]
+                plans = dict(self.plans)
+                plans |= {x: plans[x]._replace(largest=peaks[group(x)]) for x in found}
+                jobs = [replace(job, plans={x: plans[x] for x in job.plans}) for job in jobs]
             return run_all(ShardJob.write, jobs, executor, advance)
 
     def to_gguf(self, path: Path) -> dict[str, Loss]:
         formats = {name: plan.format for name, plan in self.plans.items() if plan.format}
         parts, shards = self._parts_of(list(self.plans)), self.shards.values()
-        old = [part for name in self.plans for part in stored_tensors(self.source, name)]
+        old = [part for tensor in self.tensors.values() for part in tensor.stored]
         slots = lay_out_gguf(
             path, files_of(self.source).shards[0], old, parts, formats, self.format
         )
         return self._run([job for shard in shards for job in self._jobs(shard, path, slots)])
 
     def to_folder(self, folder: Path, config: Settings) -> dict[str, Loss]:
-        jobs, slots = [], {}
+        jobs: list[ShardJob] = []
+        slots = {}
         for file, shard in self.shards.items():
             # transformers 4 rejects a file whose metadata does not give this format.
             slots[file] = lay_out(folder / file, self._parts_of(shard), {"format": "pt"})
@@ -203,20 +187,20 @@ class _ModelWriter:
         additions, dtype = {}, None
         if isinstance(self.format, BlockFormat):
             settings = storage_of(self.layout, self.format).settings
-            ignored = self._ignored(loaded_names if is_multimodal(config) else lambda x: [x])
-            additions = WRITINGS[self.layout].configs(settings, ignored, bool(self.input_scales))
+            has_inputs = any(plan.input_scale for plan in self.plans.values())
+            additions = WRITINGS[self.layout].configs(settings, self._ignored(config), has_inputs)
         else:
             dtype = self.format
         _model_folder.write_descriptions(folder, slots, config, additions, dtype)
         return self._run(jobs)
 
-    def _ignored(self, names_of: Callable[[str], list[str]]) -> list[str]:
+    def _ignored(self, config: Settings) -> list[str]:
         """The layers that a loader must leave in floats. A tied output layer is in no file."""
         reasons = {
             layer: plan.reason
             for name, plan in self.plans.items()
             if name.endswith(".weight") and len(self.source.info(name).shape) == 2
-            for layer in names_of(name.removesuffix(".weight"))
+            for layer in loaded_names(name.removesuffix(".weight"), config)
         }
         left = [layer for layer, reason in reasons.items() if reason]
         return left if "lm_head" in reasons else [*left, "lm_head"]
@@ -227,8 +211,8 @@ class _ModelWriter:
             stored.name
             for name, plan in self.plans.items()
             if plan.format
-            for stored in extras_of(self.source, name)
-            if not (name in self.input_scales and stored.name.endswith(_INPUT_SCALES))
+            for stored in self.tensors[name].calibrated_scales
+            if not (plan.input_scale and stored.name.endswith(_INPUT_SCALES))
         ]
 
 
@@ -273,13 +257,15 @@ def convert(
         raise InvalidTypeError(f"executor must be a concurrent.futures one, not {quote(executor)}")
     options = {key: value for key, value in options.items() if value is not None}
     shard_size = check_integer(shard_size, "shard_size", 1)
-    with _reading_source():
+    try:
         checkpoint = opened(source, source_layout)
+        for name in checkpoint:
+            checkpoint.info(name)
+    except InvalidValueError as error:
+        raise InvalidValueError(_advising_source_layout(error)) from None
     files = files_of(checkpoint)
-    layout = layout_for(request, layout, files.is_gguf)
-    config = _model_folder.config_of(_model_folder.home_of(files))
-    with _reading_source():
-        planner = Planner(checkpoint, config, layout, include, exclude)
+    layout, config = layout_for(request, layout, files.is_gguf), _model_folder.config_of(files)
+    planner = Planner(checkpoint, config, layout, include, exclude)
     fmt: BlockFormat | DataType
     if isinstance(request, DataType) and request in FLOATS:
         if options:
@@ -287,10 +273,11 @@ def convert(
         fmt, plans = request, planner.plan_floats(request)
     else:
         fmt, plans = planner.plan_blocks(request, requantizes=bool(options))
+        plans = _with_input_scales(checkpoint, plans, layout)
         if recipe := storage_of(layout, fmt).recipe:
             options = {fmt.scheme.option: recipe} | options
     writer = _ModelWriter(checkpoint, layout, fmt, plans, options, executor, progress, shard_size)
-    was_quantized = any(is_quantized(checkpoint, name) for name in checkpoint)
+    was_quantized = any(tensor.is_quantized for tensor in writer.tensors.values())
     copied, left_behind = _model_folder.companions_of(files, was_quantized)
     if files.is_gguf:
         with OutputFile(path, *files.shards, force=force, suffixes=(".gguf",)).writing() as new:

@@ -7,9 +7,10 @@ import numpy as np
 
 from conversions._blocks.loss import Loss, loss_of
 from conversions._cast.plan import Array
-from conversions.checkpoints._checkpoint import Checkpoint, Source, TensorInfo, opened
+from conversions.checkpoints._checkpoint import Source, opened, tensors_of
+from conversions.checkpoints._model_tensor import ModelTensor, TensorInfo
 from conversions.checkpoints._report import Progress, counter
-from conversions.checkpoints._row_bands import Bands, is_transposed
+from conversions.checkpoints._row_bands import Bands
 from conversions.checkpoints._selection import FILTERED, Patterns, refuse_if_none, select
 
 
@@ -57,21 +58,19 @@ def _in_two_floats(values: Array) -> tuple[Array, Array]:
     return nearest, ((values - low).astype(np.float64) - nearest) + low
 
 
-def _compared(first: Checkpoint, second: Checkpoint, name: str) -> TensorDifference:
-    infos = [each.info(name) if name in each else None for each in (first, second)]
-    if not (infos[0] and infos[1]):
-        return TensorDifference(infos[0], infos[1])
+def _compared(first: ModelTensor | None, second: ModelTensor | None) -> TensorDifference:
+    unmatched = TensorDifference(first.info if first else None, second.info if second else None)
+    if not (first and second and len(first.info.shape) == len(second.info.shape)):
+        return unmatched
     # Floats hold gpt-oss's experts either as they are stored or as the model has them, with the
     # last two axes swapped. Square ones fit both ways, so there the nearer counts.
-    transposes = is_transposed(first, name), is_transposed(second, name)
-    ways = [(False, False), transposes] if transposes[0] != transposes[1] else [(False, False)]
-    pairs = [(Bands(first, name, x), Bands(second, name, y)) for x, y in ways]
-    has_rank = len(infos[0].shape) == len(infos[1].shape)
-    found = [_differences(a, b) for a, b in pairs if has_rank and a.shape == b.shape]
-    if not found:
-        return TensorDifference(infos[0], infos[1])
+    pairs = [(Bands(first), Bands(second))]
+    if first.is_transposed != second.is_transposed:
+        pairs.append((Bands(first, first.is_transposed), Bands(second, second.is_transposed)))
+    if not (found := [_differences(a, b) for a, b in pairs if a.shape == b.shape]):
+        return unmatched
     nearest = min(found, key=lambda each: (each[0].relative_error or 0, each[1]))
-    return TensorDifference(infos[0], infos[1], *nearest)
+    return TensorDifference(first.info, second.info, *nearest)
 
 
 def _differences(a: Bands, b: Bands) -> tuple[Loss, int, int]:
@@ -114,6 +113,6 @@ def diff(
         refuse_if_none(a.path, dict.fromkeys(either, FILTERED), "compare")
     advance = counter(progress, len(names))
     for name in names:
-        found[name] = _compared(a, b, name)
+        found[name] = _compared(tensors_of(a).get(name), tensors_of(b).get(name))
         advance(1)
     return found

@@ -9,10 +9,10 @@ from conversions._arrays.inputs import as_bits
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import decode
-from conversions.checkpoints._checkpoint import Source, TensorInfo, opened
-from conversions.checkpoints._lazy_tensor import LazyTensor
+from conversions.checkpoints._checkpoint import Source, opened
+from conversions.checkpoints._model_tensor import TensorInfo
 from conversions.checkpoints._report import Progress, counter
-from conversions.checkpoints._row_bands import BAND
+from conversions.checkpoints._row_bands import outline_of
 from conversions.checkpoints._selection import Patterns, selected
 from dtypes import DTypesError, number_format
 
@@ -65,18 +65,16 @@ def inspect(
 
     The arguments are as in `convert`.
     """
-    checkpoint, found = opened(source), {}
-    names = selected(checkpoint, include, exclude)
-    advance = counter(progress, len(names))
-    for name in names:
+    tensors, found = selected(opened(source), include, exclude), {}
+    advance = counter(progress, len(tensors))
+    for name, tensor in tensors.items():
         info, counts = None, (0, 0, 0)
         try:
-            info = checkpoint.info(name)
+            info = tensor.info
             if isinstance(info.dtype, BlockFormat):
-                tensor = LazyTensor(checkpoint, name, BAND, any_scales=True).outline
-                counts = _suspect_scales(cast(BlockTensor, tensor))
+                counts = _suspect_scales(cast(BlockTensor, outline_of(tensor, any_scales=True)[0]))
             if counts[0]:
-                LazyTensor(checkpoint, name, BAND)  # an error, if the stack misreads a NaN scale
+                outline_of(tensor)  # an error, if the stack hides a NaN scale
             found[name] = Inspection(info, *counts)
         except DTypesError as error:
             found[name] = Inspection(info, *counts, error=error.with_traceback(None))

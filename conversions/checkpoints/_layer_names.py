@@ -34,10 +34,11 @@ _RENAMINGS = (
     (r"^(?!model\.|lm_head)", "model."),
     (r"(?<=_tower)\.vision_model\b", ""),
 )
+_CONV1D_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
 _FIRST_OF = {leaf: leaves[0] for leaves in _FUSED for leaf in leaves}
 
 
-def role_of(name: str) -> str | None:
+def _role_of(name: str) -> str | None:
     """What a matrix is by its name, or None if it is a linear layer's weight."""
     layer, _, leaf = name.rpartition(".")
     if leaf != "weight":
@@ -46,19 +47,35 @@ def role_of(name: str) -> str | None:
     return next(found, None)
 
 
-def is_multimodal(config: Settings) -> bool:
+def _is_multimodal(config: Settings) -> bool:
     return bool(config.values.keys() & {"vision_config", "audio_config"})
 
 
-def is_in_tower(name: str) -> bool:
-    """Whether a multimodal model's weight lies outside its language model."""
-    return bool(_TOWER.search(name))
+def why_not_linear(
+    name: str, rank: int, config: Settings, in_gguf: bool, is_named: bool
+) -> str | None:
+    """Why a stack would not load a tensor quantized, or else None.
+
+    Some layers usually stay in floats, but are taken if the caller has named them.
+    """
+    role = _role_of(name)
+    if rank < 2 or role == NOT_LINEAR or (rank > 2 and not in_gguf):
+        return NOT_LINEAR
+    if in_gguf:
+        return None if is_named and role in (EMBEDDING, HEAD) else role
+    if role == HEAD and config.values.get("tie_word_embeddings"):
+        return f"{HEAD}, which is tied to the embeddings"
+    if role is None and config.word("model_type") in _CONV1D_MODELS:
+        return "a Conv1D layer's weight, which the stacks load only in floats"
+    if role is None and _is_multimodal(config) and _TOWER.search(name):
+        role = TOWER
+    return None if is_named and role in (HEAD, ROUTER, TOWER) else role
 
 
-def loaded_names(layer: str) -> list[str]:
-    """What a multimodal model's layer may be called once it is loaded, its stored name first."""
+def loaded_names(layer: str, config: Settings) -> list[str]:
+    """What a layer may be called once it is loaded, its stored name first."""
     names = [layer]
-    for pattern, replacement in _RENAMINGS:
+    for pattern, replacement in _RENAMINGS if _is_multimodal(config) else ():
         names.append(re.sub(pattern, replacement, names[-1]))
     return list(dict.fromkeys(names))
 

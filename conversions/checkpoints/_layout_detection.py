@@ -6,22 +6,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from conversions._blocks.format import BlockFormat
-from conversions._blocks.tensor import from_parts
-from conversions._files.tensor_parts import Tensor
-from conversions._layouts.convention import Convention, Declared, Decoding
-from conversions._layouts.gguf import GGUF
-from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
-from conversions._layouts.stack_layout import StackLayout
-from conversions._layouts.stacks import LAYOUTS, SAFETENSORS_LAYOUTS
+from conversions._layouts.stack_layout import PLAIN, Convention, Declared, Decoding, StackLayout
+from conversions._layouts.stacks import SAFETENSORS_LAYOUTS
 from conversions._layouts.stored import WEIGHT, StoredWeight
-from conversions.checkpoints._gguf_reader import gguf_decoding
 from conversions.checkpoints._weight_grouping import holds_codes
 from dtypes import DTypesError, InvalidValueError
 from dtypes._internal import Message, Remedy, quote
 
-PLAIN = "plain"
-_AS_STORED = Message(Remedy("layout", PLAIN), " gives each array as it is stored")
+AS_STORED = Message(Remedy("layout", PLAIN), " gives each array as it is stored")
 _CANDIDATES = list(SAFETENSORS_LAYOUTS.values())
 _EXTRAS = {suffix for layout in _CANDIDATES for suffix in layout.extras}
 _REFUSED = {suffix for layout in _CANDIDATES for suffix in layout.refused}
@@ -36,33 +29,8 @@ class Claim(NamedTuple):
     declared: Declared
 
 
-class Chosen(NamedTuple):
-    layout: str
-    decoding: Decoding
-
-
 def _refusal(*pieces: object) -> InvalidValueError:
     return InvalidValueError(Message(*pieces))
-
-
-def build_tensor(layout: str, decoding: Decoding, start: tuple[int, ...] = ()) -> Tensor:
-    """The tensor that a decoding stands for. `start` is the index of a band's first value."""
-    if not isinstance(parts := decoding.build(), TensorParts):
-        return parts
-    if layout in LAYOUTS and LAYOUTS[layout].hides_nan:
-        parts.refuse_nan_scales(LAYOUTS[layout].misread_nan, _AS_STORED, start)
-    tensor = from_parts(parts)
-    is_flattened = isinstance(decoding.format, str)
-    return tensor.dequantize().reshape(decoding.shape) if is_flattened else tensor
-
-
-def as_in_gguf(weight: StoredWeight) -> Chosen:
-    return Chosen(GGUF, decoding) if (decoding := gguf_decoding(weight)) else as_stored(weight)
-
-
-def as_stored(weight: StoredWeight) -> Chosen:
-    data = weight.parts[weight.data]
-    return Chosen(PLAIN, Decoding(data.dtype, data.shape, data.read))
 
 
 def _values_key(convention: Convention, decoding: Decoding) -> object:
@@ -73,9 +41,9 @@ def _values_key(convention: Convention, decoding: Decoding) -> object:
     return convention.fit, fmt.element, shape, tuple(map(min, fmt.block_shape(shape), shape))
 
 
-def _try_claims(weight: StoredWeight, claims: Iterable[Claim]) -> tuple[list[Chosen], Message]:
+def _try_claims(weight: StoredWeight, claims: Iterable[Claim]) -> tuple[list[Decoding], Message]:
     """Each different way in which the claims fit, and what is wrong with the nearest other one."""
-    fits: dict[object, Chosen] = {}
+    fits: dict[object, Decoding] = {}
     faults: list[tuple[tuple[int, ...], Message]] = []
     for layout, declared in claims:
         who = f"{declared.source} says {layout.name}" if declared.source else f"as {layout.name}"
@@ -90,15 +58,17 @@ def _try_claims(weight: StoredWeight, claims: Iterable[Claim]) -> tuple[list[Cho
                 error.__traceback__ = None  # a cycle, which would keep callers' tensors in memory
                 faults.append((convention.nearness(weight), Message(who, ": ", error)))
             else:
-                fits.setdefault(_values_key(convention, decoding), Chosen(layout.name, decoding))
+                fits.setdefault(
+                    _values_key(convention, decoding), decoding._replace(layout=layout.name)
+                )
     return list(fits.values()), max(faults, key=lambda fault: fault[0])[1]
 
 
-def _ambiguous(fits: list[Chosen]) -> InvalidValueError:
+def _ambiguous(fits: list[Decoding]) -> InvalidValueError:
     first, second, *_ = fits
     if first.layout == second.layout:
         return InvalidValueError(
-            f"its config allows both {first.decoding.format} and {second.decoding.format}, which "
+            f"its config allows both {first.format} and {second.format}, which "
             "both fit and decode differently"
         )
     return _refusal(
@@ -164,7 +134,7 @@ class LayoutDetector:
                 raise _refusal(
                     f"{claims[0].declared.source} says that it is quantized, and it has "
                     f"{scale!r}, but {weight.parts[weight.data]}; ",
-                    _AS_STORED,
+                    AS_STORED,
                 )
 
     def _lacks_scales(self, weight: StoredWeight) -> bool:
@@ -179,18 +149,18 @@ class LayoutDetector:
         # A mask or a table of indices may well lie beside a parameter that is called "scale".
         scale = self._loose_scales.get(weight.name.rpartition(".")[0])
         if scale and _WEIGHT_NAME.search(weight.name):
-            raise _refusal(f"it seems to go with {scale!r}, in no known convention; ", _AS_STORED)
+            raise _refusal(f"it seems to go with {scale!r}, in no known convention; ", AS_STORED)
         is_described = self._sections or self._forced
         return not is_described and weight.name.endswith(WEIGHT) and dtype in self._scaled_types
 
-    def choose(self, weight: StoredWeight) -> Chosen:
+    def choose(self, weight: StoredWeight) -> Decoding:
         data = weight.parts[weight.data]
         is_alone = len(weight.parts) == 1
         if data.is_typed or (is_alone and len(data.shape) < 2):
-            return as_stored(weight)
+            return Decoding.as_stored(weight)
         if is_alone and not holds_codes(data.dtype):
             self._check_floats(weight)
-            return as_stored(weight)
+            return Decoding.as_stored(weight)
         if self._unknown_methods and not self._claims(weight):
             method, settings = self._unknown_methods[0]
             raise _refusal(
@@ -199,15 +169,15 @@ class LayoutDetector:
                 Remedy("layout", words="layout="),
             )
         if is_alone and not self._lacks_scales(weight):
-            return as_stored(weight)
+            return Decoding.as_stored(weight)
         if refused := sorted(weight.parts.keys() & _REFUSED):
             name = weight.parts[refused[0]].name
             raise _refusal(
-                f"its values depend on {name!r}, which cannot be decoded here; ", _AS_STORED
+                f"its values depend on {name!r}, which cannot be decoded here; ", AS_STORED
             )
         return self._only_fit(weight)
 
-    def _only_fit(self, weight: StoredWeight) -> Chosen:
+    def _only_fit(self, weight: StoredWeight) -> Decoding:
         claims = self._claims(weight)
         if not claims and not self._forced:
             for layout, settings in self._sections:

@@ -1,6 +1,7 @@
 """What a model's folder holds beside its shards: the index, the configs and the tokenizer."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,19 +9,24 @@ from pathlib import Path
 from typing import Any
 
 from conversions._files.atomic_output import OutputFolder
-from conversions._files.slot_writer import FileSlot
+from conversions._files.writer import FileSlot
 from conversions._layouts.settings import Settings
-from conversions.checkpoints._config_files import (
-    CONFIG_FILES,
-    LEVELS,
-    MODELOPT_CONFIG,
-    SECTIONS,
-    quantization_sections,
-)
 from conversions.checkpoints._shards import INDEX, SINGLE, ModelFiles, model_folder, weight_map
 from dtypes import DataType, InvalidValueError, numpy_dtype
 
-CONFIG = "config.json"
+_CONFIG, _MODELOPT_CONFIG = "config.json", "hf_quant_config.json"
+# The files that may say how a model is quantized, and the method of one that names none.
+_CONFIG_FILES = {
+    _MODELOPT_CONFIG: "modelopt",
+    _CONFIG: "",
+    "quantize_config.json": "gptq",
+    "quant_config.json": "awq",
+}
+# The keys of such a section, and of the inner configs that may have one.
+_SECTIONS = ("quantization", "quantization_config", "compression_config")
+_LEVELS = ("text_config", "llm_config")
+# Where a section names no method, a key that only one stack writes there does.
+_METHOD_OF_KEY = {"quant_algo": "modelopt", "config_groups": "compressed-tensors", "bits": "mlx"}
 _EXPERTS_TYPE = "expert_dtype"  # DeepSeek-V4 states this outside its quantization_config
 _SHARD = re.compile(r"model(-\d{5,}-of-\d{5,})?\.safetensors")
 # The model's own weights in other formats, and the state of its training. Beside the new weights
@@ -33,21 +39,51 @@ _OTHER_WEIGHTS = re.compile(
 _BOOKKEEPING = (".git", ".cache", ".DS_Store", "._")  # what git, `hf download` and macOS leave
 
 
-def home_of(source: ModelFiles) -> Path | None:
+def configs_in(folder: Path, given: Mapping[str, Any] | None) -> dict[str, Settings]:
+    """A folder's config files by name, unless a caller has given a config in their place."""
+    if given is not None:
+        return {_CONFIG: Settings("config=", given)}
+    return {x: Settings.load(folder / x) for x in _CONFIG_FILES if os.path.lexists(folder / x)}
+
+
+def _sections(config: Settings, is_own_file: bool) -> list[Settings]:
+    found = [
+        level.child(key)
+        for level in (config, *map(config.child, _LEVELS))
+        for key in _SECTIONS
+        if not isinstance(level.values.get(key), str | bool)  # some models' own switch
+    ]
+    found = [section for section in found if section.values]
+    return found or ([config] if is_own_file or "quant_method" in config.values else [])
+
+
+def quantization_sections(configs: Mapping[str, Settings]) -> list[tuple[str, Settings]]:
+    """What config files, given by name, say about quantization: each method with its settings."""
+    found = []
+    for name, config in configs.items():
+        for section in _sections(config, is_own_file=bool(_CONFIG_FILES[name])):
+            implied = (method for key, method in _METHOD_OF_KEY.items() if key in section.values)
+            method = section.word("quant_method") or _CONFIG_FILES[name] or next(implied, "")
+            if method:
+                found.append((method.replace("_", "-"), section))
+    return found
+
+
+def _home_of(source: ModelFiles) -> Path | None:
     """The folder whose other files are the model's. A lone file's neighbours may be anybody's."""
     path = source.path
     if path.is_dir():
         return None if source.is_gguf else model_folder(path)
     is_models = path.suffix.lower() == ".json" or path.name == SINGLE
-    return path.parent if is_models and (path.parent / CONFIG).is_file() else None
+    return path.parent if is_models and (path.parent / _CONFIG).is_file() else None
 
 
-def config_of(home: Path | None) -> Settings:
+def config_of(source: ModelFiles) -> Settings:
     """The model's config.json, which is empty if there is none."""
-    if not (home and (home / CONFIG).exists()):
-        return Settings(CONFIG, {})
-    config = Settings.load(home / CONFIG)
-    if any(_rotates_inputs(section) for _, section in quantization_sections({CONFIG: config})):
+    if not ((home := _home_of(source)) and (home / _CONFIG).exists()):
+        return Settings(_CONFIG, {})
+    config = Settings.load(home / _CONFIG)
+    if any(_rotates_inputs(section) for _, section in quantization_sections({_CONFIG: config})):
         raise InvalidValueError(
             f"{config.source} has a transform_config that rotates activations as the model runs, "
             "and the weights are wrong without it; convert the unquantized model instead"
@@ -69,8 +105,8 @@ def shard_names(count: int) -> list[str]:
 
 def companions_of(source: ModelFiles, is_quantized: bool) -> tuple[list[Path], list[str]]:
     """The files to copy, such as the tokenizer, and the names of all that is left behind."""
-    home = home_of(source)
-    converted, rewritten = {source.path, *source.shards}, {*CONFIG_FILES, INDEX}
+    home = _home_of(source)
+    converted, rewritten = {source.path, *source.shards}, {*_CONFIG_FILES, INDEX}
     copied, left = [], []
     for entry in sorted(home.iterdir()) if home else ():
         name = entry.name
@@ -96,9 +132,9 @@ def _earlier_output(folder: Path) -> set[str]:
     names: set[str] = set()
     with suppress(OSError, InvalidValueError):  # it lacks one of the two, or that is damaged
         listed = (shard.name for shard in weight_map(folder / INDEX).values())
-        names |= {INDEX, CONFIG, *filter(_SHARD.fullmatch, listed)}
-        methods = dict(quantization_sections({CONFIG: Settings.load(folder / CONFIG)}))
-        names |= {MODELOPT_CONFIG} if "modelopt" in methods else set()
+        names |= {INDEX, _CONFIG, *filter(_SHARD.fullmatch, listed)}
+        methods = dict(quantization_sections({_CONFIG: Settings.load(folder / _CONFIG)}))
+        names |= {_MODELOPT_CONFIG} if "modelopt" in methods else set()
     return names
 
 
@@ -120,9 +156,9 @@ def output_folder(path: Path, source: ModelFiles, copied: list[Path], force: boo
 def _unquantized(config: Mapping[str, Any], dtype: DataType | None) -> dict[str, Any]:
     """A config without its quantization, and with the floats' new type if they have one."""
     result = {
-        key: _unquantized(value, dtype) if key in LEVELS and isinstance(value, dict) else value
+        key: _unquantized(value, dtype) if key in _LEVELS and isinstance(value, dict) else value
         for key, value in config.items()
-        if not (key in SECTIONS and isinstance(value, dict)) and key != _EXPERTS_TYPE
+        if not (key in _SECTIONS and isinstance(value, dict)) and key != _EXPERTS_TYPE
     }
     stated = result.keys() & {"dtype", "torch_dtype"}
     return result | (dict.fromkeys(stated, numpy_dtype(dtype).name) if dtype else {})
@@ -139,7 +175,7 @@ def write_descriptions(
     total = sum(slot.size for slots in shards.values() for slot in slots.values())
     homes = {name: shard for shard, slots in shards.items() for name in slots}
     index = {"metadata": {"total_size": total}, "weight_map": dict(sorted(homes.items()))}
-    model = _unquantized(config.values, dtype) | dict(additions.get(CONFIG, {}))
-    for name, content in {**additions, CONFIG: model, INDEX: index}.items():
+    model = _unquantized(config.values, dtype) | dict(additions.get(_CONFIG, {}))
+    for name, content in {**additions, _CONFIG: model, INDEX: index}.items():
         if content:
             (folder / name).write_text(json.dumps(content, indent=2) + "\n")

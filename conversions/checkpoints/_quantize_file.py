@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -18,35 +19,17 @@ from conversions._files.atomic_output import OutputFile
 from conversions._files.encoded import EncodedArray
 from conversions._files.mapped_file import Fetch, FileSpan, all_but
 from conversions._files.npy import npy_header
-from conversions._files.save import describe, lay_out_entries
+from conversions._files.reader import as_path
 from conversions._files.schema import Entry
-from conversions._files.slot_writer import FileSlot, filling
-from conversions._files.tensor_file import as_path
 from conversions._files.tensor_parts import Tensor, take_apart
+from conversions._files.writer import FileSlot, describe, filling, lay_out_entries
+from conversions._layouts.stack_layout import PLAIN
 from conversions._layouts.stored import FLOATS
-from conversions.checkpoints._checkpoint import (
-    Source,
-    files_of,
-    naming,
-    opened,
-    stored_tensors,
-    tensor_of,
-)
-from conversions.checkpoints._layout_detection import PLAIN
+from conversions.checkpoints._checkpoint import Source, files_of, opened, tensors_of
+from conversions.checkpoints._model_tensor import ModelTensor
 from conversions.checkpoints._report import ConversionReport, Progress, counter
 from conversions.checkpoints._row_bands import Bands
-from conversions.checkpoints._selection import (
-    FILTERED,
-    Patterns,
-    extras_of,
-    float_values,
-    is_foreign,
-    is_narrow,
-    is_quantized,
-    refuse_if_none,
-    selected,
-    why_not_floats,
-)
+from conversions.checkpoints._selection import FILTERED, Patterns, refuse_if_none, selected
 from conversions.checkpoints._shard_jobs import rounded_floats
 from conversions.checkpoints._tensor_plans import requested_format
 from dtypes import (
@@ -74,24 +57,27 @@ class _SingleFileWriter:
         self.is_npy = suffix == ".npy"
         if str(path) == "-" or suffix in _FOREIGN_SUFFIXES or (self.is_npy and not takes_npy):
             raise InvalidValueError(f"cannot write {path}; name a .safetensors file")
-        self.left: dict[str, str] = {}
 
     def choose(
-        self, include: Patterns, exclude: Patterns, why_not: Callable[[str], str | None], verb: str
-    ) -> list[str]:
+        self,
+        include: Patterns,
+        exclude: Patterns,
+        why_not: Callable[[ModelTensor], str | None],
+        verb: str,
+    ) -> list[ModelTensor]:
         """The tensors to change. The others get their reasons in `left`."""
-        passed = set(selected(self.source, include, exclude))
-        reasons = {name: why_not(name) if name in passed else FILTERED for name in self.source}
+        passed = selected(self.source, include, exclude)
+        reasons = {x: why_not(passed[x]) if x in passed else FILTERED for x in self.source}
         refuse_if_none(self.source.path, reasons, verb)
         self.left = {name: reason for name, reason in reasons.items() if reason}
-        return [name for name in self.source if name not in self.left]
+        return [tensor for name, tensor in passed.items() if name not in self.left]
 
-    def _unchanged(self, name: str, fetch: Fetch = FileSpan.read) -> dict[str, Tensor]:
+    def _unchanged(self, tensor: ModelTensor, fetch: Fetch = FileSpan.read) -> dict[str, Tensor]:
         """A weight keeps its stack's arrays, but GGUF's mean nothing outside their container."""
         if self._files.is_gguf:
-            return {name: tensor_of(self.source, name, fetch)}
-        with naming(self.source, name):
-            return {part.name: part.read(fetch) for part in stored_tensors(self.source, name)}
+            return {tensor.name: tensor.read(fetch)}
+        with tensor.naming():
+            return {part.name: part.read(fetch) for part in tensor.stored}
 
     def _lay_out(self, path: Path, entries: dict[str, Entry]) -> dict[str, FileSlot]:
         if self.is_npy:
@@ -100,15 +86,15 @@ class _SingleFileWriter:
             start = path.write_bytes(npy_header(dtype, entry.shape))
             return {name: FileSlot(start, prod(entry.shape) * dtype.itemsize)}
         notes: dict[str, str] = {}
-        for name in [] if self._files.is_gguf else self.source:
-            notes |= stored_tensors(self.source, name)[0].metadata
+        for tensor in () if self._files.is_gguf else tensors_of(self.source).values():
+            notes |= tensor.elements.metadata
         return lay_out_entries(path, entries, notes)
 
     def write(
         self,
         fmt: BlockFormat | DataType | NumberFormat,
-        samples: dict[str, Tensor],
-        changed: Callable[[str], Iterable[tuple[Tensor, Loss]]],
+        samples: dict[ModelTensor, Tensor],
+        changed: Callable[[ModelTensor], Iterable[tuple[Tensor, Loss]]],
         progress: Progress | None,
     ) -> ConversionReport:
         """Write the file.
@@ -117,26 +103,25 @@ class _SingleFileWriter:
             samples: For each tensor to change, one of the kind that it becomes, of any shape.
             changed: Gives a changed tensor's bands in order, each with its loss.
         """
-        source = self.source
-        shapes = {name: source.info(name).shape for name in samples}
-        taken = {*source, *(x.name for name in self.left for x in stored_tensors(source, name))}
+        left = [tensors_of(self.source)[name] for name in self.left]
+        taken = {*self.source, *(part.name for tensor in left for part in tensor.stored)}
         entries: dict[str, Entry] = {
-            name: replace(describe(name, sample, taken), shape=shapes[name])
-            for name, sample in samples.items()
+            tensor.name: replace(describe(tensor.name, sample, taken), shape=tensor.info.shape)
+            for tensor, sample in samples.items()
         }
-        for name in self.left:
-            outlines = self._unchanged(name, all_but(stored_tensors(source, name)[0].span))
-            entries |= {key: describe(key, outline, taken) for key, outline in outlines.items()}
-        losses = dict.fromkeys(samples, Loss())
-        advance = counter(progress, sum(map(prod, shapes.values())))
+        losses = dict.fromkeys(entries, Loss())
+        for tensor in left:
+            outlines = self._unchanged(tensor, all_but(tensor.elements.span))
+            entries |= {name: describe(name, outline, taken) for name, outline in outlines.items()}
+        advance = counter(progress, sum(tensor.size for tensor in samples))
         with self.output.writing() as new, filling(new, self._lay_out(new, entries)) as append:
-            for name in self.left:
-                for key, tensor in self._unchanged(name).items():
-                    append(take_apart(key, tensor, entries[key]))
-            for name in samples:
-                for tensor, loss in changed(name):
-                    append(take_apart(name, tensor, entries[name]))
-                    losses[name] += loss
+            for tensor in left:
+                for name, whole in self._unchanged(tensor).items():
+                    append(take_apart(name, whole, entries[name]))
+            for tensor in samples:
+                for band, loss in changed(tensor):
+                    append(take_apart(tensor.name, band, entries[tensor.name]))
+                    losses[tensor.name] += loss
                     advance(loss.count)
         return ConversionReport(
             target=self.output.path,
@@ -145,7 +130,7 @@ class _SingleFileWriter:
             converted=losses,
             kept_codes=(),
             left=self.left,
-            dropped=tuple(extra.name for name in samples for extra in extras_of(source, name)),
+            dropped=tuple(scale.name for tensor in samples for scale in tensor.calibrated_scales),
             source_bytes=self._files.nbytes,
             target_bytes=self.output.path.stat().st_size,
         )
@@ -184,33 +169,25 @@ def quantize_file(
         options: For `quantize`, or for `encode` if the format is a type.
         source, target, include, exclude, force, progress: As in `convert`.
     """
-    fmt, writer = (
-        requested_format(format),
-        _SingleFileWriter(source, target, force, takes_npy=False),
-    )
-    checkpoint, axis = writer.source, options.get("axis", -1)
+    fmt, axis = requested_format(format), options.get("axis", -1)
+    writer = _SingleFileWriter(source, target, force, takes_npy=False)
 
-    def why_not(name: str) -> str | None:
-        if reason := why_not_floats(checkpoint, name):
-            return reason
-        _, dtype, shape, *_ = checkpoint.info(name)
-        if is_narrow(checkpoint, name):
-            return f"already narrow ({dtype.name})"
-        if isinstance(fmt, BlockFormat) and not -len(shape) <= axis < len(shape):
-            return f"has no axis {axis}" if shape else "a scalar"
-        return None
+    def why_not(tensor: ModelTensor) -> str | None:
+        if tensor.is_narrow:
+            return f"already narrow ({tensor.info.format})"
+        rank, reason = len(tensor.info.shape), tensor.why_not_floats
+        if not reason and isinstance(fmt, BlockFormat) and not -rank <= axis < rank:
+            return f"has no axis {axis}" if rank else "a scalar"
+        return reason
 
-    def changed(name: str) -> Iterator[tuple[Tensor, Loss]]:
-        values = float_values(checkpoint, name)
-        with naming(checkpoint, name):
+    def changed(tensor: ModelTensor) -> Iterator[tuple[Tensor, Loss]]:
+        values = tensor.float_values()
+        with tensor.naming():
             yield _quantized(values, fmt, options)
 
-    names = writer.choose(include, exclude, why_not, "quantize")
-    ranks = {name: len(checkpoint.info(name).shape) for name in names}
-    samples = {
-        rank: _quantized(np.ones((1,) * rank), fmt, options)[0] for rank in {*ranks.values()}
-    }
-    return writer.write(fmt, {name: samples[ranks[name]] for name in names}, changed, progress)
+    sample = cache(lambda rank: _quantized(np.ones((1,) * rank), fmt, options)[0])
+    tensors = writer.choose(include, exclude, why_not, "quantize")
+    return writer.write(fmt, {x: sample(len(x.info.shape)) for x in tensors}, changed, progress)
 
 
 def dequantize_file(
@@ -232,30 +209,26 @@ def dequantize_file(
         source, target, include, exclude, force, progress: As in `convert`.
     """
     dtype, writer = lookup(to), _SingleFileWriter(source, target, force, takes_npy=True)
-    checkpoint = writer.source
     if dtype not in (*FLOATS, DataType.Double):
         raise InvalidValueError(f"{dtype.name} is not float16, bfloat16, float32 or float64")
-    if writer.is_npy and (len(checkpoint) > 1 or dtype is DataType.BFloat16):
+    if writer.is_npy and (len(writer.source) > 1 or dtype is DataType.BFloat16):
         raise InvalidValueError(
             f"{writer.output.path} could hold only one tensor, and no bfloat16; write a "
             ".safetensors file"
         )
 
-    def why_not(name: str) -> str | None:
-        if is_quantized(checkpoint, name):
-            return None
-        if not is_narrow(checkpoint, name):
-            return "not quantized"
-        own = checkpoint.info(name).format
-        return None if include else f"plain {own}, which may need scales; --include takes it"
+    def why_not(tensor: ModelTensor) -> str | None:
+        if tensor.is_narrow and not include:
+            return f"plain {tensor.info.format}, which may need scales; --include takes it"
+        return None if tensor.is_quantized or tensor.is_narrow else "not quantized"
 
-    def changed(name: str) -> Iterator[tuple[Tensor, Loss]]:
+    def changed(tensor: ModelTensor) -> Iterator[tuple[Tensor, Loss]]:
         # Other stacks decode in float32. For our own tensors float64 is exact, and rounds once.
-        in_single = dtype is DataType.Float or (is_foreign(checkpoint, name) and dtype in FLOATS)
-        bands, exact = Bands(checkpoint, name), None if in_single else DataType.Double
-        with naming(checkpoint, name):
+        in_single = dtype is DataType.Float or (tensor.is_foreign and dtype in FLOATS)
+        bands, exact = Bands(tensor), None if in_single else DataType.Double
+        with tensor.naming():
             yield from (rounded_floats(bands.values(box, exact), dtype) for box in bands.boxes())
 
-    names = writer.choose(include, exclude, why_not, "dequantize")
+    tensors = writer.choose(include, exclude, why_not, "dequantize")
     sample = np.empty(0, numpy_dtype(dtype))
-    return writer.write(dtype, dict.fromkeys(names, sample), changed, progress)
+    return writer.write(dtype, dict.fromkeys(tensors, sample), changed, progress)

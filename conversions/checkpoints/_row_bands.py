@@ -5,27 +5,45 @@ from math import lcm
 from typing import cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from conversions._arrays.chunks import Box, boxes
 from conversions._blocks.quantizer import largest_magnitude
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import decode
 from conversions._cast.plan import Array
+from conversions._files.encoded import EncodedArray
+from conversions._files.mapped_file import all_but
 from conversions._layouts.gguf import GGUF
-from conversions._layouts.stacks import LAYOUTS
-from conversions.checkpoints._checkpoint import Checkpoint, stored_tensors, stored_weight
-from conversions.checkpoints._gguf_reader import gguf_rows
-from conversions.checkpoints._layout_detection import build_tensor
-from conversions.checkpoints._lazy_tensor import LazyTensor
+from conversions.checkpoints._gguf_files import gguf_rows
+from conversions.checkpoints._model_tensor import ModelTensor, build_tensor
 from dtypes import DataType, Spec
 
 BAND = 1 << 21  # values
+_REPACKED: set[object] = set()  # the kinds of tensor that are known to need reading whole
 
 
-def is_transposed(checkpoint: Checkpoint, name: str) -> bool:
-    """Whether the model's own float parameter has a weight's last two axes the other way round."""
-    layout = LAYOUTS.get(checkpoint.info(name).layout)
-    return bool(layout and layout.swaps_axes) and not name.endswith("weight")
+def outline_of(tensor: ModelTensor, any_scales: bool = False) -> tuple[Array | BlockTensor, bool]:
+    """The tensor, and whether it has zeros in place of its elements, which then stay in the file.
+
+    The zeros take no memory, and a band of the real elements can later take their place. That is
+    done for a tensor of several bands, if it keeps its elements as they are stored.
+    """
+    info, span = tensor.info, tensor.elements.span
+    kind = info.layout, info.format, tensor.elements.dtype, len(info.shape)
+    if tensor.size > BAND and kind not in _REPACKED:
+        found = tensor.read(fetch := all_but(span), any_scales)
+        # A band of a single row of blocks need not start on a byte.
+        kept = found.data if isinstance(found, BlockTensor) and len(info.shape) > 1 else found
+        is_whole = (
+            isinstance(kept, np.ndarray) and kept.flags.c_contiguous and kept.nbytes == span.size
+        )
+        if is_whole and np.may_share_memory(kept, fetch(span)):
+            return cast(Array | BlockTensor, found), True
+        _REPACKED.add(kind)
+        del found, kept  # before as much memory is taken again
+    whole = tensor.read(any_scales=any_scales)
+    return whole.decode() if isinstance(whole, EncodedArray) else whole, False
 
 
 class Bands:
@@ -37,21 +55,19 @@ class Bands:
         alignment: What a band's start must be a multiple of, on each axis.
     """
 
-    def __init__(self, checkpoint: Checkpoint, name: str, transposed: bool = False) -> None:
-        info, self._transposed = checkpoint.info(name), transposed
-        self.shape = info.shape or (1,)
+    def __init__(self, tensor: ModelTensor, transposed: bool = False) -> None:
+        self._tensor, self._transposed = tensor, transposed
+        self.shape = self._stored_shape = tensor.info.shape or (1,)
         self.alignment = (1,) * len(self.shape)
         # GGUF's rows stand alone, so even those that only its own package decodes come in bands.
-        self._in_gguf = stored_weight(checkpoint, name) if info.layout == GGUF else None
+        self._in_gguf = tensor.info.layout == GGUF
         # BFloat16 is read as bits: importing ml_dtypes takes as long as converting a small model.
-        self._is_bits = info.dtype is DataType.BFloat16
-        self._span = stored_tensors(checkpoint, name)[0].span
-        self._tensor = (
-            None if self._is_bits or self._in_gguf else LazyTensor(checkpoint, name, BAND)
-        )
-        tensor = self._tensor and self._tensor.outline
-        if isinstance(tensor, BlockTensor) and not isinstance(tensor.format.block_size, str):
-            self.alignment = tensor.format.block_shape(tensor.shape, tensor.axis)
+        self._is_bits = tensor.info.dtype is DataType.BFloat16
+        if not (self._in_gguf or self._is_bits):
+            self._outline, self._is_in_file = outline_of(tensor)
+            outline = self._outline
+            if isinstance(outline, BlockTensor) and not isinstance(outline.format.block_size, str):
+                self.alignment = outline.format.block_shape(outline.shape, outline.axis)
         if self._in_gguf or len(self.shape) > 1:
             self.alignment = (*self.alignment[:-1], self.shape[-1])
         if transposed:
@@ -69,17 +85,30 @@ class Bands:
         alignment[first + 1 :] = self.shape[first + 1 :]
         return boxes(self.shape, alignment, BAND)
 
+    def _from_file(self, box: Box, item: DTypeLike) -> Array:
+        """A band's elements as they are stored, in rows of items of this type."""
+        rows = [side.stop - side.start for side in box[:-1]]
+        return (
+            self._tensor.elements.span.band(box, self._stored_shape).view(item).reshape(*rows, -1)
+        )
+
     def stored(self, box: Box) -> Array | BlockTensor:
         """A band with its codes and scales, if it has any."""
         if self._in_gguf:
-            start = tuple(side.start for side in box)
-            band = build_tensor(GGUF, gguf_rows(self._in_gguf, box[:-1]), start)
-            return cast(Array | BlockTensor, band)
-        return self._tensor[box] if self._tensor else decode(self._bits(box), DataType.BFloat16)
-
-    def _bits(self, box: Box) -> Array:
-        sides = [side.stop - side.start for side in box]
-        return self._span.band(box, self.shape).view(np.uint16).reshape(sides)
+            decoding, start = gguf_rows(self._tensor.weight, box[:-1]), tuple(x.start for x in box)
+            return cast(Array | BlockTensor, build_tensor(decoding, start))
+        if self._is_bits:
+            return decode(self._from_file(box, np.uint16), DataType.BFloat16)
+        if not isinstance(outline := self._outline, BlockTensor):
+            return (
+                self._from_file(box, outline.dtype)
+                if self._is_in_file
+                else np.atleast_1d(outline)[box]
+            )
+        band = outline[box] if outline.shape else outline
+        if self._is_in_file:
+            vars(band)["data"] = self._from_file(box, np.uint8)
+        return band
 
     def values(self, box: Box, to: Spec = None) -> Array:
         """A band's values: floats exactly, or else dequantized `to` a type."""
@@ -92,6 +121,6 @@ class Bands:
         if not self._is_bits:
             return largest_magnitude(self.values(box))
         # The largest as uint16 is the most negative value, and as int16 the most positive.
-        bits = self._bits(box)
+        bits = self._from_file(box, np.uint16)
         ends = np.array([bits.max(), bits.view(np.int16).max()]).astype(np.uint16)
         return float(np.abs(decode(ends, DataType.BFloat16)).max())

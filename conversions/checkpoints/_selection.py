@@ -1,35 +1,21 @@
-"""Choosing tensors, by a caller's patterns and by how they are stored."""
+"""Choosing tensors, by a caller's patterns."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from math import prod
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from conversions._blocks.format import BlockFormat
 from conversions._cast.plan import Array
-from conversions._files.tensor_file import TensorFile, read_tensor
+from conversions._files.reader import TensorFile, read_tensor
 from conversions._layouts.name_patterns import PatternIndex, wildcard
-from conversions._layouts.stacks import LAYOUTS
-from conversions._layouts.stored import StoredTensor
-from conversions.checkpoints._checkpoint import (
-    Checkpoint,
-    Source,
-    files_of,
-    opened,
-    stored_tensors,
-    tensor_of,
-)
-from conversions.checkpoints._layout_detection import PLAIN
-from dtypes import FloatFormat, InvalidTypeError, InvalidValueError, element_layout, number_format
+from conversions.checkpoints._checkpoint import Checkpoint, Source, opened, tensors_of
+from conversions.checkpoints._model_tensor import ModelTensor
+from dtypes import InvalidTypeError, InvalidValueError
 from dtypes._internal import quote
 
 Patterns: TypeAlias = str | Iterable[str]
 
 FILTERED = "left out by the name filter"
-_EXTRAS = tuple(x for layout in LAYOUTS.values() for x in layout.extras if "scale" in x)
 
 
 def _patterns(given: Patterns, role: str) -> list[str]:
@@ -70,53 +56,13 @@ def select(
     return [name for name in names if name in wanted]
 
 
-def selected(checkpoint: Checkpoint, include: Patterns, exclude: Patterns) -> list[str]:
+def selected(
+    checkpoint: Checkpoint, include: Patterns, exclude: Patterns
+) -> dict[str, ModelTensor]:
     """The tensors that pass. A pattern that names a weight's scales stands for the weight."""
-    names = {name: [x.name for x in stored_tensors(checkpoint, name)] for name in checkpoint}
-    return select(checkpoint.path, names, include, exclude)
-
-
-def extras_of(checkpoint: Checkpoint, name: str) -> list[StoredTensor]:
-    """The calibrated scales that lie with a weight and leave its values alone."""
-    return [x for x in stored_tensors(checkpoint, name)[1:] if x.name.endswith(_EXTRAS)]
-
-
-def is_foreign(checkpoint: Checkpoint, name: str) -> bool:
-    """Whether a tensor is quantized in another stack's way."""
-    return checkpoint.info(name).layout != PLAIN
-
-
-def is_quantized(checkpoint: Checkpoint, name: str) -> bool:
-    """Whether a tensor is stored as blocks or codes, and not as an array of its values."""
-    if is_foreign(checkpoint, name) or isinstance(checkpoint.info(name).dtype, BlockFormat):
-        return True
-    # In a GGUF file every tensor is typed, and the quantized ones are foreign.
-    return stored_tensors(checkpoint, name)[0].is_typed and not files_of(checkpoint).is_gguf
-
-
-def why_not_floats(checkpoint: Checkpoint, name: str) -> str | None:
-    """Why a tensor is neither an array of real floats nor another stack's weight, or else None."""
-    if is_foreign(checkpoint, name):
-        return None
-    dtype = checkpoint.info(name).dtype
-    if not isinstance(dtype, BlockFormat):
-        layout = element_layout(dtype)
-        if layout.is_complex or not isinstance(layout.format, FloatFormat):
-            return f"not real floats ({dtype.name})"
-    return f"already quantized ({dtype.name})" if is_quantized(checkpoint, name) else None
-
-
-def is_narrow(checkpoint: Checkpoint, name: str) -> bool:
-    """Whether a tensor is an array of floats of at most 8 bits, with no scales."""
-    is_floats = not is_foreign(checkpoint, name) and not why_not_floats(checkpoint, name)
-    return is_floats and number_format(checkpoint.info(name).dtype).bits <= 8
-
-
-def float_values(checkpoint: Checkpoint, name: str) -> Array:
-    """A tensor that `why_not_floats` lets through: as it is stored, or else decoded."""
-    if is_foreign(checkpoint, name):
-        return checkpoint.read(name)
-    return np.asarray(tensor_of(checkpoint, name))
+    tensors = tensors_of(checkpoint)
+    names = {name: [part.name for part in tensor.stored] for name, tensor in tensors.items()}
+    return {name: tensors[name] for name in select(checkpoint.path, names, include, exclude)}
 
 
 def refuse_if_none(
@@ -137,12 +83,12 @@ class FloatTensors:
     """
 
     def __init__(self, source: Source, include: Patterns, exclude: Patterns) -> None:
-        self.checkpoint = checkpoint = opened(source)
+        self.checkpoint = opened(source)
         self.sizes: dict[str, int] = {}
         self.skipped: dict[str, str | InvalidValueError] = {}
-        for name in selected(checkpoint, include, exclude):
+        for name, tensor in selected(self.checkpoint, include, exclude).items():
             try:
-                size, reason = prod(checkpoint.info(name).shape), why_not_floats(checkpoint, name)
+                size, reason = tensor.size, tensor.why_not_floats
             except InvalidValueError as error:
                 self.skipped[name] = error
                 continue
@@ -152,7 +98,7 @@ class FloatTensors:
                 self.skipped[name] = reason or "empty"
 
     def read(self, name: str) -> Array:
-        return float_values(self.checkpoint, name)
+        return tensors_of(self.checkpoint)[name].float_values()
 
 
 def only_tensor(path: Path, pattern: str | None, remedy: str) -> Any:

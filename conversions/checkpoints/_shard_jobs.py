@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, as_completed, wait
 from dataclasses import dataclass
 from functools import lru_cache
-from math import isfinite, prod
+from math import isfinite
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -19,19 +19,21 @@ from conversions._blocks.quantizer import quantize
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import round_to
 from conversions._cast.plan import Array
-from conversions._files.slot_writer import FileSlot, filling
 from conversions._files.tensor_parts import Part
+from conversions._files.writer import FileSlot, filling
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.stack_layout import WeightStorage
 from conversions._layouts.stacks import LAYOUTS
 from conversions._layouts.stored import part_names
 from conversions._layouts.translation import band_arrays
-from conversions.checkpoints._checkpoint import Checkpoint, naming, stored_tensors
-from conversions.checkpoints._row_bands import Bands, is_transposed
+from conversions.checkpoints._checkpoint import Checkpoint, tensors_of
+from conversions.checkpoints._model_tensor import ModelTensor
+from conversions.checkpoints._row_bands import Bands
 from conversions.checkpoints._tensor_plans import WRITINGS, TensorPlan
 from dtypes import DataType, InvalidValueError, lookup, number_format
 
 T = TypeVar("T")
+Pieces: TypeAlias = Iterator[tuple[dict[str, Array], Loss]]  # arrays by name, and what they lost
 
 # Some layouts pack zero points down the columns, and a band must fill whole words of them.
 _BAND_ROW_MULTIPLE = 32
@@ -77,69 +79,56 @@ def _finite_largest(bands: Bands, box: Box) -> float:
     return largest
 
 
+def _copied(tensor: ModelTensor) -> Pieces:
+    for part in tensor.stored:
+        yield from (({part.name: chunk}, Loss()) for chunk in part.span.chunks())
+    yield {}, Loss(count=tensor.size)
+
+
 @dataclass(frozen=True)
 class ShardJob:
-    """Some tensors that go to one file.
-
-    Attributes:
-        options: For `quantize`.
-        input_scales: By weight, the scale of its layer's input, in the layout's direction.
-        largest: By weight, the magnitude that decides a scale of the whole tensor.
-    """
+    """Some tensors that go to one file. The options are for `quantize`."""
 
     source: Checkpoint
     layout: str
     options: Mapping[str, Any]
     plans: Mapping[str, TensorPlan]
-    input_scales: Mapping[str, dict[str, Array]]
-    largest: Mapping[str, float]
     path: Path
     slots: Mapping[str, FileSlot]
 
     def find_largest(self) -> dict[str, float]:
         """The largest magnitude of each weight that needs it before any band is quantized."""
         found = {}
-        for name, (fmt, keeps_codes, _) in self.plans.items():
+        for name, (fmt, keeps_codes, *_) in self.plans.items():
             if isinstance(fmt, BlockFormat) and shares_a_scale(fmt) and not keeps_codes:
-                bands = Bands(self.source, name)
-                with naming(self.source, name):
+                bands = Bands(tensor := tensors_of(self.source)[name])
+                with tensor.naming():
                     found[name] = max(_finite_largest(bands, box) for box in bands.boxes())
         return found
 
     def write(self) -> dict[str, Loss]:
         """Fill the file's slots, and give what each tensor lost."""
-        losses = {}
+        losses = dict.fromkeys(self.plans, Loss())
         with filling(self.path, self.slots) as append:
-            for name, (fmt, keeps_codes, _) in self.plans.items():
-                if fmt is None:
-                    self._copy(name, append)
-                    losses[name] = Loss(count=prod(self.source.info(name).shape))
-                    continue
-                bands = Bands(self.source, name, is_transposed(self.source, name))
-                losses[name] = Loss()
-                with naming(self.source, name):
-                    for arrays, loss in self._converted(name, bands, fmt, keeps_codes):
+            for name, plan in self.plans.items():
+                tensor = tensors_of(self.source)[name]
+                bands = plan.format and Bands(tensor, tensor.is_transposed)
+                pieces = self._converted(name, bands, plan) if bands else _copied(tensor)
+                with tensor.naming():
+                    for arrays, loss in pieces:
                         append(arrays)
                         losses[name] += loss
         return losses
 
-    def _copy(self, name: str, append: Callable[[Mapping[str, Array]], None]) -> None:
-        with naming(self.source, name):
-            for stored in stored_tensors(self.source, name):
-                for chunk in stored.span.chunks():
-                    append({stored.name: chunk})
-
-    def _converted(
-        self, name: str, bands: Bands, fmt: BlockFormat | DataType, keeps_codes: bool
-    ) -> Iterator[tuple[dict[str, Array], Loss]]:
+    def _converted(self, name: str, bands: Bands, plan: TensorPlan) -> Pieces:
+        fmt, keeps_codes = plan.format, plan.keeps_codes
         if not isinstance(fmt, BlockFormat):
             for box in bands.boxes():
-                result, loss = rounded_floats(bands.values(box), fmt)
+                result, loss = rounded_floats(bands.values(box), lookup(fmt))
                 yield {name: result}, loss
             return
-        storage, options = storage_of(self.layout, fmt), self._options(name, fmt)
+        storage, options = storage_of(self.layout, fmt), self._options(fmt, plan.largest)
         rows = np.lcm(storage.multiple[0], _BAND_ROW_MULTIPLE)
-        input_scale = self.input_scales[name]
         for box in bands.boxes((*(1 for _ in bands.shape[2:]), int(rows), bands.shape[-1])):
             values, start = bands.values(box), first_index(box, bands.shape)
             if keeps_codes:
@@ -147,11 +136,11 @@ class ShardJob:
                 misread, corner = LAYOUTS[self.layout].misread_nan, tuple(x.start for x in box)
                 TensorParts.of(tensor).refuse_nan_scales(misread, "repair it or exclude it", corner)
             else:
-                if name not in self.largest:
+                if plan.largest is None:
                     _finite_largest(bands, box)
                 offset = start if options.get("rounding") == "stochastic" else 0
                 tensor = quantize(values, fmt, offset=offset, **options)
-            arrays = band_arrays(storage, tensor, bands.shape) | input_scale
+            arrays = band_arrays(storage, tensor, bands.shape) | dict(plan.input_scale)
             if keeps_codes and fmt.has_global_scale:  # which may have been inverted, and so rounded
                 tensor = BlockTensor.from_layout(self.layout, arrays, fmt)
             # What belongs to the whole tensor has no rows, and goes with the first band only.
@@ -162,27 +151,27 @@ class ShardJob:
             }
             yield keyed, loss_of(values, tensor.dequantize(), None if keeps_codes else tensor)
 
-    def _options(self, name: str, fmt: BlockFormat) -> dict[str, Any]:
+    def _options(self, fmt: BlockFormat, largest: float | None) -> dict[str, Any]:
         """What makes every band of a weight come out as it would in a single call."""
-        if name not in self.largest:
+        if largest is None:
             return dict(self.options)
-        largest = self.largest[name]
         if not fmt.has_global_scale:
             return {**self.options, "scales": quantize([[largest]], fmt, **self.options).scales}
         scaling = plan_quantize(fmt, recipe=self.options.get("recipe")).scaling
         return {**self.options, "global_scale": scaling.global_scale_for(largest)}
 
 
-def parts_for(source: Checkpoint, name: str, plan: TensorPlan, layout: str) -> dict[str, Part]:
+def parts_for(tensor: ModelTensor, plan: TensorPlan, layout: str) -> dict[str, Part]:
     """The arrays that a tensor becomes, by their names in the target."""
+    name, shape = tensor.name, tensor.info.shape
     if plan.format is None:
-        return {x.name: Part(lookup(x.dtype), x.shape) for x in stored_tensors(source, name)}
-    shape = source.info(name).shape
+        return {part.name: Part(lookup(part.dtype), part.shape) for part in tensor.stored}
     if isinstance(plan.format, BlockFormat):
-        parts = _stored_parts(layout, plan.format, shape)
+        inputs = {suffix: Part(DataType.Float, x.shape) for suffix, x in plan.input_scale.items()}
+        parts = _stored_parts(layout, plan.format, shape) | inputs
         return {part_names(name, suffix)[0]: part for suffix, part in parts.items()}
     transposed = (*shape[:-2], *shape[:-3:-1])
-    return {name: Part(plan.format, transposed if is_transposed(source, name) else shape)}
+    return {name: Part(plan.format, transposed if tensor.is_transposed else shape)}
 
 
 def run_all(
@@ -199,7 +188,7 @@ def run_all(
             futures[executor.submit(work, job)] = job
         for future in as_completed(futures):
             results |= future.result()
-            advance(sum(prod(futures[future].source.info(x).shape) for x in futures[future].plans))
+            advance(sum(tensors_of(futures[future].source)[x].size for x in futures[future].plans))
     finally:
         wait([future for future in futures if not future.cancel()])
     return results

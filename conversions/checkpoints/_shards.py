@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
+from conversions._files.reader import read_header
 from conversions._files.schema import tensor_label
-from conversions._files.stored_tensors import read_header
 from conversions._layouts.settings import Settings
 from conversions._layouts.stored import StoredTensor
 from dtypes import InvalidValueError

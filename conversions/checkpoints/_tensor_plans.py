@@ -1,45 +1,27 @@
 """Deciding, from headers alone, what a conversion does with each tensor."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from conversions._blocks.format import BlockFormat, find_block_format
 from conversions._blocks.quantize_plan import plan_quantize
+from conversions._cast.plan import Array
 from conversions._files.mapped_file import all_but
 from conversions._layouts.block_sizes import format_of
 from conversions._layouts.deepseek import DEEPSEEK
 from conversions._layouts.gguf import GGUF
 from conversions._layouts.settings import Settings
-from conversions._layouts.stack_layout import WeightStorage, Writing
+from conversions._layouts.stack_layout import PLAIN, WeightStorage, Writing
 from conversions._layouts.stacks import LAYOUTS, layout_name
 from conversions._layouts.stored import FLOATS
-from conversions.checkpoints._checkpoint import Checkpoint, TensorInfo, stored_tensors, tensor_of
-from conversions.checkpoints._layer_names import (
-    EMBEDDING,
-    HEAD,
-    NOT_LINEAR,
-    ROUTER,
-    TOWER,
-    fused_name,
-    is_in_tower,
-    is_multimodal,
-    role_of,
-)
-from conversions.checkpoints._layout_detection import PLAIN
-from conversions.checkpoints._selection import (
-    FILTERED,
-    Patterns,
-    is_narrow,
-    is_quantized,
-    refuse_if_none,
-    selected,
-    why_not_floats,
-)
+from conversions.checkpoints._checkpoint import Checkpoint, tensors_of
+from conversions.checkpoints._layer_names import fused_name, why_not_linear
+from conversions.checkpoints._selection import FILTERED, Patterns, refuse_if_none, selected
 from dtypes import DataType, InvalidValueError, NumberFormat, element_layout, spell
 from dtypes._internal import Message, Remedy
 
 WRITINGS = {name: x.writing for name, x in LAYOUTS.items() if x.writing and x.writing.whole_models}
-_CONV1D_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
 
 
 class TensorPlan(NamedTuple):
@@ -49,11 +31,15 @@ class TensorPlan(NamedTuple):
         format: What it is written in, or None if its stored arrays are copied.
         keeps_codes: Whether it is in that block format already.
         reason: Why it does not get the format that was asked for, if it does not.
+        input_scale: The scale of its layer's input by suffix, in the layout's direction.
+        largest: The magnitude that decides a scale of the whole tensor, once that is known.
     """
 
     format: BlockFormat | DataType | None
     keeps_codes: bool = False
     reason: str | None = None
+    input_scale: Mapping[str, Array] = {}
+    largest: float | None = None
 
 
 def requested_format(spec: object) -> BlockFormat | DataType | NumberFormat:
@@ -117,11 +103,7 @@ def _why_unfit(shape: tuple[int, ...], storage: WeightStorage, layout: str) -> s
 
 
 class Planner:
-    """Plans one conversion.
-
-    Attributes:
-        floats: The type that the model's floats are in.
-    """
+    """Plans one conversion."""
 
     def __init__(
         self,
@@ -131,46 +113,31 @@ class Planner:
         include: Patterns,
         exclude: Patterns,
     ) -> None:
-        self._source, self._config, self._layout = source, config, layout
-        self._selected, self._is_named = set(selected(source, include, exclude)), bool(include)
-        self.infos: dict[str, TensorInfo] = {name: source.info(name) for name in source}
+        self._path, self._tensors = source.path, tensors_of(source)
+        self._config, self._layout = config, layout
+        self._selected, self._is_named = selected(source, include, exclude), bool(include)
         sizes: Counter[Any] = Counter()
-        for info in self.infos.values():
-            sizes[info.dtype] += info.nbytes if info.layout == PLAIN else 0
+        for tensor in self._tensors.values():
+            sizes[tensor.info.dtype] += 0 if tensor.is_foreign else tensor.info.nbytes
         stated = config.word("dtype") or config.word("torch_dtype")
         named = (dtype for dtype in FLOATS if stated == spell(dtype, "torch"))
-        self.floats: DataType = next(named, max(FLOATS, key=lambda dtype: sizes[dtype]))
+        self._float_type = next(named, max(FLOATS, key=lambda dtype: sizes[dtype]))
 
     def _why_not_values(self, name: str) -> str | None:
-        if name not in self._selected:
+        if not (tensor := self._selected.get(name)):
             return FILTERED
-        return None if is_quantized(self._source, name) else why_not_floats(self._source, name)
+        return None if tensor.is_quantized else tensor.why_not_floats
 
     def _why_not_weight(self, name: str, is_named: bool) -> str | None:
-        if reason := self._why_not_values(name):
-            return reason
-        role, rank, in_gguf = role_of(name), len(self.infos[name].shape), self._layout == GGUF
-        if rank < 2 or role == NOT_LINEAR:
-            return NOT_LINEAR
-        if in_gguf:
-            return None if is_named and role in (EMBEDDING, HEAD) else role
-        if rank > 2:
-            return NOT_LINEAR
-        if role == HEAD and self._config.values.get("tie_word_embeddings"):
-            return f"{HEAD}, which is tied to the embeddings"
-        if role is None and self._config.word("model_type") in _CONV1D_MODELS:
-            return "a Conv1D layer's weight, which the stacks load only in floats"
-        if role is None and is_multimodal(self._config) and is_in_tower(name):
-            role = TOWER
-        return None if is_named and role in (HEAD, ROUTER, TOWER) else role
+        rank, in_gguf = len(self._tensors[name].info.shape), self._layout == GGUF
+        reason = self._why_not_values(name)
+        return reason or why_not_linear(name, rank, self._config, in_gguf, is_named)
 
     def _left_out(self, name: str, reason: str) -> TensorPlan:
         """A tensor that is not converted. A config gives one format, so any other is decoded."""
-        if self._layout != GGUF and (
-            is_quantized(self._source, name) or is_narrow(self._source, name)
-        ):
-            return TensorPlan(self.floats, reason=reason)
-        return TensorPlan(None, reason=reason)
+        tensor = self._tensors[name]
+        is_decoded = self._layout != GGUF and (tensor.is_quantized or tensor.is_narrow)
+        return TensorPlan(self._float_type if is_decoded else None, reason=reason)
 
     def plan_floats(self, dtype: DataType) -> dict[str, TensorPlan]:
         """Every float, but for the small tensors that llama.cpp takes only in float32."""
@@ -179,17 +146,20 @@ class Planner:
         is_all = self._layout == PLAIN or dtype is DataType.Float
         reasons = {
             name: self._why_not_values(name) if is_all else self._why_not_weight(name, True)
-            for name in self.infos
+            for name in self._tensors
         }
-        refuse_if_none(self._source.path, reasons, f"convert to {dtype.name}")
-        self.floats = dtype
+        refuse_if_none(self._path, reasons, f"convert to {dtype.name}")
+        self._float_type = dtype
         return {
             name: self._left_out(name, reason) if reason else TensorPlan(dtype)
             for name, reason in reasons.items()
         }
 
     def _unfit_weights(self, names: list[str], storage: WeightStorage) -> dict[str, str]:
-        found = {name: _why_unfit(self.infos[name].shape, storage, self._layout) for name in names}
+        found = {
+            name: _why_unfit(self._tensors[name].info.shape, storage, self._layout)
+            for name in names
+        }
         unfit = {fused_name(name) for name in names if found[name]}
         fused = "fused kernels join it with a weight whose shape does not fit"
         return {name: found[name] or fused for name in names if fused_name(name) in unfit}
@@ -198,13 +168,17 @@ class Planner:
         self, request: BlockFormat | DataType | NumberFormat, requantizes: bool
     ) -> tuple[BlockFormat, dict[str, TensorPlan]]:
         """The format that the request comes to, and each tensor's plan."""
-        reasons = {name: self._why_not_weight(name, self._is_named) for name in self.infos}
+        reasons = {name: self._why_not_weight(name, self._is_named) for name in self._tensors}
         names = [name for name, reason in reasons.items() if not reason]
-        held = {name: x for name in names if isinstance(x := self.infos[name].dtype, BlockFormat)}
+        held = {
+            name: x
+            for name in names
+            if isinstance(x := self._tensors[name].info.dtype, BlockFormat)
+        }
         writing, present = WRITINGS.get(self._layout), list(dict.fromkeys(held.values()))
         if not writing or not (formats := _candidate_formats(request, writing, present)):
             raise _unsupported_format(request, self._layout)
-        refuse_if_none(self._source.path, reasons, f"convert to {request.name}")
+        refuse_if_none(self._path, reasons, f"convert to {request.name}")
         storages = {fmt: found for fmt in (*formats, *present) if (found := writing.storage(fmt))}
         unfit = {fmt: self._unfit_weights(names, storages[fmt]) for fmt in formats}
         # Blocks that the source has lose nothing, even if a few weights must then stay in floats.
@@ -215,9 +189,9 @@ class Planner:
         if fmt == request and any(each.element == fmt.element for each in writing.usual):
             advice = f"; with the format {fmt.element.name.lower()}, the blocks are made to fit"
         why_unfit = {name: misfits.get(name) for name in names}
-        refuse_if_none(self._source.path, why_unfit, f"convert to {fmt.name}", advice)
+        refuse_if_none(self._path, why_unfit, f"convert to {fmt.name}", advice)
         if writing.scales_like_floats and fmt.scale in FLOATS:
-            fmt = format_of(fmt.element, fmt.block_size, self.floats, fmt.scheme.name)
+            fmt = format_of(fmt.element, fmt.block_size, self._float_type, fmt.scheme.name)
 
         def plan(name: str) -> TensorPlan:
             if reason := reasons[name] or misfits.get(name):
@@ -227,13 +201,13 @@ class Planner:
                 return TensorPlan(fmt)
             return TensorPlan(None if self._layout == GGUF else held[name], keeps_codes=True)
 
-        plans = {name: plan(name) for name in self.infos}
+        plans = {name: plan(name) for name in self._tensors}
         used = Counter(held[x] if plans[x].keeps_codes else fmt for x in names if x not in misfits)
         return used.most_common(1)[0][0], plans
 
     def _is_in_rows(self, name: str) -> bool:
         """Only this library's own files can have a matrix's blocks down its columns."""
-        if self.infos[name].layout != PLAIN:
-            return True
-        elements = stored_tensors(self._source, name)[0].span
-        return getattr(tensor_of(self._source, name, all_but(elements)), "axis", 1) == 1
+        tensor = self._tensors[name]
+        return (
+            tensor.is_foreign or getattr(tensor.read(all_but(tensor.elements.span)), "axis", 1) == 1
+        )

@@ -67,11 +67,7 @@ def _join(tensor: StoredTensor, plain: Mapping[str, StoredTensor]) -> StoredWeig
             if name != tensor.name and name in plain:
                 parts[WEIGHT] = plain[name]  # no convention has both, so reading it is refused
             return StoredWeight(name, data, parts)
-    return alone(tensor)
-
-
-def alone(tensor: StoredTensor) -> StoredWeight:
-    return StoredWeight(tensor.name, WEIGHT, {WEIGHT: tensor})
+    return StoredWeight.alone(tensor)
 
 
 def join(tensors: Mapping[str, StoredTensor]) -> dict[str, StoredWeight]:
@@ -86,5 +82,7 @@ def join(tensors: Mapping[str, StoredTensor]) -> dict[str, StoredWeight]:
         if weight.name not in weights and (weight.name in plain or weight.name not in tensors):
             weights[weight.name] = weight
             claimed.update(part.name for part in weight.parts.values())
-    left = {name: alone(tensor) for name, tensor in tensors.items() if name not in claimed}
+    left = {
+        name: StoredWeight.alone(tensor) for name, tensor in tensors.items() if name not in claimed
+    }
     return weights | left

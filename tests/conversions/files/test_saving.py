@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from conversions import TensorFile, load, save
-from conversions._files import stored_tensors
+from conversions._files import reader
 from dtypes import InvalidTypeError, InvalidValueError
 
 OLD, NEW = {"old": np.arange(3)}, {"new": np.arange(100_000)}
@@ -57,14 +57,14 @@ def test_a_killed_save_leaves_the_old_file(path, trap, death):
 
 def test_a_reader_never_mixes_two_files(path, monkeypatch):
     save(path, OLD)
-    real_open = stored_tensors.safe_open
+    real_open = reader.safe_open
 
     def replace_then_open(*arguments):
         monkeypatch.undo()
         save(path, NEW)
         return real_open(*arguments)
 
-    monkeypatch.setattr(stored_tensors, "safe_open", replace_then_open)
+    monkeypatch.setattr(reader, "safe_open", replace_then_open)
     assert TensorFile(path)["new"].tolist() == NEW["new"].tolist()
 
 

@@ -1,27 +1,95 @@
-"""`save`, and the header of a file in this library's format."""
+"""The one writer of tensors: a file is laid out first, and filled a piece at a time by any process.
 
+The safetensors library writes only tensors that are all in memory at once, so the header is ours.
+"""
+
+import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from conversions._arrays.inputs import as_array, as_shape
 from conversions._blocks.tensor import BlockTensor
+from conversions._cast.plan import Array
 from conversions._files import schema
 from conversions._files.atomic_output import replacing
 from conversions._files.encoded import EncodedArray
+from conversions._files.reader import as_path
 from conversions._files.schema import ArrayEntry, BlockEntry, Entry, located, tensor_label
-from conversions._files.slot_writer import FileSlot, filling, lay_out
-from conversions._files.tensor_file import as_path
-from conversions._files.tensor_parts import Tensor, parts_of, take_apart
+from conversions._files.tensor_parts import (
+    LENGTH_BYTES,
+    Part,
+    Tensor,
+    bytes_in,
+    parts_of,
+    take_apart,
+)
 from conversions._layouts.torchao import as_block_tensor
-from dtypes import InvalidTypeError, InvalidValueError, lookup
+from dtypes import InvalidTypeError, InvalidValueError, lookup, spell
 from dtypes._internal import check_instance, quote
 
+_HEADER_LIMIT = 100_000_000  # bytes; the safetensors library opens no file with more
 _RESERVED_NAME = "__metadata__"
 _TYPED = (BlockTensor, EncodedArray)
+
+
+class FileSlot(NamedTuple):
+    """Where an array's bytes go in its file."""
+
+    start: int
+    size: int
+
+
+def lay_out(
+    path: Path, parts: Mapping[str, Part], metadata: Mapping[str, str]
+) -> dict[str, FileSlot]:
+    """Write a safetensors file's header, and give the place of each array."""
+    header: dict[str, object] = {"__metadata__": dict(sorted(metadata.items()))}
+    tagged = {name: part.in_header() for name, part in parts.items()}
+    slots, end = {}, 0
+    # With the widest items first, every array is aligned although there are no gaps.
+    for name in sorted(parts, key=lambda name: (-bytes_in(Part(tagged[name].dtype, ())), name)):
+        dtype, shape = tagged[name]
+        slots[name] = FileSlot(end, bytes_in(tagged[name]))
+        offsets = [end, end := end + slots[name].size]
+        header[name] = {
+            "dtype": spell(dtype, "safetensors"),
+            "shape": shape,
+            "data_offsets": offsets,
+        }
+    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % LENGTH_BYTES)
+    if len(text) > _HEADER_LIMIT:
+        raise InvalidValueError(
+            f"its names and metadata take {len(text):,} bytes, and safetensors allows "
+            f"{_HEADER_LIMIT:,}; use several files"
+        )
+    opening = path.write_bytes(len(text).to_bytes(LENGTH_BYTES, "little") + text)
+    return {name: FileSlot(opening + start, size) for name, (start, size) in slots.items()}
+
+
+@contextmanager
+def filling(
+    path: Path, slots: Mapping[str, FileSlot]
+) -> Iterator[Callable[[Mapping[str, Array]], None]]:
+    """Give a function that adds arrays' bytes to those that their slots already have."""
+    filled = dict.fromkeys(slots, 0)
+    with path.open("r+b") as file:
+
+        def append(arrays: Mapping[str, Array]) -> None:
+            for name, array in arrays.items():
+                file.seek(slots[name].start + filled[name])
+                filled[name] += file.write(np.ravel(array).view(np.uint8).data)
+
+        yield append
+        assert filled == {name: slot.size for name, slot in slots.items()}
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _check_text(role: str, text: str) -> None:
