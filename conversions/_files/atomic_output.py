@@ -209,7 +209,9 @@ class OutputFolder(OutputFile):
         strangers |= {entry.name for entry in entries if entry.is_symlink() or not entry.is_file()}
         if strangers:
             listed = ", ".join(map(quote, sorted(strangers)[:_NAMES_IN_MESSAGE]))
-            raise self._refusal(f"holds {listed}, of no earlier output, so it is never replaced")
+            raise self._refusal(
+                f"holds more than an earlier output, and is never replaced: {listed}"
+            )
         if entries and not self._force:
             raise self._exists_error()
 

@@ -24,7 +24,13 @@ from conversions.checkpoints._gguf_files import gguf_decoding, is_gguf, open_ggu
 from conversions.checkpoints._layout_detection import LayoutDetector
 from conversions.checkpoints._model_folder import configs_in, quantization_sections
 from conversions.checkpoints._model_tensor import ModelTensor, TensorInfo
-from conversions.checkpoints._shards import ModelFiles, files_in, model_folder, open_shards
+from conversions.checkpoints._shards import (
+    ModelFiles,
+    files_in,
+    model_folder,
+    open_shards,
+    whole_series,
+)
 from conversions.checkpoints._weight_grouping import holds_codes, join
 from dtypes import InvalidTypeError, InvalidValueError, Spec, numpy_dtype
 from dtypes._internal import quote
@@ -83,7 +89,8 @@ class Checkpoint(Mapping[str, Tensor]):
         stored = (part for weight in weights.values() for part in weight.parts.values())
         sizes = {part.file: part.span.file.size for part in stored}
         self.files = tuple(sorted(sizes))
-        shards = tuple(file.absolute() for file in self.files)
+        # The first file of a GGUF series may have only the metadata.
+        shards = tuple(x.absolute() for x in (whole_series(files) if in_gguf else self.files))
         self._model_files = ModelFiles(self.path.absolute(), shards, in_gguf, sum(sizes.values()))
 
     def __repr__(self) -> str:

@@ -171,10 +171,9 @@ class _ModelWriter:
     def to_gguf(self, path: Path) -> dict[str, Loss]:
         formats = {name: plan.format for name, plan in self.plans.items() if plan.format}
         parts, shards = self._parts_of(list(self.plans)), self.shards.values()
+        first_file = files_of(self.source).shards[0]
         old = [part for tensor in self.tensors.values() for part in tensor.stored]
-        slots = lay_out_gguf(
-            path, files_of(self.source).shards[0], old, parts, formats, self.format
-        )
+        slots = lay_out_gguf(path, first_file, old, parts, formats, self.format)
         return self._run([job for shard in shards for job in self._jobs(shard, path, slots)])
 
     def to_folder(self, folder: Path, config: Settings) -> dict[str, Loss]:

@@ -180,7 +180,7 @@ def lay_out_gguf(
 ) -> dict[str, FileSlot]:
     """Write the header, and give each tensor's place. `formats` has those whose type changes."""
     old = {x.name: x for x in sorted(tensors, key=lambda x: (x.file, x.span.start))}
-    gguf, reader = _gguf_package(source), _reader(whole_series([source])[0])
+    gguf, reader = _gguf_package(source), _reader(source)
     entries, alignment = _metadata(gguf, reader, fmt), int(reader.alignment)
     header = [struct.pack("<IIQQ", gguf.GGUF_MAGIC, gguf.GGUF_VERSION, len(parts), len(entries))]
     header += entries

@@ -35,10 +35,8 @@ def outline_of(tensor: ModelTensor, any_scales: bool = False) -> tuple[Array | B
         found = tensor.read(fetch := all_but(span), any_scales)
         # A band of a single row of blocks need not start on a byte.
         kept = found.data if isinstance(found, BlockTensor) and len(info.shape) > 1 else found
-        is_whole = (
-            isinstance(kept, np.ndarray) and kept.flags.c_contiguous and kept.nbytes == span.size
-        )
-        if is_whole and np.may_share_memory(kept, fetch(span)):
+        is_whole = isinstance(kept, np.ndarray) and kept.nbytes == span.size
+        if is_whole and np.may_share_memory(kept, fetch(span)) and np.asarray(kept).flags["C"]:
             return cast(Array | BlockTensor, found), True
         _REPACKED.add(kind)
         del found, kept  # before as much memory is taken again
@@ -88,9 +86,8 @@ class Bands:
     def _from_file(self, box: Box, item: DTypeLike) -> Array:
         """A band's elements as they are stored, in rows of items of this type."""
         rows = [side.stop - side.start for side in box[:-1]]
-        return (
-            self._tensor.elements.span.band(box, self._stored_shape).view(item).reshape(*rows, -1)
-        )
+        data = self._tensor.elements.span.band(box, self._stored_shape)
+        return data.view(item).reshape(*rows, -1)
 
     def stored(self, box: Box) -> Array | BlockTensor:
         """A band with its codes and scales, if it has any."""
@@ -100,11 +97,8 @@ class Bands:
         if self._is_bits:
             return decode(self._from_file(box, np.uint16), DataType.BFloat16)
         if not isinstance(outline := self._outline, BlockTensor):
-            return (
-                self._from_file(box, outline.dtype)
-                if self._is_in_file
-                else np.atleast_1d(outline)[box]
-            )
+            items = np.atleast_1d(outline)
+            return self._from_file(box, items.dtype) if self._is_in_file else items[box]
         band = outline[box] if outline.shape else outline
         if self._is_in_file:
             vars(band)["data"] = self._from_file(box, np.uint8)

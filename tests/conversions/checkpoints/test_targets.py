@@ -12,7 +12,7 @@ import pytest
 
 from conversions import load, save
 from conversions.checkpoints import Checkpoint, convert, dequantize_file, quantize_file
-from tests.models import LINEAR, llama_weights, write_model
+from tests.models import LINEAR, llama_weights, write_gguf, write_model
 
 WEIGHTS = llama_weights()
 
@@ -173,3 +173,12 @@ def test_an_open_checkpoint_keeps_its_files_after_a_change_of_directory(monkeypa
         dequantize_file(small, "../small.safetensors", force=True)
     dequantize_file(small, "floats.safetensors")
     assert load("floats.safetensors")["w"].all()
+
+
+def test_a_gguf_shard_with_only_metadata_is_an_input_too():
+    pytest.importorskip("gguf")
+    first, second = "m-00001-of-00002.gguf", "m-00002-of-00002.gguf"
+    write_gguf(first, {})
+    write_gguf(second, {"fc.weight": np.ones((2, 32), np.float32)})
+    with pytest.raises(ValueError, match="same file as the input"):
+        convert(first, first, "q8_0", force=True)
