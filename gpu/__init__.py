@@ -10,13 +10,13 @@ from gpu._dispatch.key import KernelKey
 from gpu._dispatch.matmul_kernel import MatmulKernel, matmul
 from gpu._dispatch.problem import Problem
 from gpu._dispatch.registry import Priority, Registry
-from gpu._kernels.addition import vector_add, vector_add_reference
-from gpu._kernels.blocks import BlockBuffer
-from gpu._kernels.codec import decode, encode
-from gpu._kernels.foreign import from_dlpack
-from gpu._kernels.header import codec_header
-from gpu._kernels.quantizer import quantize
-from gpu._kernels.reference import matmul_reference
+from gpu._kernels.block_buffer import BlockBuffer
+from gpu._kernels.codec_header import codec_header
+from gpu._kernels.cuda_arrays import from_dlpack
+from gpu._kernels.encode_decode import decode, encode
+from gpu._kernels.matmul_reference import matmul_reference
+from gpu._kernels.quantize_buffer import quantize
+from gpu._kernels.vector_add import vector_add, vector_add_reference
 from gpu._library import combine_sources, library_source
 from gpu._reshape import flatten, reshape, reshape_reference
 from gpu._runtime import (

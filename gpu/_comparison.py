@@ -15,9 +15,9 @@ from conversions._internal import Box, boxes, largest_magnitude, loss_of, plan_q
 from conversions.checkpoints import Loss
 from conversions.testing import explain
 from dtypes import ElementLayout, byte_count
-from gpu._kernels.blocks import BlockBuffer
-from gpu._kernels.codec import decode, encode
-from gpu._kernels.quantizer import quantize
+from gpu._kernels.block_buffer import BlockBuffer
+from gpu._kernels.encode_decode import decode, encode
+from gpu._kernels.quantize_buffer import quantize
 from gpu._runtime import Buffer, Device
 
 Array: TypeAlias = NDArray[Any]

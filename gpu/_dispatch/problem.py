@@ -7,8 +7,8 @@ from dtypes._internal import check_flag
 from gpu._dispatch import field_checks
 from gpu._dispatch.field_checks import Check, OperandType
 from gpu._dispatch.key import LAYOUTS, KernelKey
-from gpu._kernels.blocks import BlockBuffer
-from gpu._kernels.product import Operand, product_shape
+from gpu._kernels.block_buffer import BlockBuffer
+from gpu._kernels.tiled_matmul import Operand, product_shape
 
 _FEATURES = ("elementwise_op", "num_d_tensors", "grouped", "structured_sparsity")
 _FLAGS = ("grouped", "structured_sparsity", "prefer_persistent", "enable_validation")

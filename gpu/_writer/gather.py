@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from conversions._internal import as_array
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
-from gpu._kernels.runs import checked_buffer
+from gpu._kernels.buffer_checks import checked_buffer
 from gpu._runtime import Buffer, Device, ceil_div
 from gpu._writer.kernel_writer import KernelWriter
 from gpu._writer.lane_codec import can_load

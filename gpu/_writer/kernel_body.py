@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from dtypes import InvalidValueError, Spec, element_layout
 from dtypes._internal import check_identifier, quote
-from gpu._kernels.header import check_names
+from gpu._kernels.codec_header import check_names
 
 INDENT = "    "
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec
 from dtypes._internal import check_instance, check_integer
-from gpu._kernels.header import codec_header
+from gpu._kernels.codec_header import codec_header
 from gpu._library import check_language, combine_sources
 from gpu._runtime import Device
 from gpu._writer import expressions, statements

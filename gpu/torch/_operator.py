@@ -22,7 +22,7 @@ from gpu._fake_quantizer import (
     describe,
     read_description,
 )
-from gpu._kernels.fused import FusedLauncher, cuda_launcher
+from gpu._kernels.fused_launcher import FusedLauncher, cuda_launcher
 from gpu.torch._tensors import to_torch
 
 _UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}

@@ -12,8 +12,8 @@ from conversions import BlockTensor, EncodedArray
 from conversions._internal import CUDA, SWIZZLES, as_array, as_block_tensor
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec, element_layout, torch_dtype
 from dtypes._internal import check_flag
-from gpu._kernels.blocks import BlockBuffer
-from gpu._kernels.foreign import as_buffer
+from gpu._kernels.block_buffer import BlockBuffer
+from gpu._kernels.cuda_arrays import as_buffer
 from gpu._runtime import Buffer
 
 Blocks = BlockTensor | BlockBuffer

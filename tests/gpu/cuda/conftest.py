@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 import gpu
-from gpu._kernels import fused
+from gpu._kernels import fused_launcher
 from gpu._runtime import discovery
 
 
@@ -19,9 +19,9 @@ def driver(monkeypatch):
     monkeypatch.setattr(cuda, "driver", stand_in.Driver())
     monkeypatch.setattr(cuda, "core", SimpleNamespace(Device=stand_in.core_device))
     monkeypatch.setattr(discovery, "_find", functools.cache(discovery._find.__wrapped__))
-    fused.cuda_launcher.cache_clear()
+    fused_launcher.cuda_launcher.cache_clear()
     yield cuda.driver
-    fused.cuda_launcher.cache_clear()
+    fused_launcher.cuda_launcher.cache_clear()
     assert cuda.driver.contexts == []
 
 

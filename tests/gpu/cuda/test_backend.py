@@ -14,7 +14,7 @@ import gpu
 from dtypes import InvalidTypeError, InvalidValueError
 from dtypes_cli._commands import doctor
 from gpu._check import _rival
-from gpu._kernels import fused, jobs
+from gpu._kernels import fused_launcher, job_launcher
 from tests.gpu.helpers import HAS_NVIDIA, portable_kernel
 from tests.gpu.runtime import test_launch, test_prelude
 from tests.gpu.writer.test_launch import quantizer
@@ -27,12 +27,14 @@ def run_every_kernel(device):
     gpu.quantize(x, "mxfp4", axis=0)
     gpu.matmul(x, x, transpose_b=True)
     gpu.matmul(x, x, transpose_b=True, target="sm_90")
-    fused.cuda_launcher(0, x.dtype, x.shape, "fp8")(0, 0, 0)
+    fused_launcher.cuda_launcher(0, x.dtype, x.shape, "fp8")(0, 0, 0)
 
 
-@pytest.mark.parametrize("large_job", [0, pytest.param(jobs.LARGE_JOB, marks=pytest.mark.peers)])
+@pytest.mark.parametrize(
+    "large_job", [0, pytest.param(job_launcher.LARGE_JOB, marks=pytest.mark.peers)]
+)
 def test_every_kernel_of_the_library_compiles(stand_in, driver, monkeypatch, large_job):
-    monkeypatch.setattr(jobs, "LARGE_JOB", large_job)
+    monkeypatch.setattr(job_launcher, "LARGE_JOB", large_job)
     run_every_kernel(stand_in)
     sources = Path(gpu.__file__).with_name("_sources").glob("*.inc")
     kernels = re.findall(r"GPU_KERNEL void (\w+)", "".join(map(Path.read_text, sources)))
@@ -151,8 +153,10 @@ def test_a_missing_driver_or_extra_says_what_to_install(setting):
 
 
 def test_the_fused_launcher_only_enqueues(stand_in, driver):
-    launcher = fused.cuda_launcher(0, "bf16", (64, 640), "nvfp4", rounding="stochastic")
-    assert launcher is fused.cuda_launcher(0, "bf16", (64, 640), "nvfp4", rounding="stochastic")
+    launcher = fused_launcher.cuda_launcher(0, "bf16", (64, 640), "nvfp4", rounding="stochastic")
+    assert launcher is fused_launcher.cuda_launcher(
+        0, "bf16", (64, 640), "nvfp4", rounding="stochastic"
+    )
     scratch = np.ones(launcher.scratch_bytes, np.uint8)
     driver.calls.clear()
     launcher(77, 160, 320, scratch.ctypes.data, seed=2**64 - 1, offset=9)

@@ -14,7 +14,7 @@ import pytest
 import conversions
 import gpu
 from conversions import BlockFormat
-from gpu._kernels.fused import cuda_launcher
+from gpu._kernels.fused_launcher import cuda_launcher
 from tests.gpu.helpers import device_or_skip
 from tests.gpu.kernels.helpers import assert_same_bits, normal
 

@@ -10,8 +10,8 @@ import pytest
 import gpu
 from conversions._internal import CPU, Exported
 from dtypes import DataType, InvalidTypeError, InvalidValueError
-from gpu._kernels import foreign
-from gpu._kernels.runs import Lanes
+from gpu._kernels import cuda_arrays
+from gpu._kernels.lane_walk import Lanes
 from gpu._runtime import as_imported
 from tests.gpu.kernels.helpers import EVERY_TYPE, assert_same_bits, name_of, random_buffer
 from tests.gpu.runtime.test_dlpack import IS_COPIED, flags_of
@@ -110,11 +110,11 @@ def test_strided_arrays_are_gathered(device):
     whole = np.arange(120, dtype=np.uint16).reshape(4, 5, 6)
     for view in (whole.T, whole[::2, :, :5:2], np.broadcast_to(whole[0, 0], (3, 6))):
         items, rows = as_imported(Exported.of(view))
-        got = foreign.gathered(device.upload_codes(whole, "u16"), items, rows)
+        got = cuda_arrays.gathered(device.upload_codes(whole, "u16"), items, rows)
         assert_same_bits(got.read(), view)
     pairs = np.uint8([[0x21, 0x43, 0x65], [0xF7, 0, 1]])
     items, rows = as_imported(Exported.of(Foreign(pairs, FP4_PAIRS)))
-    got = foreign.gathered(device.upload_codes(pairs, "u8"), items, rows)
+    got = cuda_arrays.gathered(device.upload_codes(pairs, "u8"), items, rows)
     assert got.read().tolist() == [[0x654321], [0x0100F7]]
 
 

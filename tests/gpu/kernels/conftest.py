@@ -1,9 +1,9 @@
 import pytest
 
-from gpu._kernels import jobs
+from gpu._kernels import job_launcher
 
 
 @pytest.fixture
 def specialized(monkeypatch):
     """Give every job the build of its own that only a large one gets otherwise."""
-    monkeypatch.setattr(jobs, "LARGE_JOB", 0)
+    monkeypatch.setattr(job_launcher, "LARGE_JOB", 0)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from gpu._kernels import jobs
-from gpu._kernels.fused import FusedLauncher, plan_passes
+from gpu._kernels import job_launcher
+from gpu._kernels.fused_launcher import FusedLauncher, plan_passes
 
 
 class Streams:
@@ -38,7 +38,7 @@ def fake_quantize(buffer, fmt, *, clips=None, seed=0, offset=0, random_bits=None
     if plan is None:
         return None
     buffers, result = [], device.empty(buffer.shape, buffer.dtype)
-    specialized = jobs.is_large(math.prod(buffer.shape))
+    specialized = job_launcher.is_large(math.prod(buffer.shape))
     launcher = FusedLauncher(Streams(device, buffers), plan, specialized)
     scratch = device.empty(max(launcher.scratch_bytes, 4), "UInt8")
     buffers += [buffer, result, scratch, bits or buffer, clips or result]

@@ -11,7 +11,7 @@ import conversions
 import dtypes
 import gpu
 from dtypes import DataType
-from gpu._kernels import jobs
+from gpu._kernels import job_launcher
 from tests.conversions.cast.test_cases import ENCODINGS, ROUNDED
 from tests.conversions.cast.test_flush_and_wrap import FLUSHED, small_codes
 from tests.conversions.helpers import random_floats
@@ -100,7 +100,7 @@ def test_builds_for_large_jobs(device, source, target, shape, options):
 def test_a_large_job_is_specialized_but_not_on_its_size_or_seed(device):
     builds = []
     for seed in (1, 2):
-        floats = device.upload(normal(jobs.LARGE_JOB + 8 * seed), "Float")
+        floats = device.upload(normal(job_launcher.LARGE_JOB + 8 * seed), "Float")
         check_encode(floats, "FP8", rounding="stochastic", seed=seed)
         builds.append(device._program.cache_info().misses)
     assert builds[0] == builds[1]
@@ -277,7 +277,7 @@ def test_bad_buffers(opencl, emulator):
 
 
 def test_more_runs_than_a_grid_can_count_are_refused(device, monkeypatch):
-    monkeypatch.setattr(jobs, "_MAX_ITEMS", 10)
+    monkeypatch.setattr(job_launcher, "_MAX_ITEMS", 10)
     with pytest.raises(ValueError, match="too large"):
         gpu.encode(device.empty(100, "Float"), "FP8")
 

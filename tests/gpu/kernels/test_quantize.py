@@ -147,7 +147,7 @@ def test_builds_for_large_jobs(device, fmt, shape, options):
 
 @pytest.mark.oclgrind
 def test_threads_that_take_several_runs(device, monkeypatch):
-    monkeypatch.setattr("gpu._kernels.scaling._BUSY_THREADS", 300)
+    monkeypatch.setattr("gpu._kernels.quantize_passes._BUSY_THREADS", 300)
     for fmt in ("nvfp4", "fp8_128x128"):
         check(device.upload(normal(150, 203), "Float"), fmt)
 

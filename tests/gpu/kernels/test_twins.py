@@ -6,7 +6,7 @@ import pytest
 import dtypes
 from conversions._internal import c_fields
 from dtypes import FloatFormat
-from gpu._kernels.jobs import program_source
+from gpu._kernels.job_launcher import program_source
 
 FORMATS = [
     *map(dtypes.number_format, ["FP8", "BF8", "FP4", "FP6", "BF6", "Half", "FP8_FNUZ", "Int8"]),

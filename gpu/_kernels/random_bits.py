@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 from conversions._internal import CastOptions, Randomness
 from dtypes import IntFormat, InvalidTypeError, InvalidValueError
-from gpu._kernels.foreign import as_buffer
-from gpu._kernels.jobs import Job, Varying
-from gpu._kernels.runs import Lanes, check_beside
+from gpu._kernels.buffer_checks import check_beside
+from gpu._kernels.cuda_arrays import as_buffer
+from gpu._kernels.job_launcher import Job, Varying
+from gpu._kernels.lane_walk import Lanes
 from gpu._runtime import Buffer
 
 

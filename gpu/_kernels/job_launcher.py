@@ -13,7 +13,7 @@ import numpy as np
 from conversions import codec_source
 from conversions._internal import c_fields, matrix_source
 from dtypes import DataType, ElementLayout, InvalidValueError
-from gpu._kernels.header import prelude
+from gpu._kernels.codec_header import prelude
 from gpu._library import combine_sources, library_source
 from gpu._runtime import Buffer, Device, DeviceError, ceil_div
 

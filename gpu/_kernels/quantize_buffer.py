@@ -9,12 +9,13 @@ import conversions
 from conversions import BlockFormat
 from conversions._internal import plan_quantize
 from dtypes import DataType
-from gpu._kernels.blocks import BlockBuffer, Blocking, check_kernel, element_form
-from gpu._kernels.foreign import as_buffer
-from gpu._kernels.jobs import raise_as_on_host
-from gpu._kernels.rounding import Rounding
-from gpu._kernels.runs import Lanes, checked_buffer
-from gpu._kernels.scaling import scaling_passes
+from gpu._kernels.block_buffer import BlockBuffer, Blocking, check_kernel, element_form
+from gpu._kernels.buffer_checks import checked_buffer
+from gpu._kernels.cuda_arrays import as_buffer
+from gpu._kernels.job_launcher import raise_as_on_host
+from gpu._kernels.lane_walk import Lanes
+from gpu._kernels.quantize_passes import scaling_passes
+from gpu._kernels.random_bits import Rounding
 from gpu._runtime import Buffer
 
 

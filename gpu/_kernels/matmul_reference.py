@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from conversions.arithmetic._internal import Operand, read_stored
-from gpu._kernels.blocks import BlockBuffer
-from gpu._kernels.product import matrix_sizes, on_host, product_shape
+from gpu._kernels.block_buffer import BlockBuffer
+from gpu._kernels.tiled_matmul import matrix_sizes, on_host, product_shape
 from gpu._runtime import Buffer
 
 _FLOAT = np.finfo(np.float32)

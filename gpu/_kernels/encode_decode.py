@@ -6,11 +6,12 @@ from typing import Any
 import conversions
 from conversions._internal import CastOptions, CastPlan, plan_codes, value_layout
 from dtypes import DataType, InvalidValueError, Spec, can_cast, element_layout
-from gpu._kernels.blocks import BlockBuffer, dequantize
-from gpu._kernels.foreign import as_buffer
-from gpu._kernels.jobs import Launcher
-from gpu._kernels.rounding import Rounding
-from gpu._kernels.runs import Lanes, Walk, checked_buffer, result_buffer
+from gpu._kernels.block_buffer import BlockBuffer, dequantize
+from gpu._kernels.buffer_checks import checked_buffer, result_buffer
+from gpu._kernels.cuda_arrays import as_buffer
+from gpu._kernels.job_launcher import Launcher
+from gpu._kernels.lane_walk import Lanes, Walk
+from gpu._kernels.random_bits import Rounding
 from gpu._runtime import Buffer
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from conversions._internal import CastOptions, Shape, find_block_format, plan_codes, plan_quantize
 from dtypes import DataType, Spec, element_layout
-from gpu._kernels.blocks import Blocking
-from gpu._kernels.jobs import Job, format_fields, groups_for, job_macros, program_source
-from gpu._kernels.rounding import rounding_fields
-from gpu._kernels.runs import Lanes, Walk
-from gpu._kernels.scaling import GROUP_SIZE, Pass, Passes, scaling_passes
+from gpu._kernels.block_buffer import Blocking
+from gpu._kernels.job_launcher import Job, format_fields, groups_for, job_macros, program_source
+from gpu._kernels.lane_walk import Lanes, Walk
+from gpu._kernels.quantize_passes import GROUP_SIZE, Pass, Passes, scaling_passes
+from gpu._kernels.random_bits import rounding_fields
 from gpu._runtime import cuda_device, define_lines
 
 _CARRIERS = (DataType.Float, DataType.Half, DataType.BFloat16)

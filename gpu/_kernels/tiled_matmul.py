@@ -5,10 +5,11 @@ from typing import NamedTuple, TypeAlias
 from conversions import EncodedArray
 from conversions._internal import plan_quantize
 from dtypes import InvalidValueError, element_layout
-from gpu._kernels.addition import check_real
-from gpu._kernels.blocks import BlockBuffer, Blocking, element_form, stored_blocking
-from gpu._kernels.jobs import Job, Launcher, Varying
-from gpu._kernels.runs import Lanes, Walk, check_beside, checked_buffer
+from gpu._kernels.block_buffer import BlockBuffer, Blocking, element_form, stored_blocking
+from gpu._kernels.buffer_checks import check_beside, checked_buffer
+from gpu._kernels.job_launcher import Job, Launcher, Varying
+from gpu._kernels.lane_walk import Lanes, Walk
+from gpu._kernels.vector_add import check_real
 from gpu._runtime import Buffer, ceil_div
 
 Operand: TypeAlias = Buffer | BlockBuffer

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from conversions import BlockFormat, BlockTensor
 from conversions._internal import QuantizePlan, Shape, as_shape, code_form, plan_stored
 from dtypes import DataType, InvalidTypeError, InvalidValueError, element_layout
-from gpu._kernels.foreign import as_buffer
-from gpu._kernels.jobs import Job, Launcher, Varying, format_fields
-from gpu._kernels.runs import Lanes, Walk, alignment_of, check_beside, checked_buffer, result_buffer
+from gpu._kernels.buffer_checks import check_beside, checked_buffer, result_buffer
+from gpu._kernels.cuda_arrays import as_buffer
+from gpu._kernels.job_launcher import Job, Launcher, Varying, format_fields
+from gpu._kernels.lane_walk import Lanes, Walk
 from gpu._runtime import Buffer, Device, ceil_div
 
 _WHOLE = 1 << 62  # the side of a block that spans its axis, whatever the length
@@ -158,7 +159,7 @@ def _arguments(tensor: BlockTensor | BlockBuffer) -> dict[str, Any]:
 def element_form(data: Buffer, block_format: BlockFormat) -> Lanes:
     """How the bytes of a block-scaled tensor hold its elements."""
     element = element_layout(block_format.element)
-    return Lanes(element, element.format.bits, data.nbytes, alignment_of(data))
+    return Lanes.of(data)._replace(layout=element, width=element.format.bits)
 
 
 def stored_blocking(tensor: BlockBuffer) -> Blocking:

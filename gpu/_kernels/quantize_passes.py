@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 from dtypes import DataType, can_cast
-from gpu._kernels.blocks import Blocking
-from gpu._kernels.jobs import Job, Launcher, Varying
-from gpu._kernels.runs import Lanes
+from gpu._kernels.block_buffer import Blocking
+from gpu._kernels.job_launcher import Job, Launcher, Varying
+from gpu._kernels.lane_walk import Lanes
 from gpu._runtime import Buffer, ceil_div
 
 GROUP_SIZE = 256

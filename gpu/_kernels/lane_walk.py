@@ -4,28 +4,12 @@ import math
 from typing import NamedTuple
 
 from conversions._internal import Shape, code_form
-from dtypes import ElementLayout, InvalidTypeError, InvalidValueError, element_layout
-from gpu._kernels.foreign import as_buffer
-from gpu._kernels.jobs import Job, Varying, format_fields
-from gpu._runtime import Allocation, Buffer, ceil_div
+from dtypes import ElementLayout, element_layout
+from gpu._kernels.buffer_checks import allocation_of
+from gpu._kernels.job_launcher import Job, Varying, format_fields
+from gpu._runtime import Buffer, ceil_div
 
 _WIDEST_ACCESS = 16  # bytes
-
-
-def alignment_of(buffer: Buffer) -> int:
-    """The widest access that suits a buffer's start. Another library's slice can start anywhere."""
-    return math.gcd(_WIDEST_ACCESS, _shared(buffer).address)
-
-
-def _shared(buffer: Buffer) -> Allocation:
-    return buffer._handle if isinstance(buffer._handle, Allocation) else Allocation(0)
-
-
-def _overlap(first: Buffer, second: Buffer) -> bool:
-    apart = _shared(second).address - _shared(first).address
-    return first is second or (
-        _shared(first).address != 0 and -second.nbytes < apart < first.nbytes
-    )
 
 
 class Lanes(NamedTuple):
@@ -40,7 +24,9 @@ class Lanes(NamedTuple):
     def of(cls, buffer: Buffer) -> "Lanes":
         layout = element_layout(buffer.dtype)
         width = layout.lane_bits if layout.is_complex else code_form(layout).width
-        return cls(layout, width, buffer.nbytes, alignment_of(buffer))
+        # Another library's slice can start anywhere.
+        alignment = math.gcd(_WIDEST_ACCESS, allocation_of(buffer).address)
+        return cls(layout, width, buffer.nbytes, alignment)
 
     def fields(self, rows: int, lanes: int) -> Job:
         row_bytes = self.nbytes // rows
@@ -99,39 +85,3 @@ class Walk(NamedTuple):
             "walk": walk,
             **{name: x.fields(self.rows, self.lanes) for name, x in forms.items()},
         }
-
-
-def checked_buffer(given: object, role: str) -> Buffer:
-    """The argument, which must be a Buffer."""
-    if not isinstance(given, Buffer):
-        kind = type(given).__name__
-        remedies = {"BlockBuffer": "gpu.decode makes one", "BlockTensor": "use BlockBuffer.upload"}
-        remedy = remedies.get(kind, "Device.upload makes one")
-        raise InvalidTypeError(f"{role} must be a gpu.Buffer, not {kind}; {remedy}")
-    return given
-
-
-def check_beside(buffer: Buffer, role: str, other: Buffer) -> None:
-    """Refuse a buffer that is not on the same device as another."""
-    if buffer.device is not other.device:
-        raise InvalidValueError(
-            f"{role} is on {buffer.device!r}, but the other data is on {other.device!r}; "
-            "upload both to one device"
-        )
-
-
-def result_buffer(out: object, shape: Shape, layout: ElementLayout, *inputs: Buffer) -> Buffer:
-    """A new buffer beside the inputs, or else the caller's, which must be just such a one."""
-    if out is None:
-        return inputs[0].device.empty(shape, layout.dtype)
-    result = checked_buffer(as_buffer(out, may_copy=False), "out")
-    check_beside(result, "out", inputs[0])
-    if result.shape != shape or element_layout(result.dtype) != layout:
-        raise InvalidValueError(
-            f"out is {result!r}; this call gives {layout.name} of shape {shape}"
-        )
-    if any(_overlap(result, each) for each in inputs):
-        raise InvalidValueError("out is also an input; pass a separate buffer")
-    if _shared(result).is_read_only:
-        raise InvalidValueError("out is read-only; pass an array that can be written")
-    return result

@@ -15,12 +15,12 @@ from conversions.arithmetic._internal import (
     read_stored,
 )
 from dtypes import DataType, element_layout
-from gpu._kernels.addition import check_result_options
-from gpu._kernels.blocks import BlockBuffer, element_form
-from gpu._kernels.codec import encode
-from gpu._kernels.jobs import Job, Launcher, Varying, format_fields, is_large
-from gpu._kernels.product import elements_of, on_host, product_shape
-from gpu._kernels.runs import Lanes
+from gpu._kernels.block_buffer import BlockBuffer, element_form
+from gpu._kernels.encode_decode import encode
+from gpu._kernels.job_launcher import Job, Launcher, Varying, format_fields, is_large
+from gpu._kernels.lane_walk import Lanes
+from gpu._kernels.tiled_matmul import elements_of, on_host, product_shape
+from gpu._kernels.vector_add import check_result_options
 from gpu._runtime import Buffer, Device, ceil_div
 
 _PRODUCTS_PER_VALUE = 16  # that take as long as converting one value does

@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 import conversions
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec, element_layout
-from gpu._kernels.codec import encode
-from gpu._kernels.foreign import as_buffer
-from gpu._kernels.jobs import Launcher
-from gpu._kernels.runs import Lanes, Walk, check_beside, checked_buffer
+from gpu._kernels.buffer_checks import check_beside, checked_buffer
+from gpu._kernels.cuda_arrays import as_buffer
+from gpu._kernels.encode_decode import encode
+from gpu._kernels.job_launcher import Launcher
+from gpu._kernels.lane_walk import Lanes, Walk
 from gpu._runtime import Buffer
 
 
