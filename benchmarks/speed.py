@@ -30,7 +30,7 @@ from torchao.prototype.mx_formats import mx_tensor, nvfp4_tensor  # noqa: E402
 import conversions  # noqa: E402
 import dtypes  # noqa: E402
 from conversions import _native  # noqa: E402
-from conversions._arrays.chunks import allocate  # noqa: E402
+from conversions._arrays import allocate  # noqa: E402
 
 HERE = Path(__file__).parent
 PEERS = ("ml_dtypes", "torch", "torchao", "gguf", "compiled")

@@ -1,9 +1,8 @@
 """What the later packages need from this one, and users do not. No part of the public promise."""
 
-from conversions._arrays.chunks import Box, boxes
+from conversions._arrays import Box, Rows, Shape, as_array, as_codes, as_shape, boxes, code_form
 from conversions._arrays.dlpack import CPU, CUDA, Exported, capsule, dense_strides
-from conversions._arrays.inputs import Shape, as_array, as_codes, as_integers, as_shape
-from conversions._arrays.rows import Rows, code_form
+from conversions._arrays.inputs import as_integers
 from conversions._blocks.clips import clipped
 from conversions._blocks.format import find_block_format
 from conversions._blocks.loss import loss_of

@@ -14,9 +14,9 @@ import numpy as np
 
 import dtypes
 from conversions import BlockFormat, BlockTensor, decode, pack, quantize
+from conversions._arrays import Array, container
 from conversions._blocks.built_in import FIRST
 from conversions._blocks.format import shares_a_scale
-from conversions._cast.plan import Array, container
 from conversions.testing import matmul_inputs
 from conversions.testing._casts import hard_points
 from conversions.testing._verdict.intervals import precision

@@ -5,7 +5,7 @@ from math import gcd
 
 import numpy as np
 
-from conversions._cast.plan import Array, Form, container
+from conversions._arrays.forms import Array, Form, container
 
 
 def _group(width: int) -> tuple[int, int]:

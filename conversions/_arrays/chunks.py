@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from conversions._cast.plan import Array
+from conversions._arrays.forms import Array
 
 Box: TypeAlias = tuple[slice, ...]
 

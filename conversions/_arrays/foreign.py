@@ -9,7 +9,7 @@ import numpy as np
 
 from conversions._arrays.bitstreams import read_stream
 from conversions._arrays.dlpack import CPU, HOST_DEVICES, Exported, array_at, first_line, resolved
-from conversions._cast.plan import Array, Form
+from conversions._arrays.forms import Array, Form
 from dtypes import (
     DataType,
     DTypesError,

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from conversions._arrays.foreign import from_foreign, is_foreign
+from conversions._arrays.forms import Array, Form
 from conversions._arrays.subnormals import widen
-from conversions._cast.plan import FLOAT64, Array, Form
 from dtypes import DTypesError, InvalidTypeError, InvalidValueError, Spec, element_layout
 from dtypes._internal import check_integer, quote
 
@@ -198,7 +198,7 @@ def is_exotic(dtype: np.dtype[Any]) -> bool:
 def value_form(dtype: np.dtype[Any]) -> Form:
     """How an array of real values holds them."""
     if is_exotic(dtype):
-        return Form.plain(FLOAT64)._replace(item=np.dtype(object))
+        return Form.plain(element_layout("float64").format)._replace(item=np.dtype(object))
     try:
         layout = element_layout(dtype)
     except DTypesError:

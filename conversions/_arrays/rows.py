@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from conversions._arrays.forms import Array, Form
 from conversions._arrays.inputs import Shape, as_bits, at
-from conversions._cast.plan import Array, Form
 from dtypes import (
     DTypesError,
     ElementLayout,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from conversions._cast.plan import Array
+from conversions._arrays.forms import Array
 
 SMALLEST = 2.0**-149
 SMALLEST_NORMAL = 2.0**-126

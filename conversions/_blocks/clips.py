@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from conversions._arrays.inputs import as_bits
+from conversions._arrays import Array, as_bits
 from conversions._blocks import numpy_engine
 from conversions._blocks.floats import as_singles
 from conversions._blocks.quantize_plan import plan_quantize
 from conversions._blocks.tensor import BlockTensor
-from conversions._cast.plan import Array
 from dtypes import Spec, number_format
 
 

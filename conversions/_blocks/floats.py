@@ -8,12 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from conversions._arrays.subnormals import SMALLEST as SMALLEST
-from conversions._arrays.subnormals import SMALLEST_NORMAL
-from conversions._arrays.subnormals import narrow as narrow
-from conversions._arrays.subnormals import widen as widen
+from conversions._arrays import SMALLEST, SMALLEST_NORMAL, Array, narrow, widen
 from conversions._cast.codec import encode
-from conversions._cast.plan import Array
 from dtypes import DataType, NumberFormat, can_cast
 
 LARGEST = float(np.finfo(np.float32).max)

@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from conversions._arrays import container, widen
 from conversions._blocks import built_in
-from conversions._blocks.floats import as_singles, widen
+from conversions._blocks.floats import as_singles
 from conversions._blocks.scaling import GLOBAL_SCALE, Scheme
 from conversions._blocks.schemes import SCHEMES
-from conversions._cast.plan import container
 from dtypes import (
     DataType,
     DTypesError,

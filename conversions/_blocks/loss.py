@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from conversions import _native
-from conversions._arrays.chunks import CHUNK, boxes, gathered
+from conversions._arrays import CHUNK, Array, boxes, gathered
 from conversions._blocks import native_engine
 from conversions._blocks.floats import LARGEST, as_singles
 from conversions._blocks.format import BlockFormat
 from conversions._blocks.quantize_plan import plan_quantize
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import decode, encode
-from conversions._cast.plan import Array
 from dtypes import DataType, NumberFormat, number_format
 
 _COUNTS = ("count", "overflow", "underflow", "non_finite", "became_non_finite")

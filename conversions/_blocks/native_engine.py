@@ -8,14 +8,22 @@ from typing import Any
 import numpy as np
 
 from conversions import _native
-from conversions._arrays.chunks import boxes, extents, gathered
-from conversions._arrays.inputs import as_bits, value_form
+from conversions._arrays import (
+    Array,
+    Form,
+    as_bits,
+    boxes,
+    container,
+    extents,
+    gathered,
+    narrow,
+    value_form,
+)
 from conversions._blocks.floats import (
     INF_BITS,
     as_doubles,
     bits_value,
     fits_single,
-    narrow,
     scalar,
     scalar_bits,
 )
@@ -23,7 +31,6 @@ from conversions._blocks.quantization import Outcome, Quantization
 from conversions._blocks.quantize_plan import REGION, Geometry, QuantizePlan
 from conversions._blocks.scaling import Method
 from conversions._blocks.schemes.codebook import search_table
-from conversions._cast.plan import Array, Form, container
 from conversions._cast.randomness import NO_RANDOMNESS, Randomness
 from conversions._native.portable.source import c_fields
 

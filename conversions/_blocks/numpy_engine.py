@@ -6,14 +6,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from conversions._arrays.chunks import Box, boxes, extents
-from conversions._arrays.inputs import as_bits
-from conversions._blocks.floats import as_doubles, fits_single, narrow, single
+from conversions._arrays import Array, Box, as_bits, boxes, extents, narrow
+from conversions._blocks.floats import as_doubles, fits_single, single
 from conversions._blocks.quantization import Outcome, Quantization, blocks_of, bytes_of
 from conversions._blocks.quantize_plan import QuantizePlan
 from conversions._blocks.scaling import NUDGED_ZERO, Measures, Scaling, Spread
 from conversions._cast.codec import decode, encode, pack, unpack
-from conversions._cast.plan import Array
 from dtypes import DataType
 
 Sizes: TypeAlias = tuple[int, ...]  # a block's extent on each axis

@@ -5,10 +5,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from conversions._arrays.chunks import Box
-from conversions._arrays.inputs import Shape
+from conversions._arrays import Array, Box, Shape
 from conversions._blocks.quantize_plan import QuantizePlan
-from conversions._cast.plan import Array
 from conversions._cast.randomness import Randomness
 from dtypes import NumberFormat, byte_count
 

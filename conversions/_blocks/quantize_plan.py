@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from conversions._arrays.chunks import CHUNK, Box, boxes
-from conversions._arrays.inputs import Shape, at
-from conversions._arrays.rows import packed_shape
+from conversions._arrays import CHUNK, Box, Shape, at, boxes, packed_shape
 from conversions._blocks import built_in
 from conversions._blocks.floats import INF_BITS, as_singles, scalar, scalar_value
 from conversions._blocks.format import BlockFormat, block_parts, item_type, shares_a_scale

@@ -6,9 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from conversions._arrays.chunks import allocate, first_index
-from conversions._arrays.inputs import as_array, as_bits, as_fractions, at, is_exotic, value_form
-from conversions._arrays.rows import check_width
+from conversions._arrays import (
+    Array,
+    allocate,
+    as_array,
+    as_bits,
+    as_fractions,
+    at,
+    check_width,
+    first_index,
+    is_exotic,
+    value_form,
+)
 from conversions._blocks import native_engine, numpy_engine
 from conversions._blocks.floats import as_singles
 from conversions._blocks.format import BlockFormat, block_parts, check_part_names
@@ -16,7 +25,6 @@ from conversions._blocks.quantization import Outcome, Quantization
 from conversions._blocks.quantize_plan import QuantizePlan, plan_quantize
 from conversions._blocks.tensor import BlockTensor, checked_part
 from conversions._cast.codec import decode
-from conversions._cast.plan import Array
 from conversions._cast.randomness import Randomness
 from dtypes import DataType, InvalidValueError
 from dtypes._internal import check_choice

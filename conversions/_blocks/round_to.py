@@ -3,11 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from conversions._arrays.inputs import as_array
+from conversions._arrays import Array, as_array
 from conversions._blocks.format import BlockFormat, find_block_format
 from conversions._blocks.quantizer import quantize
 from conversions._cast.options import CastOptions
-from conversions._cast.plan import Array
 from conversions._cast.planning import plan_round
 from conversions._cast.randomness import Randomness
 from dtypes import InvalidTypeError, InvalidValueError, Spec

@@ -11,8 +11,8 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from conversions._arrays import Array
 from conversions._blocks.floats import is_modest
-from conversions._cast.plan import Array
 from dtypes import DataType, ElementLayout, NumberFormat
 
 Spread: TypeAlias = Callable[[Array], Array]  # from an item for each block to one for each value

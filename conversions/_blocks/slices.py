@@ -3,7 +3,7 @@
 import operator
 from typing import NamedTuple
 
-from conversions._arrays.chunks import Box, extents
+from conversions._arrays import Box, extents
 from conversions._blocks.format import BlockFormat
 from dtypes import InvalidTypeError, InvalidValueError
 from dtypes._internal import quote

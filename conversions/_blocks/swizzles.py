@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._arrays.inputs import as_array, as_shape
-from conversions._cast.plan import Array
+from conversions._arrays import Array, as_array, as_shape
 from dtypes import InvalidTypeError, InvalidValueError
 from dtypes._internal import check_choice
 

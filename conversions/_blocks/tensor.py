@@ -6,17 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from conversions._arrays.chunks import allocate
+from conversions._arrays import Array, allocate, as_packed, as_shape, at, check_width, packed_shape
 from conversions._arrays.foreign import safe_to_keep
-from conversions._arrays.inputs import as_packed, as_shape, at
-from conversions._arrays.rows import check_width, packed_shape
 from conversions._blocks import native_engine, numpy_engine
 from conversions._blocks.format import BlockFormat, block_parts, check_part_names, item_type
 from conversions._blocks.quantization import blocks_of
 from conversions._blocks.quantize_plan import plan_stored
 from conversions._blocks.slices import select
 from conversions._cast.codec import decode, encode, pack, unpack
-from conversions._cast.plan import Array
 from conversions._cast.run import checked_out
 from conversions._layouts.parts import TensorParts
 from dtypes import (

@@ -7,15 +7,13 @@ from typing import NamedTuple, ParamSpec
 import numpy as np
 
 from conversions import _native
-from conversions._arrays.inputs import as_array, as_codes
+from conversions._arrays import Array, as_array, as_codes
 from conversions._cast.options import CastOptions
-from conversions._cast.plan import Array
 from conversions._cast.planning import (
     Runner,
     plan_decode,
     plan_encode,
     plan_pack,
-    plan_round,
     plan_transcode,
     plan_unpack,
 )
@@ -123,31 +121,6 @@ def decode(
     array = as_codes(codes)
     runner = plan_decode(array.dtype, dtype, to, engine)
     return _PlannedCall(runner, array, count, out, NO_RANDOMNESS)
-
-
-def round_to(
-    values: object,
-    dtype: Spec,
-    *,
-    to: Spec = None,
-    rounding: str = "nearest_even",
-    saturate: bool = False,
-    nan: str = "raise",
-    flush_subnormals: bool | str = False,
-    wrap: bool = False,
-    seed: int | None = None,
-    offset: int = 0,
-    random_bits: object = None,
-    out: Array | None = None,
-    engine: str | None = None,
-) -> Array:
-    """The public `round_to` for types alone, which the block formats are built on."""
-    options = CastOptions.checked(
-        rounding=rounding, saturate=saturate, nan=nan, flush_subnormals=flush_subnormals, wrap=wrap
-    )
-    array = as_array(values, "values")
-    runner = plan_round(array.dtype, dtype, to, options, engine)
-    return runner.run(array, None, out, Randomness.checked(rounding, seed, offset, random_bits))
 
 
 def transcode(

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from conversions._arrays.rows import Rows
-from conversions._cast.plan import Array
+from conversions._arrays import Array, Rows
 from conversions._cast.randomness import NO_RANDOMNESS, Randomness
 from conversions._cast.run import Conversion, checked_out
 from dtypes import ElementLayout, InvalidValueError, numpy_dtype

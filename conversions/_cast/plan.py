@@ -1,14 +1,10 @@
 """What a conversion does, in terms that both engines take."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from conversions._arrays import Form
 from conversions._cast.options import CastOptions
-from dtypes import DataType, FloatFormat, InvalidValueError, NumberFormat, number_format
-
-Array: TypeAlias = NDArray[Any]
+from dtypes import DataType, FloatFormat, NumberFormat, number_format
 
 FLOAT32 = number_format(DataType.Float)
 FLOAT64 = number_format(DataType.Double)
@@ -16,47 +12,9 @@ FLOAT64 = number_format(DataType.Double)
 ORDERS = ("low_first", "high_first")
 
 
-def container(bits: int) -> np.dtype[Any]:
-    """The smallest unsigned integer type with this many bits."""
-    return np.min_scalar_type((1 << bits) - 1)
-
-
 def keeps_payload(fmt: NumberFormat) -> bool:
     """Whether a NaN of this format keeps its payload when decoded, as NumPy's floats do."""
     return isinstance(fmt, FloatFormat) and fmt.specials == "ieee" and fmt.bits >= 16
-
-
-class Form(NamedTuple):
-    """How an array holds codes: one an item, or as a stream of bits along the last axis."""
-
-    format: NumberFormat
-    item: np.dtype[Any]
-    width: int  # bits from one code to the next
-    unit: int = 0  # a packed row is padded to a multiple of this many bits; 0 if not packed
-    high_first: bool = False
-
-    @classmethod
-    def plain(cls, fmt: NumberFormat) -> "Form":
-        item = container(fmt.bits)
-        return cls(fmt, item, 8 * item.itemsize)
-
-    def length(self, count: int) -> int:
-        """Items in a row of `count` codes."""
-        if not self.unit:
-            return count
-        return -(-count * self.width // self.unit) * self.unit // (8 * self.item.itemsize)
-
-    def capacity(self, length: int) -> int:
-        """Codes in a row of `length` items."""
-        return length * 8 * self.item.itemsize // self.width
-
-    def check_whole(self, length: int) -> None:
-        """Refuse a row of words that ends inside an element."""
-        if self.unit > 8 and length % (words := self.length(1)):
-            raise InvalidValueError(
-                f"a row has {length} words, which are not whole groups of {words}: elements of "
-                f"packed {self.format.name} take {words} words each"
-            )
 
 
 class Step(NamedTuple):

@@ -7,13 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from conversions._arrays.inputs import value_form
-from conversions._arrays.rows import code_form, holds_bits
+from conversions._arrays import Form, code_form, container, holds_bits, value_form
 from conversions._cast.cache import cached_plan
 from conversions._cast.complex_parts import ByParts
 from conversions._cast.engines import wants_native
 from conversions._cast.options import CastOptions
-from conversions._cast.plan import FLOAT32, FLOAT64, ORDERS, CastPlan, Form, Step, container
+from conversions._cast.plan import FLOAT32, FLOAT64, ORDERS, CastPlan, Step
 from conversions._cast.run import Conversion
 from dtypes import (
     DataType,

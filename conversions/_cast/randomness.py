@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._arrays.chunks import Box
-from conversions._arrays.inputs import Shape, as_array
-from conversions._cast.plan import Array
+from conversions._arrays import Array, Box, Shape, as_array
 from dtypes import InvalidTypeError, InvalidValueError
 from dtypes._internal import check_integer
 

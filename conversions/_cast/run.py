@@ -7,13 +7,25 @@ from typing import Any, NoReturn
 import numpy as np
 
 from conversions import _native
+from conversions._arrays import (
+    Array,
+    Box,
+    Form,
+    Shape,
+    allocate,
+    as_bits,
+    as_fractions,
+    at,
+    boxes,
+    extents,
+    first_index,
+    gathered,
+)
 from conversions._arrays.bitstreams import read_stream
-from conversions._arrays.chunks import Box, allocate, boxes, extents, first_index, gathered
 from conversions._arrays.foreign import as_target, is_foreign
-from conversions._arrays.inputs import Shape, as_bits, as_fractions, at
 from conversions._arrays.rows import too_wide
 from conversions._cast import reference
-from conversions._cast.plan import FLOAT64, Array, CastPlan, Form, Step
+from conversions._cast.plan import FLOAT64, CastPlan, Step
 from conversions._cast.randomness import NO_RANDOMNESS, Randomness
 from conversions._cast.reference.numbers import recode
 from conversions._cast.reference.tables import table_for

@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from conversions._arrays import Array, Rows, as_codes
 from conversions._arrays.foreign import safe_to_keep
-from conversions._arrays.inputs import as_codes
-from conversions._arrays.rows import Rows
 from conversions._cast.codec import decode
-from conversions._cast.plan import Array
 from dtypes import DataType, NumberFormat, Spec, element_layout
 
 

@@ -19,8 +19,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from conversions._arrays.chunks import Box, boxes, first_index
-from conversions._cast.plan import Array
+from conversions._arrays import Array, Box, boxes, first_index
 from dtypes import InvalidValueError
 
 _MAP_FIXED = 0x10  # on Linux, macOS and the BSDs

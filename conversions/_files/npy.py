@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy_format
 
-from conversions._arrays.inputs import as_shape
-from conversions._cast.plan import Array
+from conversions._arrays import Array, as_shape
 from conversions._files.signatures import refuse_foreign
 from dtypes import InvalidValueError, lookup
 

@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from conversions._arrays.inputs import as_shape
+from conversions._arrays import as_shape
 from conversions._blocks.format import BlockFormat
 from conversions._files import npy, schema
 from conversions._files.mapped_file import Fetch, FileSpan, MappedFile

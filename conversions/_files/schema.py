@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from conversions._arrays.inputs import as_shape
+from conversions._arrays import as_shape
 from conversions._blocks import built_in
 from conversions._blocks.format import BlockFormat, arguments
 from dtypes import (

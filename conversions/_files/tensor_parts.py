@@ -6,11 +6,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from conversions._arrays.rows import code_form, packed_shape
+from conversions._arrays import Array, code_form, packed_shape
 from conversions._blocks.format import item_type, stored_parts
 from conversions._blocks.tensor import BlockTensor
 from conversions._cast.codec import pack, unpack
-from conversions._cast.plan import Array
 from conversions._files.encoded import EncodedArray
 from conversions._files.mapped_file import Fetch, FileSpan
 from conversions._files.schema import ArrayEntry, BlockEntry, Entry

@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._arrays.inputs import as_array, as_shape
+from conversions._arrays import Array, as_array, as_shape
 from conversions._blocks.tensor import BlockTensor
-from conversions._cast.plan import Array
 from conversions._files import schema
 from conversions._files.atomic_output import replacing
 from conversions._files.encoded import EncodedArray

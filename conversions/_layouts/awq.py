@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from conversions._arrays import Array
 from conversions._cast.codec import pack, unpack
-from conversions._cast.plan import Array
 from conversions._layouts.block_sizes import block_of, format_of, grid_of, integer_type
 from conversions._layouts.gptq import ZEROS
 from conversions._layouts.settings import Settings

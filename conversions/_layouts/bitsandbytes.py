@@ -5,9 +5,8 @@ from math import prod
 
 import numpy as np
 
-from conversions._arrays.inputs import as_shape
-from conversions._blocks.floats import narrow, single, widen
-from conversions._cast.plan import Array
+from conversions._arrays import Array, as_shape, narrow, widen
+from conversions._blocks.floats import single
 from conversions._layouts.block_sizes import format_of
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from conversions._arrays import Array
 from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._cast.codec import pack, unpack
-from conversions._cast.plan import Array
 from conversions._layouts.block_sizes import (
     block_of,
     format_of,

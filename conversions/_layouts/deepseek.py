@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from conversions._arrays import Array
 from conversions._blocks.format import BlockFormat
-from conversions._cast.plan import Array
 from conversions._layouts.block_sizes import format_of
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from conversions._arrays import Array, container
 from conversions._blocks.format import BlockFormat, block_parts
-from conversions._cast.plan import Array, container
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.shared_conventions import read_global_scale, write_rows
 from conversions._layouts.stack_layout import (

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from conversions._arrays import Array
 from conversions._blocks.format import BlockFormat
-from conversions._cast.plan import Array
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.shared_conventions import fit_rows
 from conversions._layouts.stack_layout import (

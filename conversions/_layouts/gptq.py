@@ -2,8 +2,8 @@
 
 from functools import partial
 
+from conversions._arrays import Array
 from conversions._cast.codec import unpack
-from conversions._cast.plan import Array
 from conversions._layouts.block_sizes import block_of, format_of, integer_type
 from conversions._layouts.name_patterns import PatternIndex, regex
 from conversions._layouts.settings import Settings

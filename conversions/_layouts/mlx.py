@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from conversions._blocks.floats import narrow, widen
+from conversions._arrays import narrow, widen
 from conversions._layouts.block_sizes import format_of, integer_type, needs_config
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings

@@ -4,12 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._arrays.inputs import as_bits, at
-from conversions._arrays.rows import packed_shape
-from conversions._blocks.floats import narrow, widen
+from conversions._arrays import Array, as_bits, at, narrow, packed_shape, widen
 from conversions._blocks.format import BlockFormat, block_parts
 from conversions._cast.codec import decode, pack, unpack
-from conversions._cast.plan import Array
 from dtypes import DataType, InvalidValueError, number_format
 from dtypes._internal import Message
 

@@ -5,11 +5,9 @@ from math import prod
 
 import numpy as np
 
-from conversions._arrays.chunks import boxes
-from conversions._blocks.floats import narrow
+from conversions._arrays import Array, boxes, narrow
 from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._cast.codec import decode, unpack
-from conversions._cast.plan import Array
 from conversions._layouts.block_sizes import block_of, format_of, grid_of
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.stack_layout import Convention, Declared, Decoding

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from conversions._arrays import Array
 from conversions._blocks.format import BlockFormat, BlockSize
-from conversions._cast.plan import Array
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
 from conversions._layouts.stored import StoredWeight

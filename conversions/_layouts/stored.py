@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from conversions._arrays import Array
+from conversions._blocks.floats import as_singles
 from conversions._blocks.format import BlockFormat
-from conversions._cast.codec import pack, round_to
-from conversions._cast.plan import Array
+from conversions._cast.codec import pack
 from conversions._files.mapped_file import FileSpan
 from conversions._layouts.settings import Settings
 from dtypes import DataType, InvalidValueError, NumberFormat, element_layout, lookup
@@ -127,7 +128,7 @@ class StoredWeight:
         return np.asarray(self.parts[suffix].read())
 
     def floats(self, suffix: str) -> Array:
-        return round_to(self.array(suffix), DataType.Float)
+        return as_singles(self.array(suffix))
 
     def json(self, suffix: str) -> Settings:
         """A marker: text that is kept as a tensor of bytes."""

@@ -6,11 +6,10 @@ from math import prod
 
 import numpy as np
 
-from conversions._arrays.inputs import as_packed
-from conversions._blocks.floats import widen
+from conversions._arrays import Array, as_packed, widen
+from conversions._blocks.floats import as_singles
 from conversions._blocks.format import BlockFormat
-from conversions._cast.codec import pack, round_to
-from conversions._cast.plan import Array
+from conversions._cast.codec import pack
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.stack_layout import Convention, Declared, WeightStorage
 from conversions._layouts.stacks import LAYOUTS, layout_name
@@ -98,7 +97,7 @@ def _stored(
     if is_data and own == fmt.element and array.ndim:
         array = pack(array, fmt.element)
     elif is_other_float and not is_data and DataType.Float in types:
-        floats = round_to(array, DataType.Float)
+        floats = as_singles(array)
         if not np.array_equal(widen(floats.ravel()), array.astype(float).ravel(), equal_nan=True):
             raise InvalidValueError(f"{key!r} must be floats that float32 holds exactly")
         array = floats

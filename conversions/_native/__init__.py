@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from conversions._cast.plan import Array, CastPlan
+from conversions._arrays import Array
+from conversions._cast.plan import CastPlan
 from conversions._cast.randomness import Randomness
 from conversions._native.portable.source import c_fields
 from dtypes._internal import check_integer

@@ -9,10 +9,8 @@ from uuid import uuid4
 
 import numpy as np
 
-from conversions._blocks.tensor import BlockTensor
-from conversions._cast.codec import round_to
-from conversions._cast.plan import Array
-from conversions._files.encoded import EncodedArray
+from conversions import BlockTensor, EncodedArray, round_to
+from conversions._arrays import Array
 from conversions._files.mapped_file import FileSpan
 from conversions._files.reader import as_path
 from conversions._files.tensor_parts import Tensor

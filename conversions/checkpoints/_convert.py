@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from conversions._blocks.floats import narrow, widen
-from conversions._blocks.format import BlockFormat, shares_a_scale
+from conversions import BlockFormat, round_to, threads
+from conversions._arrays import narrow, widen
+from conversions._blocks.format import shares_a_scale
 from conversions._blocks.loss import Loss
-from conversions._cast.codec import round_to
 from conversions._files.atomic_output import OutputFile
 from conversions._files.reader import as_path
 from conversions._files.schema import tensor_label
@@ -26,7 +26,6 @@ from conversions._layouts.gguf import GGUF
 from conversions._layouts.settings import Settings
 from conversions._layouts.stack_layout import PLAIN
 from conversions._layouts.stored import FLOATS, part_names
-from conversions._native import threads
 from conversions.checkpoints import _model_folder
 from conversions.checkpoints._checkpoint import Checkpoint, Source, files_of, opened, tensors_of
 from conversions.checkpoints._gguf_files import lay_out_gguf

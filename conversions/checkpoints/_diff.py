@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from conversions._arrays import Array
 from conversions._blocks.loss import Loss, loss_of
-from conversions._cast.plan import Array
 from conversions.checkpoints._checkpoint import Source, opened, tensors_of
 from conversions.checkpoints._model_tensor import ModelTensor, TensorInfo
 from conversions.checkpoints._report import Progress, counter

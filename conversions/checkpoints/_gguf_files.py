@@ -13,9 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from conversions._arrays.chunks import Box
-from conversions._blocks.format import BlockFormat
-from conversions._cast.plan import Array
+from conversions import BlockFormat
+from conversions._arrays import Array, Box
 from conversions._files.mapped_file import Fetch, FileSpan, MappedFile
 from conversions._files.tensor_parts import Part, bytes_in
 from conversions._files.writer import FileSlot

@@ -5,10 +5,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from conversions._arrays.inputs import as_bits
-from conversions._blocks.format import BlockFormat
-from conversions._blocks.tensor import BlockTensor
-from conversions._cast.codec import decode
+from conversions import BlockFormat, BlockTensor, decode
+from conversions._arrays import as_bits
 from conversions.checkpoints._checkpoint import Source, opened
 from conversions.checkpoints._model_tensor import TensorInfo
 from conversions.checkpoints._report import Progress, counter

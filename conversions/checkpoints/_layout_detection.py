@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from conversions._blocks.format import BlockFormat
+from conversions import BlockFormat
 from conversions._layouts.settings import Settings
 from conversions._layouts.stack_layout import PLAIN, Convention, Declared, Decoding, StackLayout
 from conversions._layouts.stacks import SAFETENSORS_LAYOUTS

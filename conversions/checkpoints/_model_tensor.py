@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._blocks.format import BlockFormat
-from conversions._blocks.tensor import BlockTensor, from_parts
-from conversions._cast.plan import Array
+from conversions import BlockFormat, BlockTensor
+from conversions._arrays import Array
+from conversions._blocks.tensor import from_parts
 from conversions._files.mapped_file import Fetch, FileSpan, all_but
 from conversions._files.schema import located, tensor_label
 from conversions._files.tensor_parts import Tensor

@@ -10,13 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from conversions._blocks.format import BlockFormat
+from conversions import BlockFormat, EncodedArray, encode, quantize
+from conversions._arrays import Array
 from conversions._blocks.loss import Loss, loss_of
-from conversions._blocks.quantizer import quantize
-from conversions._cast.codec import encode
-from conversions._cast.plan import Array
 from conversions._files.atomic_output import OutputFile
-from conversions._files.encoded import EncodedArray
 from conversions._files.mapped_file import Fetch, FileSpan, all_but
 from conversions._files.npy import npy_header
 from conversions._files.reader import as_path

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from conversions._blocks.format import BlockFormat
+from conversions import BlockFormat
 from conversions._blocks.loss import Loss
 from dtypes import DataType, NumberFormat
 

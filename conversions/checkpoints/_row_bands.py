@@ -7,12 +7,9 @@ from typing import cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from conversions._arrays.chunks import Box, boxes
+from conversions import BlockTensor, EncodedArray, decode
+from conversions._arrays import Array, Box, boxes
 from conversions._blocks.quantizer import largest_magnitude
-from conversions._blocks.tensor import BlockTensor
-from conversions._cast.codec import decode
-from conversions._cast.plan import Array
-from conversions._files.encoded import EncodedArray
 from conversions._files.mapped_file import all_but
 from conversions._layouts.gguf import GGUF
 from conversions.checkpoints._gguf_files import gguf_rows

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from conversions._cast.plan import Array
-from conversions._files.reader import TensorFile, read_tensor
+from conversions import TensorFile
+from conversions._arrays import Array
+from conversions._files.reader import read_tensor
 from conversions._layouts.name_patterns import PatternIndex, wildcard
 from conversions.checkpoints._checkpoint import Checkpoint, Source, opened, tensors_of
 from conversions.checkpoints._model_tensor import ModelTensor

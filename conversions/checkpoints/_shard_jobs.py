@@ -10,15 +10,11 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from conversions._arrays.chunks import Box, first_index
-from conversions._arrays.inputs import at
-from conversions._blocks.format import BlockFormat, shares_a_scale
+from conversions import BlockFormat, BlockTensor, quantize, round_to
+from conversions._arrays import Array, Box, at, first_index
+from conversions._blocks.format import shares_a_scale
 from conversions._blocks.loss import Loss, loss_of
 from conversions._blocks.quantize_plan import plan_quantize
-from conversions._blocks.quantizer import quantize
-from conversions._blocks.tensor import BlockTensor
-from conversions._cast.codec import round_to
-from conversions._cast.plan import Array
 from conversions._files.tensor_parts import Part
 from conversions._files.writer import FileSlot, filling
 from conversions._layouts.parts import TensorParts

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from conversions._blocks.format import BlockFormat, find_block_format
+from conversions import BlockFormat
+from conversions._arrays import Array
+from conversions._blocks.format import find_block_format
 from conversions._blocks.quantize_plan import plan_quantize
-from conversions._cast.plan import Array
 from conversions._files.mapped_file import all_but
 from conversions._layouts.block_sizes import format_of
 from conversions._layouts.deepseek import DEEPSEEK

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cache
 
-from conversions._blocks.format import BlockFormat
+from conversions import BlockFormat
 from conversions._layouts.stacks import SAFETENSORS_LAYOUTS
 from conversions._layouts.stored import WEIGHT, StoredTensor, StoredWeight, part_names
 from dtypes import DataType, IntFormat, NumberFormat, element_layout

@@ -4,11 +4,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from conversions._blocks.floats import narrow, single, widen
+from conversions._arrays import Array, narrow, widen
+from conversions._blocks.floats import single
 from conversions._blocks.scaling import Elements, Method, Recipe, Scaling, Spread
 from conversions._blocks.schemes.float_scales import float_scheme, reciprocal, stored, units
 from conversions._blocks.schemes.ggml import first_peaks, times_reciprocal, with_codes
-from conversions._cast.plan import Array
 from dtypes import IntFormat
 
 # QLoRA's quantiles of the normal distribution (Dettmers et al., 2023).

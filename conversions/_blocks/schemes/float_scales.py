@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from conversions._arrays import Array
 from conversions._blocks.floats import LARGEST, single
 from conversions._blocks.scaling import (
     Elements,
@@ -18,7 +19,6 @@ from conversions._blocks.scaling import (
     centre,
 )
 from conversions._cast.codec import decode, encode
-from conversions._cast.plan import Array
 from dtypes import DataType, IntFormat
 
 Rounder: TypeAlias = Callable[[Scaling, Array], Array]  # `in_float32` or `in_scale_type`

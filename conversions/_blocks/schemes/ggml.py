@@ -5,10 +5,10 @@ They multiply by the reciprocal of a float32 scale, and only then round that sca
 
 import numpy as np
 
+from conversions._arrays import Array
 from conversions._blocks.floats import single
 from conversions._blocks.scaling import EXTREMES, Method, Recipe, Scaling, Spread, centre
 from conversions._blocks.schemes.float_scales import distances, reciprocal, stored, units
-from conversions._cast.plan import Array
 
 
 def with_codes(scaling: Scaling, *floats: Array) -> tuple[Array, ...]:

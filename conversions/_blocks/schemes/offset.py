@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from conversions._arrays import Array
 from conversions._blocks.floats import single
 from conversions._blocks.scaling import (
     EXTREMES,
@@ -22,7 +23,6 @@ from conversions._blocks.schemes.float_scales import (
     stored,
     units,
 )
-from conversions._cast.plan import Array
 
 
 def _choose(scaling: Scaling, highest: Array, minus_lowest: Array) -> tuple[Array, Array]:

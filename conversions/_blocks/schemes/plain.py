@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from conversions._arrays import Array
 from conversions._blocks.floats import LARGEST, single
 from conversions._blocks.scaling import Method, Recipe, Scaling, Spread
 from conversions._blocks.schemes import float_scales
-from conversions._cast.plan import Array
 
 DEEPGEMM_LEAST = float(np.float32(1e-4))  # DeepGEMM takes no block's maximum for less
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from conversions._arrays import Array
 from conversions._blocks.scaling import Method, Recipe, Scaling, Scheme, Spread
 from conversions._blocks.schemes.plain import DEEPGEMM_LEAST
 from conversions._cast.codec import decode
-from conversions._cast.plan import Array
 from dtypes import DataType, IntFormat, NumberFormat
 
 

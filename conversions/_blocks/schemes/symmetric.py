@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from conversions._arrays import Array
 from conversions._blocks.scaling import Scaling, centre
 from conversions._blocks.schemes import ggml
 from conversions._blocks.schemes.float_scales import (
@@ -10,7 +11,6 @@ from conversions._blocks.schemes.float_scales import (
     MIN_MAX,
     float_scheme,
 )
-from conversions._cast.plan import Array
 
 
 def _levels(scaling: Scaling) -> Array | None:

@@ -5,7 +5,8 @@ Each recipe's least global scale is the one at which its later steps neither ove
 
 import numpy as np
 
-from conversions._blocks.floats import SMALLEST, is_modest, positive_finite, rounded, single
+from conversions._arrays import SMALLEST, Array
+from conversions._blocks.floats import is_modest, positive_finite, rounded, single
 from conversions._blocks.scaling import (
     GLOBAL_SCALE,
     SCALES,
@@ -16,7 +17,6 @@ from conversions._blocks.scaling import (
     Spread,
 )
 from conversions._cast.codec import decode, encode
-from conversions._cast.plan import Array
 from dtypes import DataType, ElementLayout, FloatFormat
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from conversions._arrays import Array
 from conversions._blocks.scaling import (
     EXTREMES,
     SCALES,
@@ -13,7 +14,6 @@ from conversions._blocks.scaling import (
 )
 from conversions._blocks.schemes import float_scales
 from conversions._blocks.schemes.float_scales import Rounder, in_scale_type
-from conversions._cast.plan import Array
 from dtypes import DataType
 
 # A whole byte each: GPTQ stores zero points less one, so they can be one past the element's range.

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from conversions._arrays import Array
 from conversions._arrays.bitstreams import read_stream, write_stream
-from conversions._cast.plan import Array, CastPlan
+from conversions._cast.plan import CastPlan
 from conversions._cast.randomness import Randomness
 from conversions._cast.reference.numbers import recode, recode_fractions
 from conversions._cast.reference.tables import Table

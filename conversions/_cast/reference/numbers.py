@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from conversions._arrays import Array
 from conversions._cast.options import CastOptions
-from conversions._cast.plan import FLOAT64, Array, Step, keeps_payload
+from conversions._cast.plan import FLOAT64, Step, keeps_payload
 from dtypes import FloatFormat, IntFormat, NumberFormat
 
 _HALF = 1 << 63

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._cast.plan import Array, CastPlan, container
+from conversions._arrays import Array, container
+from conversions._cast.plan import CastPlan
 from conversions._cast.reference.numbers import recode
 from dtypes import FloatFormat
 

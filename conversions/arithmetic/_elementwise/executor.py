@@ -12,11 +12,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from conversions._arrays.chunks import CHUNK, allocate, boxes
-from conversions._arrays.inputs import Shape, as_array, as_bits, as_fractions, is_exotic, value_form
-from conversions._cast.codec import round_to
+from conversions import round_to
+from conversions._arrays import (
+    CHUNK,
+    Array,
+    Shape,
+    allocate,
+    as_array,
+    as_bits,
+    as_fractions,
+    boxes,
+    is_exotic,
+    value_form,
+)
 from conversions._cast.options import CastOptions
-from conversions._cast.plan import Array
 from conversions._cast.run import checked_out
 from conversions.arithmetic._elementwise import on_doubles, on_fractions
 from dtypes import (

@@ -7,7 +7,7 @@ Each operation finds its own rounding error exactly, provided that nothing overf
 
 import numpy as np
 
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 
 _MAX_EXPONENT = 200  # operands within 2^-200 and 2^200 keep every product and its error normal
 _BIAS, _SPECIAL = 1023, 2047

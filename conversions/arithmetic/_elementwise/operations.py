@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 from conversions.arithmetic._elementwise import on_doubles, on_fractions
 from conversions.arithmetic._elementwise.executor import ExactOperation, execute
 from dtypes import Spec

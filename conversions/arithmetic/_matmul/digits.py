@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 
 WIDTH = 21
 MAX_TERMS = 1 << (53 - 2 * WIDTH)  # so many products of two digits have an exact sum in a float64

@@ -8,10 +8,8 @@ from operator import itemgetter
 
 import numpy as np
 
-from conversions._arrays.chunks import CHUNK
-from conversions._arrays.inputs import at
-from conversions._cast.codec import encode
-from conversions._cast.plan import Array
+from conversions import encode
+from conversions._arrays import CHUNK, Array, at
 from conversions.arithmetic._matmul.digits import MAX_TERMS, WIDTH, Digits, leading_exponent, split
 from conversions.arithmetic._matmul.output_tiles import as_float64, output_tiles
 from conversions.arithmetic._matmul.specials import Sum, all_negative, not_finite

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 from conversions.arithmetic._matmul.exact import exact_product
 from conversions.arithmetic._matmul.instruction_choice import default_accumulator
 from conversions.arithmetic._matmul.product_arguments import ProductArguments

@@ -7,8 +7,7 @@ from functools import lru_cache, partial
 from math import prod
 
 from conversions import _native
-from conversions._arrays.inputs import Shape
-from conversions._cast.plan import Array
+from conversions._arrays import Array, Shape
 from conversions.arithmetic._matmul.c_structs import summation_structs
 from conversions.arithmetic._matmul.summation import Factor, Summation
 

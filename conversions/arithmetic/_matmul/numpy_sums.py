@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from conversions._cast.codec import round_to
-from conversions._cast.plan import Array
+from conversions import round_to
+from conversions._arrays import Array
 from conversions.arithmetic._matmul.output_tiles import as_float64, output_tiles
 from conversions.arithmetic._matmul.summation import Factor, FactorType, Summation, total_format
 from conversions.arithmetic._matmul.unit_steps import STEPS, Terms, exponents, fused, rounded

@@ -6,14 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._arrays.inputs import Shape, as_array
-from conversions._blocks.format import BlockFormat, block_parts
+from conversions import BlockFormat, BlockTensor, EncodedArray, decode, encode, round_to
+from conversions._arrays import Array, Shape, as_array
+from conversions._blocks.format import block_parts
 from conversions._blocks.schemes.power_of_two import POWER_OF_TWO
 from conversions._blocks.schemes.two_level import TWO_LEVEL
-from conversions._blocks.tensor import BlockTensor
-from conversions._cast.codec import decode, encode, round_to
-from conversions._cast.plan import Array
-from conversions._files.encoded import EncodedArray
 from conversions._layouts.torchao import as_block_tensor
 from conversions.arithmetic._matmul.summation import FLOAT, ScaleBlocks
 from dtypes import (

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._cast.codec import decode
-from conversions._cast.plan import Array
+from conversions import decode
+from conversions._arrays import Array
 from dtypes import DataType
 
 _OPERAND_VALUES = 1 << 22  # on one side of a tile, unless a single row is longer

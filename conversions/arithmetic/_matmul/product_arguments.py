@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._arrays.inputs import Shape
-from conversions._cast.plan import Array
+from conversions._arrays import Array, Shape
 from conversions.arithmetic._matmul.operands import Operand, OperandType, read_stored, real_values
 from dtypes import InvalidValueError
 from dtypes._internal import check_flag

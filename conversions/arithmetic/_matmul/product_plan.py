@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from conversions._arrays.chunks import boxes
-from conversions._arrays.inputs import at
-from conversions._cast.codec import round_to
-from conversions._cast.plan import Array
+from conversions import round_to
+from conversions._arrays import Array, at, boxes
 from conversions.arithmetic._matmul import numpy_sums
 from conversions.arithmetic._matmul.c_structs import summation_structs
 from conversions.arithmetic._matmul.instruction_choice import UnitChoice, choose_unit

@@ -4,9 +4,8 @@ from enum import Enum, auto
 
 import numpy as np
 
-from conversions._arrays.chunks import CHUNK, boxes
-from conversions._cast.codec import decode, encode
-from conversions._cast.plan import Array
+from conversions import decode, encode
+from conversions._arrays import CHUNK, Array, boxes
 from dtypes import (
     DataType,
     FloatFormat,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 
 
 class Sum(NamedTuple):

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias, cast
 
-from conversions._arrays.inputs import Shape
-from conversions._cast.plan import Array
+from conversions._arrays import Array, Shape
 from dtypes import DataType, FloatFormat, MatrixUnit, NumberFormat, number_format
 
 FLOAT = cast(FloatFormat, number_format(DataType.Float))

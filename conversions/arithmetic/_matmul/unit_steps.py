@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 from conversions.arithmetic._elementwise import on_doubles
 from conversions.arithmetic._matmul.exact import rounded_sum
 from conversions.arithmetic._matmul.specials import Sum

@@ -7,10 +7,9 @@ from math import prod
 import numpy as np
 
 from conversions import engines
-from conversions._arrays.inputs import Shape
+from conversions._arrays import Array, Shape
 from conversions._blocks import numpy_engine
 from conversions._blocks.scaling import Measures
-from conversions._cast.plan import Array
 from conversions.testing._casts.cast_model import CastModel, Transposed
 from conversions.testing._casts.code_reader import Positions, as_indices, quick_divmod
 from dtypes import InvalidValueError

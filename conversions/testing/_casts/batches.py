@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from conversions import BlockTensor
-from conversions._arrays.inputs import Shape, as_array
-from conversions._cast.plan import Array
+from conversions._arrays import Array, Shape, as_array
 from conversions.testing._casts.kernel_output import output_array
 from conversions.testing._verdict.report import Explanation
 from dtypes import InvalidValueError, Spec

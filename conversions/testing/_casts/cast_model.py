@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from conversions import BlockFormat, encode, engines, round_to
+from conversions._arrays import Array, container
 from conversions._blocks.floats import as_doubles, single
 from conversions._blocks.quantize_plan import plan_quantize
 from conversions._blocks.scaling import Recipe, Scaling
-from conversions._cast.plan import Array, container
 from dtypes import DataType, IntFormat, NumberFormat, number_format
 
 TIES_TOWARD_ZERO = "ties_toward_zero"  # a rounding that only a faulty kernel has

@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 from conversions.testing._casts.arranged_inputs import CastInputs
 from conversions.testing._casts.cast_model import CastModel
 from conversions.testing._casts.code_reader import chunks

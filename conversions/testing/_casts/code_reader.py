@@ -7,8 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from conversions import unpack
-from conversions._arrays.chunks import CHUNK
-from conversions._cast.plan import Array, container
+from conversions._arrays import CHUNK, Array, container
 from dtypes import IntFormat
 
 Positions: TypeAlias = Array | slice  # flat positions; a slice is one that `chunks` gave

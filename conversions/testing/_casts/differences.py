@@ -8,7 +8,8 @@ from math import gcd, prod
 import numpy as np
 
 from conversions import decode, encode, round_to
-from conversions._cast.plan import FLOAT32, Array
+from conversions._arrays import Array
+from conversions._cast.plan import FLOAT32
 from conversions.testing._casts.code_reader import Positions, chunks
 from conversions.testing._casts.ulps import code_distance, is_nan
 from conversions.testing._verdict.report import WIDTH, Difference

@@ -5,10 +5,9 @@ from math import prod
 import numpy as np
 
 from conversions import BlockFormat, round_to
-from conversions._arrays.inputs import as_bits
+from conversions._arrays import Array, as_bits
 from conversions._blocks.quantize_plan import plan_quantize
 from conversions._blocks.schemes.power_of_two import POWER_OF_TWO
-from conversions._cast.plan import Array
 from conversions.testing._casts import hard_points
 from conversions.testing._verdict.intervals import precision
 from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, Spec, number_format

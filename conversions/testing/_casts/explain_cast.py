@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from conversions import BlockFormat, BlockTensor, encode, quantize
-from conversions._arrays.inputs import as_array, as_bits
+from conversions._arrays import Array, as_array, as_bits, container
 from conversions._blocks.quantize_plan import plan_quantize
 from conversions._blocks.quantizer import PER_MATRIX
 from conversions._blocks.swizzles import SWIZZLES
 from conversions._cast.complex_parts import IMAGINARY_SEED
-from conversions._cast.plan import ORDERS, Array, container
+from conversions._cast.plan import ORDERS
 from conversions._cast.randomness import Randomness
 from conversions._layouts.torchao import as_block_tensor
 from conversions.testing._casts.arranged_inputs import ArrangedInputs, CastInputs

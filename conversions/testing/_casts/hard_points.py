@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from conversions import BlockFormat, encode, quantize, round_to
+from conversions._arrays import Array
 from conversions._blocks.format import find_block_format
-from conversions._cast.plan import FLOAT32, Array
+from conversions._cast.plan import FLOAT32
 from conversions.testing._verdict.intervals import precision
 from dtypes import (
     DataType,

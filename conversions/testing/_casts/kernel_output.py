@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from conversions import BlockFormat, BlockTensor, round_to, unswizzle
-from conversions._arrays.inputs import Shape, as_bits, as_packed, at
+from conversions._arrays import Array, Shape, as_bits, as_packed, at, container
 from conversions._blocks.format import block_parts
 from conversions._blocks.tensor import is_own_type
-from conversions._cast.plan import Array, container
 from conversions.testing._casts.cast_model import CastModel, Transposed
 from conversions.testing._casts.code_reader import CodeLayout, CodeReader, as_indices, chunks
 from conversions.testing._casts.unwritten_tails import Tail, find_tail

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from conversions._arrays import Array
 from conversions._blocks.floats import single
-from conversions._cast.plan import Array
 from conversions.testing._casts.arranged_inputs import ArrangedInputs, CastInputs
 from conversions.testing._casts.cast_model import CastModel
 from conversions.testing._casts.code_reader import CodeReader, Positions

@@ -3,8 +3,7 @@
 import numpy as np
 
 from conversions import decode, encode, round_to
-from conversions._arrays.inputs import as_array, at
-from conversions._cast.plan import Array
+from conversions._arrays import Array, as_array, at
 from dtypes import (
     DataType,
     ElementLayout,

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._arrays.chunks import CHUNK
-from conversions._cast.plan import Array
+from conversions._arrays import CHUNK, Array
 from conversions.testing._casts.differences import ComparedPart
 
 # What allocators and tests fill memory with. One of these counts even in a single value.

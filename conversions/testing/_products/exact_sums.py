@@ -3,7 +3,7 @@
 import numpy as np
 
 from conversions import BlockTensor
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 from conversions.arithmetic._matmul.specials import Sum, not_finite
 from conversions.arithmetic._matmul.summation import DOUBLE, FLOAT
 from conversions.testing._products.stated_product import ScaledOperand, StatedProduct

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 from conversions.arithmetic._matmul.operands import read_stored, real_values
 from conversions.testing._products.exact_sums import exact_sums
 from conversions.testing._products.fault_search import find_faults, may_match_by_chance, patch_sizes

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conversions import round_to
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 from conversions.testing._products import product_causes
 from conversions.testing._products.exact_sums import exact_sums
 from conversions.testing._products.product_causes import TABLE, Residual, wrong_factor

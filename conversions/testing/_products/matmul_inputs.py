@@ -7,8 +7,8 @@ import numpy as np
 
 import dtypes
 from conversions import BlockFormat, BlockTensor, EncodedArray, encode, quantize
+from conversions._arrays import Array
 from conversions._blocks.format import block_parts
-from conversions._cast.plan import Array
 from conversions.arithmetic._matmul.operands import Stored, real_values
 from conversions.testing._casts.hard_points import block_or_layout
 from conversions.testing._products.stated_product import doubles

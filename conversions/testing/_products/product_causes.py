@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from conversions import decode, encode, round_to, swizzle, unswizzle
+from conversions._arrays import Array
 from conversions._blocks.swizzles import SWIZZLES
-from conversions._cast.plan import Array
 from conversions.testing._products.product_model import (
     Gather,
     Misreading,

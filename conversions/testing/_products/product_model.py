@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conversions import round_to
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 from conversions.arithmetic import matmul
 from conversions.testing._products.recognize import SEQUENTIAL
 from conversions.testing._products.stated_product import ProductPatch, ScaledOperand

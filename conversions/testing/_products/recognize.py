@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import dtypes
+from conversions._arrays import Array
 from conversions._cast.engines import wants_native
-from conversions._cast.plan import Array
 from conversions.arithmetic import matmul
 from conversions.arithmetic._matmul.instruction_choice import UnitChoice, choose_unit
 from conversions.arithmetic._matmul.product_arguments import ProductArguments

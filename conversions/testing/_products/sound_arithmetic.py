@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from conversions import BlockTensor, round_to
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 from conversions.testing._products.exact_sums import subnormal_limit, summing_format
 from conversions.testing._products.recognize import KnownUnit, run_on
 from conversions.testing._products.stated_product import StatedProduct, doubles

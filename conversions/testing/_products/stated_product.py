@@ -10,7 +10,7 @@ import numpy as np
 
 import dtypes
 from conversions import BlockTensor, decode, round_to
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 from conversions.arithmetic import matmul
 from conversions.arithmetic._matmul.instruction_choice import choose_unit
 from conversions.arithmetic._matmul.operands import (

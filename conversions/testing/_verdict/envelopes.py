@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 from conversions.testing._verdict.intervals import in_bands
 from conversions.testing._verdict.patches import OutputPatch
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 from conversions.testing._verdict.patches import OutputPatch
 from dtypes import FloatFormat, IntFormat, NumberFormat
 

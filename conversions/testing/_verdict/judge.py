@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from conversions import round_to
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 from conversions.testing._verdict.envelopes import RMS_LIMIT, WORST_LIMIT, Envelope, Sums, rms
 from conversions.testing._verdict.intervals import Intervals, finite_or_zero, rounding_error
 from conversions.testing._verdict.patches import SAMPLE, Index, OutputPatch, index_of_largest

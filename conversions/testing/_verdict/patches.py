@@ -5,7 +5,7 @@ from math import isqrt
 
 import numpy as np
 
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 
 Index = tuple[int, ...]
 

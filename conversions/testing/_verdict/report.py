@@ -7,8 +7,9 @@ from math import isfinite
 from textwrap import wrap
 from typing import Any
 
-from conversions._blocks.format import BlockFormat, arguments
-from conversions._cast.plan import Array
+from conversions import BlockFormat
+from conversions._arrays import Array
+from conversions._blocks.format import arguments
 from conversions.testing._verdict.cause import Fault
 from dtypes._internal import Remedy, worded
 

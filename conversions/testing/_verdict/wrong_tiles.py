@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conversions._cast.plan import Array
+from conversions._arrays import Array
 from conversions.testing._verdict.cause import Cause
 from conversions.testing._verdict.envelopes import Sums, rms
 from conversions.testing._verdict.judge import Judge
