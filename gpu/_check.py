@@ -9,8 +9,7 @@ import numpy as np
 import conversions
 from conversions._internal import find_block_format, located
 from conversions.checkpoints._internal import FloatTensors, Patterns, Progress, Source, counter
-from conversions.testing import edge_values
-from dtypes import ElementLayout, IntFormat, InvalidValueError, element_layout
+from dtypes import IntFormat, InvalidValueError, element_layout
 from gpu._comparison import Array, Comparison, Options
 from gpu._runtime import Device, DeviceError, devices, devices_of
 from gpu._runtime import device as find_device
@@ -34,12 +33,13 @@ def _rival(device: Device | str | None) -> tuple[Device | str | None, str | None
 
 def _comparison(spec: object, options: Options, rival: Device | str | None) -> Comparison:
     """With options under which both sides take every value, and draw the same random bits."""
-    fmt = find_block_format(spec) or element_layout(spec)
     if options.get("rounding") == "stochastic":
         options = {"seed": secrets.randbits(32)} | options
-    if isinstance(fmt, ElementLayout):
-        options = {"nan": "zero", "saturate": isinstance(fmt.format, IntFormat)} | options
-    return Comparison(fmt, options, rival)
+    if block_format := find_block_format(spec):
+        return Comparison(block_format, options, rival)
+    layout = element_layout(spec)
+    lenient = {"nan": "zero", "saturate": isinstance(layout.format, IntFormat)}
+    return Comparison(layout.dtype, lenient | options, rival)
 
 
 def _tensors(
@@ -52,44 +52,12 @@ def _tensors(
         sample = np.random.default_rng(0).standard_normal(_SAMPLE_SHAPE, np.float32)
         return None, lambda _: sample, {"sample": sample.size}, {}
     tensors = FloatTensors(source, include, exclude)
-    place, skipped = (
-        str(tensors.checkpoint.path),
-        {x: str(why) for x, why in tensors.skipped.items()},
-    )
+    place = str(tensors.checkpoint.path)
+    skipped = {name: str(reason) for name, reason in tensors.skipped.items()}
     if not tensors.sizes:
         reasons = "; ".join(dict.fromkeys(skipped.values())) or "there is no tensor"
         raise InvalidValueError(f"{place} has no float values to check: {reasons}")
     return place, tensors.read, tensors.sizes, skipped
-
-
-def _compare_edges(comparison: Comparison) -> None:
-    options = {key: value for key, value in comparison.options.items() if key != "axis"}
-    edges = edge_values(comparison.spec, saturate=options.get("saturate", False))
-    comparison.compare("the edge values", np.ascontiguousarray(edges.real), options, [0, 0])
-
-
-def _verdict(comparison: Comparison) -> str:
-    if comparison.faults:
-        return "mismatch"
-    if not comparison.compared:
-        return "not compared"
-    return "engines agree" if isinstance(comparison.rival, str) else "pass"
-
-
-def _facts(comparison: Comparison) -> dict[str, Any]:
-    is_device = isinstance(comparison.rival, Device)
-    return {
-        "format": comparison.format.name,
-        "verdict": _verdict(comparison),
-        "options": comparison.options,
-        "compared": comparison.compared,
-        "packed_bytes": comparison.packed_bytes,
-        **comparison.loss.to_dict(),
-        "host_values_per_second": comparison.host_rate,
-        "device_values_per_second": comparison.rival_rate if is_device else None,
-        "mismatches": [{"tensor": name, **fault} for name, fault in comparison.faults.items()],
-        "skipped": [{"name": name, "reason": why} for name, why in comparison.refusals.items()],
-    }
 
 
 def check_codecs(
@@ -124,7 +92,7 @@ def check_codecs(
             with located(f"{place or 'built-in'}: tensor {name!r}"):
                 comparison.add(name, tensor, advance)
             if source is None:
-                _compare_edges(comparison)
+                comparison.add_edges()
     return {
         "input": place,
         "tensors": len(sizes),
@@ -134,5 +102,5 @@ def check_codecs(
         "device": {"kind": rival.kind, "name": rival.name} if isinstance(rival, Device) else None,
         "no_device_reason": absence,
         "skipped": [{"name": name, "reason": reason} for name, reason in skipped.items()],
-        "formats": [_facts(comparison) for comparison in comparisons],
+        "formats": [comparison.to_dict() for comparison in comparisons],
     }

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 import conversions
 from conversions import BlockFormat, BlockTensor
-from conversions._internal import Box, boxes, largest_magnitude, loss_of, plan_quantize
+from conversions._internal import boxes, loss_of, plan_quantize
 from conversions.checkpoints import Loss
-from conversions.testing import explain
-from dtypes import ElementLayout, byte_count
+from conversions.testing import edge_values, explain
+from dtypes import DataType, InvalidValueError, NumberFormat, byte_count, number_format
 from gpu._kernels.block_buffer import BlockBuffer
 from gpu._kernels.encode_decode import decode, encode
 from gpu._kernels.quantize_buffer import quantize
@@ -24,12 +24,7 @@ Array: TypeAlias = NDArray[Any]
 Options: TypeAlias = dict[str, Any]
 
 PIECE = 1 << 21  # values
-
-
-def _pieces(shape: tuple[int, ...], block: tuple[int, ...]) -> Iterator[Box]:
-    """Indices that cover a shape in pieces of whole blocks and whole packed words."""
-    *leading, last = block or (1,) * len(shape)
-    return boxes(shape, (*leading, math.lcm(last, 64)), PIECE)
+_WHOLE_WORDS = 64  # values of any type fill whole packed words
 
 
 class Result(NamedTuple):
@@ -65,14 +60,10 @@ def _on_device(device: Device, values: Array, fmt: Any, options: Options, to: An
     return Result(encoded.read(), decode(encoded, to=to).read(), run)
 
 
-def _bytes(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-
-
 def _same(ours: Array | BlockTensor, theirs: Array | BlockTensor) -> bool:
     if isinstance(ours, BlockTensor) or isinstance(theirs, BlockTensor):
         return bool(ours == theirs)
-    return np.array_equal(_bytes(ours), _bytes(theirs))
+    return ours.tobytes() == theirs.tobytes()
 
 
 def _rate(result: Result, count: int) -> float:
@@ -92,16 +83,16 @@ def _encode_fault(values: Array, theirs: Result, fmt: Any, options: Options) -> 
 
 
 def _decode_fault(values: Array, ours: Result, theirs: Result) -> dict[str, Any]:
-    expected, observed = (_bytes(side.decoded).reshape(values.size, -1) for side in (ours, theirs))
-    first = int(np.argmax((expected != observed).any(axis=1)))
+    expected, observed = (side.decoded.view(f"u{side.decoded.itemsize}") for side in (ours, theirs))
+    first = np.unravel_index(np.argmax(expected != observed), values.shape)
     return {
         "stage": "decode",
         "causes": [],
         "part": "element",
-        "index": tuple(map(int, np.unravel_index(first, values.shape))),
-        "input": float(values.ravel()[first]),
-        "expected": int.from_bytes(expected[first].tobytes(), "little"),
-        "observed": int.from_bytes(observed[first].tobytes(), "little"),
+        "index": tuple(map(int, first)),
+        "input": float(values[first]),
+        "expected": int(expected[first]),
+        "observed": int(observed[first]),
     }
 
 
@@ -116,7 +107,7 @@ class Comparison:
         refusals: By tensor, why this format could not take it.
     """
 
-    format: ElementLayout | BlockFormat
+    format: DataType | NumberFormat | BlockFormat
     options: Options
     rival: Device | str | None
     loss: Loss = field(default_factory=Loss)
@@ -128,35 +119,53 @@ class Comparison:
     refusals: dict[str, str] = field(default_factory=dict)
     _timed_size: int = 0
 
-    @property
-    def spec(self) -> Any:
-        """The format as the codecs take it."""
-        return self.format.dtype if isinstance(self.format, ElementLayout) else self.format
-
     def add(self, name: str, tensor: Array, advance: Callable[[int], None]) -> None:
         """Compare a tensor, a piece at a time, and add it to the totals."""
         tensor, fmt, options = np.atleast_1d(tensor), self.format, self.options
-        block: tuple[int, ...] = ()
-        if isinstance(fmt, BlockFormat):
-            if refusal := self._why_refused(tensor, fmt):
-                self.refusals[name] = refusal
-                return advance(tensor.size)
-            block = fmt.block_shape(tensor.shape, options.get("axis", -1))
-            if fmt.has_global_scale and len(list(_pieces(tensor.shape, block))) > 1:
-                options = options | {"global_scale": self._global_scale(tensor, fmt)}
-            self.packed_bytes += 4 * fmt.has_global_scale
-        for piece in _pieces(tensor.shape, block):
+        block = (1,) * tensor.ndim
+        if not isinstance(fmt, BlockFormat):
+            self.packed_bytes += math.prod(tensor.shape[:-1]) * byte_count(tensor.shape[-1], fmt)
+        elif (whole := self._quantized(name, tensor, fmt)) is not None:
+            self.packed_bytes += whole.nbytes
+            block = fmt.block_shape(tensor.shape, whole.axis)
+            # Pieces must share the tensor's global scale. Of one piece, each side derives its own.
+            if fmt.has_global_scale and tensor.size > PIECE:
+                options = options | {"global_scale": whole.global_scale}
+        else:
+            return advance(tensor.size)
+        for piece in boxes(tensor.shape, (*block[:-1], math.lcm(block[-1], _WHOLE_WORDS)), PIECE):
             values = np.ascontiguousarray(tensor[piece], tensor.dtype.newbyteorder("="))
-            ours, theirs = self.compare(name, values, options, [part.start for part in piece])
+            ours, theirs = self._compare(name, values, options, [part.start for part in piece])
             self._count(values, ours, theirs)
             advance(values.size)
         return None
 
-    def compare(
+    def add_edges(self) -> None:
+        """Compare the format's edge values, which stay out of the error and the speeds."""
+        options = {key: value for key, value in self.options.items() if key != "axis"}
+        edges = edge_values(self.format, saturate=options.get("saturate", False))
+        self._compare("the edge values", np.ascontiguousarray(edges.real), options, [0, 0])
+
+    def _quantized(self, name: str, tensor: Array, fmt: BlockFormat) -> BlockTensor | None:
+        """A whole tensor in blocks. If `quantize` refuses it, the reason is noted instead."""
+        if not -tensor.ndim <= (axis := self.options.get("axis", -1)) < tensor.ndim:
+            self.refusals[name] = f"has no axis {axis}"
+            return None
+        try:
+            return conversions.quantize(tensor, fmt, **self.options)
+        except InvalidValueError as error:
+            self.refusals[name] = str(error)
+        # If zeros are refused too, the options are at fault, and that error is the caller's.
+        conversions.quantize(np.broadcast_to(np.float32(0), tensor.shape), fmt, **self.options)
+        if plan_quantize(fmt).shares_a_scale and not np.isfinite(tensor).all():
+            self.refusals[name] = "has NaN or Inf, which would spoil the scale of the whole tensor"
+        return None
+
+    def _compare(
         self, name: str, values: Array, options: Options, origin: list[int]
     ) -> tuple[Result, Result | None]:
         """Run both sides on values that start at this index of a tensor, and note a difference."""
-        fmt, ours = self.spec, _on_engine(conversions.engines()[0], values, self.spec, options)
+        fmt, ours = self.format, _on_engine(conversions.engines()[0], values, self.format, options)
         if self.rival is None:
             return ours, None
         if isinstance(self.rival, str):
@@ -177,25 +186,25 @@ class Comparison:
         return ours, theirs
 
     def _count(self, values: Array, ours: Result, theirs: Result | None) -> None:
-        if isinstance(tensor := ours.encoded, BlockTensor):
-            self.loss += loss_of(values, ours.decoded, tensor)
-            self.packed_bytes += tensor.nbytes - 4 * tensor.format.has_global_scale
-        elif isinstance(self.format, ElementLayout):
-            self.loss += loss_of(values, ours.decoded, self.format.format)
-            row = values.shape[-1]
-            self.packed_bytes += values.size // row * byte_count(row, self.format.dtype)
+        into = ours.encoded if isinstance(ours.encoded, BlockTensor) else number_format(self.format)
+        self.loss += loss_of(values, ours.decoded, into)
         if values.size > self._timed_size:
             self._timed_size, self.host_rate = values.size, _rate(ours, values.size)
             self.rival_rate = _rate(theirs, values.size) if theirs else None
 
-    def _why_refused(self, tensor: Array, fmt: BlockFormat) -> str | None:
-        if not -tensor.ndim <= (axis := self.options.get("axis", -1)) < tensor.ndim:
-            return f"has no axis {axis}"
-        if plan_quantize(fmt).shares_a_scale and not np.isfinite(largest_magnitude(tensor)):
-            return "has NaN or Inf, which would spoil the scale of the whole tensor"
-        return None
-
-    def _global_scale(self, tensor: Array, fmt: BlockFormat) -> object:
-        """The whole tensor's, which its pieces must share."""
-        recipe = self.options.get("recipe")
-        return conversions.quantize([largest_magnitude(tensor)], fmt, recipe=recipe).global_scale
+    def to_dict(self) -> dict[str, Any]:
+        """The verdict and the totals, for JSON."""
+        is_device = isinstance(self.rival, Device)
+        verdict = "not compared" if not self.compared else "pass" if is_device else "engines agree"
+        return {
+            "format": self.format.name,
+            "verdict": "mismatch" if self.faults else verdict,
+            "options": self.options,
+            "compared": self.compared,
+            "packed_bytes": self.packed_bytes,
+            **self.loss.to_dict(),
+            "host_values_per_second": self.host_rate,
+            "device_values_per_second": self.rival_rate if is_device else None,
+            "mismatches": [{"tensor": name, **fault} for name, fault in self.faults.items()],
+            "skipped": [{"name": name, "reason": why} for name, why in self.refusals.items()],
+        }

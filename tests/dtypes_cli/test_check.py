@@ -91,6 +91,24 @@ def test_odd_tensors(cli, opencl):
     assert "Skipped nan for nvfp4: has NaN or Inf" in text
 
 
+@pytest.mark.parametrize("name", ["q8_0", "q4_0", "q4_1", "iq4_nl", "uint4_1x128"])
+def test_a_tensor_whose_scale_would_overflow_is_skipped(cli, no_device, monkeypatch, name):
+    large = WEIGHTS.copy()
+    large[5, 130] = 1e9
+    conversions.save("m.safetensors", {"large": large, "w": WEIGHTS})
+    monkeypatch.setattr("gpu._comparison.PIECE", 800)  # its first piece alone would do
+    (entry,) = cli.json(f"check m.safetensors -f {name}")["formats"]
+    assert (entry["verdict"], entry["compared"], entry["count"]) == ("engines agree", 1200, 1200)
+    (skipped,) = entry["skipped"]
+    assert skipped["name"] == "large"
+    assert "the block at index (5, 128) is too large" in skipped["reason"]
+    assert verdicts(cli.json(f"check -f {name}")) == {name: "engines agree"}
+
+
+def test_a_faulty_option_is_no_reason_to_skip(cli, model, no_device):
+    assert "unknown recipe 'x'" in cli.error("check m.safetensors -f q8_0 --recipe x")
+
+
 @pytest.mark.parametrize("name", ["fp6x16", "mxfp4 --axis 0", "nvfp4", "fp8_128x128"])
 def test_pieces_give_the_figures_of_the_whole(cli, no_device, monkeypatch, name):
     np.save("w.npy", np.random.default_rng(2).standard_normal((130, 2, 150)).astype(">f4"))
@@ -139,6 +157,10 @@ def test_options_reach_both_sides(cli, model, opencl):
     report = cli.json("check m.safetensors -f int4 mxfp4 --rounding stochastic --scale-rule even")
     assert set(verdicts(report).values()) == {"pass"}
     assert report["formats"][1]["options"]["scale_rule"] == "even"
+
+
+def test_both_sides_take_the_stochastic_default_scale_rule(cli, opencl):
+    assert verdicts(cli.json("check -f mxfp4 --rounding stochastic")) == {"mxfp4": "pass"}
 
 
 def test_without_hardware_the_emulator_runs_the_kernels(cli, model, no_hardware):

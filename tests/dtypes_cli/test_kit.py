@@ -145,7 +145,8 @@ def test_json_vectors_agree_with_ml_dtypes(cli):
 
 @pytest.mark.parametrize("name", conversions.BlockFormat.names())
 def test_block_vectors(cli, name):
-    vectors = cli.json(f"vectors {name}" + " --input-type half" * (name == "fp8_128x128"))
+    options = "--input-type half" if "128x128" in name else ""
+    vectors = cli.json(f"vectors {name} {options}")
     inputs = np.array(vectors["inputs"], float).reshape(vectors["shape"])
     expected = conversions.quantize(inputs, name)
     assert vectors["data"] == expected.data.ravel().tolist()
