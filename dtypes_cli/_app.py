@@ -17,7 +17,7 @@ from dtypes_cli._printing import as_flag, printable
 
 # Each command's module and summary. They are here so that --help imports none of the modules.
 _COMMANDS = {
-    "list": ("listing", "List the types, or the block formats."),
+    "list": ("info", "List the types, or the block formats."),
     "info": ("info", "Show a format's bit layout, limits, special values and names."),
     "table": ("codes", "Show every code of a format with its value."),
     "promote": ("promote", "Show the types in which two operands meet, or why none does."),
@@ -105,30 +105,13 @@ class _Commands(click.Group):
             _fail("interrupted", _INTERRUPTED)
 
 
-def _print_version(ctx: click.Context, option: click.Parameter, wanted: bool) -> None:
-    """click's own option fails with a traceback in a checkout that is not installed."""
-    if wanted:
-        from importlib.metadata import distributions
-
-        versions = (found.version for found in distributions(name="gpu-dtypes"))
-        click.echo(f"gpu-dtypes {next(versions, '(not installed)')}")
-        ctx.exit()
-
-
 @click.group(
     "dtypes",
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="`dtypes COMMAND --help` describes a command.",
 )
-@click.option(
-    "--version",
-    is_flag=True,
-    is_eager=True,
-    expose_value=False,
-    callback=_print_version,
-    help="Show the version and exit.",
-)
+@click.version_option(package_name="gpu-dtypes", message="%(package)s %(version)s")
 @define_option
 def main() -> None:
     """Look at narrow number formats, convert to them, and check kernels that use them."""

@@ -1,4 +1,4 @@
-"""The pictures of `dtypes plot`, with magnitudes on a base-2 logarithmic axis, and of `diff`."""
+"""The pictures of `dtypes plot`, `diff` and `explain-matmul`."""
 
 import math
 import re
@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator, MultipleLocator
 
-from dtypes import FloatFormat, NumberFormat
+from conversions.testing import MatmulExplanation
+from dtypes import FloatFormat, InvalidValueError, NumberFormat
 from dtypes_cli._input.arrays import Array
-from dtypes_cli._printing import printable
+from dtypes_cli._printing import joined, printable
 
 # Okabe and Ito's colours, which readers with any kind of colour vision tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444")
@@ -23,6 +25,8 @@ _MARKERS = "os^"
 _GREY = "#555555"
 _NEAR = 48  # a format that reaches past 2^48 would squeeze the narrow ones into a sliver
 _SMOOTH = 80  # binades beyond which the teeth of the error would blur, so only their tips show
+_PIXELS = 512  # along a side of the error map; fewer than the picture has, so no cell is lost
+_PALEST, _DARKEST = 0.5, 100.0  # in expected errors: sound ones stay pale
 
 
 class Histogram(NamedTuple):
@@ -108,7 +112,7 @@ def _draw_histogram(axes: Axes, histogram: Histogram) -> None:
     axes.set_ylabel("% of values")
 
 
-def draw(formats: Sequence[NumberFormat], histogram: Histogram | None) -> Figure:
+def draw_formats(formats: Sequence[NumberFormat], histogram: Histogram | None) -> Figure:
     """Each format's range, its rounding error, and the histogram, over one axis of magnitudes."""
     heights = [0.32 * len(formats) + 0.2, 3.2, *([1.3] if histogram else [])]
     layout = ConstrainedLayoutEngine(w_pad=0.12, h_pad=0.08)
@@ -145,7 +149,7 @@ def draw(formats: Sequence[NumberFormat], histogram: Histogram | None) -> Figure
     return figure
 
 
-def draw_errors(errors: Mapping[str, float], title: str) -> Figure:
+def draw_tensor_errors(errors: Mapping[str, float], title: str) -> Figure:
     """Each tensor's relative error by the first number in its name, with a line for each kind."""
     kinds: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
     for name, error in errors.items():
@@ -178,4 +182,35 @@ def draw_errors(errors: Mapping[str, float], title: str) -> Figure:
     axes.grid(color="#E8E8E8")
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
+    return figure
+
+
+def draw_error_map(result: MatmulExplanation) -> Figure:
+    """A map of error over expected error. Where a cell has several outputs, it shows the worst."""
+    if not result.ratios.size:
+        raise InvalidValueError("the product has no outputs to draw")
+    ratios = np.atleast_2d(result.ratios)
+    is_batch, ratios = ratios.ndim > 2, ratios.reshape(-1, ratios.shape[-1])
+    rows, columns = ratios.shape
+    for axis, size in enumerate((rows, columns)):
+        ratios = np.maximum.reduceat(ratios, np.arange(0, size, -(-size // _PIXELS)), axis)
+
+    figure = Figure(figsize=(7, 6), layout="constrained")
+    axes = figure.add_subplot()
+    image = axes.imshow(
+        np.clip(ratios, _PALEST, _DARKEST),
+        cmap="inferno_r",
+        norm=LogNorm(_PALEST, _DARKEST),
+        extent=(0, columns, rows, 0),
+        aspect="auto",
+        interpolation="nearest",
+    )
+    bar = figure.colorbar(image, extend="both", label="error / expected error")
+    bar.set_ticks([1, 10, 100], labels=["1", "10", "100"])
+    verdict = "Sound" if result.sound else f"Not sound: {joined(result.causes[:2]) or 'no cause'}"
+    figures = f"error {result.error:.1e}, expected {result.expected_error:.1e}"
+    rows_label = "row of the batch" if is_batch else "row"
+    axes.set(title=f"{verdict}\n{figures}", xlabel="column", ylabel=rows_label)
+    for ruler, size in (axes.xaxis, columns), (axes.yaxis, rows):  # at tiles' edges
+        ruler.set_major_locator(MultipleLocator(1 << (size // 9).bit_length()))
     return figure

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
     from conversions import BlockFormat
 
 Format: TypeAlias = "ElementLayout | BlockFormat"
-Callback = TypeVar("Callback", bound=Callable[..., Any])
 
 _DEFINITIONS = (
     "NAME=e3m3,specials=fn[,bias=3] (ue3m3 has no sign), NAME=int5, NAME=uint5 or "
@@ -26,25 +24,17 @@ _FLOAT = re.compile(r"(u?)e(\d{1,4})m(\d{1,4})")
 _INTEGER = re.compile(r"(u?)int(\d{1,4})")
 
 
-def _remembered(key: str) -> Any:
-    return click.get_current_context().meta.get(f"{__name__}.{key}")
-
-
-def _defined_blocks() -> list[BlockFormat]:
-    meta: dict[str, list[BlockFormat]] = click.get_current_context().meta
-    return meta.setdefault(f"{__name__}.blocks", [])
+def _naming() -> dict[str, Any]:
+    """What --dialect and --target have said, and the block formats from --define."""
+    meta: dict[str, dict[str, Any]] = click.get_current_context().meta
+    return meta.setdefault(__name__, {"dialect": None, "target": None, "blocks": []})
 
 
 def block_formats() -> list[BlockFormat]:
     """The built-in block formats, then those from --define."""
     from conversions import BlockFormat
 
-    return [*map(BlockFormat.get, BlockFormat.names()), *_defined_blocks()]
-
-
-def read_type(name: str) -> DataType:
-    """The built-in type that a name means in the chosen dialect and on the chosen target."""
-    return dtypes.lookup(name, dialect=_remembered("dialect"), target=_remembered("target"))
+    return [*map(BlockFormat.get, BlockFormat.names()), *_naming()["blocks"]]
 
 
 def read_format(name: str) -> Format:
@@ -53,11 +43,12 @@ def read_format(name: str) -> Format:
         if not isinstance((custom := dtypes.element_layout(name)).dtype, DataType):
             return custom
     try:
-        return dtypes.element_layout(read_type(name))
+        dtype = dtypes.lookup(name, dialect=_naming()["dialect"], target=_naming()["target"])
+        return dtypes.element_layout(dtype)
     except DTypesError:
         from conversions._internal import find_block_format  # only now: it brings in NumPy
 
-        if found := find_block_format(name, _defined_blocks()):
+        if found := find_block_format(name, _naming()["blocks"]):
             return found
         raise
 
@@ -116,7 +107,7 @@ def _define(definition: str) -> None:
     if is_block:
         from conversions import BlockFormat
 
-        _defined_blocks().append(BlockFormat(name, base, **settings))
+        _naming()["blocks"].append(BlockFormat(name, base, **settings))
     elif (found := _FLOAT.fullmatch(base.lower())) and settings.keys() - {"bias"} == {"specials"}:
         widths = int(found[2]), int(found[3])
         dtypes.register_format(FloatFormat(name, *widths, signed=not found[1], **settings))
@@ -133,9 +124,7 @@ def _define_all(ctx: click.Context, option: click.Parameter, definitions: tuple[
 
 def _remember(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
     if value is not None:
-        ctx.meta[f"{__name__}.{option.name}"] = (
-            dtypes.target(value) if option.name == "target" else value
-        )
+        _naming()[str(option.name)] = dtypes.target(value) if option.name == "target" else value
 
 
 # These are eager, so that they take effect before any name is read.
@@ -148,7 +137,7 @@ define_option = click.option(
     help=f"Name your own format: {_DEFINITIONS}.",
     **_EARLY,
 )
-_dialect_option = click.option(
+dialect_option = click.option(
     "--dialect",
     metavar="DIALECT",
     type=click.Choice(dtypes.dialects(), case_sensitive=False),
@@ -156,15 +145,10 @@ _dialect_option = click.option(
     help=f"Read names as one ecosystem does: {', '.join(dtypes.dialects())}.",
     **_EARLY,
 )
-_target_option = click.option(
+target_option = click.option(
     "--target",
     metavar="GPU",
     callback=_remember,
     help="The GPU that decides whether a bare fp8 or bf8 is OCP or FNUZ, such as gfx942.",
     **_EARLY,
 )
-
-
-def naming_options(command: Callback) -> Callback:
-    """Add the options that decide what a name means."""
-    return _dialect_option(_target_option(define_option(command)))

@@ -3,19 +3,21 @@
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from dtypes import DataType, ElementLayout, InvalidValueError, lookup
-from dtypes_cli._format_names import Callback, Format, is_format, read_format
+from dtypes_cli import _format_names
+from dtypes_cli._format_names import Format, is_format, read_format
+
+Callback = TypeVar("Callback", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path, readable=False)
 
-_FORMAT_FLAGS = ("-f", "--format")
 _NEGATIVE_NUMBER = re.compile(r"-([\d.\N{INFINITY}]|inf|nan)", re.IGNORECASE)
-_SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?(?:([KMGT])(I)?)?B?")
 _FLOAT_TYPES = (DataType.Half, DataType.BFloat16, DataType.Float, DataType.Double)
 _ELEMENT_OPTIONS = ("saturate", "nan")
 _BLOCK_OPTIONS = ("scale_rule", "recipe", "axis")
@@ -87,105 +89,15 @@ def _read_one_format(ctx: click.Context, option: object, words: tuple[str, ...])
     return formats[0]
 
 
-def format_option(
-    help: str = "The format, if it is not the first argument.",
-) -> Callable[[Callback], Callback]:
-    """`-f` for a command that takes one format. A second is refused, not taken in its place."""
-    return click.option(
-        *_FORMAT_FLAGS, "fmt", metavar="FORMAT", multiple=True, callback=_read_one_format, help=help
-    )
-
-
-def formats_option(default: str = "") -> Callable[[Callback], Callback]:
-    """`-f` for a command that takes several formats. It is required unless there is a default."""
-    return click.option(
-        *_FORMAT_FLAGS,
-        "formats",
-        metavar="FORMAT...",
-        multiple=True,
-        callback=_read_formats,
-        help="Formats, with spaces or commas between them." + (default and f" Default: {default}."),
-        **({"default": default.replace(",", "").split()} if default else {"required": True}),
-    )
-
-
-def output_option(
-    help: str, required: bool = False, metavar: str = "FILE"
-) -> Callable[[Callback], Callback]:
-    """`-o`."""
-    return click.option("-o", "--output", type=PATH, metavar=metavar, required=required, help=help)
-
-
-def layout_option(flag: str = "--layout") -> Callable[[Callback], Callback]:
-    """An option that gives a Checkpoint its `layout`."""
-    help = "Whose conventions to read by, such as modelopt or comfyui, where no config says."
-    return click.option(flag, metavar="NAME", help=help)
-
-
-def read_size(ctx: click.Context, option: object, text: str) -> int:
-    """A number of bytes, such as 500MB or 4GiB."""
-    if not (found := _SIZE.fullmatch(text.strip().upper())):
-        raise click.BadParameter(f"{text} is not a size such as 500MB or 4GiB.")
-    return int(float(found[1]) * (1024 if found[3] else 1000) ** " KMGT".index(found[2] or " "))
-
-
 def _read_float_type(ctx: click.Context, option: object, name: str | None) -> DataType | None:
     if name is not None and lookup(name) not in _FLOAT_TYPES:
         raise click.BadParameter(f"{name} is not float16, bfloat16, float32 or float64.")
     return None if name is None else lookup(name)
 
 
-def float_type_option(flag: str, help: str) -> Callable[[Callback], Callback]:
-    """An option that names one of the four ordinary float types."""
-    return click.option(flag, metavar="TYPE", callback=_read_float_type, help=help)
-
-
 def underscored(ctx: click.Context, option: object, word: str | None) -> str | None:
     """A word such as toward-zero, as the libraries spell it."""
     return word and word.replace("-", "_")
-
-
-json_option = click.option("--json", "json", is_flag=True, help="Print JSON.")
-force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")
-
-_ROUNDING_OPTIONS = (
-    click.option(
-        "--rounding",
-        metavar="MODE",
-        callback=underscored,
-        help="nearest_even (the default), nearest_away, toward_zero, up, down, to_odd or "
-        "stochastic.",
-    ),
-    click.option(
-        "--saturate",
-        is_flag=True,
-        default=None,
-        help="Take overflow and Inf to the largest finite value.",
-    ),
-    click.option(
-        "--nan",
-        type=click.Choice(["raise", "zero", "max"]),
-        help="What NaN gives in a format that has none.",
-    ),
-    click.option("--seed", type=int, help="Fix the result of stochastic rounding."),
-)
-_SCALING_OPTIONS = (
-    click.option(
-        "--scale-rule",
-        metavar="RULE",
-        callback=underscored,
-        help="For MX formats: floor (default), ceil, even or rceil (default if stochastic).",
-    ),
-    click.option(
-        "--recipe",
-        metavar="NAME",
-        callback=underscored,
-        help="For other block formats: whose arithmetic to follow, such as compressed_tensors.",
-    ),
-)
-axis_option = click.option(
-    "--axis", type=int, help="The axis that blocks run along. Default: the last."
-)
 
 
 def combined(*options: Callable[[Any], Any]) -> Callable[[Callback], Callback]:
@@ -199,10 +111,75 @@ def combined(*options: Callable[[Any], Any]) -> Callable[[Callback], Callback]:
     return decorate
 
 
-rounding_options = combined(*_ROUNDING_OPTIONS)
-conversion_options = combined(*_ROUNDING_OPTIONS, *_SCALING_OPTIONS)
-block_options = combined(_ROUNDING_OPTIONS[0], _ROUNDING_OPTIONS[-1], *_SCALING_OPTIONS)
-filter_options = combined(
+# Options that each command completes with its own help, and where needed its own flag.
+_format = partial(click.option, "-f", "--format", multiple=True)  # a second is never dropped
+one_format = partial(_format, "fmt", metavar="FORMAT", callback=_read_one_format)
+output = partial(click.option, "-o", "--output", type=PATH, metavar="FILE")
+float_type = partial(click.option, metavar="TYPE", callback=_read_float_type)
+source_layout = partial(
+    click.option,
+    metavar="NAME",
+    help="Whose conventions to read by, such as modelopt or comfyui, where no config says.",
+)
+
+
+def format_list(default: str = "") -> Callable[[Callback], Callback]:
+    """`-f` for a command that takes several formats. It is required unless there is a default."""
+    help = "Formats, with spaces or commas between them."
+    option = partial(_format, "formats", metavar="FORMAT...", callback=_read_formats)
+    if not default:
+        return option(help=help, required=True)
+    return option(help=f"{help} Default: {default}.", default=default.replace(",", "").split())
+
+
+def type_command(function: Callable[..., None]) -> click.Command:
+    """A command on one format, which is its first operand unless `-f` names it."""
+    function = one_format(help="The format, if it is not the first argument.")(function)
+    return click.command(cls=Command, type_first=True, options_metavar="TYPE [OPTIONS]")(function)
+
+
+json = click.option("--json", is_flag=True, help="Print JSON.")
+force = click.option("--force", is_flag=True, help="Replace the output if it exists.")
+axis = click.option("--axis", type=int, help="The axis that blocks run along. Default: the last.")
+naming = combined(
+    _format_names.dialect_option, _format_names.target_option, _format_names.define_option
+)
+
+_mode = click.option(
+    "--rounding",
+    metavar="MODE",
+    callback=underscored,
+    help="nearest_even (the default), nearest_away, toward_zero, up, down, to_odd or stochastic.",
+)
+_saturate = click.option(
+    "--saturate",
+    is_flag=True,
+    default=None,
+    help="Take overflow and Inf to the largest finite value.",
+)
+_nan = click.option(
+    "--nan",
+    type=click.Choice(["raise", "zero", "max"]),
+    help="What NaN gives in a format that has none.",
+)
+_seed = click.option("--seed", type=int, help="Fix the result of stochastic rounding.")
+_scale_rule = click.option(
+    "--scale-rule",
+    metavar="RULE",
+    callback=underscored,
+    help="For MX formats: floor (default), ceil, even or rceil (default if stochastic).",
+)
+_recipe = click.option(
+    "--recipe",
+    metavar="NAME",
+    callback=underscored,
+    help="For other block formats: whose arithmetic to follow, such as compressed_tensors.",
+)
+for_types = combined(_mode, _saturate, _nan, _seed)
+for_blocks = combined(_mode, _seed, _scale_rule, _recipe)
+for_any_format = combined(for_types, _scale_rule, _recipe)
+
+name_filter = combined(
     click.option(
         "--include",
         metavar="PATTERN",
@@ -213,6 +190,7 @@ filter_options = combined(
         "--exclude", metavar="PATTERN", multiple=True, help="Leave out these tensors. Repeatable."
     ),
 )
+checkpoint = combined(name_filter, source_layout("--layout"))
 
 
 def _applies(option: str, fmt: Format) -> bool:

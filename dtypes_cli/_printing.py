@@ -1,7 +1,6 @@
 """Plain text that fits the terminal, and strict JSON."""
 
 import json
-import math
 import shutil
 import textwrap
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -100,17 +99,10 @@ def _aligned(cells: list[str], left: bool, width: int) -> list[str]:
     return [cell.ljust(width) if left else cell.rjust(width) for cell in cells]
 
 
-def _strict(data: object) -> object:
-    if isinstance(data, float) and not math.isfinite(data):
-        return str(data)
-    if isinstance(data, dict):
-        return {key: _strict(value) for key, value in data.items()}
-    return [_strict(item) for item in data] if isinstance(data, list | tuple) else data
-
-
 def as_json(data: object) -> str:
     """JSON has no NaN or infinity, so those become the strings "nan", "inf" and "-inf"."""
-    return json.dumps(_strict(data), indent=2, allow_nan=False)
+    strict = json.loads(json.dumps(data), parse_constant=lambda word: str(float(word)))
+    return json.dumps(strict, indent=2)
 
 
 def print_json(data: object) -> None:

@@ -9,18 +9,9 @@ import conversions
 import gpu
 from conversions.checkpoints import Checkpoint
 from dtypes import InvalidValueError
-from dtypes_cli._format_names import Format, naming_options, spec_of
-from dtypes_cli._options import (
-    PATH,
-    Command,
-    axis_option,
-    conversion_options,
-    filter_options,
-    formats_option,
-    json_option,
-    layout_option,
-    options_for,
-)
+from dtypes_cli import _options
+from dtypes_cli._format_names import Format, spec_of
+from dtypes_cli._options import PATH, Command, options_for
 from dtypes_cli._printing import (
     byte_size,
     counted,
@@ -105,28 +96,20 @@ def _print_report(report: dict[str, Any]) -> None:
 
 @click.command(cls=Command)
 @click.argument("source", metavar="[FILE]", type=PATH, required=False)
-@formats_option(_DEFAULT_FORMATS)
+@_options.format_list(_DEFAULT_FORMATS)
 @click.option(
     "--device",
     "kind",
     metavar="KIND",
     help="opencl, metal, cuda or metal-emulator, which must then work. Default: the best.",
 )
-@filter_options
-@layout_option()
-@conversion_options
-@axis_option
-@json_option
-@naming_options
+@_options.checkpoint
+@_options.for_any_format
+@_options.axis
+@_options.json
+@_options.naming
 def check(
-    source: Path | None,
-    formats: list[Format],
-    kind: str | None,
-    include: tuple[str, ...],
-    exclude: tuple[str, ...],
-    layout: str | None,
-    json: bool,
-    **given_options: Any,
+    source: Path | None, formats: list[Format], kind: str | None, json: bool, **given: Any
 ) -> None:
     """Encode and decode on the host and on a device, and compare every bit.
 
@@ -134,7 +117,8 @@ def check(
     is 1 if any bit differs. Where no OpenCL, Metal or CUDA device works, the Metal emulator runs
     the kernels; without that too, the host's two engines are compared.
     """
-    options = dict(zip(map(spec_of, formats), options_for(formats, given_options), strict=True))
+    include, exclude, layout = (given.pop(key) for key in ("include", "exclude", "layout"))
+    options = dict(zip(map(spec_of, formats), options_for(formats, given), strict=True))
     if source is None and (include or exclude or layout):
         raise click.UsageError("--include, --exclude and --layout need a FILE.")
     checkpoint = source and Checkpoint(source, layout=layout)

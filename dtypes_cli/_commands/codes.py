@@ -13,29 +13,14 @@ import numpy as np
 import conversions
 from conversions._internal import OutputFile, located
 from dtypes import ElementLayout, InvalidValueError, NumberFormat
+from dtypes_cli import _options
 from dtypes_cli._bits import fields, hexadecimal, kind, number
-from dtypes_cli._format_names import Format, element_only, naming_options, not_complex
-from dtypes_cli._input.arrays import (
-    Array,
-    Given,
-    file_among,
-    hex_option,
-    place_of,
-    read_arguments,
-    read_file,
-    text_options,
-)
-from dtypes_cli._input.literals import Number, Parser, exact, read_code, read_literal, values_for
+from dtypes_cli._format_names import Format, element_only, not_complex
+from dtypes_cli._input import arrays
+from dtypes_cli._input.arrays import Array, Given, hex_option, text_options
+from dtypes_cli._input.literals import Number, Parser, encode_given, exact, read_code, read_literal
 from dtypes_cli._input.text import TextOptions
-from dtypes_cli._options import (
-    Command,
-    force_option,
-    format_option,
-    json_option,
-    options_for,
-    output_option,
-    rounding_options,
-)
+from dtypes_cli._options import options_for
 from dtypes_cli._output_files import write_npy
 from dtypes_cli._printing import print_facts, print_json, print_table, say
 
@@ -54,32 +39,32 @@ def _exact(value: Any) -> Number:
     return Fraction(*value.as_integer_ratio()) if np.isfinite(value) else float(value)
 
 
-def _neighbours(points: list[Number], fmt: NumberFormat, side: int) -> list[float | None]:
-    """The nearest finite value strictly below (side -1) or above (1) each point, if any."""
-    low, high, rounding = Fraction(fmt.min), Fraction(fmt.max), "up" if side > 0 else "down"
-    exists = [point > low if side < 0 else point < high for point in points]
-    beside = [
-        min(max(point + side * _INFINITESIMAL, low), high) if found else low
-        for point, found in zip(points, exists, strict=True)
-    ]
-    values = conversions.round_to(np.array(beside, object), fmt, rounding=rounding)
-    return [value if found else None for value, found in zip(values.tolist(), exists, strict=True)]
+def _numbers(values: Array) -> list[Any]:
+    """Python's numbers, with 0 and 1 for booleans."""
+    with np.errstate(invalid="ignore"):  # widening a signalling NaN
+        return list((values.astype(np.uint8) if values.dtype == bool else values).ravel().tolist())
 
 
 def _records(codes: Array, fmt: NumberFormat) -> list[dict[str, Any]]:
-    values = conversions.decode(codes, fmt).reshape(-1)
-    with np.errstate(invalid="ignore"):  # widening a signalling NaN
-        numbers = (values.astype(np.uint8) if values.dtype == bool else values).tolist()
+    values = conversions.decode(codes, fmt)
     return [
         {"code": code, "fields": fields(code, fmt), "value": value, "class": kind(value, fmt)}
-        for code, value in zip(codes.reshape(-1).tolist(), numbers, strict=True)
+        for code, value in zip(_numbers(codes), _numbers(values), strict=True)
     ]
 
 
 def _add_neighbours(records: list[dict[str, Any]], points: list[Number], fmt: NumberFormat) -> None:
-    for key, side in (("below", -1), ("above", 1)):
-        for record, value in zip(records, _neighbours(points, fmt, side), strict=True):
-            record[key] = int(value) if isinstance(value, bool) else value
+    """Give each record the nearest finite values strictly below and above its point, if any."""
+    low, high = Fraction(fmt.min), Fraction(fmt.max)
+    for key, side, rounding in (("below", -1, "down"), ("above", 1, "up")):
+        exists = [point > low if side < 0 else point < high for point in points]
+        beside = [
+            min(max(point + side * _INFINITESIMAL, low), high) if found else low
+            for point, found in zip(points, exists, strict=True)
+        ]
+        values = conversions.round_to(np.array(beside, object), fmt, rounding=rounding)
+        for record, value, found in zip(records, _numbers(values), exists, strict=True):
+            record[key] = value if found else None
 
 
 def _error(value: float, point: Number) -> float | None:
@@ -106,23 +91,23 @@ def _print(records: list[dict[str, Any]], fmt: NumberFormat, columns: str) -> No
 
 
 def _read(
-    words: tuple[str, ...],
     parse: Parser,
+    json: bool,
+    words: tuple[str, ...],
     text: TextOptions,
     output: Path | None,
     force: bool,
-    json: bool,
 ) -> tuple[Given, Any, OutputFile | None]:
     """The input, a context that names its file in errors, and the checked output."""
     if output and json:
         raise click.UsageError("Pass -o or --json, not both.")
-    path = file_among(words, parse, text)
+    path = arrays.file_among(words, parse, text)
     inputs = [path] if path else []
     target = OutputFile(output, *inputs, force=force, suffixes=(".npy",)) if output else None
     if path is None:
-        return read_arguments(words, parse, text), nullcontext(), target
-    given = read_file(path, parse, text, None if output else _MOST_LINES)
-    return given, located(place_of(path)), target
+        return arrays.read_arguments(words, parse, text), nullcontext(), target
+    given = arrays.read_file(path, parse, text, None if output else _MOST_LINES)
+    return given, located(arrays.place_of(path)), target
 
 
 def _lane_codes(codes: Array, layout: ElementLayout, count: int | None) -> Array:
@@ -136,10 +121,9 @@ def _lane_codes(codes: Array, layout: ElementLayout, count: int | None) -> Array
     return conversions.unpack(data, layout.dtype, count=count)
 
 
-@click.command(cls=Command, type_first=True, options_metavar="TYPE [OPTIONS]")
-@format_option()
-@json_option
-@naming_options
+@_options.type_command
+@_options.json
+@_options.naming
 def table(fmt: Format, json: bool) -> None:
     """Show every code of a format of up to 16 bits, with its bits and value."""
     lane = element_only(not_complex(fmt)).format
@@ -155,15 +139,14 @@ def table(fmt: Format, json: bool) -> None:
         _print(records, lane, "Code Bits Value Class")
 
 
-@click.command(cls=Command, type_first=True, options_metavar="TYPE [OPTIONS]")
+@_options.type_command
 @click.argument("words", nargs=-1, metavar="[NUMBER... | FILE]")
-@format_option()
-@rounding_options
+@_options.for_types
 @text_options
-@output_option("Write the codes to this .npy file instead of printing.")
-@force_option
-@json_option
-@naming_options
+@_options.output(help="Write the codes to this .npy file instead of printing.")
+@_options.force
+@_options.json
+@_options.naming
 def encode(
     words: tuple[str, ...],
     fmt: Format,
@@ -180,12 +163,9 @@ def encode(
     side of the input, and Error is the result less the input.
     """
     layout, (options,) = element_only(not_complex(fmt)), options_for([fmt], given_options)
-    given, naming, target = _read(words, read_literal, text, output, force, json)
-    values = given.array
-    if given.typed:
-        values = values_for(values, layout.format, options.get("rounding"))
+    given, naming, target = _read(read_literal, json, words, text, output, force)
     with naming:
-        codes = conversions.encode(values, layout.dtype, **options)
+        codes = encode_given(given.array, layout.dtype, **options)
     if target:
         return write_npy(codes, target)
 
@@ -200,10 +180,8 @@ def encode(
     _add_neighbours(records, points, layout.format)
     packed = codes.reshape(-1).tolist() if layout.is_packed else None
     if json:
-        shape = given.array.shape
-        return print_json(
-            {"format": layout.name, "shape": shape, "values": records, "words": packed}
-        )
+        facts = {"format": layout.name, "shape": given.array.shape}
+        return print_json(facts | {"values": records, "words": packed})
     _print(records, layout.format, "Input Code Bits Value Error Below Above")
     if packed:
         say()
@@ -211,39 +189,29 @@ def encode(
     return None
 
 
-@click.command(cls=Command, type_first=True, options_metavar="TYPE [OPTIONS]")
+@_options.type_command
 @click.argument("words", nargs=-1, metavar="[CODE... | FILE]")
-@format_option()
 @click.option("--count", type=int, help="How many values to keep of each row of packed words.")
 @hex_option
 @text_options
-@output_option("Write the values to this .npy file instead of printing.")
-@force_option
-@json_option
-@naming_options
-def decode(
-    words: tuple[str, ...],
-    fmt: Format,
-    count: int | None,
-    text: TextOptions,
-    output: Path | None,
-    force: bool,
-    json: bool,
-) -> None:
+@_options.output(help="Write the values to this .npy file instead of printing.")
+@_options.force
+@_options.json
+@_options.naming
+def decode(fmt: Format, count: int | None, json: bool, **source_and_target: Any) -> None:
     """Show the bits and the value of codes, and the values on each side.
 
     The codes are arguments, a text, CSV or .npy file, or standard input. They can be written as
     56, 0x38 or 0b00111000, or with --hex as 38. A packed type such as FP4x8 takes 32-bit words.
     """
     layout = element_only(not_complex(fmt))
-    given, naming, target = _read(words, read_code, text, output, force, json)
-    codes = given.array
+    given, naming, target = _read(read_code, json, **source_and_target)
     with naming:
-        values = conversions.decode(codes, layout.dtype, count=count)
+        values = conversions.decode(given.array, layout.dtype, count=count)
     if target:
         return write_npy(values, target)
 
-    records = _records(_lane_codes(codes, layout, count), layout.format)
+    records = _records(_lane_codes(given.array, layout, count), layout.format)
     _add_neighbours(records, [_exact(record["value"]) for record in records], layout.format)
     if json:
         return print_json({"format": layout.name, "shape": values.shape, "values": records})

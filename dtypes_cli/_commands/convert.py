@@ -1,44 +1,32 @@
 """`dtypes convert`, `quantize` and `dequantize`: from one checkpoint to another."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-import dtypes
-from conversions.checkpoints import (
-    Checkpoint,
-    ConversionReport,
-    Loss,
-    convert,
-    dequantize_file,
-    quantize_file,
-)
-from dtypes import ElementLayout
-from dtypes_cli._format_names import Format, naming_options, not_complex, spec_of
-from dtypes_cli._options import (
-    PATH,
-    Command,
-    axis_option,
-    block_options,
-    conversion_options,
-    filter_options,
-    float_type_option,
-    force_option,
-    format_option,
-    json_option,
-    layout_option,
-    options_for,
-    output_option,
-    read_size,
-)
+from conversions import checkpoints
+from conversions.checkpoints import Checkpoint, ConversionReport, Loss
+from dtypes import DataType, ElementLayout
+from dtypes_cli import _options
+from dtypes_cli._format_names import Format, not_complex, spec_of
+from dtypes_cli._options import PATH, Command, options_for
 from dtypes_cli._output_files import cleaning_up_if_terminated
 from dtypes_cli._printing import byte_size, counted, joined, percent, print_json, print_table, say
 from dtypes_cli._progress import progress
 
+_SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?(?:([KMGT])(I)?)?B?")
 _SHOWN_NAMES = 3
 _SHOWN_DROPPED = 20  # files come first, and a model may have thousands of dropped scales
+
+
+def _read_size(ctx: click.Context, option: object, text: str) -> int:
+    """A number of bytes, such as 500MB or 4GiB."""
+    if not (found := _SIZE.fullmatch(text.strip().upper())):
+        raise click.BadParameter(f"{text} is not a size such as 500MB or 4GiB.")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** " KMGT".index(found[2] or " "))
 
 
 def _outcome(source: Path, report: ConversionReport) -> dict[str, Any]:
@@ -84,39 +72,43 @@ def _print_losses(report: ConversionReport) -> None:
     say()
 
 
-@click.command("convert", cls=Command)
+@click.command(cls=Command)
 @click.argument("source", type=PATH)
-@format_option(
-    "A block format; fp8, int4 or int8 for the layout's usual blocks; or an ordinary float type.  "
-    "[required]"
+@_options.one_format(
+    help="A block format; fp8, int4 or int8 for the layout's usual blocks; or an ordinary float "
+    "type.  [required]"
 )
 @click.option(
     "--layout",
     metavar="NAME",
     help="compressed-tensors, modelopt, deepseek, plain or gguf. Default: the format's usual one.",
 )
-@output_option("The folder to write, or for a GGUF source the .gguf file.", True, "TARGET")
-@filter_options
-@layout_option("--source-layout")
+@_options.output(
+    help="The folder to write, or for a GGUF source the .gguf file.",
+    required=True,
+    metavar="TARGET",
+)
+@_options.name_filter
+@_options.source_layout("--source-layout")
 @click.option(
     "--shard-size",
     metavar="SIZE",
-    callback=read_size,
+    callback=_read_size,
     default="4GiB",
     help="The most that a shard holds. Default: 4GiB.",
 )
-@block_options
-@force_option
-@json_option
-@naming_options
-def convert_command(source: Path, fmt: Format, output: Path, json: bool, **options: Any) -> None:
+@_options.for_blocks
+@_options.force
+@_options.json
+@_options.naming
+def convert(source: Path, fmt: Format, output: Path, json: bool, **options: Any) -> None:
     """Write a model in another format, so that its stack loads it.
 
     SOURCE is a Hugging Face folder, a shard index, a safetensors file or a GGUF file, quantized or
     not. Only linear layers' weights are quantized. The config and the tokenizer go with them.
     """
     with cleaning_up_if_terminated(), progress("converting") as show:
-        report = convert(source, output, spec_of(fmt), progress=show, **options)
+        report = checkpoints.convert(source, output, spec_of(fmt), progress=show, **options)
     if json:
         facts = {"format": report.format.name, "layout": report.layout}
         kept = {"kept_codes": report.kept_codes}
@@ -130,15 +122,14 @@ def convert_command(source: Path, fmt: Format, output: Path, json: bool, **optio
 
 @click.command(cls=Command)
 @click.argument("source", metavar="IN", type=PATH)
-@format_option("The block format, or a type to round to without scaling.  [required]")
-@output_option("The safetensors file to write.", required=True)
-@filter_options
-@layout_option()
-@conversion_options
-@axis_option
-@force_option
-@json_option
-@naming_options
+@_options.one_format(help="The block format, or a type to round to without scaling.  [required]")
+@_options.output(help="The safetensors file to write.", required=True)
+@_options.checkpoint
+@_options.for_any_format
+@_options.axis
+@_options.force
+@_options.json
+@_options.naming
 def quantize(
     source: Path, fmt: Format, output: Path, layout: str | None, json: bool, **given: Any
 ) -> None:
@@ -152,7 +143,7 @@ def quantize(
     (options,) = options_for([not_complex(fmt)], given)
     checkpoint = Checkpoint(source, layout=layout)
     with cleaning_up_if_terminated(), progress("converting") as show:
-        report = quantize_file(
+        report = checkpoints.quantize_file(
             checkpoint, output, spec_of(fmt), progress=show, **choices, **options
         )
     if json:
@@ -173,27 +164,21 @@ def quantize(
 
 @click.command()
 @click.argument("source", metavar="IN", type=PATH)
-@output_option("The file to write: safetensors, or .npy for a single tensor.", required=True)
-@float_type_option("--to", "The type of the values. Default: float32.")
-@filter_options
-@layout_option()
-@force_option
-@json_option
+@_options.output(help="The file to write: safetensors, or .npy for a single tensor.", required=True)
+@_options.float_type("--to", default="float32", help="The type of the values. Default: float32.")
+@_options.checkpoint
+@_options.force
+@_options.json
 def dequantize(
-    source: Path,
-    output: Path,
-    to: dtypes.DataType | None,
-    layout: str | None,
-    json: bool,
-    **choices: Any,
+    source: Path, output: Path, to: DataType, layout: str | None, json: bool, **choices: Any
 ) -> None:
     """Convert a checkpoint's quantized tensors to floats, in one file.
 
     Other tensors and the metadata pass through.
     """
-    checkpoint, to = Checkpoint(source, layout=layout), to or dtypes.DataType.Float
+    checkpoint = Checkpoint(source, layout=layout)
     with cleaning_up_if_terminated(), progress("converting") as show:
-        report = dequantize_file(checkpoint, output, to, progress=show, **choices)
+        report = checkpoints.dequantize_file(checkpoint, output, to, progress=show, **choices)
     if json:
         tensors = [{"name": x, "format": checkpoint.info(x).format} for x in report.converted]
         print_json({"to": to.name, **_outcome(source, report), "tensors": tensors})

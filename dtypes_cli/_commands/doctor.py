@@ -8,7 +8,7 @@ import click
 
 import conversions
 import gpu
-from dtypes_cli._options import json_option
+from dtypes_cli import _options
 from dtypes_cli._printing import print_facts, print_json
 from gpu._internal import devices_of
 
@@ -38,7 +38,7 @@ def _absence(package: str) -> str:
 
 
 @click.command()
-@json_option
+@_options.json
 def doctor(json: bool) -> None:
     """Show which engines, devices and extras work here, and what to install for the others."""
     system = {"python": platform.python_version(), "platform": platform.platform()}

@@ -14,40 +14,25 @@ from conversions import BlockTensor, EncodedArray, testing
 from conversions._internal import array_in, located
 from conversions.checkpoints._internal import only_tensor
 from dtypes import DataType, ElementLayout, InvalidValueError
-from dtypes_cli._format_names import Format, naming_options, spec_of
-from dtypes_cli._input.arrays import (
-    Array,
-    hex_option,
-    is_tensor_file,
-    read_file,
-    text_options,
-)
-from dtypes_cli._input.literals import Parser, exact, read_code, read_literal, values_for
+from dtypes_cli import _options
+from dtypes_cli._format_names import Format, spec_of
+from dtypes_cli._input.arrays import Array, hex_option, is_tensor_file, read_file, text_options
+from dtypes_cli._input.literals import Parser, encode_given, exact, read_code, read_literal
 from dtypes_cli._input.text import TextOptions
-from dtypes_cli._options import (
-    PATH,
-    Command,
-    axis_option,
-    conversion_options,
-    float_type_option,
-    format_option,
-    json_option,
-    options_for,
-    underscored,
-)
+from dtypes_cli._options import PATH, Command, options_for, underscored
 from dtypes_cli._printing import as_flag, print_json
 
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _RAW_SUFFIXES = (".bin", ".raw")
 _SNIFFED_BYTES = 4096
+_STORAGE_OPTIONS = ("packed", "order", "scale_layout", "exact_nan")
 
 
 def _read_shape(ctx: click.Context, option: object, text: str | None) -> tuple[int, ...] | None:
     if text is None:
         return None
-    if not re.fullmatch(
-        r"[0-9]{1,18}([x,][0-9]{1,18}){0,31},?", bare := re.sub(r"[][() ]", "", text)
-    ):
+    bare = re.sub(r"[][() ]", "", text)
+    if not re.fullmatch(r"[0-9]{1,18}([x,][0-9]{1,18}){0,31},?", bare):
         raise click.BadParameter(f"{text!r} is not a shape such as 128x64.")
     return tuple(map(int, re.findall("[0-9]+", bare)))
 
@@ -105,8 +90,7 @@ def _values(
             )
         values = np.frombuffer(given, dtype)
     elif isinstance(given, list):
-        values = values_for(np.array(given, object), dtypes.number_format(dtype))
-        values = conversions.encode(values, dtype).view(dtype)
+        values = encode_given(np.array(given, object), dtype).view(dtype)
     elif not input_type:
         values = given
     elif given.dtype.kind in "iu":
@@ -146,11 +130,13 @@ def _observed(fmt: Format, data: Any, scales: Any, global_scale: str | None) -> 
 @click.command(cls=Command)
 @click.argument("values_path", metavar="VALUES", type=PATH)
 @click.argument("observed_path", metavar="OBSERVED", type=PATH)
-@format_option("The format that the kernel should write.  [required]")
+@_options.one_format(help="The format that the kernel should write.  [required]")
 @click.option("--scales", type=PATH, metavar="FILE", help="The block scales that the kernel wrote.")
 @click.option("--global-scale", metavar="NUMBER", help="The global scale that the kernel wrote.")
 @click.option("--shape", metavar="MxN", callback=_read_shape, help="The shape of the values.")
-@float_type_option("--input-type", "The type of the kernel's inputs. For raw or text: float32.")
+@_options.float_type(
+    "--input-type", help="The type of the kernel's inputs. For raw or text: float32."
+)
 @click.option("--include", metavar="NAME", help="The tensor to take from a file of several.")
 @click.option(
     "--packed/--no-packed",
@@ -166,12 +152,12 @@ def _observed(fmt: Format, data: Any, scales: Any, global_scale: str | None) -> 
 )
 @click.option("--scale-layout", metavar="NAME", help="The scales' swizzle: cublas or amd.")
 @click.option("--exact-nan", is_flag=True, help="Compare the signs and payloads of NaNs too.")
-@conversion_options
-@axis_option
+@_options.for_any_format
+@_options.axis
 @hex_option
 @text_options
-@json_option
-@naming_options
+@_options.json
+@_options.naming
 def explain(
     values_path: Path,
     observed_path: Path,
@@ -191,9 +177,7 @@ def explain(
     text (.txt, .csv, .tsv), or a raw little-endian dump. The exit status is 1 if the bits
     are wrong. The options say what the kernel is meant to do.
     """
-    storage = {
-        key: given_options.pop(key) for key in ("packed", "order", "scale_layout", "exact_nan")
-    }
+    storage = {key: given_options.pop(key) for key in _STORAGE_OPTIONS}
     (options,) = options_for([fmt], given_options)
     if text.columns and not any(map(_is_text, (values_path, observed_path, scales))):
         raise click.UsageError("--column applies only to text files.")

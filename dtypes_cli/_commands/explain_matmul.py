@@ -13,10 +13,11 @@ from conversions._internal import located
 from conversions.checkpoints._internal import only_tensor
 from dtypes import DataType, InvalidValueError
 from dtypes._internal import Remedy
+from dtypes_cli import _options
 from dtypes_cli._input.arrays import is_tensor_file, read_file, text_options
-from dtypes_cli._input.literals import read_literal, values_for
+from dtypes_cli._input.literals import encode_given, read_literal
 from dtypes_cli._input.text import TextOptions
-from dtypes_cli._options import PATH, Command, json_option
+from dtypes_cli._options import PATH, Command
 from dtypes_cli._output_files import picture_file, write_picture
 from dtypes_cli._printing import as_flag, note, print_json
 
@@ -50,8 +51,7 @@ def _read(word: str, dtype: dtypes.Spec, text: TextOptions) -> Any:
         literals = read_file(path, read_literal, text._replace(columns=text.columns or ("all",)))
         lane = dtypes.element_layout(dtype or DataType.Float).lane_dtype
         with located(word):
-            values = values_for(literals.array, dtypes.number_format(lane))
-            return EncodedArray(conversions.encode(values, lane), lane)
+            return EncodedArray(encode_given(literals.array, lane), lane)
     with located(word):
         return array if dtype is None else _typed(array, dtype)
 
@@ -59,8 +59,7 @@ def _read(word: str, dtype: dtypes.Spec, text: TextOptions) -> Any:
 def _number_or_file(word: str, text: TextOptions) -> Any:
     if _file_and_name(word)[0].exists():
         return _read(word, None, text)
-    values = values_for(np.array([read_literal(word)]), dtypes.number_format(DataType.Float))
-    return conversions.round_to(values[0], DataType.Float)
+    return encode_given(np.array(read_literal(word), object), DataType.Float).view(np.float32)
 
 
 def _spelled(remedy: Remedy) -> str:
@@ -91,7 +90,7 @@ def _spelled(remedy: Remedy) -> str:
 @click.option("--scale-order", metavar="ORDER", help="together, b_first or a_first.")
 @click.option("--plot", type=PATH, metavar="FILE", help="Map the errors, in a .png or .svg file.")
 @text_options
-@json_option
+@_options.json
 def explain_matmul(
     a: str,
     b: str,
@@ -109,9 +108,7 @@ def explain_matmul(
     Each is a .npy or .safetensors file, FILE:NAME for one tensor of several, or a table in text.
     The exit status is 1 if the product is not sound. The options say what is known of the kernel.
     """
-    picture = (
-        picture_file(plot, *(_file_and_name(word)[0] for word in (a, b, out))) if plot else None
-    )
+    picture = plot and picture_file(plot, *(_file_and_name(word)[0] for word in (a, b, out)))
     types = (x and dtypes.lookup(x, target=options["target"]) for x in (a_type, b_type, dtype))
     arrays = [_read(word, kind, text) for word, kind in zip((a, b, out), types, strict=True)]
     for name in ("c", "scale_a", "scale_b"):
@@ -125,8 +122,8 @@ def explain_matmul(
     else:
         click.echo(result._text(_spelled))
     if picture:
-        from dtypes_cli._error_map import draw_errors
+        from dtypes_cli._chart import draw_error_map
 
-        write_picture(draw_errors(result), picture)
+        write_picture(draw_error_map(result), picture)
         note(f"wrote {plot}")
     click.get_current_context().exit(0 if result.sound else 1)

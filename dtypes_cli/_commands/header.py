@@ -6,8 +6,9 @@ import click
 
 import gpu
 from dtypes import ElementLayout
-from dtypes_cli._format_names import Format, naming_options
-from dtypes_cli._options import Command, force_option, formats_option, output_option
+from dtypes_cli import _options
+from dtypes_cli._format_names import Format
+from dtypes_cli._options import Command
 from dtypes_cli._output_files import write_text
 
 _LANGUAGES = ("c", "opencl", "metal", "cuda", "hip")
@@ -15,10 +16,10 @@ _LANGUAGES = ("c", "opencl", "metal", "cuda", "hip")
 
 @click.command(cls=Command, ends_list=lambda word: word.lower() in _LANGUAGES)
 @click.argument("language", type=click.Choice(_LANGUAGES, case_sensitive=False))
-@formats_option()
-@output_option("Write to this file instead of standard output.")
-@force_option
-@naming_options
+@_options.format_list()
+@_options.output(help="Write to this file instead of standard output.")
+@_options.force
+@_options.naming
 def header(language: str, formats: list[Format], output: Path | None, force: bool) -> None:
     """Print self-contained source that encodes and decodes formats with the host's bits.
 

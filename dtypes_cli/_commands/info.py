@@ -1,4 +1,4 @@
-"""`dtypes info`."""
+"""`dtypes list` and `info`: the facts of every format, and of one."""
 
 import math
 from contextlib import suppress
@@ -8,11 +8,80 @@ import click
 
 import dtypes
 from dtypes import DataType, DTypesError, ElementLayout, FloatFormat, NumberFormat
+from dtypes_cli import _options
 from dtypes_cli._bits import field_widths, hexadecimal, number
-from dtypes_cli._commands.listing import block_facts, block_row, type_facts
-from dtypes_cli._format_names import Format, naming_options
-from dtypes_cli._options import Command, format_option, json_option
-from dtypes_cli._printing import counted, joined, print_facts, print_json, say
+from dtypes_cli._format_names import Format, block_formats, define_option
+from dtypes_cli._printing import counted, joined, print_facts, print_json, print_table, say
+
+
+def _type_facts(layout: ElementLayout) -> dict[str, Any]:
+    """What `list` and `info` both say of a type."""
+    fmt = layout.format
+    is_float = isinstance(fmt, FloatFormat)
+    kind = "complex" if layout.is_complex else "float" if is_float else "integer"
+    return {
+        "name": layout.name,
+        "kind": "boolean" if layout.is_bool else kind,
+        "bits": layout.lanes * layout.lane_bits,
+        "lanes": layout.lanes,
+        "lane_type": layout.lane_dtype.name,
+        "signed": fmt.signed,
+        **{key: getattr(fmt, key, None) for key in ("exponent_bits", "mantissa_bits", "bias")},
+        **{key: getattr(fmt, key) for key in ("min", "max", "smallest_subnormal")},
+        "has_inf": fmt.has_inf,
+        "has_nan": fmt.has_nan,
+    }
+
+
+def _block_facts(fmt: Any) -> dict[str, Any]:
+    """What `list` and `info` both say of a block format."""
+    size = fmt.block_size
+    bits: float | None = None
+    if not isinstance(size, str):
+        element = dtypes.number_format(fmt.element)
+        parts = [part.dtype(element, fmt.scale) for part in fmt.scheme.parts if part.per_block]
+        count = size if isinstance(size, int) else size[0] * size[1]
+        bits = element.bits + sum(dtypes.number_format(part).bits for part in parts) / count
+    return {
+        "name": fmt.name,
+        "kind": "block",
+        "element": fmt.element.name,
+        "block_size": size,
+        "scale": fmt.scale.name,
+        "scheme": fmt.scheme.name,
+        "has_global_scale": fmt.has_global_scale,
+        "bits_per_value": bits,
+    }
+
+
+def _block_row(facts: dict[str, Any]) -> dict[str, object]:
+    """A block format's facts as text."""
+    size, bits = facts["block_size"], facts["bits_per_value"]
+    return {
+        "Block format": facts["name"],
+        "Element": facts["element"],
+        "Block": "x".join(map(str, size)) if isinstance(size, tuple) else size,
+        "Scale": facts["scale"] + (", and a global Float" if facts["has_global_scale"] else ""),
+        "Bits a value": f"{bits:.4g}" if bits else "-",
+    }
+
+
+def _type_row(facts: dict[str, Any]) -> dict[str, object]:
+    if facts["lanes"] > 1:
+        layout = f"{facts['lanes']} x {facts['lane_type']}"
+    elif facts["kind"] == "float":
+        layout = f"s{facts['signed']:d} e{facts['exponent_bits']} m{facts['mantissa_bits']}"
+    else:
+        layout = "signed" if facts["signed"] else "unsigned"
+    return {
+        "Type": facts["name"],
+        "Kind": facts["kind"],
+        "Bits": facts["bits"],
+        "Layout": layout,
+        "Largest": f"{facts['max']:.6g}",
+        "Smallest": f"{facts['smallest_subnormal']:.4g}",
+        "Specials": " ".join(name for name in ("Inf", "NaN") if facts[f"has_{name.lower()}"]),
+    }
 
 
 def _names(layout: ElementLayout) -> dict[str, str]:
@@ -25,7 +94,7 @@ def _names(layout: ElementLayout) -> dict[str, str]:
 
 def _describe(layout: ElementLayout) -> dict[str, Any]:
     fmt = layout.format
-    facts = type_facts(layout) | {
+    facts = _type_facts(layout) | {
         "fields": field_widths(fmt),
         "specials": getattr(fmt, "specials", None),
         **{key: getattr(fmt, key) for key in ("smallest_normal", "eps", "has_negative_zero")},
@@ -117,21 +186,45 @@ def _print_type(layout: ElementLayout, facts: dict[str, Any]) -> None:
         print_facts(facts["names"], "Names")
 
 
-@click.command(cls=Command, type_first=True, options_metavar="TYPE [OPTIONS]")
-@format_option()
-@json_option
-@naming_options
+@click.command("list")
+@click.option("--blocks", is_flag=True, help="List the block formats instead of the types.")
+@_options.json
+@define_option
+def list_types(blocks: bool, json: bool) -> None:
+    """List the types with their widths and limits, or the block formats."""
+    if blocks:
+        facts = [_block_facts(fmt) for fmt in block_formats()]
+    else:
+        built_in = [dtype for dtype in DataType if dtype is not DataType.NONE]
+        layouts = map(dtypes.element_layout, [*built_in, *dtypes.registered_formats()])
+        facts = [_type_facts(layout) for layout in layouts]
+    if json:
+        print_json(facts)
+    elif blocks:
+        print_table([_block_row(each) for each in facts], ("Block format", "Element", "Scale"))
+    else:
+        print_table([_type_row(each) for each in facts], ("Type", "Kind", "Layout", "Specials"))
+        say()
+        say(
+            "P3109 formats such as binary8p4se work by name too. `dtypes list --blocks` shows the "
+            "block formats, such as mxfp4 and nvfp4."
+        )
+
+
+@_options.type_command
+@_options.json
+@_options.naming
 def info(fmt: Format, json: bool) -> None:
     """Show the bit layout, limits, special values and names of a type or block format."""
     if isinstance(fmt, ElementLayout):
         facts = _describe(fmt)
         return print_json(facts) if json else _print_type(fmt, facts)
     element, scale = (dtypes.element_layout(dtype) for dtype in (fmt.element, fmt.scale))
-    facts = block_facts(fmt)
+    facts = _block_facts(fmt)
     if json:
         parts = {"element_info": _describe(element), "scale_info": _describe(scale)}
         return print_json(facts | parts)
-    print_facts(block_row(facts) | {"Scheme": facts["scheme"]})
+    print_facts(_block_row(facts) | {"Scheme": facts["scheme"]})
     for role, part in (("Element", element), ("Scale", scale)):
         bits = {"bits": _layout(part, _describe(part))["bits"]}
         print_facts(bits | _limits(part.format), f"{role} ({part.name})")

@@ -10,7 +10,8 @@ from conversions import checkpoints
 from conversions.checkpoints import Checkpoint, Inspection, Loss, TensorDifference, TensorInfo
 from dtypes import InvalidValueError
 from dtypes._internal import worded
-from dtypes_cli._options import PATH, filter_options, json_option, layout_option
+from dtypes_cli import _options
+from dtypes_cli._options import PATH
 from dtypes_cli._output_files import picture_file, write_picture
 from dtypes_cli._printing import (
     as_flag,
@@ -78,9 +79,8 @@ def _print_inspection(found: dict[str, Inspection]) -> None:
 
 @click.command()
 @click.argument("source", type=PATH)
-@filter_options
-@layout_option()
-@json_option
+@_options.checkpoint
+@_options.json
 def inspect(source: Path, layout: str | None, json: bool, **filters: Any) -> None:
     """Show each tensor's format, shape and bits a weight, and flag suspect scales.
 
@@ -151,7 +151,7 @@ def _print_differences(found: dict[str, TensorDifference], total: Loss) -> None:
     metavar="SHARE",
     help="Exit with 1 if a tensor's error is over this, such as 0 or 0.1, or if one has no match.",
 )
-@filter_options
+@_options.name_filter
 @click.option(
     "--layout",
     "layouts",
@@ -159,7 +159,7 @@ def _print_differences(found: dict[str, TensorDifference], total: Loss) -> None:
     multiple=True,
     help="Whose conventions to read by, where nothing says: once for both, or twice for A and B.",
 )
-@json_option
+@_options.json
 def diff(
     first: Path,
     second: Path,
@@ -184,16 +184,15 @@ def diff(
     total = sum(losses.values(), Loss())
     if json:
         tensors = [_compared(name, each) for name, each in found.items()]
-        print_json(
-            {"a": str(first), "b": str(second), "tensors": tensors, "total": total.to_dict()}
-        )
+        sources = {"a": str(first), "b": str(second)}
+        print_json(sources | {"tensors": tensors, "total": total.to_dict()})
     else:
         _print_differences(found, total)
     if picture:
-        from dtypes_cli._chart import draw_errors
+        from dtypes_cli._chart import draw_tensor_errors
 
         errors = {name: loss.relative_error or 0 for name, loss in losses.items()}
-        write_picture(draw_errors(errors, f"{second.name} against {first.name}"), picture)
+        write_picture(draw_tensor_errors(errors, f"{second.name} against {first.name}"), picture)
     if tolerance is None:
         return
     if over := [name for name, each in found.items() if not each.is_within(tolerance)]:

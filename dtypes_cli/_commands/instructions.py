@@ -8,7 +8,7 @@ import click
 import dtypes
 from dtypes import InvalidValueError, MatrixInstruction
 from dtypes._internal import check_choice
-from dtypes_cli._options import json_option
+from dtypes_cli import _options
 from dtypes_cli._printing import joined, print_json, print_table, say
 
 
@@ -74,7 +74,7 @@ def _print_map(instruction: MatrixInstruction, operand: str, json: bool) -> None
     type=click.Choice("abc"),
     help="Draw where the first one keeps each element of this operand.",
 )
-@json_option
+@_options.json
 def instructions(
     target: str,
     family: str | None,

@@ -3,27 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
 
-import conversions
-from conversions._internal import boxes
 from conversions.checkpoints import Checkpoint
 from conversions.checkpoints._internal import FloatTensors
-from dtypes import InvalidValueError, number_format
-from dtypes_cli._format_names import Format, element_only, naming_options
+from dtypes import InvalidValueError
+from dtypes_cli import _options
+from dtypes_cli._format_names import Format, element_only
 from dtypes_cli._input.arrays import Array, is_tensor_file, read_file, text_options
-from dtypes_cli._input.literals import read_literal, values_for
+from dtypes_cli._input.literals import encode_given, read_literal
 from dtypes_cli._input.text import TextOptions
-from dtypes_cli._options import (
-    PATH,
-    Command,
-    filter_options,
-    formats_option,
-    layout_option,
-    output_option,
-)
+from dtypes_cli._options import PATH, Command
 from dtypes_cli._output_files import picture_file, write_picture
 from dtypes_cli._printing import counted, printable, say
 
@@ -33,25 +26,18 @@ _MOST_FORMATS = 21  # as many as there are styles of line
 _TAIL = 1e-4  # the share of tiny values left out, lest a few of them stretch the axis
 
 
-def _arrays(
-    path: Path,
-    include: tuple[str, ...],
-    exclude: tuple[str, ...],
-    layout: str | None,
-    text: TextOptions,
-) -> Iterator[Array]:
+def _arrays(path: Path, text: TextOptions, layout: str | None, **patterns: Any) -> Iterator[Array]:
+    """A file's values, in pieces."""
     if text.columns or not is_tensor_file(path):  # read_file refuses --column on tensors
-        array, typed = read_file(path, read_literal, text)
-        double = number_format("float64")
-        yield values_for(array, double) if typed else conversions.round_to(array, double)
+        yield encode_given(read_file(path, read_literal, text).array, "float64").view(np.float64)
         return
-    tensors = FloatTensors(Checkpoint(path, layout=layout), include, exclude)
+    tensors = FloatTensors(Checkpoint(path, layout=layout), **patterns)
     for reason in tensors.skipped.values():
         if isinstance(reason, InvalidValueError):
             raise reason
     for name in tensors.sizes:
-        tensor = np.atleast_1d(tensors.read(name))
-        yield from (tensor[box] for box in boxes(tensor.shape, (1,) * tensor.ndim, _PIECE))
+        values = tensors.read(name).ravel("K")
+        yield from np.split(values, range(_PIECE, values.size, _PIECE))
 
 
 def _histogram(path: Path, arrays: Iterator[Array]) -> tuple[str, Array, Array]:
@@ -76,20 +62,13 @@ def _histogram(path: Path, arrays: Iterator[Array]) -> tuple[str, Array, Array]:
 
 @click.command(cls=Command)
 @click.argument("source", metavar="[FILE]", type=PATH, required=False)
-@formats_option("BFloat16, Half, BF8, FP8, BF6, FP6, FP4")
-@output_option("The picture to write: .png or .svg.", required=True)
-@filter_options
-@layout_option()
+@_options.format_list("BFloat16, Half, BF8, FP8, BF6, FP6, FP4")
+@_options.output(help="The picture to write: .png or .svg.", required=True)
+@_options.checkpoint
 @text_options
-@naming_options
+@_options.naming
 def plot(
-    source: Path | None,
-    formats: list[Format],
-    output: Path,
-    include: tuple[str, ...],
-    exclude: tuple[str, ...],
-    layout: str | None,
-    text: TextOptions,
+    source: Path | None, formats: list[Format], output: Path, text: TextOptions, **selection: Any
 ) -> None:
     """Draw the range of formats, and their relative error against magnitude.
 
@@ -99,12 +78,12 @@ def plot(
     if len(lanes) > _MOST_FORMATS:
         raise InvalidValueError(f"a plot has at most {_MOST_FORMATS} formats, not {len(lanes)}")
     picture = picture_file(output, *([source] if source else []))
-    if (include or exclude or layout) and not (source and is_tensor_file(source)):
+    if any(selection.values()) and not (source and is_tensor_file(source)):
         raise click.UsageError("--include, --exclude and --layout need a FILE of tensors.")
-    from dtypes_cli._chart import Histogram, draw
+    from dtypes_cli._chart import Histogram, draw_formats
 
     histogram = None
     if source:
-        histogram = Histogram(*_histogram(source, _arrays(source, include, exclude, layout, text)))
-    write_picture(draw(lanes, histogram), picture)
+        histogram = Histogram(*_histogram(source, _arrays(source, text, **selection)))
+    write_picture(draw_formats(lanes, histogram), picture)
     say(f"Wrote {output}.")

@@ -10,27 +10,24 @@ import click
 
 import dtypes
 from dtypes import DataType, DTypesError
-from dtypes_cli._format_names import element_only, naming_options, read_format
-from dtypes_cli._options import json_option
+from dtypes_cli import _options
+from dtypes_cli._format_names import element_only, read_format
 from dtypes_cli._printing import print_facts, print_json
 
 _Rule = Callable[[Any, Any], Any]
 
-# By JSON key: the rule's label, and the rule.
-_STACKS: dict[str, tuple[str, _Rule]] = {
-    rules: (label, partial(dtypes.promote, rules=rules))
-    for rules, label in {
-        "numpy": "NumPy",
-        "torch": "torch",
-        "jax": "JAX",
-        "jax_x64": "JAX, x64",
-        "triton": "Triton",
-    }.items()
+_STACKS = {
+    "numpy": "NumPy",
+    "torch": "torch",
+    "jax": "JAX",
+    "jax_x64": "JAX, x64",
+    "triton": "Triton",
 }
+# By JSON key: the rule's label, and the rule.
 _RULES: dict[str, tuple[str, _Rule]] = {
     "strict": ("promote", dtypes.promote),
     "non_strict": ("promote, not strict", partial(dtypes.promote, strict=False)),
-    **_STACKS,
+    **{stack: (label, partial(dtypes.promote, rules=stack)) for stack, label in _STACKS.items()},
     "common_type": ("common_type", dtypes.common_type),
 }
 
@@ -59,14 +56,11 @@ def _holds(result: DataType, operand: Any) -> bool:
 
     import conversions  # only now, since it brings in NumPy
 
-    for part in (operand.real, operand.imag) if isinstance(operand, complex) else (operand,):
-        if math.isnan(part):
-            is_held = format.has_nan
-        else:
-            is_held = float(conversions.round_to(float(part), format)) == part
-        if not is_held:
-            return False
-    return True
+    parts = (operand.real, operand.imag) if isinstance(operand, complex) else (operand,)
+    return all(
+        format.has_nan if math.isnan(x) else float(conversions.round_to(float(x), format)) == x
+        for x in parts
+    )
 
 
 def _outcome(rule: _Rule, operands: list[Any]) -> dict[str, Any]:
@@ -88,8 +82,8 @@ def _in_words(outcome: dict[str, Any]) -> str:
 @click.command()
 @click.argument("lhs", metavar="A")
 @click.argument("rhs", metavar="B")
-@json_option
-@naming_options
+@_options.json
+@_options.naming
 def promote(lhs: str, rhs: str, json: bool) -> None:
     """Show the type in which A and B meet under each stack's rules, or why it refuses.
 
@@ -99,10 +93,10 @@ def promote(lhs: str, rhs: str, json: bool) -> None:
     """
     operands = [_operand(text) for text in (lhs, rhs)]
     names = [repr(each) if _is_number(each) else each.name for each in operands]
-    rules = _STACKS if any(map(_is_number, operands)) else _RULES
-    outcomes = {key: _outcome(rule, operands) for key, (_, rule) in rules.items()}
+    keys = _STACKS if any(map(_is_number, operands)) else _RULES
+    outcomes = {key: _outcome(_RULES[key][1], operands) for key in keys}
     if json:
         print_json({"operands": names, **outcomes})
     else:
-        lines = {rules[key][0]: _in_words(outcome) for key, outcome in outcomes.items()}
+        lines = {_RULES[key][0]: _in_words(outcome) for key, outcome in outcomes.items()}
         print_facts({"operands": " and ".join(names), **lines})

@@ -11,19 +11,11 @@ import conversions
 import dtypes
 from conversions.testing import edge_values
 from dtypes import DataType, ElementLayout, InvalidValueError
+from dtypes_cli import _options
 from dtypes_cli._bits import hexadecimal
-from dtypes_cli._format_names import Format, naming_options, not_complex, spec_of
+from dtypes_cli._format_names import Format, not_complex, spec_of
 from dtypes_cli._input.arrays import Array
-from dtypes_cli._options import (
-    Command,
-    conversion_options,
-    float_type_option,
-    force_option,
-    format_option,
-    json_option,
-    options_for,
-    output_option,
-)
+from dtypes_cli._options import options_for
 from dtypes_cli._output_files import HEADER_SUFFIXES, write_text
 from dtypes_cli._printing import as_json, joined
 
@@ -92,19 +84,20 @@ def _c_header(facts: dict[str, Any], arrays: dict[str, Array]) -> str:
     )
 
 
-@click.command(cls=Command, type_first=True, options_metavar="TYPE [OPTIONS]")
-@format_option()
+@_options.type_command
 @click.option(
     "--language",
     type=click.Choice(["json", "c"], case_sensitive=False),
     help="Default: c if the output's name ends in .h, else json.",
 )
-@output_option("Write to this file instead of standard output.")
-@float_type_option("--input-type", "The type of the inputs. Default: float32 if it has every tie.")
-@conversion_options
-@force_option
-@json_option
-@naming_options
+@_options.output(help="Write to this file instead of standard output.")
+@_options.float_type(
+    "--input-type", help="The type of the inputs. Default: float32 if it has every tie."
+)
+@_options.for_any_format
+@_options.force
+@_options.json
+@_options.naming
 def vectors(
     fmt: Format,
     language: str | None,

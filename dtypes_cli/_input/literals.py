@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from dtypes import InvalidValueError, NumberFormat, number_format
+import conversions
+from dtypes import InvalidValueError, NumberFormat, Spec, number_format
 from dtypes._internal import quote
 
 # A fraction has no -0, Inf or NaN, so zeros and those are floats.
@@ -154,26 +155,31 @@ def _side(literal: Literal) -> int:
     return (literal > _nearest(literal)) - (literal < _nearest(literal))
 
 
-def values_for(
-    literals: NDArray[Any], fmt: NumberFormat, rounding: str | None = None
-) -> NDArray[Any]:
+def _stand_ins(literals: NDArray[Any], fmt: NumberFormat, rounding: str) -> NDArray[Any]:
     """Values that round to a format just as the literals do: float64s, wherever those will do."""
-    flat, rounding = literals.ravel(), rounding or "nearest_even"
-    values = np.fromiter(map(_nearest, flat), np.float64, flat.size)
+    values = np.fromiter(map(_nearest, literals), np.float64, literals.size)
     if fmt == number_format("float64") and rounding == "nearest_even":
-        return values.reshape(literals.shape)
+        return values
     # A narrow format's values and ties are float64s that end in four zero bits. Only a literal that
     # lands on one of those can round wrongly, and one step back towards it sets that right.
     bits_read = fmt.bits + (32 if rounding == "stochastic" else 0)
     is_narrow = bits_read <= 48 and fmt.smallest_subnormal > 2.0**-1000
     doubtful = (values.view(np.uint64) % (16 if is_narrow else 1) == 0) & ~np.isnan(values)
-    sides = np.fromiter(map(_side, flat[doubtful]), np.int8)
+    sides = np.fromiter(map(_side, literals[doubtful]), np.int8)
     if not is_narrow and sides.any():
-        return np.fromiter(map(exact, flat), object).reshape(literals.shape)
+        return np.fromiter(map(exact, literals), object)
     with np.errstate(all="ignore"):
         towards = np.choose(sides + 1, [-np.inf, values[doubtful], np.inf])
         values[doubtful] = np.nextafter(values[doubtful], towards)
-    return values.reshape(literals.shape)
+    return values
+
+
+def encode_given(array: NDArray[Any], dtype: Spec, **options: Any) -> NDArray[Any]:
+    """`conversions.encode` for a tensor or an array of literals, each of which is rounded once."""
+    if array.dtype == object:
+        rounding = options.get("rounding", "nearest_even")
+        array = _stand_ins(array.ravel(), number_format(dtype), rounding).reshape(array.shape)
+    return conversions.encode(array, dtype, **options)
 
 
 @lru_cache(maxsize=1 << 16)  # narrow codes repeat
