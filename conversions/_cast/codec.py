@@ -1,8 +1,8 @@
 """Values to codes and back, one element at a time."""
 
 from collections.abc import Callable
-from functools import wraps
-from typing import NamedTuple, ParamSpec
+from functools import partial, wraps
+from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 
@@ -35,28 +35,38 @@ class _PlannedCall(NamedTuple):
     randomness: Randomness
 
 
-def _run_or_repeat(plan_call: Callable[_Arguments, _PlannedCall]) -> Callable[_Arguments, Array]:
-    """Make a function that runs the planned call, and repeats it in C when it comes again."""
+def _run_or_repeat(
+    read: Callable[[object], Array],
+) -> Callable[[Callable[_Arguments, _PlannedCall]], Callable[_Arguments, Array]]:
+    """Make a function run the call that it plans, and repeat that in C when it comes again.
 
-    @wraps(plan_call)
-    def run(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> Array:
-        result: Array | None = recall(plan_call, _native.instruction_set, arguments, keywords)
-        if result is not None:
+    `read` gives its first argument as a NumPy array, which is all that C knows.
+    """
+
+    def decorate(plan_call: Callable[_Arguments, _PlannedCall]) -> Callable[_Arguments, Array]:
+        @wraps(plan_call)
+        def run(*arguments: Any, **keywords: Any) -> Array:
+            result: Array | None = recall(plan_call, _native.instruction_set, arguments, keywords)
+            if result is not None:
+                return result
+            if arguments and type(arguments[0]) is not np.ndarray:
+                return run(read(arguments[0]), *arguments[1:], **keywords)
+            runner, source, count, out, randomness = plan_call(*arguments, **keywords)
+            result = runner.run(source, count, out, randomness)
+            # An array among the options could change before the next call, and keep its identity.
+            is_fixed = out is None and randomness is NO_RANDOMNESS and isinstance(count, int | None)
+            if is_fixed and isinstance(runner, Conversion):
+                shortcut = runner.shortcut(source, count, result)
+                _native.remember(plan_call, arguments, keywords, shortcut)
             return result
-        runner, source, count, out, randomness = plan_call(*arguments, **keywords)
-        result = runner.run(source, count, out, randomness)
-        # An argument that is an array could change before the next call, and keep its identity.
-        is_fixed = out is None and randomness is NO_RANDOMNESS and isinstance(count, int | None)
-        if is_fixed and isinstance(runner, Conversion):
-            shortcut = runner.shortcut(source, count, result)
-            _native.remember(plan_call, arguments, keywords, shortcut)
-        return result
 
-    run.__annotations__["return"] = Array  # what `help` shows
-    return run
+        run.__annotations__["return"] = Array  # what `help` shows
+        return run
+
+    return decorate
 
 
-@_run_or_repeat
+@_run_or_repeat(partial(as_array, role="values"))
 def encode(
     values: object,
     dtype: Spec,
@@ -97,7 +107,7 @@ def encode(
     return _PlannedCall(runner, array, None, out, randomness)
 
 
-@_run_or_repeat
+@_run_or_repeat(as_codes)
 def decode(
     codes: object,
     dtype: Spec,

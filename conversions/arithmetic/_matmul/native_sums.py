@@ -16,9 +16,7 @@ _LANES = 64  # the most columns that are computed at once, whether they are ther
 _TILES = ((256, 256), (256, 128), (128, 128), (128, 64), (64, 64), (32, 64))
 _TILES_A_THREAD = 4  # so that none is left working alone for long
 _PRODUCTS_A_THREAD = 1 << 18  # fewer take less time than waking the thread
-_UNINTERRUPTED_PRODUCTS = (
-    1 << 20
-)  # products that even the slowest unit finishes before Ctrl-C is missed
+_UNINTERRUPTED_PRODUCTS = 1 << 20  # even the slowest unit ends these before Ctrl-C is missed
 _NEVER_STOP = b"\0"
 
 
