@@ -1,7 +1,5 @@
 """The GPU architectures, and the ways in which tools print their names."""
 
-from __future__ import annotations
-
 from dtypes._checks import check_instance
 from dtypes._errors import InvalidValueError, quote
 from dtypes._records import Record

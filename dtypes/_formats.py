@@ -1,7 +1,5 @@
 """Number formats: a few stated facts, and the limits that follow from them."""
 
-from __future__ import annotations
-
 import math
 
 from dtypes._checks import check_choice, check_flag, check_identifier, check_integer

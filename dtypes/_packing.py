@@ -1,7 +1,5 @@
 """How much room values take when they are packed."""
 
-from __future__ import annotations
-
 from dtypes._built_in_types import PACKED
 from dtypes._checks import check_integer
 from dtypes._elements import element_layout

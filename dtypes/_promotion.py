@@ -1,7 +1,5 @@
 """Which type two operands meet in: by a stack's rules, or without losing a value."""
 
-from __future__ import annotations
-
 from dtypes._built_in_types import COMPLEX, FORMATS, MASKS
 from dtypes._checks import check_choice, check_flag
 from dtypes._elements import ElementLayout, lanes_of
@@ -9,7 +7,7 @@ from dtypes._errors import InvalidTypeError, InvalidValueError, quote
 from dtypes._formats import FloatFormat, IntFormat, NumberFormat
 from dtypes._model import DataType, Spec, VariableType
 from dtypes._records import memoize
-from dtypes._stack_promotion import SCALARS, STACKS, Operand, Refusal, promote_as
+from dtypes._stack_promotion import SCALARS, STACKS, Operand, promote_as
 
 # For each revision's rules, the scale types that it counts as integers besides E8M0.
 _ROCROLLER = {"rocroller": (), "rocroller_0da02382": (DataType.UE4M3, DataType.UE5M3)}
@@ -32,7 +30,7 @@ def promote(lhs: Spec, rhs: Spec, *, strict: bool = True, rules: str = "rocrolle
         operands = _operand(lhs), _operand(rhs)
         try:
             return promote_as(STACKS[rules], *operands)
-        except Refusal as reason:
+        except InvalidValueError as reason:
             raise _refusal(_shown(operands[0]), _shown(operands[1]), str(reason)) from None
 
     left, right = _variable(lhs), _variable(rhs)
@@ -82,9 +80,7 @@ def _promote_values(lhs: DataType, rhs: DataType, strict: bool, rules: str) -> D
         return lhs if lhs.name in MASKS else rhs
 
     result = _preferred(lhs, rhs, rules)
-    objection = (
-        _strict_objection(lanes_of(lhs), lanes_of(rhs), lanes_of(result)) if strict else None
-    )
+    objection = _strict_objection(*map(lanes_of, (lhs, rhs, result))) if strict else None
     if _is_integral(lhs, rules) != _is_integral(rhs, rules):
         objection = objection or "only one of them counts as integral"
     if lhs.info.is_complex != rhs.info.is_complex:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Record:
-    """An immutable value whose fields are the annotations of its class."""
+    """An immutable value whose fields are the annotations of its class, with any defaults."""
 
     if TYPE_CHECKING:
         __match_args__: ClassVar[tuple[str, ...]]
@@ -30,8 +30,9 @@ class Record:
             cls.__match_args__ = fields  # type: ignore[misc]
 
     def __init__(self, **fields: object) -> None:
-        values = tuple(fields[name] for name in self.__match_args__)
-        vars(self).update(fields, _values=values, _hash=hash(values))
+        vars(self).update(fields)
+        values = tuple([getattr(self, name) for name in self.__match_args__])
+        vars(self).update(_values=values, _hash=hash(values))
 
     def _fields(self) -> dict[str, object]:
         return dict(zip(self.__match_args__, self._values, strict=True))

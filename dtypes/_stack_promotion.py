@@ -4,21 +4,15 @@ A stack ranks its types, and the higher of two operands wins unless one of its e
 otherwise. Python's numbers have ranks too, under their own names: bool, int, float and complex.
 """
 
-from __future__ import annotations
-
 import math
 
 from dtypes._built_in_types import FORMATS
-from dtypes._errors import quote
+from dtypes._errors import InvalidValueError, quote
 from dtypes._model import DataType, VariableType
 from dtypes._records import Record
 
 SCALARS = (bool, int, float, complex)
 Operand = VariableType | bool | int | float | complex
-
-
-class Refusal(Exception):
-    """Why a stack has no answer. `promote` words the error around it."""
 
 
 class Stack(Record):
@@ -33,9 +27,9 @@ class Stack(Record):
     """What an int, a float and a complex become if they win: the first of a group that fits."""
     int_range: range
     """The Python ints that it takes at all."""
-    ints_must_fit: bool
+    ints_must_fit: bool = False
     """Whether it refuses a Python int outside the integer type of the result."""
-    has_pointers: bool
+    has_pointers: bool = False
 
 
 _TINY_SIGNED, _TINY_UNSIGNED = "Int1 Int2 Int4", "UInt1 UInt2 UInt4"
@@ -82,7 +76,6 @@ _NUMPY = Stack(
     scalar_types=("Int64", "Double", "ComplexDouble"),
     int_range=range(1 - 2**1024 + 2**970, 2**1024 - 2**970),  # Those that round to a float64.
     ints_must_fit=True,
-    has_pointers=False,
 )
 
 _TORCH_SHELLS = f"{_TINY_UNSIGNED} UInt16 UInt32 UInt64"
@@ -105,8 +98,6 @@ _TORCH = Stack(
     ),
     scalar_types=("Int64 UInt64", "Float", "ComplexFloat"),
     int_range=range(-(2**63), 2**64),
-    ints_must_fit=False,
-    has_pointers=False,
 )
 
 _JAX_NARROW = f"FP4 FP6 BF6 E8M0 {_ML_FP8}"
@@ -129,8 +120,6 @@ _JAX_X64 = Stack(
     ),
     scalar_types=("Int64", "Double", "ComplexDouble"),
     int_range=range(-(2**63), 2**63),
-    ints_must_fit=False,
-    has_pointers=False,
 )
 _JAX = _JAX_X64._replace(
     exceptions=(("UInt32", "Int8 Int16 Int32", "Int32"), *_JAX_X64.exceptions),
@@ -161,7 +150,7 @@ STACKS = {"numpy": _NUMPY, "torch": _TORCH, "jax": _JAX, "jax_x64": _JAX_X64, "t
 
 
 def promote_as(stack: Stack, lhs: Operand, rhs: Operand) -> VariableType:
-    """The type of `lhs + rhs` in a stack."""
+    """The type of `lhs + rhs` in a stack. An error says only why there is none."""
     operands = (lhs, rhs)
     variables = [each for each in operands if isinstance(each, VariableType)]
     numbers = [each for each in operands if not isinstance(each, VariableType)]
@@ -170,10 +159,10 @@ def promote_as(stack: Stack, lhs: Operand, rhs: Operand) -> VariableType:
     names = [_name(stack, each) for each in operands]
     if pointers := [each for each in variables if each.is_pointer]:
         if not stack.has_pointers:
-            raise Refusal(f"{stack.name} has no pointers")
+            raise InvalidValueError(f"{stack.name} has no pointers")
         offset = names[operands[0] is pointers[0]]
         if len(pointers) > 1 or offset not in f"bool Bool int {_INTEGERS}".split():
-            raise Refusal("a pointer's offset has to be an integer")
+            raise InvalidValueError("a pointer's offset has to be an integer")
         return pointers[0]
 
     own_types = {type(number).__name__: _own_type(stack, number) for number in numbers}
@@ -184,7 +173,9 @@ def promote_as(stack: Stack, lhs: Operand, rhs: Operand) -> VariableType:
     for number in numbers:
         checked = stack.ints_must_fit and type(number) is int and result in _INTEGERS.split()
         if checked and not _fits(number, result):
-            raise Refusal(f"{stack.name} takes the number as {result}, which cannot hold it")
+            raise InvalidValueError(
+                f"{stack.name} takes the number as {result}, which cannot hold it"
+            )
     return VariableType(DataType[result])
 
 
@@ -193,9 +184,13 @@ def _name(stack: Stack, operand: Operand) -> str:
     is_variable = isinstance(operand, VariableType)
     name = operand.data_type.name if isinstance(operand, VariableType) else type(operand).__name__
     if name not in stack.ranks.split():
-        raise Refusal(f"{stack.name} has no {name} {'type' if is_variable else 'numbers'}")
+        raise InvalidValueError(
+            f"{stack.name} has no {name} {'type' if is_variable else 'numbers'}"
+        )
     if isinstance(operand, int) and operand not in stack.int_range:
-        raise Refusal(f"{quote(operand)} is beyond the Python ints that {stack.name} takes")
+        raise InvalidValueError(
+            f"{quote(operand)} is beyond the Python ints that {stack.name} takes"
+        )
     return name
 
 
@@ -206,7 +201,7 @@ def _winner(stack: Stack, lhs: str, rhs: str) -> str:
         if any(a in first.split() and b in second.split() for a, b in ((lhs, rhs), (rhs, lhs))):
             if outcome in DataType.__members__:
                 return outcome
-            raise Refusal(f"{stack.name} {outcome}; convert one first")
+            raise InvalidValueError(f"{stack.name} {outcome}; convert one first")
     return max(lhs, rhs, key=stack.ranks.split().index)
 
 

@@ -1,7 +1,5 @@
 """GPU targets: what a compiler has to know about each to choose its types."""
 
-from __future__ import annotations
-
 from dtypes._architectures import ARCHITECTURES, Architecture, architecture
 from dtypes._matrix.chips import chip_instructions
 from dtypes._matrix.forms import MNEMONICS

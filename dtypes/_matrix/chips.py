@@ -1,18 +1,13 @@
 """Which instructions each GPU has, on which unit they run, and how well we know that."""
 
-from __future__ import annotations
-
 import functools
 import itertools
+from collections.abc import Iterator
 
 from dtypes._matrix import forms as f
 from dtypes._matrix.forms import MNEMONICS, InstructionForm, mfma, mma, tcgen05, wgmma, wmma
 from dtypes._matrix.instruction import MatrixInstruction
 from dtypes._matrix.units import UNITS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
 
 # A form, the name of its unit, and the evidence. Within a target, the best rows come first.
 _Row = tuple[InstructionForm, str | None, str]
@@ -151,7 +146,7 @@ _CDNA4 = _unknown(
     *(form for form, _, _ in _CDNA3_AND_4),
     mfma(_THIRTY_TWO, f.NARROW, "_f8f6f4"),
     mfma(_EIGHT, f.FP8, "_{a}_{b}"),
-    f.scaled_mfma(_THIRTY_TWO),
+    mfma(_THIRTY_TWO, f.NARROW, "_f8f6f4", f.MX),
 )
 
 _RDNA3 = _unknown(

@@ -1,12 +1,12 @@
 """Matrix instructions as their assemblers know them: names, shapes and types."""
 
-from __future__ import annotations
-
 from dtypes._model import DataType as T
 from dtypes._records import Record
 
 # Input types that may be mixed freely, and their accumulators with the usual one first.
 _Types = tuple[tuple[T, ...], tuple[T, ...]]
+# The type of the block scales and the size of a block, if there are any.
+_Scales = tuple[T, int] | None
 
 
 class InstructionForm(Record):
@@ -24,7 +24,7 @@ class InstructionForm(Record):
 
 
 def _form(
-    family: str, name: str, shapes: str, types: _Types, scales: tuple[T, int] | None = None
+    family: str, name: str, shapes: str, types: _Types, scales: _Scales = None
 ) -> InstructionForm:
     """A shape is written MxNxK, or MxNxKxP if it makes P products at once."""
     scale, block = scales or (None, None)
@@ -82,9 +82,7 @@ MNEMONICS = {
 }
 
 
-def mma(
-    shapes: str, types: _Types, kind: str = "", scales: tuple[T, int] | None = None
-) -> InstructionForm:
+def mma(shapes: str, types: _Types, kind: str = "", scales: _Scales = None) -> InstructionForm:
     """NVIDIA's `mma.sync`, which one warp runs on its registers."""
     options, scale = f".kind::{kind}" if kind else "", ""
     if scales:
@@ -103,9 +101,7 @@ def wgmma(k: int, types: _Types) -> InstructionForm:
     return _form("wgmma", name, " ".join(f"64x{n}x{k}" for n in widths), types)
 
 
-def tcgen05(
-    k: int, types: _Types, kind: str, scales: tuple[T, int] | None = None
-) -> InstructionForm:
+def tcgen05(k: int, types: _Types, kind: str, scales: _Scales = None) -> InstructionForm:
     """Blackwell's `tcgen05.mma`. A descriptor sets m and n: these are one block's largest."""
     name = f"tcgen05.mma.cta_group::1.kind::{kind}"
     if scales:
@@ -113,18 +109,16 @@ def tcgen05(
     return _form("tcgen05", name, f"128x256x{k}", types, scales)
 
 
-def mfma(shapes: str, types: _Types, ending: str = "{products}_{a}") -> InstructionForm:
+def mfma(
+    shapes: str, types: _Types, ending: str = "{products}_{a}", scales: _Scales = None
+) -> InstructionForm:
     """CDNA's instructions. Before CDNA3, the type followed the shape directly."""
-    return _form("mfma", "v_mfma_{d}_{m}x{n}x{k}" + ending, shapes, types)
-
-
-def scaled_mfma(shapes: str) -> InstructionForm:
-    """CDNA4's instructions with block scales."""
-    return _form("mfma", "v_mfma_scale_{d}_{m}x{n}x{k}_f8f6f4", shapes, NARROW, MX)
+    start = "v_mfma_scale_" if scales else "v_mfma_"
+    return _form("mfma", start + "{d}_{m}x{n}x{k}" + ending, shapes, types, scales)
 
 
 def wmma(
-    shapes: str, types: _Types, ending: str = "{a}", scales: tuple[T, int] | None = None
+    shapes: str, types: _Types, ending: str = "{a}", scales: _Scales = None
 ) -> InstructionForm:
     """The instructions of RDNA and gfx1250."""
     start = "v_wmma_" + ({32: "scale_", 16: "scale16_"}[scales[1]] if scales else "")

@@ -5,8 +5,6 @@ that lane's run of elements, which fills the lane's registers from the lowest bi
 by (m, k), and so is B, transposed: the two are laid out alike.
 """
 
-from __future__ import annotations
-
 _MFMA_LANES = 64
 
 

@@ -1,7 +1,5 @@
 """One matrix instruction, and where its operands' elements are."""
 
-from __future__ import annotations
-
 import itertools
 
 from dtypes._checks import check_choice, check_integer

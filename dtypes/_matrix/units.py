@@ -1,7 +1,5 @@
 """How a matrix unit adds up products: one record, and the units that are known."""
 
-from __future__ import annotations
-
 from dtypes._checks import check_choice, check_flag, check_integer
 from dtypes._errors import InvalidValueError
 from dtypes._model import DataType as T

@@ -1,7 +1,5 @@
 """The formats of the IEEE P3109 draft, made on demand from their names."""
 
-from __future__ import annotations
-
 from dtypes._errors import InvalidValueError
 from dtypes._formats import FloatFormat
 

@@ -1,7 +1,5 @@
 """From a name to the type or format that it stands for, and the names that users add."""
 
-from __future__ import annotations
-
 import sys
 import threading
 

@@ -21,13 +21,13 @@ class ParsedType(Record):
     """One of "scalar", "index", "vector", "tensor", "memref", "memdesc" and "pointer"."""
     element: DataType | NumberFormat
     """The type of the numbers at the bottom. NONE for a pointer that does not say."""
-    inner: ParsedType | None
+    inner: ParsedType | None = None
     """What this holds or points to."""
-    sizes: tuple[str, ...]
+    sizes: tuple[str, ...] = ()
     """This level's own sizes: `8`, `?`, scalable `[4]`, bounded `<=8`, or `*` for any rank."""
-    attributes: tuple[str, ...]
+    attributes: tuple[str, ...] = ()
     """Layouts, encodings and qualifiers, as they were written."""
-    address_space: int | None
+    address_space: int | None = None
     """A pointer's, if it names one."""
     bits: int | None
     """The room that it takes, or None unless every size is known."""

@@ -1,7 +1,5 @@
 """From a type as MLIR, Triton, LLVM, XLA or PTX prints it to a ParsedType."""
 
-from __future__ import annotations
-
 import math
 
 from dtypes._architectures import Architecture, architecture
@@ -100,14 +98,10 @@ def _number(text: str) -> int:
     return int(text)
 
 
-def _node(kind: str, text: str, dialect: str | None, **fields: object) -> ParsedType:
-    usual = {"inner": None, "sizes": (), "attributes": (), "address_space": None}
-    return ParsedType(kind=kind, text=text, dialect=dialect, **usual | fields)
-
-
 def _scalar(element: DataType | NumberFormat, text: str, dialect: str | None) -> ParsedType:
     layout = lanes_of(element)
-    return _node("scalar", text, dialect, element=element, bits=layout.lanes * layout.lane_bits)
+    bits = layout.lanes * layout.lane_bits
+    return ParsedType(kind="scalar", text=text, dialect=dialect, element=element, bits=bits)
 
 
 def _shaped(
@@ -128,10 +122,10 @@ def _shaped(
     if known * (inner.bits or 1) > 8 * _LARGEST:
         raise InvalidValueError("it is too large; the limit is 2^63 - 1 bytes")
     is_static = inner.bits is not None and all(size.isdigit() for size in sizes)
-    return _node(
-        kind,
-        text,
-        dialect,
+    return ParsedType(
+        kind=kind,
+        text=text,
+        dialect=dialect,
         element=inner.element,
         inner=inner,
         sizes=tuple(sizes),
@@ -171,10 +165,10 @@ class _Reader:
     ) -> ParsedType:
         number = None if space is None else _number(space)
         is_nvidia = self.target is not None and self.target.name.startswith("sm_")
-        return _node(
-            "pointer",
-            text,
-            dialect,
+        return ParsedType(
+            kind="pointer",
+            text=text,
+            dialect=dialect,
             element=inner.element if inner else DataType.NONE,
             inner=inner,
             address_space=number,
@@ -185,7 +179,7 @@ class _Reader:
     def mlir(self, text: str, depth: int) -> ParsedType | None:
         """`vector<[4]x2xf16>`, `memref<?xf32, 3>`, `!tt.ptr<f16, 1>`, `!llvm.ptr<3>`, `index`."""
         if text == "index":
-            return _node("index", text, "mlir", element=DataType.Int64, bits=64)
+            return _scalar(DataType.Int64, text, "mlir")._replace(kind="index")
         if text == "!llvm.ptr":
             return self.pointer(text, "mlir", None)
         head, _, body = (part.strip() for part in text.partition("<"))
@@ -269,9 +263,8 @@ class _Reader:
             for name, (lane, count, bits) in VECTORS.get(candidate or "", {}).items():
                 if fold(name) == key:
                     inner = _scalar(DataType[lane], lane, None)
-                    return _shaped("vector", text, candidate, [str(count)], inner)._replace(
-                        bits=bits
-                    )
+                    vector = _shaped("vector", text, candidate, [str(count)], inner)
+                    return vector._replace(bits=bits)
 
         element = self.element(text, around)
         layout = lanes_of(element)

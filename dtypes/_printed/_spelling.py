@@ -1,7 +1,5 @@
 """From a type to the text that a dialect has for it."""
 
-from __future__ import annotations
-
 from dtypes._errors import InvalidValueError, quote
 from dtypes._formats import IntFormat
 from dtypes._model import DataType, Spec, lookup

@@ -24,10 +24,10 @@ class Language(Record):
     name: str
     dialect: str
     native: frozenset[DataType]
-    vector_lanes: tuple[int, ...]
+    vector_lanes: tuple[int, ...] = ()
     """Empty where there are no vector types, and an aligned array stands in."""
-    address_space: str
-    preamble: str
+    address_space: str = ""
+    preamble: str = ""
 
 
 LANGUAGES = {
@@ -37,8 +37,6 @@ LANGUAGES = {
             name="c",
             dialect="cuda",  # Its plain scalars are those of C.
             native=frozenset({*_PORTABLE, DataType.Double}),
-            vector_lanes=(),
-            address_space="",
             preamble="#include <stdalign.h>\n#include <stdint.h>\n\n",
         ),
         Language(
@@ -47,7 +45,6 @@ LANGUAGES = {
             native=frozenset({*_PORTABLE, DataType.Double}),
             vector_lanes=(2, 3, 4, 8, 16),
             address_space="__global ",
-            preamble="",
         ),
         Language(
             name="metal",
@@ -55,7 +52,6 @@ LANGUAGES = {
             native=frozenset({*_PORTABLE, DataType.Half, DataType.Bool}),
             vector_lanes=(2, 3, 4),
             address_space="device ",
-            preamble="",
         ),
     )
 }
@@ -126,10 +122,10 @@ class Storage(Record):
     """A field as one language holds it."""
 
     type_name: str
-    shape: tuple[int, ...]
+    shape: tuple[int, ...] = ()
     size: int
     alignment: int
-    needs_alignas: bool
+    needs_alignas: bool = False
 
 
 def storage(field: Field, language: Language) -> Storage:
@@ -149,7 +145,7 @@ def storage(field: Field, language: Language) -> Storage:
 
 
 def _plain(type_name: str, size: int) -> Storage:
-    return Storage(type_name=type_name, shape=(), size=size, alignment=size, needs_alignas=False)
+    return Storage(type_name=type_name, size=size, alignment=size)
 
 
 def _vector_storage(vector: Vector, language: Language) -> Storage:

@@ -1,7 +1,5 @@
 """A struct's layout, declaration and bytes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 from dtypes._checks import check_choice, check_identifier, check_instance
@@ -40,10 +38,8 @@ class Struct(Record):
     def __init__(self, name: str, fields: Mapping[str, Spec] | Iterable[tuple[str, Spec]]) -> None:
         name = check_identifier(name, "a struct's name")
         try:
-            pairs = [
-                (key, spec)
-                for key, spec in (fields.items() if isinstance(fields, Mapping) else fields)
-            ]
+            items = fields.items() if isinstance(fields, Mapping) else fields
+            pairs = [(key, spec) for key, spec in items]
         except (TypeError, ValueError):
             raise InvalidTypeError(
                 f"the fields of {name} must map names to types, not be {quote(fields)}"
@@ -61,7 +57,7 @@ class Struct(Record):
         super().__init__(name=name, fields=tuple(resolved.items()))
 
     def _storage(self, language: str) -> dict[str, Storage]:
-        rules = LANGUAGES[check_choice(language, "language", tuple(LANGUAGES))]
+        rules = LANGUAGES[check_choice(language, "language", LANGUAGES)]
         members = {}
         for name, field in self.fields:
             try:
@@ -70,9 +66,17 @@ class Struct(Record):
                 raise InvalidValueError(f"{self.name}.{name}: {error}") from None
         return members
 
+    @memoize
     def layout(self, language: str) -> StructLayout:
         """The offsets, size and alignment that the language's compiler gives `declaration`."""
-        return _layout(self, language)
+        offsets, end, alignment = [], 0, 1
+        for name, member in self._storage(language).items():
+            end += -end % member.alignment
+            offsets.append((name, end))
+            end += member.size
+            alignment = max(alignment, member.alignment)
+        size = end + -end % alignment
+        return StructLayout(size=size, alignment=alignment, _offsets=tuple(offsets))
 
     def declaration(self, language: str) -> str:
         """Source text that defines the struct under its name."""
@@ -106,14 +110,3 @@ class Struct(Record):
             data = data.ljust(offsets[name], b"\0")
             data += field_bytes(values[name], field, f"{self.name}.{name}")
         return data.ljust(layout.size, b"\0")
-
-
-@memoize
-def _layout(struct: Struct, language: str) -> StructLayout:
-    offsets, end, alignment = [], 0, 1
-    for name, member in struct._storage(language).items():
-        end += -end % member.alignment
-        offsets.append((name, end))
-        end += member.size
-        alignment = max(alignment, member.alignment)
-    return StructLayout(size=end + -end % alignment, alignment=alignment, _offsets=tuple(offsets))

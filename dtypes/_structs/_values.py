@@ -1,7 +1,5 @@
 """From Python values to the little-endian bytes of a field."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import struct
