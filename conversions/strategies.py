@@ -164,10 +164,7 @@ def codes(dtype: Spec, shape: _Shape = None, *, finite: bool = False) -> st.Sear
     layout = element_layout(dtype)
     lanes = _lane_codes(layout.format, shape, finite)
     if layout.is_complex:
-        pairs = lanes.flatmap(
-            lambda real: st.tuples(st.just(real), codes(layout.format, real.shape, finite=finite))
-        )
-        lanes = pairs.map(_interleaved)
+        lanes = _complex(partial(codes, layout.format, finite=finite), shape, _interleaved)
     if not layout.is_packed:
         return lanes
     element_bytes = dtypes.byte_count(1, dtype)
@@ -180,18 +177,18 @@ def codes(dtype: Spec, shape: _Shape = None, *, finite: bool = False) -> st.Sear
     return lanes.map(words)
 
 
-def _interleaved(parts: tuple[Array, Array]) -> Array:
-    *lead, length = parts[0].shape or (1,)
-    return np.stack(parts, axis=-1).reshape(*lead, 2 * length)
+def _interleaved(real: Array, imaginary: Array) -> Array:
+    *lead, length = real.shape or (1,)
+    return np.stack([real, imaginary], axis=-1).reshape(*lead, 2 * length)
 
 
-def _complex_arrays(
-    part: Callable[[_Shape], st.SearchStrategy[Array]], shape: _Shape
+def _complex(
+    part: Callable[[_Shape], st.SearchStrategy[Array]],
+    shape: _Shape,
+    join: Callable[[Array, Array], Array] = hard_points.as_complex,
 ) -> st.SearchStrategy[Array]:
-    """Complex arrays, from a strategy for each part."""
-    return part(shape).flatmap(
-        lambda real: part(real.shape).map(lambda other: hard_points.as_complex(real, other))
-    )
+    """A real and an imaginary part of one shape, joined."""
+    return part(shape).flatmap(lambda real: part(real.shape).map(partial(join, real)))
 
 
 def representable_values(
@@ -200,9 +197,7 @@ def representable_values(
     """Values that a type holds exactly, as `decode` gives them."""
     layout = element_layout(dtype)
     if layout.is_complex:
-        return _complex_arrays(
-            lambda sides: representable_values(layout.format, sides, finite=finite), shape
-        )
+        return _complex(partial(representable_values, layout.format, finite=finite), shape)
     lanes = _lane_codes(layout.format, shape, finite)
     return lanes.map(lambda lane_codes: decode(lane_codes, layout.lane_dtype))
 
@@ -270,7 +265,7 @@ def hard_values(
         return blocks.map(lambda values: hard_points.clipped_inputs(values, limit, own))
     fmt, own = target.format, hard_points.input_type(target.format, to)
     if target.is_complex:
-        return _complex_arrays(lambda sides: _hard_reals(fmt, sides, own, finite, saturate), shape)
+        return _complex(lambda sides: _hard_reals(fmt, sides, own, finite, saturate), shape)
     return _hard_reals(fmt, shape, own, finite, saturate)
 
 
@@ -305,8 +300,7 @@ def _block_tensor(draw: st.DrawFn, formats: st.SearchStrategy[BlockFormat], shap
         shape = st.tuples(st.integers(1, 4), st.integers(1, 70))
     values = draw(hard_values(fmt, shape))
     options: dict[str, Any] = {"axis": -draw(st.integers(1, max(values.ndim, 1)))}
-    if fmt.scheme.option:
-        options[fmt.scheme.option] = draw(st.sampled_from(fmt.scheme.recipes)).name
+    options[fmt.scheme.option] = draw(st.sampled_from(fmt.scheme.recipes)).name
     return quantize(values, fmt, **options)
 
 

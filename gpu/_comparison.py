@@ -27,7 +27,7 @@ PIECE = 1 << 21  # values
 _WHOLE_WORDS = 64  # values of any type fill whole packed words
 
 
-class Result(NamedTuple):
+class RoundTrip(NamedTuple):
     """What one side made of some values, and a function that encodes them again, for timing."""
 
     encoded: Array | BlockTensor
@@ -35,7 +35,7 @@ class Result(NamedTuple):
     encode: Callable[[], object]
 
 
-def _on_engine(engine: str, values: Array, fmt: Any, options: Options) -> Result:
+def _on_engine(engine: str, values: Array, fmt: Any, options: Options) -> RoundTrip:
     """Encode and decode on one of the host's engines."""
     convert = conversions.quantize if isinstance(fmt, BlockFormat) else conversions.encode
 
@@ -43,12 +43,12 @@ def _on_engine(engine: str, values: Array, fmt: Any, options: Options) -> Result
         return convert(values, fmt, engine=engine, **options)
 
     if isinstance(encoded := run(), BlockTensor):
-        return Result(encoded, encoded.dequantize(engine=engine), run)
+        return RoundTrip(encoded, encoded.dequantize(engine=engine), run)
     decoded = conversions.decode(encoded, fmt, count=values.shape[-1], engine=engine)
-    return Result(encoded, decoded, run)
+    return RoundTrip(encoded, decoded, run)
 
 
-def _on_device(device: Device, values: Array, fmt: Any, options: Options, to: Any) -> Result:
+def _on_device(device: Device, values: Array, fmt: Any, options: Options, to: Any) -> RoundTrip:
     """Encode and decode on a device. The values go there as they are, NaN payloads included."""
     source = device.upload_codes(values.view(f"u{values.itemsize}"), values.dtype)
     convert = quantize if isinstance(fmt, BlockFormat) else encode
@@ -57,7 +57,7 @@ def _on_device(device: Device, values: Array, fmt: Any, options: Options, to: An
         return convert(source, fmt, **options)
 
     encoded = run()
-    return Result(encoded.read(), decode(encoded, to=to).read(), run)
+    return RoundTrip(encoded.read(), decode(encoded, to=to).read(), run)
 
 
 def _same(ours: Array | BlockTensor, theirs: Array | BlockTensor) -> bool:
@@ -66,14 +66,14 @@ def _same(ours: Array | BlockTensor, theirs: Array | BlockTensor) -> bool:
     return ours.tobytes() == theirs.tobytes()
 
 
-def _rate(result: Result, count: int) -> float:
+def _rate(result: RoundTrip, count: int) -> float:
     """Values a second. The call that made the result has compiled what this one needs."""
     start = time.perf_counter()
     result.encode()
     return count / max(time.perf_counter() - start, 1e-9)
 
 
-def _encode_fault(values: Array, theirs: Result, fmt: Any, options: Options) -> dict[str, Any]:
+def _encode_fault(values: Array, theirs: RoundTrip, fmt: Any, options: Options) -> dict[str, Any]:
     found = explain(values, theirs.encoded, fmt, exact_nan=True, **options)
     fault: dict[str, Any] = {"stage": "encode", "causes": found.causes}
     for first in found.differences[:1]:
@@ -82,7 +82,7 @@ def _encode_fault(values: Array, theirs: Result, fmt: Any, options: Options) -> 
     return fault
 
 
-def _decode_fault(values: Array, ours: Result, theirs: Result) -> dict[str, Any]:
+def _decode_fault(values: Array, ours: RoundTrip, theirs: RoundTrip) -> dict[str, Any]:
     expected, observed = (side.decoded.view(f"u{side.decoded.itemsize}") for side in (ours, theirs))
     first = np.unravel_index(np.argmax(expected != observed), values.shape)
     return {
@@ -163,7 +163,7 @@ class Comparison:
 
     def _compare(
         self, name: str, values: Array, options: Options, origin: list[int]
-    ) -> tuple[Result, Result | None]:
+    ) -> tuple[RoundTrip, RoundTrip | None]:
         """Run both sides on values that start at this index of a tensor, and note a difference."""
         fmt, ours = self.format, _on_engine(conversions.engines()[0], values, self.format, options)
         if self.rival is None:
@@ -185,7 +185,7 @@ class Comparison:
             fault.pop("index", None)  # a scale's would count from the start of the piece
         return ours, theirs
 
-    def _count(self, values: Array, ours: Result, theirs: Result | None) -> None:
+    def _count(self, values: Array, ours: RoundTrip, theirs: RoundTrip | None) -> None:
         into = ours.encoded if isinstance(ours.encoded, BlockTensor) else number_format(self.format)
         self.loss += loss_of(values, ours.decoded, into)
         if values.size > self._timed_size:

@@ -17,8 +17,15 @@ from dtypes_cli import _options
 from dtypes_cli._bits import fields, hexadecimal, kind, number
 from dtypes_cli._format_names import Format, element_only, not_complex
 from dtypes_cli._input import arrays
-from dtypes_cli._input.arrays import Array, Given, hex_option, text_options
-from dtypes_cli._input.literals import Number, Parser, encode_given, exact, read_code, read_literal
+from dtypes_cli._input.arrays import Array, InputArray, hex_option, text_options
+from dtypes_cli._input.literals import (
+    Number,
+    Parser,
+    encode_exactly,
+    exact,
+    read_code,
+    read_literal,
+)
 from dtypes_cli._input.text import TextOptions
 from dtypes_cli._options import options_for
 from dtypes_cli._output_files import write_npy
@@ -97,7 +104,7 @@ def _read(
     text: TextOptions,
     output: Path | None,
     force: bool,
-) -> tuple[Given, Any, OutputFile | None]:
+) -> tuple[InputArray, Any, OutputFile | None]:
     """The input, a context that names its file in errors, and the checked output."""
     if output and json:
         raise click.UsageError("Pass -o or --json, not both.")
@@ -165,7 +172,7 @@ def encode(
     layout, (options,) = element_only(not_complex(fmt)), options_for([fmt], given_options)
     given, naming, target = _read(read_literal, json, words, text, output, force)
     with naming:
-        codes = encode_given(given.array, layout.dtype, **options)
+        codes = encode_exactly(given.array, layout.dtype, **options)
     if target:
         return write_npy(codes, target)
 

@@ -17,7 +17,7 @@ from dtypes import DataType, ElementLayout, InvalidValueError
 from dtypes_cli import _options
 from dtypes_cli._format_names import Format, spec_of
 from dtypes_cli._input.arrays import Array, hex_option, is_tensor_file, read_file, text_options
-from dtypes_cli._input.literals import Parser, encode_given, exact, read_code, read_literal
+from dtypes_cli._input.literals import Parser, encode_exactly, exact, read_code, read_literal
 from dtypes_cli._input.text import TextOptions
 from dtypes_cli._options import PATH, Command, options_for, underscored
 from dtypes_cli._printing import as_flag, print_json
@@ -90,7 +90,7 @@ def _values(
             )
         values = np.frombuffer(given, dtype)
     elif isinstance(given, list):
-        values = encode_given(np.array(given, object), dtype).view(dtype)
+        values = encode_exactly(np.array(given, object), dtype).view(dtype)
     elif not input_type:
         values = given
     elif given.dtype.kind in "iu":

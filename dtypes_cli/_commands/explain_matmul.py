@@ -15,7 +15,7 @@ from dtypes import DataType, InvalidValueError
 from dtypes._internal import Remedy
 from dtypes_cli import _options
 from dtypes_cli._input.arrays import is_tensor_file, read_file, text_options
-from dtypes_cli._input.literals import encode_given, read_literal
+from dtypes_cli._input.literals import encode_exactly, read_literal
 from dtypes_cli._input.text import TextOptions
 from dtypes_cli._options import PATH, Command
 from dtypes_cli._output_files import picture_file, write_picture
@@ -51,7 +51,7 @@ def _read(word: str, dtype: dtypes.Spec, text: TextOptions) -> Any:
         literals = read_file(path, read_literal, text._replace(columns=text.columns or ("all",)))
         lane = dtypes.element_layout(dtype or DataType.Float).lane_dtype
         with located(word):
-            return EncodedArray(encode_given(literals.array, lane), lane)
+            return EncodedArray(encode_exactly(literals.array, lane), lane)
     with located(word):
         return array if dtype is None else _typed(array, dtype)
 
@@ -59,7 +59,7 @@ def _read(word: str, dtype: dtypes.Spec, text: TextOptions) -> Any:
 def _number_or_file(word: str, text: TextOptions) -> Any:
     if _file_and_name(word)[0].exists():
         return _read(word, None, text)
-    return encode_given(np.array(read_literal(word), object), DataType.Float).view(np.float32)
+    return encode_exactly(np.array(read_literal(word), object), DataType.Float).view(np.float32)
 
 
 def _spelled(remedy: Remedy) -> str:

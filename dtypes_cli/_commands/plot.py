@@ -14,7 +14,7 @@ from dtypes import InvalidValueError
 from dtypes_cli import _options
 from dtypes_cli._format_names import Format, element_only
 from dtypes_cli._input.arrays import Array, is_tensor_file, read_file, text_options
-from dtypes_cli._input.literals import encode_given, read_literal
+from dtypes_cli._input.literals import encode_exactly, read_literal
 from dtypes_cli._input.text import TextOptions
 from dtypes_cli._options import PATH, Command
 from dtypes_cli._output_files import picture_file, write_picture
@@ -29,7 +29,7 @@ _TAIL = 1e-4  # the share of tiny values left out, lest a few of them stretch th
 def _arrays(path: Path, text: TextOptions, layout: str | None, **patterns: Any) -> Iterator[Array]:
     """A file's values, in pieces."""
     if text.columns or not is_tensor_file(path):  # read_file refuses --column on tensors
-        yield encode_given(read_file(path, read_literal, text).array, "float64").view(np.float64)
+        yield encode_exactly(read_file(path, read_literal, text).array, "float64").view(np.float64)
         return
     tensors = FloatTensors(Checkpoint(path, layout=layout), **patterns)
     for reason in tensors.skipped.values():

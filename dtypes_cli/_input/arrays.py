@@ -67,7 +67,7 @@ def text_options(command: Callable[..., None]) -> Callable[..., None]:
     return _TEXT_OPTIONS(run)
 
 
-class Given(NamedTuple):
+class InputArray(NamedTuple):
     """An array. If it came from text, it holds codes or literals, and `typed` their spellings."""
 
     array: Array
@@ -90,7 +90,7 @@ def _check_count(count: int, most: int | None) -> None:
 
 def _from_text(
     text: str, place: str, parse: Parser, options: TextOptions, most: int | None
-) -> Given:
+) -> InputArray:
     table = read_table(text, options)
     typed = list(chain.from_iterable(table.rows))
     _check_count(len(typed), most)
@@ -103,7 +103,7 @@ def _from_text(
     if skipped := table.skipped:
         span = joined(skipped if len(skipped) < 6 else [*skipped[:3], "...", skipped[-1]])
         note(f"{place}: skipped as a heading or an empty row: line {span}")
-    return Given(_as_array(items).reshape(table.shape), typed)
+    return InputArray(_as_array(items).reshape(table.shape), typed)
 
 
 def is_tensor_file(path: Path) -> bool:
@@ -128,7 +128,9 @@ def _first_bytes(path: Path) -> bytes:
         return file.read(_MOST_BYTES + 1)
 
 
-def read_file(path: Path, parse: Parser, options: TextOptions, most: int | None = None) -> Given:
+def read_file(
+    path: Path, parse: Parser, options: TextOptions, most: int | None = None
+) -> InputArray:
     """The array in a text, CSV or .npy file, of at most `most` items. `-` is standard input."""
     is_tensors = str(path) != "-" and is_tensor_file(path)
     tensor = only_tensor(path, None, "save it as .npy") if is_tensors else None
@@ -147,7 +149,7 @@ def read_file(path: Path, parse: Parser, options: TextOptions, most: int | None 
         if not isinstance(tensor, np.ndarray):
             raise InvalidValueError("it is quantized; `dtypes dequantize` gives its values")
         _check_count(tensor.size, most)
-    return Given(tensor)
+    return InputArray(tensor)
 
 
 def file_among(words: Sequence[str], parse: Parser, options: TextOptions) -> Path | None:
@@ -164,7 +166,7 @@ def file_among(words: Sequence[str], parse: Parser, options: TextOptions) -> Pat
     return None
 
 
-def read_arguments(words: Sequence[str], parse: Parser, options: TextOptions) -> Given:
+def read_arguments(words: Sequence[str], parse: Parser, options: TextOptions) -> InputArray:
     """The numbers typed as operands. One may be a list, such as `1.5,2.5` or `[1, 2]`."""
     if options.columns:
         raise click.UsageError("--column applies to a text file, not to numbers in the arguments.")
@@ -177,4 +179,4 @@ def read_arguments(words: Sequence[str], parse: Parser, options: TextOptions) ->
     if not typed:
         raise InvalidValueError("the arguments hold no numbers")
     array = _as_array(list(read_all(typed, parse, options.decimal_mark, options.is_hex)))
-    return Given(array.reshape(table.shape) if is_array and table else array, typed)
+    return InputArray(array.reshape(table.shape) if is_array and table else array, typed)

@@ -174,7 +174,7 @@ def _stand_ins(literals: NDArray[Any], fmt: NumberFormat, rounding: str) -> NDAr
     return values
 
 
-def encode_given(array: NDArray[Any], dtype: Spec, **options: Any) -> NDArray[Any]:
+def encode_exactly(array: NDArray[Any], dtype: Spec, **options: Any) -> NDArray[Any]:
     """`conversions.encode` for a tensor or an array of literals, each of which is rounded once."""
     if array.dtype == object:
         rounding = options.get("rounding", "nearest_even")

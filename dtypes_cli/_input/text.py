@@ -15,9 +15,9 @@ Row: TypeAlias = tuple[str, ...]
 
 DELIMITERS = {";": ";", "tab": "\t", "|": "|", ",": ",", "space": " "}
 PUNCTUATION = " \t,;|"
-SAMPLE = 1000  # lines are enough to tell how a file is laid out
+SAMPLE = 1000  # lines, which are enough to tell how a file is laid out
 
-_SAMPLED_CHARACTERS = 4096  # of each
+_SAMPLED_CHARACTERS = 4096  # of each sampled line
 _MOST_AXES = 64
 _CONTROLS = [*map(chr, range(9)), *map(chr, range(14, 26))]
 # Python's tensor(DATA, device=...), array(DATA, dtype=...) and np.float32(DATA).
@@ -119,7 +119,7 @@ def delimiter_of(lines: Lines, options: TextOptions) -> str:
     """The delimiter of the lines that hold numbers. A title may have any punctuation."""
     if options.delimiter:
         return DELIMITERS[options.delimiter]
-    # The first lines, and the first with a delimiter, which in a single column would be a fault.
+    # Sample the first lines, and the first that have a delimiter: `1,5` may come late in a column.
     numbers, rest = [*islice(lines, SAMPLE)], "".join(islice(lines.values(), SAMPLE, None))
     if any(mark in rest for mark in PUNCTUATION):
         numbers += islice(
@@ -140,7 +140,7 @@ def delimiter_of(lines: Lines, options: TextOptions) -> str:
 
 def split(text: str, delimiter: str) -> list[Row]:
     """The cells of each line."""
-    if delimiter == " ":  # with a decimal comma, others may remain: `1,5, 2,5`
+    if delimiter == " ":  # drop the commas that only separate, as in `1,5, 2,5`
         text = re.sub(r",(?<=\d,)(?=\s|$)", "", text).replace("\t", " ")
     is_padded = not text.isascii() or any(mark in text for mark in " \t'")
     lines = map(str.strip, text.split("\n")) if delimiter == " " else text.split("\n")

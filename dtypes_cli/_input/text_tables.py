@@ -15,7 +15,7 @@ from dtypes_cli._input.text import PUNCTUATION, SAMPLE, Lines, Row, TextOptions,
 
 _HOLDS_NUMBER = re.compile(r"\d\.\d|(^|[\s,;=:])[-+]?\d+$")
 _ELLIPSIS = re.compile(r"(?<![^\s,;])(\.\.\.|…)")
-# Alone on a line, these are no title.
+# Alone on a line, these stand for a missing value, and are never taken for a title.
 _GAPS = ("", "missing", "masked", "nil", "undefined", "true", "false")
 _TOTALS = ("total", "total:", "sum", "sum:")
 
@@ -50,7 +50,7 @@ def _headings(lines: Lines, delimiter: str, is_hex: bool) -> dict[int, Row]:
     (below,) = split(next(islice(lines.values(), len(headings) + 1, None), ""), delimiter)
     if _indent(line) and row == _counting(0, len(row)) and len(below) == len(row) + 1:
         return headings | {number: row}
-    # Below a header as wide as the numbers, a row without any is faulty data and no heading.
+    # Headings end at the first that names every column. Words below that one are faulty data.
     for count, cells in enumerate(headings.values(), 1):
         if delimiter != " " and len(cells) == len(row) > 1 and all(cells):
             return dict(islice(headings.items(), count))
@@ -63,7 +63,7 @@ def _indent(line: str) -> int:
 
 def _names(lines: Lines, headings: dict[int, Row], comment: str, first: int, width: int) -> Row:
     """The names of the columns, or else the title. The numbers start on line `first`."""
-    for number, row in headings.items():  # a printed table's are set in, beside an unnamed index
+    for number, row in headings.items():  # pandas indents its names past the unnamed index
         if len(row) == width - 1 and _indent(lines[number]) > _indent(lines[first]) + 1:
             return ("", *row)
     if titles := [row for number, row in headings.items() if lines[number].strip(PUNCTUATION)]:
@@ -211,7 +211,7 @@ def read_table(text: str, options: TextOptions) -> TextTable:
 
     body = "\n".join(written[n] for n in written if n > top) if _has_brackets(text) else ""
     body = body.strip(PUNCTUATION + "\n")
-    is_array = body.startswith(("[", "{")) or body.endswith(("]", "}"))  # others are in labels
+    is_array = body.startswith(("[", "{")) or body.endswith(("]", "}"))  # or else in labels
     shape = texts.nested_shape(body, delimiter) if is_array else None
     width = 0 if shape else len(rows[0])  # an array's columns need no names
     names = _names(lines, headings, comments.get(numbers[0] - 1, ""), numbers[0], width)

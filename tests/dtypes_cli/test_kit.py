@@ -192,6 +192,24 @@ def test_the_c_headers_compile_and_pass_against_the_codec(cli):
     assert subprocess.run(["./main"]).returncode == 0
 
 
+def test_stochastic_vectors_and_explain_take_quantizes_scale_rule(cli):
+    line = "-f mxfp4 --rounding stochastic --seed 1"
+    scales = cli.json(f"vectors {line}")["scales"]
+    assert scales == cli.json(f"vectors {line} --scale-rule rceil")["scales"]
+    assert scales != cli.json(f"vectors {line} --scale-rule floor")["scales"]
+    np.save("in.npy", values := np.full((2, 32), 7, np.float32))
+    tensor = conversions.quantize(values, "mxfp4", rounding="stochastic", seed=1)
+    conversions.save("out.safetensors", {"w": tensor})
+    cli.text(f"explain in.npy out.safetensors {line}")
+    cli.text(f"explain in.npy out.safetensors {line} --scale-rule floor", status=1)
+
+
+def test_explain_names_a_block_whose_scale_overflows(cli):
+    np.save("in.npy", np.full(32, 1e9, np.float32))
+    conversions.save("out.safetensors", {"w": conversions.quantize(np.ones(32), "q8_0")})
+    assert "too large for q8_0" in cli.error("explain in.npy out.safetensors -f q8_0")
+
+
 def test_vectors_refuses(cli):
     assert "--seed" in cli.error("vectors fp8 --rounding stochastic")
     assert "not both" in cli.error("vectors fp8 --json --language c")
