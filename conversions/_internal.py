@@ -1,6 +1,6 @@
 """What the later packages need from this one, and users do not. No part of the public promise."""
 
-from conversions._arrays import Box, Rows, Shape, as_array, as_codes, as_shape, boxes, code_form
+from conversions._arrays import Box, Rows, as_array, as_codes, as_shape, boxes
 from conversions._arrays.dlpack import CPU, CUDA, Exported, capsule, dense_strides
 from conversions._arrays.inputs import as_integers
 from conversions._blocks.clips import clipped
@@ -10,7 +10,6 @@ from conversions._blocks.quantize_plan import QuantizePlan, plan_quantize, plan_
 from conversions._blocks.quantizer import largest_magnitude
 from conversions._blocks.swizzles import SWIZZLES
 from conversions._cast.options import ROUNDINGS, CastOptions
-from conversions._cast.plan import CastPlan
 from conversions._cast.planning import plan_codes, value_layout
 from conversions._cast.randomness import Randomness
 from conversions._files.atomic_output import OutputFile

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from conversions._internal import Shape, as_integers
+from conversions._internal import as_integers
 from dtypes import Array, DataType, InvalidValueError, Struct, numpy_dtype
 from dtypes._internal import check_instance, check_integer
 from gpu._library import combine_sources, library_source
-from gpu._runtime import ShapeLike, Texture, ceil_div, to_texels
+from gpu._runtime import Shape, ShapeLike, Texture, ceil_div, to_texels
 
 _RANK = 4
 _GROUP_SIDE = 8

@@ -63,8 +63,8 @@ def _on_host(description: str, axis: int | None, rank: int, x: Any, arrays: _Arr
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _rounded(description: str, axis: int | None, x: Any, arrays: _Arrays) -> Any:
-    """The values, and which were clipped if the gradient asks."""
+def _round_trip(description: str, axis: int | None, x: Any, arrays: _Arrays) -> Any:
+    """The rounded values, and which were clipped if the gradient asks."""
     work = _callback(description, axis, x.ndim)
     if not any(isinstance(array, jax.core.Tracer) for array in jax.tree.leaves((x, arrays))):
         return jax.device_put(work(x, arrays), x.sharding if x.committed else None)
@@ -79,9 +79,9 @@ def _callback(description: str, axis: int | None, rank: int) -> Any:
     return functools.partial(_on_host, description, axis, rank)
 
 
-@_rounded.defjvp  # type: ignore[untyped-decorator]
+@_round_trip.defjvp  # type: ignore[untyped-decorator]
 def _straight_through(description: str, axis: int | None, inputs: Any, tangents: Any) -> Any:
-    _, *clips = results = _rounded(description, axis, *inputs)
+    _, *clips = results = _round_trip(description, axis, *inputs)
     if not clips:
         return results, tangents[:1]
     tangent = jnp.where(clips[0], jnp.zeros_like(tangents[0]), tangents[0])
@@ -125,4 +125,4 @@ def fake_quantize(
     if "axis" in options:  # counted from the end, since vmap puts its axes first
         rank, varying = max(x.ndim, 1), (*varying, "axis")
         axis = check_integer(options.pop("axis"), "axis", -rank, rank - 1) % rank - rank
-    return _rounded(describe(format, clip_gradient, varying, **options), axis, x, arrays)[0]
+    return _round_trip(describe(format, clip_gradient, varying, **options), axis, x, arrays)[0]

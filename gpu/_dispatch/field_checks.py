@@ -1,5 +1,6 @@
 """Checks for the fields of keys and problems. Each returns its value in canonical form."""
 
+import dataclasses
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -14,6 +15,7 @@ from dtypes._internal import check_choice, check_identifier, check_integer, quot
 OperandType: TypeAlias = DataType | NumberFormat | BlockFormat
 Check: TypeAlias = Callable[[Any, str], Any]
 
+TYPES = ("dtype_a", "dtype_b", "dtype_c", "dtype_acc")
 _MAX_NUMBER = (1 << 63) - 1  # what a signed 64-bit integer holds
 _TARGET_NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")
 
@@ -24,10 +26,6 @@ def at_least(lowest: int) -> Check:
 
 def one_of(*choices: str) -> Check:
     return partial(check_choice, choices=choices)
-
-
-def optional(check: Check) -> Check:
-    return lambda value, name: None if value is None else check(value, name)
 
 
 identifier = partial(check_identifier, longest=_MAX_NUMBER)
@@ -41,7 +39,7 @@ def three_sides(value: Any, name: str) -> tuple[int, ...]:
     return tuple(positive(side, f"a side of {name}") for side in value)
 
 
-def target_name(value: Any, name: str) -> str | None:
+def _target_name(value: Any) -> str | None:
     """A known architecture under its usual name; any other name as it is, in lower case."""
     if value is None:
         return None
@@ -50,26 +48,33 @@ def target_name(value: Any, name: str) -> str | None:
     except InvalidValueError:
         if not _TARGET_NAME.fullmatch(lowered := str(value).lower()):
             raise InvalidValueError(
-                f"{quote(value)} cannot name a {name}; use an architecture such as 'gfx942' "
+                f"{quote(value)} cannot name a target; use an architecture such as 'gfx942' "
                 "or a kind of device such as 'opencl'"
             ) from None
     return lowered
 
 
-def operand_type(target: str | None) -> Check:
+def _operand_type(value: Any, target: str | None) -> OperandType:
     """Reads a spec or a block format. On a known target, "fp8" is that target's FP8."""
+    if block_format := find_block_format(value):
+        return block_format
     known = target if any(target == each.name for each in dtypes.targets()) else None
-
-    def check(value: Any, name: str) -> OperandType:
-        if block_format := find_block_format(value):
-            return block_format
-        dtype = dtypes.element_layout(value).dtype
-        return dtypes.lookup(value, target=known) if isinstance(dtype, DataType) else dtype
-
-    return check
+    dtype = dtypes.element_layout(value).dtype
+    return dtypes.lookup(value, target=known) if isinstance(dtype, DataType) else dtype
 
 
-def normalize(record: object, checks: Mapping[str, Check]) -> None:
-    """Check the fields of a new frozen dataclass, and store their canonical forms."""
-    fields = vars(record)
-    fields.update({name: check(fields[name], name) for name, check in checks.items()})
+def normalize(record: Any, checks: Mapping[str, Check]) -> None:
+    """Check a new key or problem, and store its fields' canonical forms.
+
+    The target and the types need no entry in `checks`. A field may be None if that is its default.
+    """
+    values = vars(record)
+    values["target"] = target = _target_name(record.target)
+    for field in dataclasses.fields(record):
+        name, value = field.name, values[field.name]
+        if value is None and field.default is None:
+            continue
+        if name in TYPES:
+            values[name] = _operand_type(value, target)
+        elif name in checks:
+            values[name] = checks[name](value, name)

@@ -8,9 +8,10 @@ from dtypes import DataType, InvalidTypeError, InvalidValueError, byte_count
 from dtypes._internal import check_instance
 from gpu._dispatch.key import KernelKey
 from gpu._dispatch.problem import Problem, mismatch, stored_layout, type_of
+from gpu._kernels.block_buffer import Operand, elements_of
 from gpu._kernels.buffer_checks import check_beside, checked_buffer
 from gpu._kernels.matmul_reference import host_operands, is_sound_result
-from gpu._kernels.tiled_matmul import Operand, elements_of, product_shape
+from gpu._kernels.tiled_matmul import product_shape
 from gpu._runtime import Buffer
 
 

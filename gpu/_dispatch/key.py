@@ -10,14 +10,13 @@ from conversions import BlockFormat
 from dtypes import DataType, DTypesError, FloatFormat, IntFormat, InvalidValueError
 from dtypes._internal import check_flag
 from gpu._dispatch import field_checks
-from gpu._dispatch.field_checks import Check, OperandType
+from gpu._dispatch.field_checks import TYPES, Check, OperandType
 
-_TYPES = ("dtype_a", "dtype_b", "dtype_c", "dtype_acc")
 LAYOUTS = ("layout_a", "layout_b", "layout_c")
 _SHAPES = ("tile_shape", "wave_shape", "warp_tile_shape")
 _STAGES = ("pipeline", "scheduler", "epilogue")
 
-_SIGNATURE: dict[str, Check] = {
+SIGNATURE: dict[str, Check] = {
     **dict.fromkeys(LAYOUTS, field_checks.layout),
     **dict.fromkeys(("transpose_a", "transpose_b", "grouped", "structured_sparsity"), check_flag),
     "split_k": field_checks.positive,
@@ -87,10 +86,7 @@ class KernelKey:
     """An architecture ("gfx942") or a kind of device ("opencl"); None if it runs anywhere."""
 
     def __post_init__(self) -> None:
-        field_checks.normalize(
-            self, {"target": field_checks.target_name, **_SIGNATURE, **_ALGORITHM}
-        )
-        field_checks.normalize(self, dict.fromkeys(_TYPES, field_checks.operand_type(self.target)))
+        field_checks.normalize(self, SIGNATURE | _ALGORITHM)
 
     @cached_property
     def identifier(self) -> str:
@@ -99,11 +95,11 @@ class KernelKey:
         Types, layouts, stages and shapes come first, then any other field that is not at its
         default, then the target.
         """
-        parts = [_as_text(_to_data(getattr(self, name))) for name in _TYPES]
+        parts = [_as_text(_to_data(getattr(self, name))) for name in TYPES]
         parts.append("".join(getattr(self, name)[0] for name in LAYOUTS))
         parts += [getattr(self, name) for name in _STAGES]
         parts += ["x".join(map(str, getattr(self, name))) for name in _SHAPES]
-        spelled = {*_TYPES, *LAYOUTS, *_STAGES, *_SHAPES, "target"}
+        spelled = {*TYPES, *LAYOUTS, *_STAGES, *_SHAPES, "target"}
         for field in dataclasses.fields(self):
             if field.name not in spelled and (value := getattr(self, field.name)) != field.default:
                 parts.append(f"{field.name}={value}")
@@ -111,7 +107,7 @@ class KernelKey:
 
     def to_json(self) -> str:
         """An object with the members "signature", "algorithm" and "target"."""
-        sections = {"signature": (*_TYPES, *_SIGNATURE), "algorithm": _ALGORITHM}
+        sections = {"signature": (*TYPES, *SIGNATURE), "algorithm": _ALGORITHM}
         data = {
             section: {name: _to_data(getattr(self, name)) for name in names}
             for section, names in sections.items()
@@ -124,7 +120,7 @@ class KernelKey:
         try:
             data = json.loads(text)
             values = {**data["signature"], **data["algorithm"]}
-            types = {name: _type_from(values[name]) for name in _TYPES}
+            types = {name: _type_from(values[name]) for name in TYPES}
             return cls(**values | types, target=data["target"])
         except DTypesError:
             raise

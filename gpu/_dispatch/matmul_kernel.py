@@ -9,17 +9,11 @@ from gpu._dispatch.dispatcher import Dispatcher, NoKernelError
 from gpu._dispatch.instance import KernelInstance, checked_problem, plain_operands
 from gpu._dispatch.key import KernelKey
 from gpu._dispatch.problem import Problem
+from gpu._kernels.block_buffer import Operand, elements_of
 from gpu._kernels.cuda_arrays import as_buffer
-from gpu._kernels.tiled_matmul import (
-    TILINGS,
-    Operand,
-    elements_of,
-    multiply,
-    product_shape,
-    tiling_for,
-)
+from gpu._kernels.encode_decode import as_result, check_result_options
+from gpu._kernels.tiled_matmul import TILINGS, multiply, product_shape, tiling_for
 from gpu._kernels.unit_matmul import unit_product
-from gpu._kernels.vector_add import as_result, check_result_options
 from gpu._runtime import Buffer
 
 

@@ -6,20 +6,15 @@ from typing import Any
 from dtypes._internal import check_flag
 from gpu._dispatch import field_checks
 from gpu._dispatch.field_checks import Check, OperandType
-from gpu._dispatch.key import LAYOUTS, KernelKey
-from gpu._kernels.block_buffer import BlockBuffer
-from gpu._kernels.tiled_matmul import Operand, product_shape
+from gpu._dispatch.key import LAYOUTS, SIGNATURE, KernelKey
+from gpu._kernels.block_buffer import BlockBuffer, Operand
+from gpu._kernels.tiled_matmul import product_shape
 
 _FEATURES = ("elementwise_op", "num_d_tensors", "grouped", "structured_sparsity")
-_FLAGS = ("grouped", "structured_sparsity", "prefer_persistent", "enable_validation")
 _CHECKS: dict[str, Check] = {
-    "target": field_checks.target_name,
-    **dict.fromkeys(("m", "n", "k", "k_batch"), field_checks.positive),
-    **dict.fromkeys(LAYOUTS, field_checks.optional(field_checks.layout)),
-    **dict.fromkeys(_FLAGS, check_flag),
-    "elementwise_op": field_checks.identifier,
-    "num_d_tensors": field_checks.at_least(0),
-    "local_memory_budget": field_checks.optional(field_checks.positive),
+    **SIGNATURE,  # for the fields that a key has too
+    **dict.fromkeys(("m", "n", "k", "k_batch", "local_memory_budget"), field_checks.positive),
+    **dict.fromkeys(("prefer_persistent", "enable_validation"), check_flag),
 }
 
 # The fields in which a key must equal the problem, unless either has None.
@@ -58,9 +53,6 @@ class Problem:
 
     def __post_init__(self) -> None:
         field_checks.normalize(self, _CHECKS)
-        read = field_checks.operand_type(self.target)
-        types = {"dtype_a": read, "dtype_b": read, "dtype_c": field_checks.optional(read)}
-        field_checks.normalize(self, types)
 
     @classmethod
     def of(

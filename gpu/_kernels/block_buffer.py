@@ -2,19 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from conversions import BlockFormat, BlockTensor
-from conversions._internal import QuantizePlan, Shape, as_shape, code_form, plan_stored
+from conversions._internal import QuantizePlan, as_shape, plan_stored
 from dtypes import DataType, InvalidTypeError, InvalidValueError, element_layout
 from gpu._kernels.buffer_checks import check_beside, checked_buffer, result_buffer
 from gpu._kernels.cuda_arrays import as_buffer
 from gpu._kernels.job_launcher import Job, Launcher, Varying, format_fields
 from gpu._kernels.lane_walk import Lanes, Walk
-from gpu._runtime import Buffer, Device, ceil_div
+from gpu._runtime import Buffer, Device, Shape, ceil_div
 
 _WHOLE = 1 << 62  # the side of a block that spans its axis, whatever the length
 
@@ -46,13 +46,13 @@ class Blocking(NamedTuple):
         if fmt.block_size == "tensor" or block_height == 1:
             lead, axis = [math.prod(lead)], 0
         global_scale = np.float32(1) if self.global_scale is None else self.global_scale
-        between, scale = math.prod(lead[axis + 1 :]), element_layout(fmt.scale)
+        between = math.prod(lead[axis + 1 :])
         return {
             "element": format_fields(element_layout(fmt.element)),
-            "scale": format_fields(scale),
+            "scale": format_fields(element_layout(fmt.scale)),
             "method": self.plan.recipe.method or 0,
             "global_scale": Varying(global_scale.view(np.uint32)),
-            "scale_width": code_form(scale).width,
+            "scale_width": 8 * self.plan.part_arrays["scales"][1].itemsize,
             "height": Varying(lead[axis]),
             "between": 1 if between == 1 else Varying(between),
             "block_height": block_height,
@@ -137,9 +137,15 @@ class BlockBuffer:
         """The device that holds the memory."""
         return self.data.device
 
+    @property
+    def _blocking(self) -> Blocking:
+        """It reads the stored scales as the recipe that chose them did."""
+        plan = plan_stored(self.format, self.shape, self.axis, self.global_divides)
+        return Blocking(plan, self.global_scale)
+
     def read(self) -> BlockTensor:
         """Copy the tensor to the host."""
-        scales = self.scales.read().view(stored_blocking(self).plan.part_arrays["scales"][1])
+        scales = self.scales.read().view(self._blocking.plan.part_arrays["scales"][1])
         return BlockTensor(self.data.read(), scales, **_arguments(self))
 
     def values(self) -> NDArray[Any]:
@@ -150,30 +156,40 @@ class BlockBuffer:
         return f"<BlockBuffer {self.format} {self.shape}, axis {self.axis}, on {self.device.name}>"
 
 
+Operand: TypeAlias = Buffer | BlockBuffer
+
+
 def _arguments(tensor: BlockTensor | BlockBuffer) -> dict[str, Any]:
     """The arguments that make such a tensor, besides its arrays."""
     names = ("shape", "axis", "global_scale", "global_divides")
     return {"block_format": tensor.format} | {name: getattr(tensor, name) for name in names}
 
 
-def element_form(data: Buffer, block_format: BlockFormat) -> Lanes:
-    """How the bytes of a block-scaled tensor hold its elements."""
-    element = element_layout(block_format.element)
-    return Lanes.of(data)._replace(layout=element, width=element.format.bits)
+def elements_of(operand: Operand) -> Buffer:
+    """The buffer with an operand's elements."""
+    return operand.data if isinstance(operand, BlockBuffer) else operand
 
 
-def stored_blocking(tensor: BlockBuffer) -> Blocking:
-    """A blocking that reads the stored scales as the recipe that chose them did."""
-    plan = plan_stored(tensor.format, tensor.shape, tensor.axis, tensor.global_divides)
-    return Blocking(plan, tensor.global_scale)
+def lanes_of(operand: Operand) -> Lanes:
+    """How that buffer holds them."""
+    if isinstance(operand, Buffer):
+        return Lanes.of(operand)
+    element = element_layout(operand.format.element)
+    return Lanes.of(operand.data)._replace(layout=element, width=element.format.bits)
+
+
+def on_host(given: object) -> object:
+    """A buffer as `conversions` holds it. Anything else is there already."""
+    if isinstance(given, Buffer):
+        return given._encoded()
+    return given.read() if isinstance(given, BlockBuffer) else given
 
 
 def dequantize(tensor: BlockBuffer, out: Buffer | None) -> Buffer:
     """The values as a Float buffer."""
     result = result_buffer(out, tensor.shape, element_layout(DataType.Float), tensor.scales)
     if result.nbytes:
-        source, target = element_form(tensor.data, tensor.format), Lanes.of(result)
-        blocking = stored_blocking(tensor)
+        source, target, blocking = lanes_of(tensor), Lanes.of(result), tensor._blocking
         walk = blocking.walk(source, target)
         job = {**walk.job(source=source, target=target), "blocking": blocking.fields()}
         launcher = Launcher(tensor.device, "dequantize", job, walk.size)

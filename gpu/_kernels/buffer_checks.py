@@ -1,18 +1,12 @@
 """The checks of the buffers that the library's kernels read and write."""
 
-from conversions._internal import Shape
 from dtypes import ElementLayout, InvalidTypeError, InvalidValueError, element_layout
 from gpu._kernels.cuda_arrays import as_buffer
-from gpu._runtime import Allocation, Buffer
-
-
-def allocation_of(buffer: Buffer) -> Allocation:
-    """A buffer's place in memory. The address is 0 on a device that shares no memory."""
-    return buffer._handle if isinstance(buffer._handle, Allocation) else Allocation(0)
+from gpu._runtime import Buffer, Shape
 
 
 def _overlap(first: Buffer, second: Buffer) -> bool:
-    start, other = allocation_of(first).address, allocation_of(second).address
+    start, other = first._allocation.address, second._allocation.address
     return first is second or (start != 0 and -second.nbytes < other - start < first.nbytes)
 
 
@@ -35,6 +29,16 @@ def check_beside(buffer: Buffer, role: str, other: Buffer) -> None:
         )
 
 
+def check_operands(a: Buffer, b: Buffer) -> None:
+    """Refuse anything but two buffers of real numbers on one device."""
+    for role, operand in ("a", a), ("b", b):
+        if element_layout(checked_buffer(operand, role).dtype).is_complex:
+            raise InvalidTypeError(
+                f"{role} is {operand!r}; pass real and imaginary parts separately"
+            )
+    check_beside(b, "b", a)
+
+
 def result_buffer(out: object, shape: Shape, layout: ElementLayout, *inputs: Buffer) -> Buffer:
     """A new buffer beside the inputs, or else the caller's, which must be just such a one."""
     if out is None:
@@ -47,6 +51,6 @@ def result_buffer(out: object, shape: Shape, layout: ElementLayout, *inputs: Buf
         )
     if any(_overlap(result, each) for each in inputs):
         raise InvalidValueError("out is also an input; pass a separate buffer")
-    if allocation_of(result).is_read_only:
+    if result._allocation.is_read_only:
         raise InvalidValueError("out is read-only; pass an array that can be written")
     return result

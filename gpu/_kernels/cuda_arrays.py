@@ -8,9 +8,10 @@ import numpy as np
 from conversions._internal import CUDA, Exported, Rows
 from dtypes import DataType, InvalidTypeError, InvalidValueError
 from gpu._library import combine_sources
-from gpu._runtime import Allocation, Buffer, Device, Items, as_imported, ceil_div, cuda_device
+from gpu._runtime import Allocation, Buffer, Items, as_imported, ceil_div, cuda_device
 
 _GROUP = 256
+_MAX_THREADS = 1 << 24  # beyond so many items, each thread copies several
 _GATHER = """
 // Copies a strided array into padded rows. `axes` has each length and stride, the last axis first.
 GPU_KERNEL void gather(GPU_GLOBAL const uchar *source, GPU_GLOBAL uchar *target,
@@ -73,12 +74,12 @@ def as_buffer(tensor: Any, may_copy: bool = True) -> Any:
 
 def gathered(source: Buffer, items: Items, rows: Rows) -> Buffer:
     """Copy the items that start at a buffer's first byte into a new one."""
-    device: Device = source.device
-    result, count = device.empty(rows.shape, rows.layout.dtype), math.prod(items.shape)
+    device, count = source.device, math.prod(items.shape)
+    result = device.empty(rows.shape, rows.layout.dtype)
     axes = np.array([items.shape or (1,), items.strides or (1,)], np.int64).T[::-1]
     table = device.upload(axes, DataType.Int64)
     sizes = np.array([count, items.size, rows.nbytes // (count // axes[0, 0])], np.int64)
     kernel = device.compile(combine_sources(device.language, _GATHER)).kernel("gather")
-    threads = min(ceil_div(count, _GROUP) * _GROUP, 1 << 24)
+    threads = min(ceil_div(count, _GROUP) * _GROUP, _MAX_THREADS)
     kernel(source, result, table, np.uint32(len(axes)), *sizes, grid=threads, group=_GROUP)
     return result

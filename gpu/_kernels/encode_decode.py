@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import conversions
-from conversions._internal import CastOptions, CastPlan, plan_codes, value_layout
+from conversions._internal import CastOptions, plan_codes, value_layout
 from dtypes import DataType, InvalidValueError, Spec, can_cast, element_layout
 from gpu._kernels.block_buffer import BlockBuffer, dequantize
 from gpu._kernels.buffer_checks import checked_buffer, result_buffer
@@ -44,14 +46,13 @@ def encode(
         "wrap": wrap,
     }
     options, target = CastOptions.checked(**keywords), element_layout(dtype)
-    plan = plan_codes(element_layout(buffer.dtype), target, options)
     chosen = Rounding.checked(buffer, options, seed, offset, random_bits)
     result = result_buffer(out, buffer.shape, target, buffer, chosen.bits or buffer)
 
     def on_host() -> None:
         conversions.encode(buffer.values(), dtype, **keywords, **chosen.host_randomness())
 
-    _convert(buffer, result, plan, chosen, on_host)
+    _convert(buffer, result, chosen, on_host)
     return result
 
 
@@ -73,20 +74,34 @@ def decode(buffer: Buffer | BlockBuffer, *, to: Spec = None, out: Buffer | None 
         to = DataType.Float
     target = value_layout(source, to)
     result = result_buffer(out, buffer.shape, target, buffer)
-    _convert(buffer, result, plan_codes(source, target, None), Rounding(), buffer.values)
+    _convert(buffer, result, None, buffer.values)
     return result
 
 
+def check_result_options(beside: Buffer, dtype: Spec, options: dict[str, Any]) -> None:
+    """Refuse a result's type and options before any work. Those with a shape have to wait."""
+    element_layout(dtype)
+    if options:
+        no_bits = None if options.get("random_bits") is None else np.zeros(0, np.uint8)
+        trial: dict[str, Any] = options | {"random_bits": no_bits, "out": None}
+        encode(beside.device.empty(0, DataType.Float), dtype, **trial)
+
+
+def as_result(floats: Buffer, dtype: Spec, options: dict[str, Any]) -> Buffer:
+    """A Float result in the type that the caller asked for."""
+    is_ready = element_layout(dtype).dtype is DataType.Float and not options
+    return floats if is_ready else encode(floats, dtype, **options)
+
+
 def _convert(
-    buffer: Buffer,
-    result: Buffer,
-    plan: CastPlan,
-    rounding: Rounding,
-    on_host: Callable[[], object],
+    buffer: Buffer, result: Buffer, rounding: Rounding | None, on_host: Callable[[], object]
 ) -> None:
+    """Fill `result` with the buffer's values. Without a rounding, its type holds them all."""
+    source, target, shape = Lanes.of(buffer), Lanes.of(result), buffer.shape
+    steps = plan_codes(source.layout, target.layout, rounding.options if rounding else None).steps
+    rounding = rounding or Rounding()
     if not buffer.nbytes:
         return
-    source, target, shape = Lanes.of(buffer), Lanes.of(result), buffer.shape
     if source.layout.is_complex:
         shape = (*shape, 2)
     elif target.layout.is_complex:  # a lane spans both parts, which leaves the second zero
@@ -95,9 +110,9 @@ def _convert(
     job = {
         **walk.job(source=source, target=target),
         "options": rounding.options.c_fields,
-        "copies": not plan.steps,
-        "decodes": any(step.decodes for step in plan.steps),
-        "rounding": rounding.fields(walk.size),
+        "copies": not steps,
+        "decodes": any(step.decodes for step in steps),
+        "rounding": rounding.fields(),
         "fits_float": can_cast(source.layout.format, DataType.Float),
         "is_complex": source.layout.is_complex,
     }

@@ -7,14 +7,14 @@ import functools
 import math
 from typing import Any
 
-from conversions._internal import CastOptions, Shape, find_block_format, plan_codes, plan_quantize
+from conversions._internal import CastOptions, find_block_format, plan_codes, plan_quantize
 from dtypes import DataType, Spec, element_layout
 from gpu._kernels.block_buffer import Blocking
 from gpu._kernels.job_launcher import Job, format_fields, groups_for, job_macros, program_source
 from gpu._kernels.lane_walk import Lanes, Walk
 from gpu._kernels.quantize_passes import GROUP_SIZE, Pass, Passes, scaling_passes
-from gpu._kernels.random_bits import rounding_fields
-from gpu._runtime import cuda_device, define_lines
+from gpu._kernels.random_bits import Rounding
+from gpu._runtime import Shape, cuda_device, define_lines
 
 _CARRIERS = (DataType.Float, DataType.Half, DataType.BFloat16)
 _POINTERS = 5  # source, random bits, target, clips and scratch
@@ -56,13 +56,13 @@ def plan_passes(
         if not plan.has_kernel or isinstance(given, str):
             return None
         blocking = Blocking(plan, plan.global_scale(given, largest=lambda: 0.0))
-        rounding = rounding_fields(plan.options, bits_width)
+        rounding = Rounding(plan.options, bits_width=bits_width)
         derives = plan.has_global_scale and given is None
         return scaling_passes(blocking, rounding, values, values, clips=clips, derives=derives)
     target, walk = element_layout(element_layout(fmt).lane_dtype), Walk.over(shape, values)
     (step,) = plan_codes(layout, target, CastOptions.checked(**options)).steps
     job: Job = {
-        "rounding": rounding_fields(step.options, bits_width),
+        "rounding": Rounding(step.options, bits_width=bits_width).fields(),
         **walk.job(source=values, clips=clips),
         "format": format_fields(target),
         "options": step.options.c_fields,

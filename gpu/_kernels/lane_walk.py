@@ -3,11 +3,9 @@
 import math
 from typing import NamedTuple
 
-from conversions._internal import Shape, code_form
-from dtypes import ElementLayout, element_layout
-from gpu._kernels.buffer_checks import allocation_of
+from dtypes import ElementLayout
 from gpu._kernels.job_launcher import Job, Varying, format_fields
-from gpu._runtime import Buffer, ceil_div
+from gpu._runtime import Buffer, Shape, ceil_div
 
 _WIDEST_ACCESS = 16  # bytes
 
@@ -22,10 +20,10 @@ class Lanes(NamedTuple):
 
     @classmethod
     def of(cls, buffer: Buffer) -> "Lanes":
-        layout = element_layout(buffer.dtype)
-        width = layout.lane_bits if layout.is_complex else code_form(layout).width
+        layout, item = buffer._storage.layout, buffer._storage.code_type
+        width = layout.lane_bits if layout.is_packed else 8 * item.itemsize
         # Another library's slice can start anywhere.
-        alignment = math.gcd(_WIDEST_ACCESS, allocation_of(buffer).address)
+        alignment = math.gcd(_WIDEST_ACCESS, buffer._allocation.address)
         return cls(layout, width, buffer.nbytes, alignment)
 
     def fields(self, rows: int, lanes: int) -> Job:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from conversions.arithmetic._internal import Operand, read_stored
-from gpu._kernels.block_buffer import BlockBuffer
-from gpu._kernels.tiled_matmul import matrix_sizes, on_host, product_shape
+from conversions.arithmetic._internal import Operand
+from gpu._kernels.block_buffer import BlockBuffer, on_host
+from gpu._kernels.tiled_matmul import matrix_sizes, product_shape
 from gpu._runtime import Buffer
 
 _FLOAT = np.finfo(np.float32)
@@ -26,7 +26,7 @@ class MatmulReference(_ValuesAndBound):
 
     def accepts(self, result: object) -> bool:
         """Whether `explain_matmul` calls this array, tensor or buffer sound, in its own type."""
-        stored, _ = read_stored("the result", on_host(result))
+        stored = Operand.read("the result", on_host(result)).stored
         return stored.shape == self.values.shape and is_sound_result(self._operands, stored)
 
 
@@ -42,8 +42,8 @@ def host_operands(
 ) -> tuple[Operand, Operand]:
     """Buffers or host arrays, in their own types, each with the axis that is K."""
     return (
-        Operand("a", *read_stored("a", on_host(a)), -2 if transpose_a else -1),
-        Operand("b", *read_stored("b", on_host(b)), -1 if transpose_b else -2),
+        Operand.read("a", on_host(a), -2 if transpose_a else -1),
+        Operand.read("b", on_host(b), -1 if transpose_b else -2),
     )
 
 

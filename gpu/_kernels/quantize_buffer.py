@@ -9,7 +9,7 @@ import conversions
 from conversions import BlockFormat
 from conversions._internal import plan_quantize
 from dtypes import DataType
-from gpu._kernels.block_buffer import BlockBuffer, Blocking, check_kernel, element_form
+from gpu._kernels.block_buffer import BlockBuffer, Blocking, check_kernel, lanes_of
 from gpu._kernels.buffer_checks import checked_buffer
 from gpu._kernels.cuda_arrays import as_buffer
 from gpu._kernels.job_launcher import raise_as_on_host
@@ -57,8 +57,7 @@ def quantize(
         data, scales, fmt, shape, axis=axis, global_scale=scale, global_divides=divides
     )
     if 0 not in shape:
-        forms = Lanes.of(buffer), element_form(data, fmt)
-        passes = scaling_passes(Blocking(plan, scale), chosen.fields(math.prod(shape)), *forms)
+        passes = scaling_passes(Blocking(plan, scale), chosen, Lanes.of(buffer), lanes_of(result))
         launcher, _ = passes.run(buffer, chosen.bits or buffer, data, scales)
         launcher.check(on_host)
     return result
@@ -69,7 +68,7 @@ def _largest(buffer: Buffer, on_host: Callable[[], None]) -> float:
     if 0 in buffer.shape:
         return 0
     whole, source = Blocking(plan_quantize("fp8_tensor", buffer.shape)), Lanes.of(buffer)
-    passes = scaling_passes(whole, Rounding().fields(0), source, source, derives=True)
+    passes = scaling_passes(whole, Rounding(), source, source, derives=True)
     _, scratch = passes._replace(passes=passes.passes[:1]).run(buffer, buffer, buffer, buffer)
     largest = float(conversions.decode(scratch.read()[:1], DataType.Float, to=DataType.Double)[0])
     if not math.isfinite(largest):

@@ -7,6 +7,7 @@ from dtypes import DataType, can_cast
 from gpu._kernels.block_buffer import Blocking
 from gpu._kernels.job_launcher import Job, Launcher, Varying
 from gpu._kernels.lane_walk import Lanes
+from gpu._kernels.random_bits import Rounding
 from gpu._runtime import Buffer, ceil_div
 
 GROUP_SIZE = 256
@@ -48,7 +49,7 @@ class Passes(NamedTuple):
 
 def scaling_passes(
     blocking: Blocking,
-    rounding: Job,
+    rounding: Rounding,
     source: Lanes,
     target: Lanes,
     *,
@@ -80,7 +81,7 @@ def scaling_passes(
         scratch_words = 1 + blocks
     (height, width, axis), columns = blocking.sides, (plan.shape or (1,))[-1]
     job: Job = {
-        "rounding": rounding,
+        "rounding": rounding.fields(),
         **walk.job(**forms),
         "blocking": blocking.fields(),
         "blocks": Varying(blocks),

@@ -1,5 +1,6 @@
 """A rounding mode and its random bits, as the kernels of `encode` and `quantize` take them."""
 
+import math
 from typing import Any, NamedTuple
 
 from conversions._internal import CastOptions, Randomness
@@ -18,6 +19,8 @@ class Rounding(NamedTuple):
     seed: int | None = None
     offset: int = 0
     bits: Buffer | None = None
+    bits_width: int = 0  # of the caller's random bits; 0 to draw them from the seed
+    is_near: bool = False  # every index stays below 2^32 with the offset
 
     @classmethod
     def checked(
@@ -26,18 +29,23 @@ class Rounding(NamedTuple):
         """The seed or bits under the host's rules, with any bits on the values' device."""
         if isinstance(random_bits := as_buffer(random_bits), Buffer):
             Randomness.seeded(options.rounding, seed, offset, has_bits=True)
-            _check_bits(random_bits, values)
-            return cls(options, bits=random_bits)
+            return cls(options, bits=random_bits, bits_width=_checked_width(random_bits, values))
         randomness = Randomness.checked(options.rounding, seed, offset, random_bits)
         if (bits := randomness.broadcast_to(values.shape).bits) is None:
-            return cls(options, randomness.seed, randomness.offset)
-        return cls(options, bits=values.device.upload_codes(bits, bits.dtype))
+            is_near = randomness.offset + math.prod(values.shape) <= 1 << 32
+            return cls(options, randomness.seed, randomness.offset, is_near=is_near)
+        uploaded = values.device.upload_codes(bits, bits.dtype)
+        return cls(options, bits=uploaded, bits_width=8 * bits.itemsize)
 
-    def fields(self, count: int) -> Job:
-        """The fields for a job of so many values."""
-        width = Lanes.of(self.bits).width if self.bits else 0
-        fields = rounding_fields(self.options, width, self.seed or 0, self.offset)
-        return {**fields, "is_near": self.offset + count <= 1 << 32}
+    def fields(self) -> Job:
+        """The struct of the same name in runs.inc."""
+        return {
+            "mode": self.options.c_rounding,
+            "bits_width": self.bits_width,
+            "seed": Varying(self.seed or 0),
+            "offset": Varying(self.offset),
+            "is_near": self.is_near,
+        }
 
     def host_randomness(self) -> dict[str, Any]:
         """The keywords that give the host the same random bits."""
@@ -45,18 +53,7 @@ class Rounding(NamedTuple):
         return {"seed": self.seed, "offset": self.offset, "random_bits": bits}
 
 
-def rounding_fields(options: CastOptions, bits_width: int, seed: int = 0, offset: int = 0) -> Job:
-    """A `Rounding` as runs.inc has it."""
-    return {
-        "mode": options.c_rounding,
-        "bits_width": bits_width,
-        "seed": Varying(seed),
-        "offset": Varying(offset),
-        "is_near": False,
-    }
-
-
-def _check_bits(bits: Buffer, values: Buffer) -> None:
+def _checked_width(bits: Buffer, values: Buffer) -> int:
     check_beside(bits, "random_bits", values)
     layout, width, *_ = Lanes.of(bits)
     fmt = layout.format
@@ -66,3 +63,4 @@ def _check_bits(bits: Buffer, values: Buffer) -> None:
         raise InvalidValueError(
             f"random_bits has shape {bits.shape}; the values need {values.shape}"
         )
+    return width

@@ -1,18 +1,14 @@
 """The tiled matrix product."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from conversions import EncodedArray
 from conversions._internal import plan_quantize
-from dtypes import InvalidValueError, element_layout
-from gpu._kernels.block_buffer import BlockBuffer, Blocking, element_form, stored_blocking
-from gpu._kernels.buffer_checks import check_beside, checked_buffer
+from dtypes import InvalidValueError
+from gpu._kernels.block_buffer import BlockBuffer, Blocking, Operand, elements_of, lanes_of
+from gpu._kernels.buffer_checks import check_operands
 from gpu._kernels.job_launcher import Job, Launcher, Varying
-from gpu._kernels.lane_walk import Lanes, Walk
-from gpu._kernels.vector_add import check_real
+from gpu._kernels.lane_walk import Walk
 from gpu._runtime import Buffer, ceil_div
-
-Operand: TypeAlias = Buffer | BlockBuffer
 
 LANES = 8  # in a run, as in matmul.inc
 _MAX_SIDE = 1 << 31
@@ -66,26 +62,11 @@ def tiling_for(m: int, n: int) -> Tiling:
     return min(TILINGS.values(), key=rank)
 
 
-def elements_of(operand: Operand) -> Buffer:
-    """The buffer with an operand's elements."""
-    return operand.data if isinstance(operand, BlockBuffer) else operand
-
-
-def on_host(given: object) -> object:
-    """A buffer as `conversions` holds it. Anything else is there already."""
-    if not isinstance(given, Buffer):
-        return given.read() if isinstance(given, BlockBuffer) else given
-    count = given.shape[-1] if element_layout(given.dtype).is_packed else None
-    return EncodedArray(given.read(), given.dtype, count=count)
-
-
 def product_shape(
     a: Operand, b: Operand, transpose_a: bool, transpose_b: bool
 ) -> tuple[int, int, int]:
     """M, N and K of two operands, which must be real matrices that fit each other."""
-    for role, operand in ("a", a), ("b", b):
-        check_real(checked_buffer(elements_of(operand), role), role)
-    check_beside(elements_of(b), "b", elements_of(a))
+    check_operands(elements_of(a), elements_of(b))
     return matrix_sizes(a.shape, b.shape, transpose_a, transpose_b)
 
 
@@ -136,16 +117,13 @@ def multiply(
 
 
 def _buffers(operand: Operand) -> tuple[Buffer, Buffer]:
-    return (
-        (operand.data, operand.scales) if isinstance(operand, BlockBuffer) else (operand, operand)
-    )
+    """Its elements and its scales. Without scales, any buffer fills that place."""
+    return elements_of(operand), operand.scales if isinstance(operand, BlockBuffer) else operand
 
 
 def _operand_fields(operand: Operand, k_along_rows: bool) -> Job:
-    if isinstance(operand, BlockBuffer):
-        form, blocking = element_form(operand.data, operand.format), stored_blocking(operand)
-    else:
-        form, blocking = Lanes.of(operand), _UNSCALED
+    blocking = operand._blocking if isinstance(operand, BlockBuffer) else _UNSCALED
+    form = lanes_of(operand)
     return {
         **Walk.over(operand.shape, form, lanes=LANES, may_join=False).job(form=form),
         "blocking": blocking.fields(),

@@ -12,15 +12,13 @@ from conversions.arithmetic._internal import (
     ProductPlan,
     plan_product,
     product_options,
-    read_stored,
 )
 from dtypes import DataType, element_layout
-from gpu._kernels.block_buffer import BlockBuffer, element_form
-from gpu._kernels.encode_decode import encode
+from gpu._kernels.block_buffer import BlockBuffer, elements_of, lanes_of, on_host
+from gpu._kernels.encode_decode import check_result_options, encode
 from gpu._kernels.job_launcher import Job, Launcher, Varying, format_fields, is_large
 from gpu._kernels.lane_walk import Lanes
-from gpu._kernels.tiled_matmul import elements_of, on_host, product_shape
-from gpu._kernels.vector_add import check_result_options
+from gpu._kernels.tiled_matmul import product_shape
 from gpu._runtime import Buffer, Device, ceil_div
 
 _PRODUCTS_PER_VALUE = 16  # that take as long as converting one value does
@@ -43,7 +41,7 @@ def _host_operand(name: str, operand: Buffer | BlockBuffer, k_along_rows: bool) 
     """An operand with the same type, shape and scales, which is all that a plan needs."""
     axis = -1 if k_along_rows else -2
     if isinstance(operand, BlockBuffer):
-        return Operand(name, *read_stored(name, operand.read()), axis)
+        return Operand.read(name, operand.read(), axis)
     return Operand.stand_in(name, operand.dtype, operand.shape, axis)
 
 
@@ -60,10 +58,7 @@ def _factor(
     operand: Buffer | BlockBuffer, host: Operand, plan: ProductPlan, side: int
 ) -> tuple[tuple[Buffer, Buffer], Job]:
     """The buffers and the `Factor` of a, which is side 0, or of b."""
-    data = elements_of(operand)
-    form = (
-        element_form(data, operand.format) if isinstance(operand, BlockBuffer) else Lanes.of(data)
-    )
+    data, form = elements_of(operand), lanes_of(operand)
     scales, grid = _grid(data.device, plan.block_scales(host), DataType.Float)
     return (data, scales), {
         **plan.structs[host.name],
@@ -109,6 +104,7 @@ def unit_product(
         work = m * n * k // _PRODUCTS_PER_VALUE
         tiling = _tiling(plan.summation.unit.terms, work)
         across = ceil_div(n, tiling["PANELS"] * tiling["DT_LANES"])
+        # A size of 0 turns its feature off, and stays a constant so that the code for it goes.
         schedule = plan.structs["schedule"]
         job: Job = {
             **plan.structs,

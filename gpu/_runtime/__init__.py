@@ -1,6 +1,6 @@
 """Devices, their memory and their kernels, for the rest of `gpu`."""
 
-from gpu._runtime.backend import Allocation, Limits, ShapeLike, ceil_div
+from gpu._runtime.backend import Allocation, Limits, Shape, ShapeLike, ceil_div
 from gpu._runtime.device_memory import Buffer, Device, Image, Texture
 from gpu._runtime.discovery import cuda_device, device, devices, devices_of
 from gpu._runtime.errors import CompileError, DeviceError

@@ -65,9 +65,9 @@ def _memory_handle(device: Backend, parameter: Parameter, argument: Any, where: 
         raise InvalidTypeError(
             f"{where} must be a gpu.{parameter.kind.title()}, not {_describe(argument)}"
         )
-    if argument._device is not device:
+    if argument.device is not device:
         raise InvalidValueError(
-            f"{where} is on {argument._device!r}, but the kernel is on {device!r}; upload it there"
+            f"{where} is on {argument.device!r}, but the kernel is on {device!r}; upload it there"
         )
     if parameter.kind == "buffer" and not _may_point_to(parameter.type_name, argument):
         raise InvalidTypeError(

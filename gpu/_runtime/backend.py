@@ -9,11 +9,12 @@ from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from conversions._internal import Rows, Shape
+from conversions._internal import Rows
 from dtypes import DataType, NumberFormat
 
 Language: TypeAlias = Literal["opencl", "metal", "cuda"]
 ParameterKind: TypeAlias = Literal["buffer", "value", "image", "texture"]
+Shape: TypeAlias = tuple[int, ...]
 ShapeLike: TypeAlias = int | Sequence[int]
 Size3: TypeAlias = tuple[int, int, int]
 
@@ -121,20 +122,15 @@ class Backend(ABC):
         """Compile `source`, or raise `CompileError`."""
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Memory(Generic[Owner]):
     """Values on a device, as a launch sees them: a buffer, an image or a texture."""
 
     _kind: ClassVar[ParameterKind]
-
-    def __init__(self, device: Owner, storage: Rows, handle: Handle) -> None:
-        self._device = device
-        self._storage = storage
-        self._handle = handle
-
-    @property
-    def device(self) -> Owner:
-        """The device that holds the memory."""
-        return self._device
+    device: Owner
+    """The device that holds the memory."""
+    _storage: Rows
+    _handle: Handle
 
     @property
     def dtype(self) -> DataType | NumberFormat:
@@ -148,4 +144,4 @@ class Memory(Generic[Owner]):
 
     def __repr__(self) -> str:
         values = f"{self._storage.layout.name} {self.shape}"
-        return f"<{type(self).__name__} {values} on {self._device.name}>"
+        return f"<{type(self).__name__} {values} on {self.device.name}>"

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import conversions
-from conversions._internal import CPU, Rows, Shape, as_array, as_codes, as_shape, capsule
+from conversions._internal import CPU, Rows, as_array, as_codes, as_shape, capsule
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec, element_layout, numpy_dtype
 from dtypes._internal import check_instance
-from gpu._runtime.backend import Allocation, Backend, Limits, Memory, ShapeLike
+from gpu._runtime.backend import Allocation, Backend, Limits, Memory, Shape, ShapeLike
 from gpu._runtime.program import Program, define_lines
 from gpu._runtime.sharing import as_exported
 from gpu._runtime.texels import (
@@ -48,35 +48,31 @@ class Device(Backend):
     def upload(self, values: ArrayLike, dtype: Spec, **options: Any) -> Buffer:
         """Encode `values` on the host, with `conversions.encode`'s options, into a new buffer."""
         values = as_array(values, "values")
-        storage = Rows(values.shape, element_layout(dtype))
-        self._check_allocation(storage.nbytes, storage.shape, storage.layout.name)
+        storage = self._fitting(Rows(values.shape, element_layout(dtype)))
         return self._buffer(storage, conversions.encode(values, dtype, **options))
 
     def upload_codes(self, codes: ArrayLike, dtype: Spec, *, count: int | None = None) -> Buffer:
         """Copy ready codes into a new buffer. `count` is the number of values in a packed row."""
         codes = as_codes(codes)
-        storage = Rows.of_codes(codes, element_layout(dtype), count)
-        self._check_allocation(storage.nbytes, storage.shape, storage.layout.name)
+        storage = self._fitting(Rows.of_codes(codes, element_layout(dtype), count))
         # Kernels may read a row's last element whole, so its spare lanes must be zero.
         return self._buffer(storage, storage.zero_padded(storage.checked(codes)))
 
     def empty(self, shape: ShapeLike, dtype: Spec) -> Buffer:
         """Make a buffer for values of `shape`, with every bit zero."""
-        storage = Rows(as_shape(shape), element_layout(dtype))
-        self._check_allocation(storage.nbytes, storage.shape, storage.layout.name)
-        return self._buffer(storage, None)
+        return self._buffer(self._fitting(Rows(as_shape(shape), element_layout(dtype))), None)
 
     def upload_image(self, values: ArrayLike, dtype: Spec, **options: Any) -> Image:
         """Encode `values` as Float or Half into a new 2-D image, four to a texel, row by row."""
         values = as_array(values, "values")
         shape, dtype = values.shape, texel_type(dtype)
-        self._check_image(shape, dtype)
+        self._check_texels(image_texel_shape(shape), shape, dtype)
         return Image(self, shape, rows_to_texels(_channels(values, dtype, options)))
 
     def empty_image(self, shape: ShapeLike, dtype: Spec) -> Image:
         """Make a 2-D image of zeros for values of `shape`."""
         shape, dtype = as_shape(shape), texel_type(dtype)
-        self._check_image(shape, dtype)
+        self._check_texels(image_texel_shape(shape), shape, dtype)
         return Image(self, shape, np.zeros(image_texel_shape(shape), numpy_dtype(dtype)))
 
     def upload_texture(
@@ -127,22 +123,18 @@ class Device(Backend):
         data = np.ascontiguousarray(codes, storage.code_type).reshape(-1).view(np.uint8)
         return Buffer(self, storage, self._allocate(data.size, data))
 
-    def _check_allocation(self, nbytes: int, shape: Shape, type_name: str) -> None:
-        if nbytes > self.limits.allocation_bytes:
+    def _fitting(self, storage: Rows, nbytes: int = 0) -> Rows:
+        """Refuse values that no allocation holds. Texels take `nbytes`, with their spare lanes."""
+        nbytes, most = nbytes or storage.nbytes, self.limits.allocation_bytes
+        if nbytes > most:
             raise InvalidValueError(
-                f"{type_name} values of shape {shape} take {nbytes:,} bytes, but {self.name} "
-                f"allocates at most {self.limits.allocation_bytes:,} at once; split them"
+                f"{storage.layout.name} values of shape {storage.shape} take {nbytes:,} bytes, but "
+                f"{self.name} allocates at most {most:,} at once; split them"
             )
-
-    def _check_image(self, shape: Shape, dtype: DataType) -> None:
-        if not shape or 0 in shape:
-            raise InvalidValueError(
-                f"an image cannot have shape {shape}: it needs at least one axis, none empty"
-            )
-        self._check_texels((1, *image_texel_shape(shape)), shape, dtype)
+        return storage
 
     def _check_texels(self, texel_shape: Shape, shape: Shape, dtype: DataType) -> None:
-        slices, height, width, _ = texel_shape
+        slices, height, width, _ = (1, *texel_shape)[-4:]
         most = self.limits
         if width > most.image_width or height > most.image_height or slices > most.texture_slices:
             raise InvalidValueError(
@@ -151,7 +143,7 @@ class Device(Backend):
                 f"{most.texture_slices}; use another shape, or a buffer"
             )
         nbytes = math.prod(texel_shape) * numpy_dtype(dtype).itemsize
-        self._check_allocation(nbytes, shape, str(dtype))
+        self._fitting(Rows(shape, element_layout(dtype)), nbytes)
 
 
 class Buffer(Memory[Device]):
@@ -172,17 +164,24 @@ class Buffer(Memory[Device]):
         """Copy the codes to the host: one for each value, or uint32 words for a packed type."""
         codes = np.empty(self._storage.code_shape, self._storage.code_type)
         if codes.size:
-            self._device._read(self._handle, codes.reshape(-1).view(np.uint8))
+            self.device._read(self._handle, codes.reshape(-1).view(np.uint8))
         return codes
 
     def values(self) -> NDArray[Any]:
         """Copy the codes to the host and decode them there."""
+        return np.asarray(self._encoded().decode()).reshape(self.shape)
+
+    def _encoded(self) -> conversions.EncodedArray:
         count = self._storage.count if self._storage.layout.is_packed else None
-        values = conversions.decode(self.read(), self.dtype, count=count)
-        return np.asarray(values).reshape(self.shape)
+        return conversions.EncodedArray(self.read(), self.dtype, count=count)
+
+    @property
+    def _allocation(self) -> Allocation:
+        """Its place in memory. The address is 0 on a device that shares no memory."""
+        return self._handle if isinstance(self._handle, Allocation) else Allocation(0)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._device._dlpack_device
+        return self.device._dlpack_device
 
     def __dlpack__(
         self,
@@ -201,7 +200,7 @@ class Buffer(Memory[Device]):
             codes = self.read()
             memory = Allocation(codes.ctypes.data, codes)
         elif place == self.__dlpack_device__() and isinstance(self._handle, Allocation):
-            memory = (self._device._buffer(self._storage, self.read()) if copy else self)._handle
+            memory = (self.device._buffer(self._storage, self.read()) if copy else self)._handle
         else:
             raise BufferError(
                 f"{self!r} cannot be shared with DLPack device {place}: only CUDA buffers share "
@@ -228,7 +227,7 @@ class _Texels(Memory[Device]):
     def texels(self) -> NDArray[Any]:
         """Copy the texels to the host as float32 or float16, spare lanes included."""
         texels = np.empty(self._texel_shape, numpy_dtype(self.dtype))
-        self._device._read_texels(self._handle, texels)
+        self.device._read_texels(self._handle, texels)
         return texels
 
 

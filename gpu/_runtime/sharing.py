@@ -3,8 +3,9 @@
 import math
 from typing import NamedTuple
 
-from conversions._internal import Exported, Rows, Shape, dense_strides
+from conversions._internal import Exported, Rows, dense_strides
 from dtypes import DataType, InvalidTypeError, InvalidValueError, dlpack_code, element_layout
+from gpu._runtime.backend import Shape
 
 _FP4_PAIRS = (*dlpack_code(DataType.FP4)[:2], 2)  # torch's float4_e2m1fn_x2
 _UNSIGNED = dlpack_code(DataType.UInt8)[0]

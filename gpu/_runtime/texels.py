@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from conversions._internal import Shape, as_array, as_integers, as_shape
+from conversions._internal import as_array, as_integers, as_shape
 from dtypes import DataType, InvalidTypeError, InvalidValueError, Spec, element_layout
-from gpu._runtime.backend import ShapeLike, ceil_div
+from gpu._runtime.backend import Shape, ShapeLike, ceil_div
 
 CHANNELS = 4
 MAX_RANK = 4
@@ -77,6 +77,10 @@ class TexelLayout:
 
 def image_texel_shape(shape: Shape) -> Shape:
     """(height, width, 4) of an image that has a row of texels for each row of values."""
+    if not shape or 0 in shape:
+        raise InvalidValueError(
+            f"an image cannot have shape {shape}: it needs at least one axis, none empty"
+        )
     return (math.prod(shape[:-1]), ceil_div(shape[-1], CHANNELS), CHANNELS)
 
 

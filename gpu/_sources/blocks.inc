@@ -36,9 +36,3 @@ DT_FN uint load_unit(GPU_GLOBAL const uchar *scales, Blocking blocking, dt_block
     if (scale > dt_mask(blocking.scale.bits)) refuse(numbers);
     return dt_block_unit((uint)scale, b);
 }
-
-DT_FN void store_scale(GPU_GLOBAL uchar *scales, Blocking blocking, ulong block, uint scale) {
-    if (blocking.scale_width == 8) scales[block] = (uchar)scale;
-    else if (blocking.scale_width == 16) ((GPU_GLOBAL ushort *)scales)[block] = (ushort)scale;
-    else ((GPU_GLOBAL uint *)scales)[block] = scale;
-}

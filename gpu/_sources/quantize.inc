@@ -135,7 +135,7 @@ GPU_KERNEL void quantize_blocks(PARAMETERS GPU_THREAD_IDS) {
     const uint scale = scale_of(job.is_whole ? scratch[0] : largest, job, b, scratch);
     if (is_refused(scale, job, b)) refuse(numbers);
     if (!RESTORES && member == 0 && (block == 0 || !job.is_whole))
-        store_scale(side, job.blocking, block, scale);
+        store_item(side, job.blocking.scale_width, block, scale);
 
     const uint factor = dt_block_factor(scale, b), unit = dt_block_unit(scale, b);
     if (!is_tame(least, largest, factor, b)) {
@@ -207,7 +207,7 @@ GPU_KERNEL void choose_scales(PARAMETERS GPU_THREAD_IDS) {
     prepare(&b, job, scratch);
     const uint scale = scale_of(scratch[1 + block], job, b, scratch);
     if (is_refused(scale, job, b)) refuse(numbers);
-    if (!RESTORES) store_scale(side, job.blocking, block, scale);
+    if (!RESTORES) store_item(side, job.blocking.scale_width, block, scale);
     scratch[1 + block] = scale;
 }
 

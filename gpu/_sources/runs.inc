@@ -122,6 +122,13 @@ DT_FN ulong load_item(GPU_GLOBAL const uchar *data, uint width, ulong index) {
     return ((GPU_GLOBAL const ulong *)data)[index];
 }
 
+DT_FN void store_item(GPU_GLOBAL uchar *data, uint width, ulong index, ulong item) {
+    if (width == 8) data[index] = (uchar)item;
+    else if (width == 16) ((GPU_GLOBAL ushort *)data)[index] = (ushort)item;
+    else if (width == 32) ((GPU_GLOBAL uint *)data)[index] = (uint)item;
+    else ((GPU_GLOBAL ulong *)data)[index] = item;
+}
+
 // A kernel cannot raise. It sets the first of its numbers, and the host finds out why.
 DT_FN void refuse(GPU_GLOBAL ulong *numbers) { GPU_ATOMIC_MAX(numbers, 1); }
 

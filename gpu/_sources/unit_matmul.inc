@@ -127,13 +127,6 @@ DT_FN dt_result finished(Job job, ulong sum, ulong first_scale, ulong last_scale
     return result;
 }
 
-DT_FN void store_item(GPU_GLOBAL uchar *data, uint width, ulong index, ulong item) {
-    if (width == 8) data[index] = (uchar)item;
-    else if (width == 16) ((GPU_GLOBAL ushort *)data)[index] = (ushort)item;
-    else if (width == 32) ((GPU_GLOBAL uint *)data)[index] = (uint)item;
-    else ((GPU_GLOBAL ulong *)data)[index] = item;
-}
-
 // Writes the sums of the unit's chains, in the format of c.
 GPU_KERNEL void unit_sums(GPU_GLOBAL ulong *numbers, GPU_GLOBAL const uchar *a,
                           GPU_GLOBAL const uchar *a_scales, GPU_GLOBAL const uchar *b,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from conversions._internal import code_form
+from conversions._internal import Rows
 from dtypes import (
     DataType,
     ElementLayout,
@@ -57,7 +57,7 @@ class TensorArgument:
         """The type of what a pointer into the buffer points to."""
         if self.is_plain and isinstance(self.layout.dtype, DataType):
             return C_TYPES[self.layout.dtype]
-        return _UNSIGNED[code_form(self.layout).item.itemsize]
+        return _UNSIGNED[Rows((), self.layout).code_type.itemsize]
 
     @property
     def parameter(self) -> str:
@@ -116,7 +116,7 @@ class TensorArgument:
             )
         self.check_row(dims[0], self.row_multiple)
         # Strides count a buffer's items, or an image's rows.
-        row = code_form(self.layout).length(dims[0]) if isinstance(memory, Buffer) else 1
+        row = Rows((dims[0],), self.layout).code_shape[0] if isinstance(memory, Buffer) else 1
         sizes = {f"dim{axis}": dims[axis] for axis in range(_RANK)}
         sizes |= {f"stride{axis}": row * math.prod(dims[1:axis]) for axis in range(1, _RANK)}
         return [sizes[which] for which in self.sizes]

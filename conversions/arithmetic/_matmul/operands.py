@@ -145,6 +145,11 @@ class Operand:
     axis: int
 
     @staticmethod
+    def read(name: str, given: object, axis: int = -1) -> "Operand":
+        """Any array or tensor that `matmul` takes."""
+        return Operand(name, *read_stored(name, given), axis)
+
+    @staticmethod
     def stand_in(name: str, dtype: Spec, shape: Shape, axis: int) -> "Operand":
         """Zeros that take no memory, in place of elements that a device reads for itself."""
         return Operand(name, np.broadcast_to(0, shape), _real_type(name, dtype), axis)

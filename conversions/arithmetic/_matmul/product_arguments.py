@@ -55,7 +55,7 @@ class ProductArguments(NamedTuple):
         """Check a caller's arrays. a and b may also be two Operands, which know their own axes."""
         if not (isinstance(a, Operand) and isinstance(b, Operand)):
             transpose_b = check_flag(transpose_b, "transpose_b")
-            a = Operand("a", *read_stored("a", a), -1)
+            a = Operand.read("a", a)
             stored, dtype = read_stored("b", b)
             b = Operand("b", stored, dtype, -1 if transpose_b or len(stored.shape) == 1 else -2)
         shape, depth, result_shape = _shapes(a.stored.shape, a.axis, b.stored.shape, b.axis)
