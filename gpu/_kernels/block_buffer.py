@@ -34,7 +34,7 @@ class Blocking(NamedTuple):
         return height, width, lead.index(height) if lead else 0
 
     def walk(self, *forms: Lanes, lanes: int = 0) -> Walk:
-        """Rows join into one only if that leaves every element in the block of the same index."""
+        """Walk the tensor, as one long row only if every element then stays in its block."""
         (height, width, _), shape = self.sides, self.plan.shape
         tiles_rows = height == 1 and (shape or (1,))[-1] % width == 0
         may_join = tiles_rows or self.plan.format.block_size == "tensor"
@@ -139,7 +139,7 @@ class BlockBuffer:
 
     @property
     def _blocking(self) -> Blocking:
-        """It reads the stored scales as the recipe that chose them did."""
+        """Its blocks, with the stored scales read as the recipe that chose them did."""
         plan = plan_stored(self.format, self.shape, self.axis, self.global_divides)
         return Blocking(plan, self.global_scale)
 

@@ -87,6 +87,7 @@ class FusedLauncher:
         words, starts = [0] * _POINTERS + numbers, [_POINTERS, *range(_POINTERS)]
         self._launch = device.launches(source, steps, words, starts)
         self.scratch_bytes = 4 * plan.scratch_words
+        # A search by a single group overwrites its one word, which then needs no zeroing.
         is_lone_search = plan.scratch_words == 1 and steps[0][1] == 1
         self._zeroed_bytes = 0 if is_lone_search else self.scratch_bytes
 

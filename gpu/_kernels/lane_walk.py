@@ -27,6 +27,7 @@ class Lanes(NamedTuple):
         return cls(layout, width, buffer.nbytes, alignment)
 
     def fields(self, rows: int, lanes: int) -> Job:
+        """A `Form` of runs.inc, for a walk over so many rows in runs of so many lanes."""
         row_bytes = self.nbytes // rows
         return {
             "format": format_fields(self.layout),

@@ -65,8 +65,8 @@ def scaling_passes(
     fits_float = can_cast(source.layout.format, DataType.Float)
     is_whole = fits_float and fmt.block_size == "tensor"
     blocks = math.prod(fmt.scales_shape(plan.shape, plan.axis))
-    if division := fits_float and _division(blocking, source, target):
-        lanes, team, repeats = division
+    if team_sizes := fits_float and _team_sizes(blocking, source, target):
+        lanes, team, repeats = team_sizes
         walk = blocking.walk(source, target, lanes=lanes)
         blocks = walk.runs if is_whole else blocks  # each run then stands as a block
         passes, scratch_words = [Pass("quantize_blocks", blocks * team)], int(is_whole or derives)
@@ -94,7 +94,7 @@ def scaling_passes(
         "derives": derives,
     }
     macros = {
-        "ONE_PASS": bool(division),
+        "ONE_PASS": bool(team_sizes),
         "RESTORES": clips is not None,
         "GROUP_SIZE": GROUP_SIZE,
         "SEARCHED": _SEARCHED,
@@ -103,7 +103,7 @@ def scaling_passes(
     return Passes("quantize", job, macros, search + passes, scratch_words)
 
 
-def _division(blocking: Blocking, source: Lanes, target: Lanes) -> tuple[int, int, int] | None:
+def _team_sizes(blocking: Blocking, source: Lanes, target: Lanes) -> tuple[int, int, int] | None:
     """Lanes in a run, threads in a team and runs in a thread, if a team can hold a block."""
     shape = blocking.plan.shape or (1,)
     if blocking.plan.format.block_size == "tensor":

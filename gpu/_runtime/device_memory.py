@@ -6,7 +6,8 @@ import functools
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from dataclasses import dataclass
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,6 +20,7 @@ from gpu._runtime.backend import Allocation, Backend, Limits, Memory, Shape, Sha
 from gpu._runtime.program import Program, define_lines
 from gpu._runtime.sharing import as_exported
 from gpu._runtime.texels import (
+    CHANNELS,
     TexelLayout,
     from_texels,
     image_texel_shape,
@@ -67,13 +69,13 @@ class Device(Backend):
         values = as_array(values, "values")
         shape, dtype = values.shape, texel_type(dtype)
         self._check_texels(image_texel_shape(shape), shape, dtype)
-        return Image(self, shape, rows_to_texels(_channels(values, dtype, options)))
+        return Image._of(self, shape, rows_to_texels(_channels(values, dtype, options)))
 
     def empty_image(self, shape: ShapeLike, dtype: Spec) -> Image:
         """Make a 2-D image of zeros for values of `shape`."""
         shape, dtype = as_shape(shape), texel_type(dtype)
         self._check_texels(image_texel_shape(shape), shape, dtype)
-        return Image(self, shape, np.zeros(image_texel_shape(shape), numpy_dtype(dtype)))
+        return Image._of(self, shape, np.zeros(image_texel_shape(shape), numpy_dtype(dtype)))
 
     def upload_texture(
         self,
@@ -88,7 +90,7 @@ class Device(Backend):
         layout, dtype = TexelLayout.of(values.shape, transpose), texel_type(dtype)
         self._check_texels(layout.texel_shape, layout.shape, dtype)
         texels = to_texels(_channels(values, dtype, options), transpose=layout.transpose)
-        return Texture(self, layout, texels)
+        return Texture._of(self, layout.shape, texels, transpose=layout.transpose)
 
     def empty_texture(
         self, shape: ShapeLike, dtype: Spec, *, transpose: Sequence[int] | None = None
@@ -96,7 +98,8 @@ class Device(Backend):
         """Make a texture array of zeros for a tensor of `shape`."""
         layout, dtype = TexelLayout.of(shape, transpose), texel_type(dtype)
         self._check_texels(layout.texel_shape, layout.shape, dtype)
-        return Texture(self, layout, np.zeros(layout.texel_shape, numpy_dtype(dtype)))
+        texels = np.zeros(layout.texel_shape, numpy_dtype(dtype))
+        return Texture._of(self, layout.shape, texels, transpose=layout.transpose)
 
     def compile(self, source: str, defines: Mapping[str, str | int] | None = None) -> Program:
         """Build `source`, in this device's language, with the macros in `defines` set.
@@ -211,22 +214,21 @@ class Buffer(Memory[Device]):
         return capsule(memory.address, shape, dtype, place, memory, max_version, strides, **flags)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class _Texels(Memory[Device]):
     """What images and textures share."""
 
-    def __init__(self, device: Device, shape: Shape, texels: NDArray[Any]) -> None:
-        storage = Rows(shape, element_layout(texels.dtype))
-        super().__init__(device, storage, device._allocate_texels(texels))
-        self._texel_shape = texels.shape
+    extent: Shape
+    """Width and height in texels, then a texture's slices: a grid of one thread a texel."""
 
-    @property
-    def extent(self) -> Shape:
-        """Width and height in texels, then a texture's slices: a grid of one thread a texel."""
-        return self._texel_shape[-2::-1]
+    @classmethod
+    def _of(cls, device: Device, shape: Shape, texels: NDArray[Any], **fields: Shape) -> Self:
+        storage, extent = Rows(shape, element_layout(texels.dtype)), texels.shape[-2::-1]
+        return cls(device, storage, device._allocate_texels(texels), extent, **fields)
 
     def texels(self) -> NDArray[Any]:
         """Copy the texels to the host as float32 or float16, spare lanes included."""
-        texels = np.empty(self._texel_shape, numpy_dtype(self.dtype))
+        texels = np.empty((*self.extent[::-1], CHANNELS), numpy_dtype(self.dtype))
         self.device._read_texels(self._handle, texels)
         return texels
 
@@ -244,6 +246,7 @@ class Image(_Texels):
         return rows_from_texels(self.texels(), self.shape).astype(np.float32)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Texture(_Texels):
     """A tensor of rank 1 to 4 in an array of 2-D images (`image2d_array_t`, `texture2d_array`).
 
@@ -251,19 +254,12 @@ class Texture(_Texels):
     """
 
     _kind = "texture"
-
-    def __init__(self, device: Device, layout: TexelLayout, texels: NDArray[Any]) -> None:
-        super().__init__(device, layout.shape, texels)
-        self._transpose = layout.transpose
-
-    @property
-    def transpose(self) -> Shape:
-        """Stored axis `i` is the tensor's axis `transpose[i]`."""
-        return self._transpose
+    transpose: Shape
+    """Stored axis `i` is the tensor's axis `transpose[i]`."""
 
     def values(self) -> NDArray[np.float32]:
         """Copy the values to the host."""
-        values = from_texels(self.texels(), self.shape, transpose=self._transpose)
+        values = from_texels(self.texels(), self.shape, transpose=self.transpose)
         return values.astype(np.float32, copy=False)
 
 

@@ -126,3 +126,8 @@ def test_refusals(device, options, message):
     a = device.upload([[10, 10]], "FP8")
     with pytest.raises(InvalidValueError, match=message):
         gpu.matmul(a, a, transpose_b=True, **options)
+
+
+def test_c_may_be_one_value_in_a_packed_buffer(opencl):
+    ones, c = opencl.upload(np.ones((16, 16)), "Half"), opencl.upload(2.0, "Halfx2")
+    assert (gpu.matmul(ones, ones, target="sm_90", c=c).values() == 18).all()
