@@ -7,7 +7,6 @@ from conversions._blocks.clips import clipped
 from conversions._blocks.format import find_block_format
 from conversions._blocks.loss import loss_of
 from conversions._blocks.quantize_plan import QuantizePlan, plan_quantize, plan_stored
-from conversions._blocks.quantizer import largest_magnitude
 from conversions._blocks.swizzles import SWIZZLES
 from conversions._cast.options import ROUNDINGS, CastOptions
 from conversions._cast.planning import plan_codes, value_layout
