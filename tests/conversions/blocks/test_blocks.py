@@ -238,13 +238,15 @@ def test_block_shapes():
 
 
 @pytest.mark.parametrize("name", BlockFormat.names())
-@pytest.mark.parametrize(
-    "values", [3.0, [], [[1, Fraction(3)], [Fraction(2**70, 2**60 + 1), 0]], np.empty((0, 40))]
-)
+@pytest.mark.parametrize("values", [3.0, [], [[1, Fraction(3)], [1024, 0]], np.empty((0, 40))])
 def test_scalars_lists_and_empty_tensors(name, values, engine):
     tensor = quantize(values, name, engine=engine)
     assert tensor == quantize(np.asarray(values, F32), name) == pickle.loads(pickle.dumps(tensor))
     assert tensor.codes().shape == tensor.dequantize(engine=engine).shape == np.shape(values)
+
+
+def test_integers_beyond_64_bits(engine):
+    assert quantize([2**70, 0], "mxfp4", engine=engine).dequantize().tolist() == [2**70, 0]
 
 
 def test_a_callers_global_scale(engine):

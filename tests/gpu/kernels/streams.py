@@ -1,4 +1,4 @@
-"""Runs the launcher of `gpu.torch.fake_quantize` on any device, with buffers for addresses."""
+"""Runs the launcher of `gpu.torch.fake_quantize` on a buffer of any device."""
 
 import math
 
@@ -39,8 +39,13 @@ def fake_quantize(buffer, fmt, *, clips=None, seed=0, offset=0, random_bits=None
         return None
     buffers, result = [], device.empty(buffer.shape, buffer.dtype)
     specialized = job_launcher.is_large(math.prod(buffer.shape))
-    launcher = FusedLauncher(Streams(device, buffers), plan, specialized)
+    is_cuda = device.kind == "cuda"
+    launcher = FusedLauncher(device if is_cuda else Streams(device, buffers), plan, specialized)
     scratch = device.empty(max(launcher.scratch_bytes, 4), "UInt8")
     buffers += [buffer, result, scratch, bits or buffer, clips or result]
-    launcher(0, 0, 1, scratch_ptr=2, seed=seed, offset=offset, bits_ptr=3, clips_ptr=4)
+    source, target, scratch, bits, clips = (
+        each._handle.address if is_cuda else index for index, each in enumerate(buffers)
+    )
+    launcher(0, source, target, scratch, seed, offset, bits, clips)
+    result.read()  # which waits, before any buffer is freed
     return result
