@@ -71,6 +71,8 @@ class CudaDevice(Device):
         self._dlpack_device = (CUDA, device.device_id)
         self._architecture = f"sm_{device.arch}"
         self._lock = threading.Lock()
+        # A cache lets two threads load one program, and the copy that it drops is unloaded in use.
+        self._loading = threading.Lock()
 
     @functools.cached_property
     def _context(self) -> Any:
@@ -138,7 +140,8 @@ class CudaDevice(Device):
     def _entry_point(
         self, module: Callable[[], Allocation], name: str, signature: Signature
     ) -> EntryPoint:
-        function, keys = self._function(module(), signature.symbol), driver.CUfunction_attribute
+        with self._loading:
+            function, keys = self._function(module(), signature.symbol), driver.CUfunction_attribute
         with self._driver(f"load kernel {name}"):
             threads, shared_bytes = (
                 _call(driver.cuFuncGetAttribute, key, function)
@@ -192,7 +195,8 @@ class CudaDevice(Device):
         """
         lock, held = threading.Lock(), (ctypes.c_uint64 * len(words))(*words)
         table = (ctypes.c_void_p * len(starts))(*(ctypes.addressof(held) + 8 * x for x in starts))
-        module = _permanent_module(self, source)
+        with self._loading:
+            module = _permanent_module(self, source)
         kernels = [
             (self._function(module, name), groups, 1, 1, threads, 1, 1, 0)
             for name, groups, threads in steps

@@ -5,6 +5,9 @@ import gc
 import re
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -167,3 +170,25 @@ def test_the_fused_launcher_only_enqueues(stand_in, driver):
     numbers, *pointers = (ctypes.POINTER(ctypes.c_uint64) * 6).from_address(last.table)
     assert numbers[1:3] == [2**64 - 1, 9]
     assert [each[0] for each in pointers] == [160, 0, 320, 0, scratch.ctypes.data]
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_threads_that_first_use_a_program_together_load_it_once(stand_in, driver, is_fused):
+    """A second copy would be unloaded while one of the threads still had its kernel."""
+    program = stand_in.compile("__global__ void work(int *x) {}")
+    loaded, load, together = len(driver.modules), driver.cuModuleLoadData, threading.Barrier(2)
+
+    def load_once_both_have_come(binary):
+        with suppress(threading.BrokenBarrierError):
+            together.wait(2)
+        return load(binary)
+
+    def use(_):
+        if is_fused:
+            return fused_launcher.cuda_launcher(0, "bf16", (64,), "fp8")
+        return program.kernel("work")
+
+    driver.cuModuleLoadData = load_once_both_have_come
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(use, range(2)))
+    assert len(driver.modules) == loaded + 1
