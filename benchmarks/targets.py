@@ -69,6 +69,8 @@ def casts(x):
     plain = partial(conversions.encode, x, "FP8")
     ours, default = best(partial(plain, rounding="stochastic", seed=0), plain)
     show("encode FP8, stochastic", ours, ours / default, "x the default's time", 2, at_most=True)
+    ours, default = best(partial(plain, flush_subnormals=True), plain)
+    show("encode FP8, flushing", ours, ours / default, "x the default's time", 1.2, at_most=True)
 
 
 def decoding(x):
