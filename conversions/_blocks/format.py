@@ -161,6 +161,11 @@ class BlockFormat:
         """What makes it again, as for a FloatFormat or an IntFormat."""
         return arguments(self)
 
+    def __eq__(self, other: object) -> bool:
+        """Codebooks are also compared as text, in which -0 is not 0."""
+        is_alike = isinstance(other, BlockFormat) and vars(self) == vars(other)
+        return is_alike and repr(self.codebook) == repr(vars(other)["codebook"])
+
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={value!r}" for name, value in arguments(self).items())
         return f"BlockFormat({shown})"

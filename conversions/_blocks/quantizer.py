@@ -23,6 +23,7 @@ from conversions._blocks.floats import as_singles
 from conversions._blocks.format import BlockFormat, block_parts, check_part_names
 from conversions._blocks.quantization import Outcome, Quantization
 from conversions._blocks.quantize_plan import QuantizePlan, plan_quantize
+from conversions._blocks.scaling import EXTREMES
 from conversions._blocks.tensor import BlockTensor, checked_part
 from conversions._cast.codec import decode
 from conversions._cast.randomness import Randomness
@@ -76,7 +77,7 @@ def _overflow_error(task: Quantization) -> InvalidValueError:
     block = np.unravel_index(too_large.argmax(), too_large.shape)
     corner = np.multiply(block, plan.block_shape) + [side.start for side in region]
     place = at(int(np.ravel_multi_index(tuple(corner), shape)), shape)
-    part = "scale or offset" if "offsets" in task.parts else "scale"
+    part = "range or scale" if plan.recipe.measures is EXTREMES else "scale"
     remedy = "" if scale.bits == 32 else ", or use a format with Float scales"
     return InvalidValueError(
         f"the block {place} is too large for {plan.format}: its {part} overflows {scale.name}, "

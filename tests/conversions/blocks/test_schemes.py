@@ -279,8 +279,16 @@ def test_a_scale_that_its_type_cannot_hold_is_refused(fmt, recipe, fits, too_lar
 
 def test_a_range_beyond_float32_is_refused(engine):
     fmt = BlockFormat("g", "UInt4", 2, "Float", "zero_point")
-    with pytest.raises(dtypes.InvalidValueError, match=r"index 4 .* overflows Float"):
+    with pytest.raises(dtypes.InvalidValueError, match=r"index 4 .* range .*overflows Float"):
         quantize([1, 2, np.nan, 0, 3e38, -3e38], fmt, engine=engine)
+
+
+def test_codebooks_that_differ_in_a_zeros_sign_do_not_share_a_plan(engine):
+    for zero in (0.0, -0.0):
+        fmt = BlockFormat("k", "UInt2", 4, "Float", codebook=[-1, zero, 0.5, 1])
+        tensor = quantize([0, 1], fmt, engine=engine)
+        assert_same(tensor.dequantize(), F32([zero, 1]))
+        assert_same(F32(tensor.format.codebook), F32([-1, zero, 0.5, 1]))
 
 
 @pytest.mark.parametrize("fmt", FORMATS, ids=label)

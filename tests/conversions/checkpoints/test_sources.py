@@ -96,7 +96,7 @@ def test_diff_compares_64_bit_integers_exactly(first, second, error):
     assert found.loss.relative_error == pytest.approx(error / abs(int(first)), rel=1e-9, abs=0)
 
 
-@pytest.mark.parametrize("target", ["out", "out.gguf"])
+@pytest.mark.parametrize("target", ["out", pytest.param("out.gguf", marks=pytest.mark.peers)])
 def test_more_shards_than_the_process_may_have_open_files(target):
     if target == "out":
         write_series("in", 163)
@@ -172,7 +172,7 @@ for step in itertools.count():
         ("m.safetensors", "c.inspect(opened), [opened.read(x) for x in opened]"),
         ("m.safetensors", "conversions.load(source)"),
         ("m.npy", "c.diff(opened, opened)"),
-        ("m.gguf", "c.convert(opened, target, 'q4_0')"),
+        pytest.param("m.gguf", "c.convert(opened, target, 'q4_0')", marks=pytest.mark.peers),
     ],
 )
 def test_a_source_that_is_cut_while_it_is_read_gives_an_error(name, reader):

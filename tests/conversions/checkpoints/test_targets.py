@@ -175,6 +175,7 @@ def test_an_open_checkpoint_keeps_its_files_after_a_change_of_directory(monkeypa
     assert load("floats.safetensors")["w"].all()
 
 
+@pytest.mark.peers
 def test_a_gguf_shard_with_only_metadata_is_an_input_too():
     pytest.importorskip("gguf")
     first, second = "m-00001-of-00002.gguf", "m-00002-of-00002.gguf"
