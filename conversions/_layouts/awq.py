@@ -5,7 +5,7 @@ import numpy as np
 from conversions._arrays import Array
 from conversions._cast.codec import pack, unpack
 from conversions._layouts.block_sizes import block_of, format_of, grid_of, integer_type
-from conversions._layouts.gptq import ZEROS
+from conversions._layouts.gptq import ZEROS, gptqmodel_step
 from conversions._layouts.settings import Settings
 from conversions._layouts.shared_conventions import grouped_decoding
 from conversions._layouts.stack_layout import Convention, Declared, Decoding, StackLayout
@@ -52,6 +52,10 @@ def _declare(settings: Settings, layer: str) -> list[Declared]:
     version = settings.word("version") or settings.word("format") or "gemm"
     if version not in ("gemm", "gemv") or settings.word("backend") == "llm-awq":
         raise settings.undecodable(f"packed for AWQ's {quote(version)} kernels")
+    if (order := settings.word("pack_method")) not in ("", "reorder"):  # only Quark has this key
+        raise settings.undecodable(f"in Quark's pack_method {quote(order)}")
+    if order and settings.get("zero_point", bool) is False:
+        raise settings.undecodable("Quark's signed integers")
     bits = settings.get("bits", int) or settings.get("w_bit", int) or 4
     group = settings.group_size("group_size") or settings.group_size("q_group_size")
     group = group or (128 if version == "gemv" else None)  # padding hides it, so AWQ's default
@@ -60,4 +64,4 @@ def _declare(settings: Settings, layer: str) -> list[Declared]:
 
 _INTEGERS = Convention(_fit, "qweight", "scales", (DataType.Int32,), FLOATS, needs=(ZEROS,))
 
-AWQ = StackLayout("awq", (_INTEGERS,), methods=("awq",), declare=_declare)
+AWQ = StackLayout("awq", (_INTEGERS,), ("awq",), _declare, run_time_step=gptqmodel_step)

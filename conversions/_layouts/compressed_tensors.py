@@ -182,6 +182,15 @@ def _declare(settings: Settings, layer: str) -> list[Declared]:
     return settings.cached(_any_group)
 
 
+def _run_time_step(settings: Settings) -> str | None:
+    """A transform that was not folded into the weights."""
+    groups = settings.child("transform_config").child("config_groups")
+    steps = (step for name in groups.values for step in groups.child(name).items("apply", dict))
+    if any(step.get("location") not in ("weight_input", "weight_output") for step in steps):
+        return "a transform_config that rotates activations"
+    return None
+
+
 MXFP4 = Convention(
     fit_rows, "weight_packed", "weight_scale", (DataType.UInt8,), EXPONENTS, format="mxfp4"
 )
@@ -329,6 +338,7 @@ COMPRESSED_TENSORS = StackLayout(
     (NVFP4, MXFP4, MXFP6, PACKED_INTEGERS, SCALED_BYTES, _SPARSE),
     methods=("compressed-tensors", "sparseml"),
     declare=_declare,
+    run_time_step=_run_time_step,
     extras=(*_ACTIVATION_PARTS, _INPUTS.suffix, SHAPE),
     refused=("weight_codebook", "scale_packed"),
     writing=_WRITING,

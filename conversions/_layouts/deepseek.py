@@ -28,6 +28,8 @@ def _fit_experts(convention: Convention, weight: StoredWeight, declared: Declare
 
 
 def _declare(settings: Settings, layer: str) -> list[Declared]:
+    if settings.word("weight_scale_semantics"):  # under the same method and names as DeepSeek's
+        raise settings.undecodable("GPTQModel's FP8, with scales that divide")
     return [Declared(settings.source, block=settings.tile("weight_block_size"))]
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from conversions._blocks.format import BlockFormat, BlockSize
+from conversions._layouts import gguf
 from conversions._layouts.name_patterns import PatternIndex, wildcard
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
@@ -22,15 +23,18 @@ from conversions._layouts.stored import EXPONENTS, StoredWeight
 from dtypes import DataType
 from dtypes._internal import quote
 
+_SQUARE_BLOCKS = ("fp8_pb_wo", "fp8_pb_real", "fp8_block_scales")
 # The element and the usual block of each quant_algo.
 _ALGORITHMS: dict[str, tuple[DataType, BlockSize | None]] = {
     **dict.fromkeys(("nvfp4", "nvfp4_awq", "w4a16_nvfp4"), (DataType.FP4, 16)),
     **dict.fromkeys(("w4a8_nvfp4_fp8", "mxfp4", "w4a16_mxfp4"), (DataType.FP4, 32)),
     **dict.fromkeys(("w4a8_mxfp4_fp8", "w4a8_mxfp4_mxfp8"), (DataType.FP4, 32)),
-    **dict.fromkeys(("fp8_pb_wo", "fp8_block_scales"), (DataType.FP8, None)),
+    **dict.fromkeys(_SQUARE_BLOCKS, (DataType.FP8, None)),
+    **dict.fromkeys(("fp8", "w8a16_fp8"), (DataType.FP8, "tensor")),
     **dict.fromkeys(("w8a16", "w8a8_sq_per_channel"), (DataType.Int8, "row")),
     "mxfp8": (DataType.FP8, 32),
-    "fp8": (DataType.FP8, "tensor"),
+    "int8_pb_wo": (DataType.Int8, None),
+    "q8_0": (DataType.Int8, 32),
     "fp8_per_channel_per_token": (DataType.FP8, "row"),
 }
 
@@ -44,6 +48,16 @@ def _fit_nvfp4(convention: Convention, weight: StoredWeight, declared: Declared)
     rows = fit_rows(convention, weight.with_arrays(swapped), declared)
     shape = (data[0], 2 * data[1], data[2])
     return Decoding(rows.format, shape, lambda: cast(TensorParts, rows.build()).transposed())
+
+
+def _fit_q8_0(convention: Convention, weight: StoredWeight, declared: Declared) -> Decoding:
+    """GGUF's records of 34 bytes, but with an axis for a row's records."""
+    weight.check_element(DataType.Int8, declared.element)
+    data = weight.parts[weight.data]
+    if len(data.shape) < 3 or data.shape[-1] != 34:
+        raise weight.misfit(weight.data, "of shape (N, K / 32, 34)")
+    rows = data._replace(shape=(*data.shape[:-2], 34 * data.shape[-2]))
+    return gguf.CONVENTIONS["q8_0"].decoding(replace(weight, parts={weight.data: rows}), declared)
 
 
 def _layer_settings(settings: Settings, layer: str) -> Settings:
@@ -71,7 +85,7 @@ def _declare(settings: Settings, layer: str) -> list[Declared]:
     element, block = _ALGORITHMS[algorithm]
     size = settings.group_size("group_size")
     if isinstance(size, int) and ("nvfp4" in algorithm or block is None):
-        block = size if block else (size, size)
+        block = (size, size) if algorithm in _SQUARE_BLOCKS else size
     # Asked for a scale a row, it gives a tensor of experts one scale for each expert.
     blocks = [block, "tensor"] if block == "row" and ".experts." in layer else [block]
     return [Declared(settings.source, element, each) for each in blocks]
@@ -87,6 +101,7 @@ NVFP4 = replace(
     global_shape=(),
     format="nvfp4",
 )
+_Q8_0 = replace(gguf.CONVENTIONS["q8_0"], fit=_fit_q8_0)
 
 # Its NVFP4 kernels quantize inputs too. A scale of 1 is its own choice where nothing is calibrated.
 _INPUTS = InputScale("input_scale", (), divides=False, is_required=True)
@@ -114,7 +129,7 @@ def _configs(numbers: Mapping[str, Any], ignored: list[str], _: bool) -> dict[st
 
 MODELOPT = StackLayout(
     "modelopt",
-    (NVFP4, MXFP4, SCALED_BYTES),
+    (NVFP4, MXFP4, SCALED_BYTES, _Q8_0),
     methods=("modelopt", "modelopt-fp4", "modelopt-fp8", "modelopt-mxfp8", "modelopt-mixed"),
     declare=_declare,
     extras=(_INPUTS.suffix, "output_scale", "k_scale", "v_scale"),

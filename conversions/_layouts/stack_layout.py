@@ -124,7 +124,7 @@ class Convention:
             for suffix, types in self.types.items()
         )
         present = len(weight.parts.keys() & set(self.suffixes))
-        return data_fits, present, any(scales_fit), -len(self.required)
+        return data_fits, present, any(scales_fit), bool(self.scales), -len(self.required)
 
 
 class WeightStorage(NamedTuple):
@@ -190,6 +190,10 @@ class StackLayout:
         declare: `(settings, layer)` gives each thing that its config allows a layer to be, and
             nothing if the config leaves that layer alone.
         mark: Reads a marker that lies with the weight itself, and which outranks any config.
+        check_label: `(settings, weight)` refuses a weight that fits the convention which its config
+            names, but whose contents belie that. It is not asked if a caller named the layout.
+        run_time_step: Says what a config has the model do as it runs, if its weights are wrong
+            without that: "a rotation that transforms activations".
         extras: The suffixes of what belongs to a weight but leaves its values alone, such as the
             scale of its input.
         refused: The suffixes of parts that change a weight's values in a way that we do not decode.
@@ -207,6 +211,8 @@ class StackLayout:
         Declared(settings.source)
     ]
     mark: Callable[[StoredWeight], Declared | None] = lambda _: None
+    check_label: Callable[[Settings, StoredWeight], None] = lambda *_: None
+    run_time_step: Callable[[Settings], str | None] = lambda _: None
     extras: tuple[str, ...] = ()
     refused: tuple[str, ...] = ()
     swaps_axes: bool = False

@@ -12,11 +12,12 @@ from conversions._layouts.gpt_oss import GPT_OSS
 from conversions._layouts.gptq import GPTQ, GPTQ_V2
 from conversions._layouts.mlx import MLX
 from conversions._layouts.modelopt import MODELOPT
+from conversions._layouts.quark import QUARK
 from dtypes._internal import check_choice
 
 # Where nothing tells the stacks that share a convention apart, the first gets the credit.
 _WRITTEN = (COMPRESSED_TENSORS, MODELOPT, DEEPSEEK, GPT_OSS)
-_ONLY_READ = (COMFYUI, MLX, AWQ, GPTQ, GPTQ_V2, BITSANDBYTES)
+_ONLY_READ = (COMFYUI, MLX, AWQ, GPTQ, GPTQ_V2, BITSANDBYTES, QUARK)
 SAFETENSORS_LAYOUTS = {layout.name: layout for layout in _WRITTEN + _ONLY_READ}
 LAYOUTS = SAFETENSORS_LAYOUTS | {GGUF: GGUF_LAYOUT}
 

@@ -10,6 +10,7 @@ from conversions._layouts.settings import Settings
 from conversions._layouts.stack_layout import PLAIN, Convention, Declared, Decoding, StackLayout
 from conversions._layouts.stacks import SAFETENSORS_LAYOUTS
 from conversions._layouts.stored import WEIGHT, StoredWeight
+from conversions._layouts.undecoded import undecoded_format
 from conversions.checkpoints._weight_grouping import holds_codes
 from dtypes import DTypesError, InvalidValueError
 from dtypes._internal import Message, Remedy, quote
@@ -31,6 +32,18 @@ class Claim(NamedTuple):
 
 def _refusal(*pieces: object) -> InvalidValueError:
     return InvalidValueError(Message(*pieces))
+
+
+def refuse_run_time_steps(sections: Iterable[tuple[str, Settings]], *advice: object) -> None:
+    """Refuse a model whose config has it do more to a layer's input than multiply by the weight."""
+    for method, settings in sections:
+        for layout in _CANDIDATES:
+            if method in layout.methods and (step := layout.run_time_step(settings)):
+                raise _refusal(
+                    f"{settings.source} has {step} as the model runs, and the weights are wrong "
+                    "without it; start from the unquantized model instead",
+                    *advice,
+                )
 
 
 def _values_key(convention: Convention, decoding: Decoding) -> object:
@@ -97,6 +110,8 @@ class LayoutDetector:
             for layout in self._layouts
             if method in layout.methods
         ]
+        self._all_sections = sections
+        self._stored_names = {x.name for weight in weights.values() for x in weight.parts.values()}
         self._unknown_methods = [] if self._sections or layout else sections
 
     def _claims(self, weight: StoredWeight) -> list[Claim]:
@@ -155,6 +170,11 @@ class LayoutDetector:
 
     def choose(self, weight: StoredWeight) -> Decoding:
         data = weight.parts[weight.data]
+        if foreign := undecoded_format(data, self._stored_names):
+            raise _refusal(
+                f"by its name it holds codes of {foreign}, which cannot be decoded here; ",
+                AS_STORED,
+            )
         is_alone = len(weight.parts) == 1
         if data.is_typed or (is_alone and len(data.shape) < 2):
             return Decoding.as_stored(weight)
@@ -175,7 +195,18 @@ class LayoutDetector:
             raise _refusal(
                 f"its values depend on {name!r}, which cannot be decoded here; ", AS_STORED
             )
-        return self._only_fit(weight)
+        decoding = self._only_fit(weight)
+        if not self._forced:
+            self._check_against_configs(weight, decoding.layout)
+        return decoding
+
+    def _check_against_configs(self, weight: StoredWeight, name: str) -> None:
+        """Refuse a weight that fits the layout of that name, but whose values would mislead."""
+        to_look = Remedy("layout", name)
+        refuse_run_time_steps(self._all_sections, ", or only look at them with ", to_look)
+        for layout, settings in self._sections:
+            if layout.name == name:
+                layout.check_label(settings, weight)
 
     def _only_fit(self, weight: StoredWeight) -> Decoding:
         claims = self._claims(weight)

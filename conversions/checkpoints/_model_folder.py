@@ -11,6 +11,7 @@ from typing import Any
 from conversions._files.atomic_output import OutputFolder
 from conversions._files.writer import FileSlot
 from conversions._layouts.settings import Settings
+from conversions.checkpoints._layout_detection import refuse_run_time_steps
 from conversions.checkpoints._shards import INDEX, SINGLE, ModelFiles, model_folder, weight_map
 from dtypes import DataType, InvalidValueError, numpy_dtype
 
@@ -80,22 +81,10 @@ def _home_of(source: ModelFiles) -> Path | None:
 
 def config_of(source: ModelFiles) -> Settings:
     """The model's config.json, which is empty if there is none."""
-    if not ((home := _home_of(source)) and (home / _CONFIG).exists()):
-        return Settings(_CONFIG, {})
-    config = Settings.load(home / _CONFIG)
-    if any(_rotates_inputs(section) for _, section in quantization_sections({_CONFIG: config})):
-        raise InvalidValueError(
-            f"{config.source} has a transform_config that rotates activations as the model runs, "
-            "and the weights are wrong without it; convert the unquantized model instead"
-        )
-    return config
-
-
-def _rotates_inputs(section: Settings) -> bool:
-    """Whether compressed-tensors has a transform that was not folded into the weights."""
-    groups = section.child("transform_config").child("config_groups")
-    steps = (step for name in groups.values for step in groups.child(name).items("apply", dict))
-    return any(step.get("location") not in ("weight_input", "weight_output") for step in steps)
+    home = _home_of(source)
+    configs = configs_in(home, None) if home else {}
+    refuse_run_time_steps(quantization_sections(configs))  # a target's config would not have them
+    return configs.get(_CONFIG, Settings(_CONFIG, {}))
 
 
 def shard_names(count: int) -> list[str]:

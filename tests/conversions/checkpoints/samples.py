@@ -85,6 +85,12 @@ def modelopt_config(algorithm, **more):
     return {"quant_method": "modelopt", "quant_algo": algorithm, **more}
 
 
+def quark_config(dtype="fp4", qscheme="per_group", **more):
+    mx = {"group_size": 32, "ch_axis": -1, "scale_format": "e8m0"} if qscheme == "per_group" else {}
+    weight = {"dtype": dtype, "qscheme": qscheme, **mx, **more}
+    return {"quant_method": "quark", "global_quant_config": {"weight": weight}, "exclude": []}
+
+
 def tiled(scales):
     """Scale codes at the offsets that cuBLAS documents."""
     rows, columns = -(-scales.shape[0] // 128) * 128, -(-scales.shape[1] // 4) * 4
@@ -126,6 +132,7 @@ def mxfp4(stack, shape=(6, 64)):
             ct_config("mxfp4-pack-quantized", type="float", num_bits=4, group_size=32),
         ),
         "modelopt": ({"weight": data, "weight_scale": s}, modelopt_config("W4A8_MXFP4_FP8")),
+        "quark": ({"weight": data, "weight_scale": s}, quark_config()),
         "deepseek": (
             {"weight": data.view(np.int8), "scale": s.view(E8M0)},
             {"quant_method": "fp8", "scale_fmt": "ue8m0", "weight_block_size": [128, 128]},
@@ -266,6 +273,13 @@ def mlx_mxfp8():
     config = {"mode": "mxfp8", "bits": 8, "group_size": 32}
     sample = scaled(config, (6, 64), (1, 32), scale=np.uint8, suffix="scales")
     return sample.changed(weight=sample.arrays["weight"].view(np.uint32))
+
+
+def modelopt_q8_0():
+    q, s = codes((6, 2, 32), 128, -127).astype(np.int8), floats((6, 2, 1), np.float16)
+    records = np.concatenate([s.view(np.uint8), q.view(np.uint8)], axis=-1)
+    values = (q * s.astype(np.float32)).reshape(6, 64)
+    return Sample({"weight": records}, values, modelopt_config("Q8_0", group_size=32))
 
 
 def modelopt_turned_experts():

@@ -18,6 +18,11 @@ def modelopt(algorithm, block, shape=TENSOR, element=E4M3, scale=np.float32, sto
     return s.scaled(config, shape, block, element, scale, stored=stored)
 
 
+def quark(qscheme, block, shape=TENSOR, element=E4M3, scale=np.float32, stored=None, **more):
+    config = s.quark_config("fp8_e4m3" if element is E4M3 else "fp8_e5m2", qscheme, **more)
+    return s.scaled(config, shape, block, element, scale, stored=stored)
+
+
 # Layout, format and sample. All but those under TOLD also read without their config.
 SELF_EVIDENT = [
     (CT, "nvfp4", s.nvfp4(CT)),
@@ -48,6 +53,18 @@ SELF_EVIDENT = [
     (
         *("modelopt", "fp8_32x32"),
         modelopt("FP8_PB_WO", (32, 32), (64, 96), stored=(2, 1, 3, 1), group_size=32),
+    ),
+    ("modelopt", "fp8_tensor", modelopt("W8A16_FP8", TENSOR, stored=())),
+    ("modelopt", "fp8_128x128", modelopt("fp8_pb_real", (128, 128), (256, 384))),
+    ("modelopt", "int8_1x16", modelopt("INT8_PB_WO", (1, 16), element=np.int8, group_size=16)),
+    ("quark", "mxfp4", s.mxfp4("quark")),
+    ("quark", "fp8_tensor", quark("per_tensor", TENSOR, stored=())),
+    ("quark", "bf8_tensor", quark("per_tensor", TENSOR, element=E5M2, stored=())),
+    ("quark", "fp8_row", quark("per_channel", ROW, stored=(6,), ch_axis=0)),
+    ("quark", "fp8_128x128", quark("per_block", (128, 128), (130, 260), block_size=[128, 128])),
+    (
+        *("quark", "mxfp8_e4m3"),
+        quark("per_block", (1, 32), scale=np.uint8, block_size=[1, 32], scale_format="e8m0"),
     ),
     ("deepseek", "fp8_128x128", s.block_fp8()),
     ("deepseek", "fp8_128x128", s.block_fp8((576, 100))),
@@ -80,6 +97,7 @@ SELF_EVIDENT = [
     ("bitsandbytes", "bnb_int8", s.bitsandbytes_int8()),
 ]
 TOLD = [
+    ("modelopt", "q8_0", s.modelopt_q8_0()),
     ("deepseek", "fp8_96x48", s.block_fp8((192, 100), (96, 48))),
     ("modelopt", "nvfp4", s.nvfp4("modelopt", (128, 64))),
     *(("mlx", f"uint{b}_1x64_half_offset", s.mlx_affine(b)) for b in (2, 3, 6, 8)),
@@ -240,6 +258,7 @@ def test_comfyui_marks_layers_in_the_files_metadata(tmp_path):
 ONE = np.ones(64, np.float32)
 FP8 = s.ct_bytes("float", "channel", ROW)
 BARE = FP8._replace(config=None)
+QUARK = s.mxfp4("quark")
 REFUSALS = [
     # A config that contradicts the tensors.
     (s.block_fp8().saying(weight_block_size=[64, 64]), r"config.json says deepseek.*\(4, 5\)"),
@@ -252,6 +271,13 @@ REFUSALS = [
     (s.ct_packed(4).saying(**s.ct_packed(4, False).config), "weight_zero_point' is missing"),
     (s.ct_packed(4).saying(ignore=["re:.*up_proj$"]), "leaves this layer unquantized"),
     (s.nvfp4("modelopt").saying(exclude_modules=["*.mlp*"]), "leaves this layer unquantized"),
+    (QUARK.saying(exclude=["*.mlp.*"]), "leaves this layer unquantized"),
+    (QUARK.saying(exclude=["re:.*up_proj"]), "leaves this layer unquantized"),
+    (QUARK.saying(global_quant_config={"weight": None}), "leaves this layer unquantized"),
+    (QUARK.saying(**s.quark_config("fp8_e4m3", "per_tensor")), "says quark.*must be FP8"),
+    (modelopt("INT8_PB_WO", (1, 16), element=np.int8, group_size=32), "blocks of 32"),
+    (s.modelopt_q8_0().changed(weight=np.ones((6, 68), np.uint8)), "says modelopt"),
+    (s.modelopt_q8_0().saying(quant_algo="NVFP4"), "weight_scale' is missing"),
     (s.gptq(4).saying(bits=8), "must be UInt8"),
     (s.gptq(4).saying(quant_method="awq", checkpoint_format=None), "says awq.*layout='gptq'"),
     (s.mlx_affine(4).saying(group_size=32), "says mlx"),
@@ -277,7 +303,22 @@ REFUSALS = [
     ),
     (s.bitsandbytes_fp4().changed(**{"weight.quant_map": ONE[:16]}), "table of bnb_fp4"),
     # Known, but not decoded here.
-    (FP8.saying(quant_method="quark"), "'quark', which cannot be decoded"),
+    (FP8.saying(quant_method="eetq"), "'eetq', which cannot be decoded"),
+    (QUARK.saying(**s.quark_config("fp6_e2m3")), "Quark's 'fp6_e2m3 per_group'"),
+    (QUARK.saying(**s.quark_config(scale_format="e5m3")), "scale_format 'e5m3'"),
+    (QUARK.saying(**s.quark_config(group_size=16)), "group_size 16"),
+    (QUARK.saying(global_quant_config={"weight": [{}, {}]}), "in 2 stages"),
+    (quark("per_channel", ROW, (64, 64), stored=(64,), ch_axis=1), "ch_axis 1"),
+    (
+        QUARK.changed(weight=np.ones(TENSOR, BF16)).saying(
+            export={"weight_format": "fake_quantized"}
+        ),
+        "'fake_quantized'",
+    ),
+    (QUARK.changed(input_rotation=ONE)._replace(config=None), "input_rotation', which cannot"),
+    (s.awq().saying(pack_method="order"), "Quark's pack_method 'order'"),
+    (s.awq().saying(pack_method="reorder", zero_point=False), "Quark's signed"),
+    (s.block_fp8().saying(weight_scale_semantics="inverse"), "GPTQModel's FP8"),
     (Sample({"weight": np.ones(TENSOR, np.uint8)}, None, {"quant_method": "bitnet"}), "'bitnet'"),
     (s.ct_packed(4).saying(format="marlin-24"), "'marlin-24'"),
     (s.mxfp4(CT).changed(weight_codebook=ONE), "weight_codebook', which cannot"),
@@ -295,6 +336,7 @@ REFUSALS = [
     # Settings of the wrong kind.
     (s.block_fp8().saying(weight_block_size="128"), "'128' for 'weight_block_size'"),
     (s.block_fp8().saying(weight_block_size=[128, 0]), "two positive sizes"),
+    (FP8.saying(quant_method="quark"), "nothing for 'global_quant_config'"),
     (s.gptq(4).saying(group_size=0), "positive, or -1"),
     (s.gptq(4).saying(bits=True), "True for 'bits'"),
     (s.mlx_affine(4).saying(bits=16), "16 bits"),
@@ -378,6 +420,17 @@ def test_compressed_tensors_groups_under_a_text_config(tmp_path):
     config = FP8.config | {"format": "mixed-precision", "config_groups": groups}
     configs = {"config.json": {"text_config": {"quantization_config": config}}}
     assert_mixture_reads(tmp_path, layers, configs)
+
+
+def test_quark_goes_by_a_layers_name_then_a_pattern_then_any_class(tmp_path):
+    rows, whole = quark("per_channel", ROW, stored=(6,), ch_axis=0), quark("per_tensor", TENSOR)
+    layers = {"mlp": QUARK, "attn.q": rows, "attn.o": whole, "conv": whole}
+    own = {name: sample.config["global_quant_config"] for name, sample in layers.items()}
+    config = QUARK.config | {
+        "layer_quant_config": {"attn.*": own["attn.q"], "*.q": own["mlp"], "attn.o": own["attn.o"]},
+        "layer_type_quant_config": {"Conv2d": {"weight": [own["conv"]["weight"]]}},
+    }
+    assert_mixture_reads(tmp_path, layers, {"config.json": {"quantization_config": config}})
 
 
 def test_settings_of_single_layers_in_mlx_and_gptq(tmp_path):

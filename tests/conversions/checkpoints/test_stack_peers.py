@@ -165,6 +165,14 @@ def test_modelopts_exported_folder(torch, tmp_path, recipe, error):
         assert np.linalg.norm(checkpoint.read(name) - values) <= error * np.linalg.norm(values)
 
 
+def test_modelopts_q8_0(torch, weight, opened):
+    from modelopt.torch.quantization.ggml.q8_0 import dequantize_q8_0, quantize_q8_0
+
+    records, shape = quantize_q8_0(weight)
+    checkpoint = opened({"weight": records}, samples.modelopt_config("Q8_0", group_size=32))
+    assert_decodes(checkpoint, dequantize_q8_0(records, shape, dtype=torch.float32))
+
+
 @pytest.mark.parametrize("scale_format", ["float", "ue8m0"])
 @pytest.mark.parametrize("block", [(128, 128), (64, 96)])
 def test_transformers_block_fp8(torch, weight, opened, block, scale_format):
