@@ -123,7 +123,8 @@ def load(source, scratch):
     text = "Paris is the capital of France. It lies on the Seine, in the north of the country."
     formats = ("bfloat16", "nvfp4", "mxfp4", "mxfp8_e4m3", "fp8", "fp8_tensor", "int4", "uint4")
     for fmt, layout in [*((fmt, None) for fmt in (*formats, "int8")), ("fp8", "deepseek")]:
-        report = convert(source, target := scratch / "out", fmt, layout=layout, force=True)
+        options = {"layout": layout, "loader": "transformers", "force": True}
+        report = convert(source, target := scratch / "out", fmt, **options)
         model = AutoModelForCausalLM.from_pretrained(target)
         tokens = AutoTokenizer.from_pretrained(target)(text, return_tensors="pt").input_ids
         with torch.no_grad():

@@ -80,7 +80,7 @@ def _read_formats(ctx: click.Context, option: object, words: tuple[str, ...]) ->
     return list(dict.fromkeys(map(read_format, names)))
 
 
-def _read_one_format(ctx: click.Context, option: object, words: tuple[str, ...]) -> Format:
+def read_one_format(ctx: click.Context, option: object, words: tuple[str, ...]) -> Format:
     formats = _read_formats(ctx, option, words)
     if not formats:
         ctx.fail("Name one format with -f; `dtypes list` shows them.")
@@ -113,7 +113,7 @@ def combined(*options: Callable[[Any], Any]) -> Callable[[Callback], Callback]:
 
 # Options that each command completes with its own help, and where needed its own flag.
 _format = partial(click.option, "-f", "--format", multiple=True)  # a second is never dropped
-one_format = partial(_format, "fmt", metavar="FORMAT", callback=_read_one_format)
+one_format = partial(_format, "fmt", metavar="FORMAT", callback=read_one_format)
 output = partial(click.option, "-o", "--output", type=PATH, metavar="FILE")
 float_type = partial(click.option, metavar="TYPE", callback=_read_float_type)
 source_layout = partial(

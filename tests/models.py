@@ -59,3 +59,20 @@ def write_gguf(path, tensors, alignment=None):
     writer.write_tensors_to_file()
     writer.close()
     return Path(path)
+
+
+def expert_weights(dtype=bfloat16):
+    """`llama_weights` with two experts and their router in place of the feed-forward layers."""
+    weights = llama_weights(dtype=dtype)
+    dense = {name: weights.pop(name) for name in LINEAR[:3]}
+    weights[f"{LAYER}mlp.gate.weight"] = weights[LINEAR[3]][:2]
+    for expert in range(2):
+        weights |= {
+            name.replace("mlp.", f"mlp.experts.{expert}."): values * dtype(1 + expert)
+            for name, values in dense.items()
+        }
+    return weights
+
+
+def quantization_config(folder):
+    return json.loads(Path(folder, "config.json").read_text())["quantization_config"]

@@ -1,5 +1,6 @@
 """compressed-tensors, which llm-compressor writes and vLLM and transformers load."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from math import gcd, lcm
@@ -30,10 +31,12 @@ from conversions._layouts.shared_conventions import (
     zero_points_of,
 )
 from conversions._layouts.stack_layout import (
+    EXPERTS,
     Convention,
     Declared,
     Decoding,
     InputScale,
+    ModelQuantization,
     StackLayout,
     WeightStorage,
     Writing,
@@ -42,7 +45,7 @@ from conversions._layouts.stored import EXPONENTS, FLOATS, StoredWeight, as_byte
 from dtypes import DataType, IntFormat, InvalidValueError, NumberFormat, byte_count, number_format
 from dtypes._internal import quote
 
-SHAPE = "weight_shape"
+SHAPE, _LINEAR = "weight_shape", "Linear"
 _FLOAT_ELEMENTS = {4: DataType.FP4, 6: DataType.FP6, 8: DataType.FP8}
 _UNDECODED_FORMATS = ("marlin-24", "lut-b")
 
@@ -182,6 +185,25 @@ def _declare(settings: Settings, layer: str) -> list[Declared]:
     return settings.cached(_any_group)
 
 
+def _group_of(settings: Settings, names: list[str]) -> Settings | None:
+    """The group that takes a linear layer which goes by these names."""
+    if any(map(settings.cached(_ignored).matching, names)):
+        return None
+    targets = settings.cached(_groups_by_target)
+    return next((group for name in (*names, _LINEAR) for group in targets.matching(name)), None)
+
+
+def _quantizes(settings: Settings, names: list[str]) -> bool:
+    return bool((group := _group_of(settings, names)) and _declared_by_group(settings, group))
+
+
+def _activations(settings: Settings, names: list[str]) -> Mapping[str, Any] | None:
+    if not (group := _group_of(settings, names)):
+        return None
+    keys = ("input_activations", "output_activations")
+    return {key: found for key in keys if (found := group.get(key, dict))}
+
+
 def _run_time_step(settings: Settings) -> str | None:
     """A transform that was not folded into the weights."""
     groups = settings.child("transform_config").child("config_groups")
@@ -220,8 +242,8 @@ _SPARSE = Convention(
     may_have=("shape", "row_offsets", "weight_scale"),
 )
 
-_INPUTS = InputScale("input_global_scale", (1,), divides=True, is_required=False)
-_ACTIVATION_PARTS = ("input_scale", "input_zero_point", "output_scale", "output_zero_point")
+_INPUT_SCALE, _INPUT_GLOBAL_SCALE = "input_scale", "input_global_scale"
+_ACTIVATION_PARTS = ("input_zero_point", "output_scale", "output_zero_point")
 _RECIPE = "compressed_tensors"
 
 
@@ -263,6 +285,14 @@ def _strategy(block: BlockSize) -> dict[str, Any]:
     return {"strategy": "group", "group_size": block}
 
 
+def _dynamic_inputs(weights: Mapping[str, Any]) -> dict[str, Any]:
+    """Servers' FP8 kernels take FP8 inputs, in blocks as long as the weights' or by token."""
+    inputs = {key: value for key, value in weights.items() if key != "block_structure"}
+    size = weights.get("group_size") or weights.get("block_structure", (None, None))[1]
+    strategy = {"strategy": "group", "group_size": size} if size else {"strategy": "token"}
+    return inputs | strategy | {"dynamic": True}
+
+
 def _group(fmt: BlockFormat, packing: str, **more: str) -> dict[str, Any]:
     """What one of the config's groups says of weights in this format."""
     element = number_format(fmt.element)
@@ -274,7 +304,8 @@ def _group(fmt: BlockFormat, packing: str, **more: str) -> dict[str, Any]:
         **_strategy(fmt.block_size),
         **more,
     }
-    return {"weights": weights, "format": packing}
+    inputs = _dynamic_inputs(weights) if fmt.element is DataType.FP8 else None
+    return {"weights": weights, "format": packing, "input_activations": inputs}
 
 
 # The convention, packing and recipe of each built-in format that has a packing of its own.
@@ -296,10 +327,16 @@ def _storage(fmt: BlockFormat) -> WeightStorage | None:
         if fmt.has_global_scale:
             more = {"strategy": "tensor_group", "scale_dtype": "torch.float8_e4m3fn"}
         group = _group(fmt, packing, **more)
-        return WeightStorage(convention, write_rows, size, (rows, columns), group, recipe)
+        local = group["weights"] | {"dynamic": "local"}
+        inputs = (
+            InputScale(_INPUT_GLOBAL_SCALE, (1,), True, local) if fmt.has_global_scale else None
+        )
+        return WeightStorage(convention, write_rows, size, (rows, columns), group, recipe, inputs)
     if fmt.element is DataType.FP8 and scheme in ("plain", "power_of_two"):
         group, own = _group(fmt, "float-quantized"), _RECIPE if scheme == "plain" else None
-        return WeightStorage(SCALED_BYTES, _write_bytes, size, (rows, columns), group, own)
+        static = group["weights"] | {"strategy": "tensor"}
+        inputs = InputScale(_INPUT_SCALE, (1,), False, static) if isinstance(block, str) else None
+        return WeightStorage(SCALED_BYTES, _write_bytes, size, (rows, columns), group, own, inputs)
     if scheme in ("symmetric", "zero_point") and (block == "row" or isinstance(block, int)):
         multiple = (rows, lcm(columns, 32 // gcd(32, bits_of(fmt.element))))  # whole words
         group = _group(fmt, "pack-quantized")
@@ -307,14 +344,24 @@ def _storage(fmt: BlockFormat) -> WeightStorage | None:
     return None
 
 
-def _configs(group: Mapping[str, Any], ignored: list[str], has_inputs: bool) -> dict[str, Any]:
-    inputs = group["weights"] | {"dynamic": "local"} if has_inputs else None
+def _targets(layers: list[str]) -> list[str]:
+    return [rf"re:{re.escape(x)}(\.|$)" if x.endswith(EXPERTS) else x for x in layers]
+
+
+def _configs(model: ModelQuantization) -> dict[str, Any]:
+    """One group takes every linear layer that is not ignored. Each of several names its own."""
+    groups: dict[str, Any] = {}
+    for settings, activations, layers in model.groups:
+        targets = _targets(layers) if len(model.groups) > 1 else [_LINEAR, *model.heads]
+        groups[f"group_{len(groups)}"] = {"targets": targets, **settings, **activations}
+    packings = {group["format"] for group in groups.values()}
     section = {
         "quant_method": "compressed-tensors",
-        "format": group["format"],
+        "format": packings.pop() if len(packings) == 1 else "mixed-precision",
         "quantization_status": "compressed",
-        "config_groups": {"group_0": {"targets": ["Linear"], **group, "input_activations": inputs}},
-        "ignore": ignored,
+        "config_groups": groups,
+        "ignore": _targets(model.ignored),
+        **model.kv_cache,
     }
     return {"config.json": {"quantization_config": section}}
 
@@ -330,7 +377,9 @@ _WRITING = Writing(
         format_of(DataType.Int8, "row", DataType.Float, "symmetric"),
     ),
     scales_like_floats=True,
-    inputs=_INPUTS,
+    activations=_activations,
+    quantizes=_quantizes,
+    takes_every_layer=True,
 )
 
 COMPRESSED_TENSORS = StackLayout(
@@ -339,7 +388,7 @@ COMPRESSED_TENSORS = StackLayout(
     methods=("compressed-tensors", "sparseml"),
     declare=_declare,
     run_time_step=_run_time_step,
-    extras=(*_ACTIVATION_PARTS, _INPUTS.suffix, SHAPE),
+    extras=(_INPUT_SCALE, _INPUT_GLOBAL_SCALE, *_ACTIVATION_PARTS, SHAPE),
     refused=("weight_codebook", "scale_packed"),
     writing=_WRITING,
 )

@@ -1,12 +1,12 @@
 """DeepSeek's block FP8, which Qwen and transformers follow, and V4's FP4 experts."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from conversions._arrays import Array
 from conversions._blocks.format import BlockFormat
 from conversions._layouts.block_sizes import format_of
+from conversions._layouts.name_patterns import PatternIndex, wildcard
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
 from conversions._layouts.shared_conventions import SCALED_BYTES, fit_bytes, fit_rows
@@ -14,6 +14,7 @@ from conversions._layouts.stack_layout import (
     Convention,
     Declared,
     Decoding,
+    ModelQuantization,
     StackLayout,
     WeightStorage,
     Writing,
@@ -50,6 +51,17 @@ _EXPERTS = replace(
 )
 _V4_FP8, _V4_EXPERTS = replace(_BLOCK_FP8, scales="scale"), replace(_EXPERTS, scales="scale")
 _ACTIVATION_BLOCK = 128
+_LISTS = ("modules_to_not_convert", "ignored_layers")  # transformers' name for it, and vLLM's
+
+
+def _in_floats(settings: Settings) -> PatternIndex[str]:
+    """An entry may be any run of whole words in a layer's name."""
+    entries = (entry for key in _LISTS for entry in settings.items(key, str))
+    return PatternIndex((wildcard(f"*.{entry}.*"), entry) for entry in entries)
+
+
+def _quantizes(settings: Settings, names: list[str]) -> bool:
+    return not any(settings.cached(_in_floats).matching(f".{name}.") for name in names)
 
 
 def _write(convention: Convention, parts: TensorParts) -> dict[str, Array]:
@@ -68,10 +80,13 @@ def _storage(fmt: BlockFormat) -> WeightStorage | None:
     return storage._replace(multiple=block, settings={"weight_block_size": list(block), **powers})
 
 
-def _configs(settings: Mapping[str, Any], ignored: list[str], _: bool) -> dict[str, Any]:
-    section = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", **settings}
-    # The first is transformers' word for the layers in floats, and the second is vLLM's.
-    section |= dict.fromkeys(("modules_to_not_convert", "ignored_layers"), ignored)
+def _configs(model: ModelQuantization) -> dict[str, Any]:
+    section = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic"}
+    section |= {
+        **model.groups[0].settings,
+        **model.kv_cache,
+        **dict.fromkeys(_LISTS, model.ignored),
+    }
     return {"config.json": {"quantization_config": section}}
 
 
@@ -85,5 +100,12 @@ DEEPSEEK = StackLayout(
     declare=_declare,
     extras=("activation_scale", "input_scale", "input_scale_ub"),
     misread_nan=(),
-    writing=Writing("fp8 in tiles, such as fp8_128x128", _storage, _configs, _USUAL),
+    writing=Writing(
+        "fp8 in tiles, such as fp8_128x128",
+        _storage,
+        _configs,
+        _USUAL,
+        mixes=False,
+        quantizes=_quantizes,
+    ),
 )

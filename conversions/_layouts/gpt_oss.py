@@ -1,6 +1,7 @@
 """gpt-oss: MXFP4 experts, in which each block's 16 bytes have an axis of their own."""
 
 from dataclasses import replace
+from typing import Any
 
 from conversions._arrays import Array
 from conversions._blocks.format import BlockFormat
@@ -10,6 +11,7 @@ from conversions._layouts.stack_layout import (
     Convention,
     Declared,
     Decoding,
+    ModelQuantization,
     StackLayout,
     WeightStorage,
     Writing,
@@ -38,6 +40,11 @@ def _storage(fmt: BlockFormat) -> WeightStorage | None:
     return WeightStorage(_MXFP4, _write, _BLOCK_VALUES) if fmt == _MXFP4.usual else None
 
 
+def _configs(model: ModelQuantization) -> dict[str, Any]:
+    section = {"quant_method": "mxfp4", "modules_to_not_convert": model.ignored}
+    return {"config.json": {"quantization_config": section}}
+
+
 _MXFP4 = Convention(_fit, "blocks", "scales", (DataType.UInt8,), EXPONENTS, format="mxfp4")
 _ORIGINAL = replace(_MXFP4, data="weight.blocks", scales="weight.scales")  # OpenAI's own names
 
@@ -47,5 +54,5 @@ GPT_OSS = StackLayout(
     methods=("mxfp4",),
     swaps_axes=True,
     hides_nan=True,  # it computes ldexp(element, 128)
-    writing=Writing("mxfp4", _storage, whole_models=False),
+    writing=Writing("mxfp4", _storage, _configs, only_keeps=True),
 )

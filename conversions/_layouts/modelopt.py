@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
+from conversions._arrays import Array
 from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._layouts import gguf
 from conversions._layouts.name_patterns import PatternIndex, wildcard
@@ -11,10 +12,13 @@ from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
 from conversions._layouts.shared_conventions import SCALED_BYTES, fit_rows, write_rows
 from conversions._layouts.stack_layout import (
+    EXPERTS,
     Convention,
     Declared,
     Decoding,
     InputScale,
+    LayerGroup,
+    ModelQuantization,
     StackLayout,
     WeightStorage,
     Writing,
@@ -103,36 +107,98 @@ NVFP4 = replace(
 )
 _Q8_0 = replace(gguf.CONVENTIONS["q8_0"], fit=_fit_q8_0)
 
-# Its NVFP4 kernels quantize inputs too. A scale of 1 is its own choice where nothing is calibrated.
-_INPUTS = InputScale("input_scale", (), divides=False, is_required=True)
+_INPUT_SCALE = "input_scale"
+_FP4_NUMBERS = {"dynamic": False, "num_bits": 4, "type": "float", "group_size": 16}
+_FP8_NUMBERS = {"dynamic": False, "num_bits": 8, "type": "float"}
+_MXFP8_NUMBERS = _FP8_NUMBERS | {"group_size": 32, "strategy": "group"}
+
+
+def _write_tensor(convention: Convention, parts: TensorParts) -> dict[str, Array]:
+    return {convention.data: parts.data, convention.scales: parts.float_scales().reshape(())}
 
 
 def _storage(fmt: BlockFormat) -> WeightStorage | None:
-    numbers = {"dynamic": False, "num_bits": 4, "type": "float", "group_size": 16}
-    storage = WeightStorage(NVFP4, write_rows, 16, (1, 16), numbers, recipe="modelopt")
-    return storage if fmt == NVFP4.usual else None
+    """The settings name the algorithm for weights alone, and the one with calibrated inputs."""
+    if fmt == NVFP4.usual:
+        settings = {"weights": _FP4_NUMBERS, "algorithms": ("W4A16_NVFP4", "NVFP4")}
+        inputs = InputScale(_INPUT_SCALE, (), False, _FP4_NUMBERS)
+        return WeightStorage(NVFP4, write_rows, 16, (1, 16), settings, "modelopt", inputs)
+    if fmt == _MXFP8:
+        settings = {"weights": _MXFP8_NUMBERS, "algorithms": ("MXFP8", "MXFP8")}
+        return WeightStorage(SCALED_BYTES, write_rows, 32, (1, 32), settings, "rceil")
+    if (fmt.element, fmt.block_size, fmt.scheme) == (DataType.FP8, "tensor", "plain"):
+        settings = {"weights": _FP8_NUMBERS, "algorithms": ("W8A16_FP8", "FP8")}
+        inputs = InputScale(_INPUT_SCALE, (), False, _FP8_NUMBERS)
+        return WeightStorage(SCALED_BYTES, _write_tensor, 1, settings=settings, inputs=inputs)
+    return None
 
 
-def _configs(numbers: Mapping[str, Any], ignored: list[str], _: bool) -> dict[str, Any]:
+def _entry(group: LayerGroup) -> dict[str, Any]:
+    size = group.settings["weights"].get("group_size")
+    algorithm = group.settings["algorithms"][bool(group.activations)]
+    return {"quant_algo": algorithm, **({"group_size": size} if size else {})}
+
+
+def _cache_keys(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Each of the two files has its own key for the KV cache, and a source may have only one."""
+    algorithm, scheme = given.get("kv_cache_quant_algo"), given.get("kv_cache_scheme")
+    algorithm = algorithm or ("FP8" if isinstance(scheme, dict) else scheme)
+    scheme = scheme or (_FP8_NUMBERS if algorithm == "FP8" else algorithm)
+    return {**given, "kv_cache_quant_algo": algorithm, "kv_cache_scheme": scheme}
+
+
+def _configs(model: ModelQuantization) -> dict[str, Any]:
     """Older loaders read its own file, and newer ones the section in config.json."""
-    group = {"input_activations": numbers, "weights": numbers, "targets": ["Linear"]}
-    own = {"quant_algo": "NVFP4", "kv_cache_quant_algo": None, "group_size": 16}
-    section = {"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": ignored}
+    entries, groups = [*map(_entry, model.groups)], dict[str, Any]()
+    is_mixed = len(entries) > 1
+    for settings, activations, layers in model.groups:
+        targets = layers if is_mixed else ["Linear"]
+        groups[f"group_{len(groups)}"] = {
+            "weights": settings["weights"],
+            **activations,
+            "targets": targets,
+        }
+    named = {
+        x: entry for entry, group in zip(entries, model.groups, strict=True) for x in group.layers
+    }
+    common = (
+        {"quant_algo": "MIXED_PRECISION", "quantized_layers": named} if is_mixed else entries[0]
+    )
+    ignored = [f"{x}*" if x.endswith(EXPERTS) else x for x in model.ignored]
+    common |= _cache_keys(model.kv_cache)
     producer = {"producer": {"name": "modelopt"}}
+    section = {"quant_method": "modelopt", **common, "ignore": ignored, "config_groups": groups}
     return {
-        "hf_quant_config.json": producer | {"quantization": own | {"exclude_modules": ignored}},
-        "config.json": {
-            "quantization_config": section | producer | {"config_groups": {"group_0": group}}
-        },
+        "hf_quant_config.json": producer | {"quantization": common | {"exclude_modules": ignored}},
+        "config.json": {"quantization_config": section | producer},
     }
 
+
+def _algorithm(settings: Settings, names: list[str]) -> str:
+    """That of the layer with these names, which is empty if it stays in floats."""
+    if any(map(settings.cached(_excluded).matching, names)):
+        return ""
+    if (algorithm := settings.word("quant_algo")) != "mixed_precision":
+        return algorithm
+    return max(_layer_settings(settings, name).word("quant_algo") for name in names)
+
+
+_MXFP8 = BlockFormat.get("mxfp8_e4m3")
+_WRITING = Writing(
+    "fp8_tensor, mxfp8_e4m3 and nvfp4",
+    _storage,
+    _configs,
+    usual=(_MXFP8,),
+    activations=lambda settings, names: {} if "a16" in _algorithm(settings, names) else None,
+    quantizes=lambda settings, names: bool(_algorithm(settings, names)),
+)
 
 MODELOPT = StackLayout(
     "modelopt",
     (NVFP4, MXFP4, SCALED_BYTES, _Q8_0),
     methods=("modelopt", "modelopt-fp4", "modelopt-fp8", "modelopt-mxfp8", "modelopt-mixed"),
     declare=_declare,
-    extras=(_INPUTS.suffix, "output_scale", "k_scale", "v_scale"),
+    extras=(_INPUT_SCALE, "output_scale", "k_scale", "v_scale"),
     refused=("pre_quant_scale", "svdquant_lora_a", "svdquant_lora_b"),
-    writing=Writing("nvfp4", _storage, _configs, inputs=_INPUTS),
+    writing=_WRITING,
 )

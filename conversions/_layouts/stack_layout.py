@@ -14,6 +14,7 @@ from conversions._layouts.stored import StoredWeight
 from dtypes import DataType, InvalidValueError, NumberFormat, lookup, number_format
 
 PLAIN = "plain"  # the layout of an array that needs no convention
+EXPERTS = "experts"  # the last word in the name of a layer's routed experts
 
 
 class Declared(NamedTuple):
@@ -127,6 +128,15 @@ class Convention:
         return data_fits, present, any(scales_fit), bool(self.scales), -len(self.required)
 
 
+class InputScale(NamedTuple):
+    """The calibrated scale of a layer's input, and what a config then says of that input."""
+
+    suffix: str
+    shape: tuple[int, ...]
+    divides: bool
+    settings: Mapping[str, Any]
+
+
 class WeightStorage(NamedTuple):
     """How a stack is given tensors of one block format.
 
@@ -146,15 +156,36 @@ class WeightStorage(NamedTuple):
     multiple: tuple[int, int] = (1, 1)
     settings: Mapping[str, Any] = {}
     recipe: str | None = None
+    inputs: InputScale | None = None
 
 
-class InputScale(NamedTuple):
-    """The global scale of an NVFP4 layer's input. If it is required and not known, it is 1."""
+class LayerGroup(NamedTuple):
+    """Layers of which a config says the same.
 
-    suffix: str
-    shape: tuple[int, ...]
-    divides: bool
-    is_required: bool
+    Attributes:
+        settings: Those of their `WeightStorage`.
+        activations: Their `input_activations` and `output_activations` in compressed-tensors'
+            words, unless they are as usual for the format.
+    """
+
+    settings: Mapping[str, Any]
+    activations: Mapping[str, Any]
+    layers: list[str]
+
+
+class ModelQuantization(NamedTuple):
+    """What a model's config must say. A name that ends in "experts" stands for all within it.
+
+    Attributes:
+        ignored: The layers that stay in floats.
+        heads: The output layers that are quantized, which servers take only by name.
+        kv_cache: The keys that describe the KV cache, from a source in the same layout.
+    """
+
+    groups: list[LayerGroup]
+    ignored: list[str]
+    heads: list[str]
+    kv_cache: Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,20 +195,28 @@ class Writing:
     Attributes:
         holds: The formats that it takes, in words.
         storage: Gives None for any other.
-        configs: `(settings, layers in floats, whether inputs have scales)` gives what goes into
-            each config file.
+        configs: Gives what goes into each config file.
         usual: The formats that an element type alone stands for, best first.
         scales_like_floats: Whether float scales have the type of the model's other floats.
-        whole_models: Whether `convert` writes it too.
+        mixes: Whether a model may have several formats.
+        only_keeps: Whether `convert` writes it only with the codes of a source that is in it.
+        activations: `(settings, names)` gives the `LayerGroup.activations` that a config states for
+            the linear layer with these names, or None if it leaves them to the arrays.
+        quantizes: `(settings, names)` tells whether a config has that layer quantized.
+        takes_every_layer: Whether loaders take every linear layer at the config's word, and leave
+            out none by themselves, not even a tied output layer.
     """
 
     holds: str
     storage: Callable[[BlockFormat], WeightStorage | None]
-    configs: Callable[[Mapping[str, Any], list[str], bool], dict[str, Any]] = lambda *_: {}
+    configs: Callable[[ModelQuantization], dict[str, Any]] = lambda _: {}
     usual: tuple[BlockFormat, ...] = ()
     scales_like_floats: bool = False
-    inputs: InputScale | None = None
-    whole_models: bool = True
+    mixes: bool = True
+    only_keeps: bool = False
+    activations: Callable[[Settings, list[str]], Mapping[str, Any] | None] = lambda *_: None
+    quantizes: Callable[[Settings, list[str]], bool] = lambda *_: False
+    takes_every_layer: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,7 @@ from conversions._files.mapped_file import FileSpan
 from conversions._files.reader import as_path
 from conversions._files.tensor_parts import Tensor
 from conversions._layouts.gguf import GGUF
+from conversions._layouts.settings import Settings
 from conversions._layouts.stack_layout import PLAIN, Decoding
 from conversions._layouts.stacks import LAYOUTS, layout_name
 from conversions._layouts.stored import StoredWeight
@@ -70,6 +71,7 @@ class Checkpoint(Mapping[str, Tensor]):
             kind = "a GGUF file" if in_gguf else "no GGUF file"
             raise InvalidValueError(f"{files[0]} is {kind}, so it cannot be in the {layout} layout")
         detect = Decoding.as_stored
+        self._sections: list[tuple[str, Settings]] = []
         if in_gguf:
             weights = open_gguf(files[0], joins=layout != PLAIN)
             detect = detect if layout == PLAIN else gguf_decoding
@@ -82,7 +84,8 @@ class Checkpoint(Mapping[str, Tensor]):
             has_codes = any(holds_codes(part.dtype) and not part.is_typed for part in parts)
             is_needed = has_codes or self.path.is_dir() or self.path.suffix.lower() == ".json"
             configs = configs_in(files[0].parent, config) if is_needed else {}
-            detect = LayoutDetector(weights, quantization_sections(configs), layout).choose
+            self._sections = quantization_sections(configs)
+            detect = LayoutDetector(weights, self._sections, layout).choose
         self._tensors = {name: ModelTensor(weights[name], detect) for name in sorted(weights)}
         stored = (part for weight in weights.values() for part in weight.parts.values())
         sizes = {part.file: part.span.file.size for part in stored}
@@ -163,3 +166,7 @@ def tensors_of(checkpoint: Checkpoint) -> Mapping[str, ModelTensor]:
 
 def files_of(checkpoint: Checkpoint) -> ModelFiles:
     return checkpoint._model_files
+
+
+def sections_of(checkpoint: Checkpoint) -> list[tuple[str, Settings]]:
+    return checkpoint._sections

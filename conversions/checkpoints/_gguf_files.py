@@ -84,6 +84,11 @@ def _reader(path: Path) -> Any:
     return reader
 
 
+def gguf_architecture(path: Path) -> str:
+    field = _reader(path).get_field(_gguf_package(path).Keys.General.ARCHITECTURE)
+    return str(field.contents()) if field else ""
+
+
 def _stored(path: Path, file: MappedFile, tensor: Any) -> StoredTensor:
     data, kind = np.asarray(tensor.data), tensor.tensor_type.name.lower()
     data = data.view(numpy_dtype(DataType.BFloat16)) if kind == "bf16" else data

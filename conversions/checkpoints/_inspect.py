@@ -1,5 +1,6 @@
-"""`inspect`: each tensor's format, and what is wrong with its scales."""
+"""`inspect`: each tensor's format, and what is wrong with it."""
 
+from contextlib import suppress
 from math import prod
 from typing import NamedTuple, cast
 
@@ -7,11 +8,13 @@ import numpy as np
 
 from conversions import BlockFormat, BlockTensor, decode
 from conversions._arrays import as_bits
-from conversions.checkpoints._checkpoint import Source, opened
+from conversions.checkpoints._checkpoint import Checkpoint, Source, opened, sections_of, tensors_of
+from conversions.checkpoints._model import Model
 from conversions.checkpoints._model_tensor import TensorInfo
 from conversions.checkpoints._report import Progress, counter
 from conversions.checkpoints._row_bands import outline_of
 from conversions.checkpoints._selection import Patterns, selected
+from conversions.checkpoints._serving_faults import serving_faults
 from dtypes import DTypesError, number_format
 
 # A global scale puts a tensor's largest block on the largest scale, and a few others round to it.
@@ -27,6 +30,7 @@ class Inspection(NamedTuple):
         saturated_scales: Those that are infinite or at their type's largest value. Under a global
             scale some always are, so they count only if they are more than 4, and over 5% of all.
         error: Why the tensor cannot be read, if it cannot.
+        faults: What will spoil its loading or serving, though it can be read.
     """
 
     info: TensorInfo | None
@@ -34,6 +38,7 @@ class Inspection(NamedTuple):
     zero_scales: int = 0
     saturated_scales: int = 0
     error: DTypesError | None = None
+    faults: tuple[str, ...] = ()
 
     @property
     def bits_per_weight(self) -> float | None:
@@ -52,6 +57,17 @@ def _suspect_scales(tensor: BlockTensor) -> tuple[int, int, int]:
     return nan, zero, 0 if is_usual else top
 
 
+def _faults(checkpoint: Checkpoint) -> dict[str, list[str]]:
+    """Those of the whole model, since a tensor's may lie in how it differs from the others."""
+    readable = {}
+    for name, tensor in tensors_of(checkpoint).items():
+        with suppress(DTypesError):
+            if tensor.info:
+                readable[name] = tensor
+    is_quantized = sections_of(checkpoint) or any(x.is_foreign for x in readable.values())
+    return serving_faults(Model(checkpoint, readable)) if is_quantized else {}
+
+
 def inspect(
     source: Source,
     *,
@@ -59,11 +75,13 @@ def inspect(
     exclude: Patterns = (),
     progress: Progress | None = None,
 ) -> dict[str, Inspection]:
-    """Each tensor's format and suspect scales. One that cannot be read does not stop the rest.
+    """Each tensor's format, suspect scales and faults. An unreadable one does not stop the rest.
 
     The arguments are as in `convert`.
     """
-    tensors, found = selected(opened(source), include, exclude), {}
+    checkpoint = opened(source)
+    tensors, found = selected(checkpoint, include, exclude), {}
+    faults = _faults(checkpoint)
     advance = counter(progress, len(tensors))
     for name, tensor in tensors.items():
         info, counts = None, (0, 0, 0)
@@ -73,7 +91,7 @@ def inspect(
                 counts = _suspect_scales(cast(BlockTensor, outline_of(tensor, any_scales=True)[0]))
             if counts[0]:
                 outline_of(tensor)  # an error, if the stack hides a NaN scale
-            found[name] = Inspection(info, *counts)
+            found[name] = Inspection(info, *counts, faults=tuple(faults.get(name, ())))
         except DTypesError as error:
             found[name] = Inspection(info, *counts, error=error.with_traceback(None))
         advance(1)

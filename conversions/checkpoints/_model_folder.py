@@ -11,8 +11,7 @@ from typing import Any
 from conversions._files.atomic_output import OutputFolder
 from conversions._files.writer import FileSlot
 from conversions._layouts.settings import Settings
-from conversions.checkpoints._layout_detection import refuse_run_time_steps
-from conversions.checkpoints._shards import INDEX, SINGLE, ModelFiles, model_folder, weight_map
+from conversions.checkpoints._shards import INDEX_ENDING, ModelFiles, model_folder, weight_map
 from dtypes import DataType, InvalidValueError, numpy_dtype
 
 _CONFIG, _MODELOPT_CONFIG = "config.json", "hf_quant_config.json"
@@ -29,7 +28,9 @@ _LEVELS = ("text_config", "llm_config")
 # Where a section names no method, a key that only one stack writes there does.
 _METHOD_OF_KEY = {"quant_algo": "modelopt", "config_groups": "compressed-tensors", "bits": "mlx"}
 _EXPERTS_TYPE = "expert_dtype"  # DeepSeek-V4 states this outside its quantization_config
-_SHARD = re.compile(r"model(-\d{5,}-of-\d{5,})?\.safetensors")
+# How transformers, peft and diffusers begin the names of their weights, and the config beside each.
+MODEL_STEM, ADAPTER_STEM, DIFFUSERS_STEM = "model", "adapter_model", "diffusion_pytorch_model"
+_OWN_CONFIGS = {MODEL_STEM: _CONFIG, ADAPTER_STEM: "adapter_config.json", DIFFUSERS_STEM: _CONFIG}
 # The model's own weights in other formats, and the state of its training. Beside the new weights
 # they would be stale, and some loaders would prefer them.
 _OTHER_WEIGHTS = re.compile(
@@ -75,27 +76,45 @@ def _home_of(source: ModelFiles) -> Path | None:
     path = source.path
     if path.is_dir():
         return None if source.is_gguf else model_folder(path)
-    is_models = path.suffix.lower() == ".json" or path.name == SINGLE
-    return path.parent if is_models and (path.parent / _CONFIG).is_file() else None
+    stem = stem_of(source)
+    is_single = re.fullmatch(rf"{stem}(\.\w+)?\.safetensors", path.name)  # as in model.fp16
+    has_config = (path.parent / _OWN_CONFIGS[stem]).is_file()
+    return path.parent if has_config and (is_single or path.suffix.lower() == ".json") else None
+
+
+def model_configs(source: ModelFiles) -> dict[str, Settings]:
+    """The config files that are the model's own, by name."""
+    return configs_in(home, None) if (home := _home_of(source)) else {}
 
 
 def config_of(source: ModelFiles) -> Settings:
     """The model's config.json, which is empty if there is none."""
-    home = _home_of(source)
-    configs = configs_in(home, None) if home else {}
-    refuse_run_time_steps(quantization_sections(configs))  # a target's config would not have them
-    return configs.get(_CONFIG, Settings(_CONFIG, {}))
+    return model_configs(source).get(_CONFIG, Settings(_CONFIG, {}))
 
 
-def shard_names(count: int) -> list[str]:
-    numbered = [f"model-{number + 1:05}-of-{count:05}.safetensors" for number in range(count)]
-    return [SINGLE] if count == 1 else numbered
+def describes_a_model(config: Settings) -> bool:
+    """Whether a config says more than how tensors are quantized."""
+    return bool(config.values.keys() - _SECTIONS)
+
+
+def stem_of(source: ModelFiles) -> str:
+    """What the name of each file of weights must start with, for its loader to find it."""
+    first = source.shards[0].name if source.shards else ""
+    return next((stem for stem in _OWN_CONFIGS if first.startswith(stem)), MODEL_STEM)
+
+
+def shard_names(stem: str, count: int) -> list[str]:
+    numbered = [f"{stem}-{number + 1:05}-of-{count:05}.safetensors" for number in range(count)]
+    return [f"{stem}.safetensors"] if count == 1 else numbered
 
 
 def companions_of(source: ModelFiles, is_quantized: bool) -> tuple[list[Path], list[str]]:
     """The files to copy, such as the tokenizer, and the names of all that is left behind."""
     home = _home_of(source)
-    converted, rewritten = {source.path, *source.shards}, {*_CONFIG_FILES, INDEX}
+    converted, rewritten = (
+        {source.path, *source.shards},
+        {*_CONFIG_FILES, stem_of(source) + INDEX_ENDING},
+    )
     copied, left = [], []
     for entry in sorted(home.iterdir()) if home else ():
         name = entry.name
@@ -116,12 +135,15 @@ def companions_of(source: ModelFiles, is_quantized: bool) -> tuple[list[Path], l
     return copied, left
 
 
-def _earlier_output(folder: Path) -> set[str]:
+def _earlier_output(folder: Path, stem: str) -> set[str]:
     """The shards and descriptions that a folder's own index and config show to be a model's."""
     names: set[str] = set()
+    if stem != MODEL_STEM and (folder / _OWN_CONFIGS[stem]).is_file():  # one shard has no index
+        names |= {_OWN_CONFIGS[stem], *shard_names(stem, 1)}
     with suppress(OSError, InvalidValueError):  # it lacks one of the two, or that is damaged
-        listed = (shard.name for shard in weight_map(folder / INDEX).values())
-        names |= {INDEX, _CONFIG, *filter(_SHARD.fullmatch, listed)}
+        listed = (shard.name for shard in weight_map(folder / (stem + INDEX_ENDING)).values())
+        is_shard = re.compile(rf"{stem}(-\d{{5,}}-of-\d{{5,}})?\.safetensors").fullmatch
+        names |= {stem + INDEX_ENDING, _CONFIG, *filter(is_shard, listed)}
         methods = dict(quantization_sections({_CONFIG: Settings.load(folder / _CONFIG)}))
         names |= {_MODELOPT_CONFIG} if "modelopt" in methods else set()
     return names
@@ -135,7 +157,8 @@ def output_folder(path: Path, source: ModelFiles, copied: list[Path], force: boo
         )
 
     def strangers_among(names: set[str]) -> set[str]:
-        earlier = _earlier_output(path)  # without one, even a copy's name proves nothing
+        # Without an earlier output, even a copy's name proves nothing.
+        earlier = _earlier_output(path, stem_of(source))
         return names - earlier - {file.name for file in copied} if earlier else names
 
     inputs = source.path, *source.shards
@@ -155,6 +178,7 @@ def _unquantized(config: Mapping[str, Any], dtype: DataType | None) -> dict[str,
 
 def write_descriptions(
     folder: Path,
+    stem: str,
     shards: Mapping[str, Mapping[str, FileSlot]],
     config: Settings,
     additions: Mapping[str, Mapping[str, Any]],
@@ -165,6 +189,7 @@ def write_descriptions(
     homes = {name: shard for shard, slots in shards.items() for name in slots}
     index = {"metadata": {"total_size": total}, "weight_map": dict(sorted(homes.items()))}
     model = _unquantized(config.values, dtype) | dict(additions.get(_CONFIG, {}))
-    for name, content in {**additions, _CONFIG: model, INDEX: index}.items():
+    indexes = {stem + INDEX_ENDING: index} if stem == MODEL_STEM or len(shards) > 1 else {}
+    for name, content in {**additions, _CONFIG: model, **indexes}.items():
         if content:
             (folder / name).write_text(json.dumps(content, indent=2) + "\n")

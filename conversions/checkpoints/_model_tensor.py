@@ -23,7 +23,8 @@ from conversions._layouts.stored import StoredTensor, StoredWeight
 from conversions.checkpoints._layout_detection import AS_STORED
 from dtypes import DataType, FloatFormat, NumberFormat, element_layout, number_format
 
-_CALIBRATED = tuple(x for layout in LAYOUTS.values() for x in layout.extras if "scale" in x)
+_EXTRAS = {suffix for layout in LAYOUTS.values() for suffix in layout.extras}
+_CALIBRATED = tuple(suffix for suffix in _EXTRAS if "scale" in suffix or "zero_point" in suffix)
 
 
 class TensorInfo(NamedTuple):
@@ -110,8 +111,8 @@ class ModelTensor:
         return prod(self.info.shape)
 
     @property
-    def calibrated_scales(self) -> list[StoredTensor]:
-        """Those that lie with it and leave its values alone, such as that of its layer's input."""
+    def calibration(self) -> list[StoredTensor]:
+        """What lies with it and leaves its values alone, such as the scale of its layer's input."""
         return [part for part in self.stored[1:] if part.name.endswith(_CALIBRATED)]
 
     @property

@@ -25,10 +25,10 @@ from conversions._layouts.stored import FLOATS
 from conversions.checkpoints._checkpoint import Source, files_of, opened, tensors_of
 from conversions.checkpoints._model_tensor import ModelTensor
 from conversions.checkpoints._report import ConversionReport, Progress, counter
+from conversions.checkpoints._requests import requested_format
 from conversions.checkpoints._row_bands import Bands
 from conversions.checkpoints._selection import FILTERED, Patterns, refuse_if_none, selected
 from conversions.checkpoints._shard_jobs import rounded_floats
-from conversions.checkpoints._tensor_plans import requested_format
 from dtypes import (
     DataType,
     InvalidValueError,
@@ -127,7 +127,7 @@ class _SingleFileWriter:
             converted=losses,
             kept_codes=(),
             left=self.left,
-            dropped=tuple(scale.name for tensor in samples for scale in tensor.calibrated_scales),
+            dropped=tuple(scale.name for tensor in samples for scale in tensor.calibration),
             source_bytes=self._files.nbytes,
             target_bytes=self.output.path.stat().st_size,
         )

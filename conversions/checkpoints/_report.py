@@ -30,13 +30,16 @@ class ConversionReport:
     """What became of each tensor.
 
     Attributes:
-        format: What was written, in full: for fp8, say, the block format that it came to.
-        converted: What each tensor that is now in that format lost.
-        kept_codes: Those of them that were in it before, and whose codes are as they were.
-        left: Why each other tensor is not in it.
-        dropped: What the source has and the target lacks: files, folders, and arrays such as an
-            `input_scale`.
+        format: What was written, in full: for fp8, say, the block format that it came to. Of
+            several, it is the one that most tensors have.
+        converted: What each tensor that has a format which was asked for lost.
+        kept_codes: The tensors that were quantized before, and whose codes are as they were.
+        left: Why each tensor that is not in `converted` is not.
+        dropped: What the source has and the target lacks: files, folders, settings, and arrays such
+            as an `input_scale`.
         source_bytes, target_bytes: The sizes of the files of tensors.
+        formats: From `convert`, the format of each tensor in `converted`.
+        loaders: From `convert`, the loaders that the target is for.
     """
 
     target: Path
@@ -48,6 +51,8 @@ class ConversionReport:
     dropped: tuple[str, ...] = field(repr=False)
     source_bytes: int
     target_bytes: int
+    formats: dict[str, BlockFormat | DataType] = field(default_factory=dict, repr=False)
+    loaders: tuple[str, ...] = ()
 
     @property
     def total(self) -> Loss:

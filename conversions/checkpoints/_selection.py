@@ -1,6 +1,5 @@
 """Choosing tensors, by a caller's patterns."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,11 +14,12 @@ from dtypes import InvalidTypeError, InvalidValueError
 from dtypes._internal import quote
 
 Patterns: TypeAlias = str | Iterable[str]
+Spellings: TypeAlias = Mapping[str, Collection[str]]  # each name, with the others that it goes by
 
 FILTERED = "left out by the name filter"
 
 
-def _patterns(given: Patterns, role: str) -> list[str]:
+def as_patterns(given: Patterns, role: str) -> list[str]:
     patterns = (
         list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     )
@@ -28,42 +28,44 @@ def _patterns(given: Patterns, role: str) -> list[str]:
     return patterns
 
 
-def select(
-    path: Path, names: Mapping[str, Collection[str]], include: Patterns, exclude: Patterns
-) -> list[str]:
-    """The names that pass, each of which also goes by the other names that it maps to.
-
-    A pattern that matches nothing is probably a slip, so it is refused.
-    """
-    owners = defaultdict(set)
+def matches(path: Path, names: Spellings, patterns: Iterable[str]) -> dict[str, set[str]]:
+    """The names that each pattern matches. To match none is probably a slip, and refused."""
+    if not (found := {pattern: set[str]() for pattern in patterns}):
+        return found
+    index = PatternIndex((wildcard(x), x) for x in found if set(x) & set("*?["))
     for name, others in names.items():
-        for spelling in (name, *others):
-            owners[spelling].add(name)
+        for spelling in {name, *others}:
+            for pattern in {*index.matching(spelling), spelling} & found.keys():
+                found[pattern].add(name)
+    if names and (unused := [pattern for pattern in found if not found[pattern]]):
+        raise InvalidValueError(
+            f"{path}: no tensor's name matches {unused[0]!r}; a pattern covers a whole name "
+            f"such as {next(iter(names))!r}, with * for any text"
+        )
+    return found
+
+
+def select(path: Path, names: Spellings, include: Patterns, exclude: Patterns) -> list[str]:
+    """The names that pass."""
 
     def matching(given: Patterns, role: str) -> set[str]:
-        found = {pattern: set(owners.get(pattern, ())) for pattern in _patterns(given, role)}
-        index = PatternIndex((wildcard(x), x) for x in found if set(x) & set("*?["))
-        for spelling, named in owners.items():
-            for pattern in index.matching(spelling):
-                found[pattern] |= named
-        if names and (unused := [pattern for pattern in found if not found[pattern]]):
-            raise InvalidValueError(
-                f"{path}: no tensor's name matches {unused[0]!r}; a pattern covers a whole name "
-                f"such as {next(iter(names))!r}, with * for any text"
-            )
-        return set().union(*found.values())
+        return set().union(*matches(path, names, as_patterns(given, role)).values())
 
     wanted = (matching(include, "include") or set(names)) - matching(exclude, "exclude")
     return [name for name in names if name in wanted]
 
 
+def spellings(tensors: Mapping[str, ModelTensor]) -> Spellings:
+    """A pattern that names a weight's scales stands for the weight."""
+    return {name: [part.name for part in tensor.stored] for name, tensor in tensors.items()}
+
+
 def selected(
     checkpoint: Checkpoint, include: Patterns, exclude: Patterns
 ) -> dict[str, ModelTensor]:
-    """The tensors that pass. A pattern that names a weight's scales stands for the weight."""
+    """The tensors that pass."""
     tensors = tensors_of(checkpoint)
-    names = {name: [part.name for part in tensor.stored] for name, tensor in tensors.items()}
-    return {name: tensors[name] for name in select(checkpoint.path, names, include, exclude)}
+    return {x: tensors[x] for x in select(checkpoint.path, spellings(tensors), include, exclude)}
 
 
 def refuse_if_none(

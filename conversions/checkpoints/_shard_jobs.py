@@ -20,12 +20,12 @@ from conversions._files.writer import FileSlot, filling
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.stack_layout import WeightStorage
 from conversions._layouts.stacks import LAYOUTS
-from conversions._layouts.stored import part_names
+from conversions._layouts.stored import StoredTensor, part_names
 from conversions._layouts.translation import band_arrays
 from conversions.checkpoints._checkpoint import Checkpoint, tensors_of
 from conversions.checkpoints._model_tensor import ModelTensor
 from conversions.checkpoints._row_bands import Bands
-from conversions.checkpoints._tensor_plans import WRITINGS, TensorPlan
+from conversions.checkpoints._tensor_plans import TensorPlan, storage_of
 from dtypes import DataType, InvalidValueError, lookup, number_format
 
 T = TypeVar("T")
@@ -33,12 +33,6 @@ Pieces: TypeAlias = Iterator[tuple[dict[str, Array], Loss]]  # arrays by name, a
 
 # Some layouts pack zero points down the columns, and a band must fill whole words of them.
 _BAND_ROW_MULTIPLE = 32
-
-
-def storage_of(layout: str, fmt: BlockFormat) -> WeightStorage:
-    storage = WRITINGS[layout].storage(fmt)
-    assert storage is not None
-    return storage
 
 
 @lru_cache(maxsize=256)
@@ -52,7 +46,7 @@ def _stored_parts(layout: str, fmt: BlockFormat, shape: tuple[int, ...]) -> dict
     thin = (*shape[:-1], storage.multiple[1]), (*(1 for _ in shape[:-1]), shape[-1])
     tall, wide = (band_arrays(storage, quantize(np.zeros(x, np.float32), fmt), shape) for x in thin)
     types = {x: storage.convention.stored_type(x, array, fmt) for x, array in wide.items()}
-    return {x: Part(types[x], (*tall[x].shape[:-1], *wide[x].shape[-1:])) for x in wide}
+    return {x: Part(types[x], tuple(map(max, tall[x].shape, wide[x].shape))) for x in wide}
 
 
 def rounded_floats(values: Array, dtype: DataType) -> tuple[Array, Loss]:
@@ -75,28 +69,32 @@ def _finite_largest(bands: Bands, box: Box) -> float:
     return largest
 
 
-def _copied(tensor: ModelTensor) -> Pieces:
-    for part in tensor.stored:
-        yield from (({part.name: chunk}, Loss()) for chunk in part.span.chunks())
-    yield {}, Loss(count=tensor.size)
+def _copied_parts(tensor: ModelTensor, plan: TensorPlan) -> list[StoredTensor]:
+    return [part for part in tensor.stored if plan.format is None or part.name in plan.copied]
+
+
+def needs_largest(plan: TensorPlan) -> bool:
+    """Whether a weight's largest magnitude must be known before any band is quantized."""
+    is_quantized = isinstance(plan.format, BlockFormat) and not plan.keeps_codes
+    return is_quantized and plan.has_global_scale and shares_a_scale(cast(BlockFormat, plan.format))
 
 
 @dataclass(frozen=True)
 class ShardJob:
-    """Some tensors that go to one file. The options are for `quantize`."""
+    """Some tensors that go to one file. The options are for `quantize`, by format."""
 
     source: Checkpoint
     layout: str
-    options: Mapping[str, Any]
+    options: Mapping[BlockFormat, Mapping[str, Any]]
     plans: Mapping[str, TensorPlan]
     path: Path
     slots: Mapping[str, FileSlot]
 
     def find_largest(self) -> dict[str, float]:
-        """The largest magnitude of each weight that needs it before any band is quantized."""
+        """The largest magnitude of each weight that needs it."""
         found = {}
-        for name, (fmt, keeps_codes, *_) in self.plans.items():
-            if isinstance(fmt, BlockFormat) and shares_a_scale(fmt) and not keeps_codes:
+        for name, plan in self.plans.items():
+            if needs_largest(plan):
                 bands = Bands(tensor := tensors_of(self.source)[name])
                 with tensor.naming():
                     found[name] = max(_finite_largest(bands, box) for box in bands.boxes())
@@ -104,16 +102,19 @@ class ShardJob:
 
     def write(self) -> dict[str, Loss]:
         """Fill the file's slots, and give what each tensor lost."""
-        losses = dict.fromkeys(self.plans, Loss())
+        losses = {}
         with filling(self.path, self.slots) as append:
             for name, plan in self.plans.items():
                 tensor = tensors_of(self.source)[name]
                 bands = plan.format and Bands(tensor, tensor.is_transposed)
-                pieces = self._converted(name, bands, plan) if bands else _copied(tensor)
+                losses[name] = Loss(count=0 if bands else tensor.size)
                 with tensor.naming():
-                    for arrays, loss in pieces:
+                    for arrays, loss in self._converted(name, bands, plan) if bands else ():
                         append(arrays)
                         losses[name] += loss
+                    for part in _copied_parts(tensor, plan):
+                        for chunk in part.span.chunks():
+                            append({part.name: chunk})
         return losses
 
     def _converted(self, name: str, bands: Bands, plan: TensorPlan) -> Pieces:
@@ -123,7 +124,7 @@ class ShardJob:
                 result, loss = rounded_floats(bands.values(box), lookup(fmt))
                 yield {name: result}, loss
             return
-        storage, options = storage_of(self.layout, fmt), self._options(fmt, plan.largest)
+        storage, options = storage_of(self.layout, fmt), self._options(fmt, plan)
         rows = np.lcm(storage.multiple[0], _BAND_ROW_MULTIPLE)
         for box in bands.boxes((*(1 for _ in bands.shape[2:]), int(rows), bands.shape[-1])):
             values, start = bands.values(box), first_index(box, bands.shape)
@@ -143,31 +144,43 @@ class ShardJob:
             keyed = {
                 part_names(name, suffix)[0]: array
                 for suffix, array in arrays.items()
-                if array.ndim > 1 or not start
+                if (array.ndim > 1 or not start) and suffix not in _unread(storage, plan)
             }
             yield keyed, loss_of(values, tensor.dequantize(), None if keeps_codes else tensor)
 
-    def _options(self, fmt: BlockFormat, largest: float | None) -> dict[str, Any]:
+    def _options(self, fmt: BlockFormat, plan: TensorPlan) -> dict[str, Any]:
         """What makes every band of a weight come out as it would in a single call."""
-        if largest is None:
-            return dict(self.options)
+        options = {fmt.scheme.option: storage_of(self.layout, fmt).recipe, **self.options[fmt]}
+        if not plan.has_global_scale:
+            return options | {"global_scale": 1}
+        if plan.largest is None:
+            return options
         if not fmt.has_global_scale:
-            return {**self.options, "scales": quantize([[largest]], fmt, **self.options).scales}
-        scaling = plan_quantize(fmt, recipe=self.options.get("recipe")).scaling
-        return {**self.options, "global_scale": scaling.global_scale_for(largest)}
+            return options | {"scales": quantize([[plan.largest]], fmt, **options).scales}
+        scaling = plan_quantize(fmt, recipe=options["recipe"]).scaling
+        return options | {"global_scale": scaling.global_scale_for(plan.largest)}
+
+
+def _unread(storage: WeightStorage, plan: TensorPlan) -> tuple[str | None, ...]:
+    """The suffixes of a weight's arrays that are left out, since its loader would not read them."""
+    return () if plan.has_global_scale else (storage.convention.global_scale,)
 
 
 def parts_for(tensor: ModelTensor, plan: TensorPlan, layout: str) -> dict[str, Part]:
     """The arrays that a tensor becomes, by their names in the target."""
     name, shape = tensor.name, tensor.info.shape
+    copied = {x.name: Part(lookup(x.dtype), x.shape) for x in _copied_parts(tensor, plan)}
     if plan.format is None:
-        return {part.name: Part(lookup(part.dtype), part.shape) for part in tensor.stored}
+        return copied
     if isinstance(plan.format, BlockFormat):
         inputs = {suffix: Part(DataType.Float, x.shape) for suffix, x in plan.input_scale.items()}
         parts = _stored_parts(layout, plan.format, shape) | inputs
-        return {part_names(name, suffix)[0]: part for suffix, part in parts.items()}
+        unread = _unread(storage_of(layout, plan.format), plan)
+        return {
+            part_names(name, x)[0]: part for x, part in parts.items() if x not in unread
+        } | copied
     transposed = (*shape[:-2], *shape[:-3:-1])
-    return {name: Part(plan.format, transposed if tensor.is_transposed else shape)}
+    return {name: Part(plan.format, transposed if tensor.is_transposed else shape)} | copied
 
 
 def run_all(

@@ -12,8 +12,8 @@ from conversions._layouts.stored import StoredTensor
 from dtypes import InvalidValueError
 from dtypes._internal import quote
 
-_INDEX_ENDING = ".safetensors.index.json"
-SINGLE, INDEX = "model.safetensors", f"model{_INDEX_ENDING}"
+INDEX_ENDING = ".safetensors.index.json"
+_SINGLE, _INDEX = "model.safetensors", f"model{INDEX_ENDING}"
 _NUMBERED = re.compile(r"(.*-)(\d{5,6})(-of-(\d{5,6})\.(?:safetensors|gguf))")
 
 
@@ -66,8 +66,8 @@ def _listed(folder: Path, ending: str) -> list[Path]:
 
 def files_in(folder: Path) -> list[Path]:
     """What to open in a folder: one index, or safetensors files, or one model's GGUF files."""
-    indexes, single = _listed(folder, _INDEX_ENDING), folder / SINGLE
-    if (usual := folder / INDEX) in indexes:
+    indexes, single = _listed(folder, INDEX_ENDING), folder / _SINGLE
+    if (usual := folder / _INDEX) in indexes:
         # Merging shards often leaves their index behind. transformers takes the single file too.
         is_stale = single.is_file() and single not in weight_map(usual).values()
         return [single if is_stale else usual]

@@ -1,6 +1,7 @@
 """`dtypes convert`, `quantize` and `dequantize`: from one checkpoint to another."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import click
 
 from conversions import checkpoints
 from conversions.checkpoints import Checkpoint, ConversionReport, Loss
+from conversions.checkpoints._internal import check_can_verify, verify_folder
 from dtypes import DataType, ElementLayout
 from dtypes_cli import _options
 from dtypes_cli._format_names import Format, not_complex, spec_of
@@ -29,6 +31,17 @@ def _read_size(ctx: click.Context, option: object, text: str) -> int:
     return int(float(found[1]) * (1024 if found[3] else 1000) ** " KMGT".index(found[2] or " "))
 
 
+def _read_formats(ctx: click.Context, option: object, words: tuple[str, ...]) -> dict[str, Any]:
+    """A format for each pattern. One without a pattern is for every other tensor."""
+    pairs = [word.rpartition("=") for word in words] or [("", "", "")]
+    patterns = dict.fromkeys(pattern.strip() or "*" for pattern, _, _ in pairs)
+    names = {
+        x: tuple(y for pattern, _, y in pairs if y and x == (pattern.strip() or "*"))
+        for x in patterns
+    }
+    return {x: spec_of(_options.read_one_format(ctx, option, names[x])) for x in names}
+
+
 def _outcome(source: Path, report: ConversionReport) -> dict[str, Any]:
     return {
         "input": str(source),
@@ -41,7 +54,10 @@ def _outcome(source: Path, report: ConversionReport) -> dict[str, Any]:
 
 
 def _losses(report: ConversionReport) -> dict[str, Any]:
-    tensors = [{"name": name, **loss.to_dict()} for name, loss in report.converted.items()]
+    tensors = [
+        {"name": name, "format": report.formats.get(name, report.format).name, **loss.to_dict()}
+        for name, loss in report.converted.items()
+    ]
     return {"tensors": tensors, "total": report.total.to_dict()}
 
 
@@ -52,7 +68,8 @@ def _first_few(names: Sequence[str], most: int) -> str:
 
 def _print_outcome(report: ConversionReport, left: str = "unchanged", names: bool = False) -> None:
     sizes = f"{byte_size(report.target_bytes)}, from {byte_size(report.source_bytes)}"
-    done = f"{counted(len(report.converted), 'tensor')} in {report.format.name}"
+    counts = Counter(report.formats.get(name, report.format).name for name in report.converted)
+    done = joined(f"{counted(count, 'tensor')} in {name}" for name, count in counts.items())
     say(f"Wrote {report.target} ({sizes}): {done}.")
     for reason in dict.fromkeys(report.left.values()):
         alike = [name for name, why in report.left.items() if why == reason]
@@ -72,16 +89,39 @@ def _print_losses(report: ConversionReport) -> None:
     say()
 
 
+def _print_conversion(report: ConversionReport) -> None:
+    _print_losses(report)
+    is_stored = report.layout in ("gguf", "plain") or report.left.keys() & report.kept_codes
+    _print_outcome(report, "left as stored" if is_stored else "left in floats", True)
+    count = len(report.kept_codes)
+    kept_codes = f" {counted(count, 'tensor')} kept every code." if count else ""
+    say(f"The layout is {report.layout}.{kept_codes}")
+    say(f"It is for {' and '.join(report.loaders) or 'no loader in particular'}.")
+
+
 @click.command(cls=Command)
 @click.argument("source", type=PATH)
-@_options.one_format(
+@click.option(
+    "-f",
+    "--format",
+    "by_pattern",
+    metavar="[PATTERN=]FORMAT",
+    multiple=True,
+    callback=_read_formats,
     help="A block format; fp8, int4 or int8 for the layout's usual blocks; or an ordinary float "
-    "type.  [required]"
+    "type. Repeat it with patterns for a format for each layer.  [required]",
+)
+@click.option(
+    "--loader",
+    metavar="NAME",
+    help="What the result is for: transformers, vllm, sglang, llama.cpp, or none to skip their "
+    "checks. Default: every loader of the layout.",
 )
 @click.option(
     "--layout",
     metavar="NAME",
-    help="compressed-tensors, modelopt, deepseek, plain or gguf. Default: the format's usual one.",
+    help="compressed-tensors, modelopt, deepseek, gpt-oss, plain or gguf. Default: the format's "
+    "usual one.",
 )
 @_options.output(
     help="The folder to write, or for a GGUF source the .gguf file.",
@@ -98,26 +138,39 @@ def _print_losses(report: ConversionReport) -> None:
     help="The most that a shard holds. Default: 4GiB.",
 )
 @_options.for_blocks
+@click.option(
+    "--verify",
+    is_flag=True,
+    help="Load the result in transformers, and compare it with our values.",
+)
 @_options.force
 @_options.json
 @_options.naming
-def convert(source: Path, fmt: Format, output: Path, json: bool, **options: Any) -> None:
-    """Write a model in another format, so that its stack loads it.
+def convert(
+    source: Path, by_pattern: dict[str, Any], output: Path, verify: bool, json: bool, **options: Any
+) -> None:
+    """Write a model in another format so that it loads with the right values, or refuse.
 
     SOURCE is a Hugging Face folder, a shard index, a safetensors file or a GGUF file, quantized or
     not. Only linear layers' weights are quantized. The config and the tokenizer go with them.
     """
-    with cleaning_up_if_terminated(), progress("converting") as show:
-        report = checkpoints.convert(source, output, spec_of(fmt), progress=show, **options)
+    if verify:
+        check_can_verify(output)
+    with cleaning_up_if_terminated():
+        with progress("converting") as show:
+            report = checkpoints.convert(source, output, by_pattern, progress=show, **options)
+        if not json:
+            _print_conversion(report)
+        verified = verify_folder(output) if verify else None
     if json:
-        facts = {"format": report.format.name, "layout": report.layout}
-        kept = {"kept_codes": report.kept_codes}
-        return print_json(facts | _outcome(source, report) | kept | _losses(report))
-    _print_losses(report)
-    _print_outcome(report, "left as stored" if report.layout == "gguf" else "left in floats", True)
-    count = len(report.kept_codes)
-    kept_codes = f" {counted(count, 'tensor')} kept every code." if count else ""
-    return say(f"The layout is {report.layout}.{kept_codes}")
+        facts = {"format": report.format.name, "layout": report.layout, "loaders": report.loaders}
+        kept = {"kept_codes": report.kept_codes, "verified": verified and verified._asdict()}
+        print_json(facts | _outcome(source, report) | kept | _losses(report))
+    elif verified:
+        say(
+            f"Verified in transformers: {counted(verified.tensors, 'tensor')} with our values, and "
+            f"logits within {percent(verified.logit_error)}."
+        )
 
 
 @click.command(cls=Command)

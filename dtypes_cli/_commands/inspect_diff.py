@@ -44,6 +44,7 @@ def _inspected(name: str, found: Inspection) -> dict[str, Any]:
         "bits_per_weight": found.bits_per_weight,
         **{key: getattr(found, key) for key in _SUSPECT_SCALES},
         "error": found.error and worded(found.error, as_flag),
+        "faults": found.faults,
     }
 
 
@@ -75,6 +76,9 @@ def _print_inspection(found: dict[str, Inspection]) -> None:
     say(f"{counted(len(found), 'tensor')}, {byte_size(size)}{bits}. Layout: {layouts}.")
     if flagged := sum(map(bool, flags.values())):
         say(f"Suspect scales in {counted(flagged, 'tensor')}.")
+    for name, each in found.items():
+        for fault in each.faults:
+            say(f"{name}: {fault}.")
 
 
 @click.command()
@@ -82,10 +86,10 @@ def _print_inspection(found: dict[str, Inspection]) -> None:
 @_options.checkpoint
 @_options.json
 def inspect(source: Path, layout: str | None, json: bool, **filters: Any) -> None:
-    """Show each tensor's format, shape and bits a weight, and flag suspect scales.
+    """Show each tensor's format, shape and bits a weight, and flag what will spoil serving.
 
     SOURCE is a file, a model's folder or a shard index. The exit status is 1 if a tensor cannot
-    be read.
+    be read, or has a fault such as a missing input scale.
     """
     with progress("inspecting") as show:
         found = checkpoints.inspect(Checkpoint(source, layout=layout), progress=show, **filters)
@@ -96,6 +100,9 @@ def inspect(source: Path, layout: str | None, json: bool, **filters: Any) -> Non
     if errors := [each.error for each in found.values() if each.error]:
         first = worded(errors[0], as_flag)
         raise InvalidValueError(f"{counted(len(errors), 'tensor')} cannot be read. {first}")
+    if faulty := [name for name, each in found.items() if each.faults]:
+        first = f"{faulty[0]}: {found[faulty[0]].faults[0]}"
+        raise InvalidValueError(f"{counted(len(faulty), 'tensor')} will spoil serving. {first}")
 
 
 def _mismatch(found: TensorDifference) -> str:

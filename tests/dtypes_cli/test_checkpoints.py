@@ -37,6 +37,59 @@ def test_convert_reports_what_it_did_and_left(cli):
     assert "4GiB" in cli.error("convert in -f int4 --shard-size big -o c")
 
 
+def test_convert_takes_a_format_for_each_pattern_and_a_loader(cli):
+    text = cli.prose("convert in -f mxfp4 -f *mlp*=nvfp4 -o a")
+    assert "3 tensors in nvfp4, 4 tensors in mxfp4" in text
+    assert "It is for transformers and vllm." in text
+    assert "--loader transformers" in cli.error("convert in -f mxfp4 -f *up_proj*=fp8 -o b")
+    report = cli.json("convert in -f mxfp4 -f *up_proj*=nvfp4 --loader transformers -o b")
+    assert report["loaders"] == ["transformers"]
+    assert [each["format"] for each in report["tensors"]][1:4] == ["mxfp4", "nvfp4", "mxfp4"]
+    assert "not 2" in cli.error("convert in -f *mlp*=fp8 -f *mlp*=int4 -o c")
+    for formats in ("", "-f *mlp*="):
+        assert "Name one format" in cli.error(f"convert in {formats} -o c")
+
+
+def test_verify_is_refused_before_any_work_if_it_cannot_run(cli, monkeypatch):
+    assert "only a folder" in cli.error("convert in -f fp8 --verify -o a.gguf")
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert "pip install transformers" in cli.error("convert in -f fp8 --verify -o a")
+    assert not Path("a").exists()
+
+
+@pytest.mark.peers
+def test_verify_tells_whether_transformers_gets_our_values(cli):
+    from tests.architectures import save_small_model
+
+    for kind in ("qwen3_moe", "t5", "whisper", "vit"):
+        save_small_model(kind, kind)
+        assert "Verified in transformers" in cli.prose(f"convert {kind} -f fp8 --verify -o {kind}8")
+    for fmt in ("int4", "fp8_128x128"):
+        assert (
+            cli.json(f"convert qwen3_moe -f {fmt} --verify -o {fmt}")["verified"]["tensors"] == 25
+        )
+    wrong = cli.error("convert qwen3_moe -f nvfp4 --loader vllm --verify --json -o b")
+    assert "other values than ours" in wrong
+    assert "transformers fails" in cli.error(
+        "convert t5 -f int4 --loader none --verify --json -o c"
+    )
+    assert not list(Path().glob(".*"))
+
+
+def test_inspect_fails_on_what_will_spoil_serving(cli):
+    cli.prose("convert in -f mxfp4 -o a")
+    assert not any(each["faults"] for each in cli.json("inspect a")["tensors"])
+    config = Path("a/config.json")
+    config.write_text(
+        config.read_text()
+        .replace('"lm_head"', '"other"')
+        .replace('"Linear"', '"Linear", "lm_head"')
+    )
+    result = cli.run("inspect a")
+    assert result.exit_code == 1
+    assert "lm_head.weight: it is in floats" in result.output
+
+
 def test_convert_names_what_it_leaves_behind_and_what_it_will_not_replace(cli):
     stale = ["flax_model.msgpack", "model.onnx", "pytorch_model.bin", "tf_model.h5"]
     for name in stale:

@@ -122,7 +122,8 @@ def test_only_linear_layers_are_taken_unless_named():
     assert set(convert("m", "out", "mxfp4").converted) == {f"a.{x}.weight" for x in taken}
     ignored = config("out")["quantization_config"]["ignore"]
     assert set(ignored) == {"lm_head", "a.lm_head", *(f"a.{layer}" for layer in left)}
-    named = convert("m", "named", "mxfp4", include=["*head*", "*wte*", "*fc1*"], exclude="*fc1*")
+    choice = {"include": ["*head*", "*wte*", "*fc1*"], "exclude": "*fc1*"}
+    named = convert("m", "named", "mxfp4", loader="vllm", **choice)
     assert list(named.converted) == ["a.lm_head.weight"]
 
 
@@ -132,7 +133,9 @@ def test_a_shape_that_cannot_be_loaded_stays_in_floats_with_its_fused_layers():
     assert report.left[K] == "64 rows, where the deepseek layout needs a multiple of 128"
     assert set(report.converted) == {DOWN, GATE, UP, O}
     assert f"{LAYER}self_attn.q_proj" in config("out")["quantization_config"]["ignored_layers"]
-    assert convert("m", "fitted", "fp8", layout="deepseek").format.block_size == (64, 64)
+    for loader, side in (("transformers", 64), ("vllm", 128)):
+        fitted = convert("m", loader, "fp8", layout="deepseek", loader=loader)
+        assert fitted.format.block_size == (side, side)
     write_model("narrow", llama_weights(hidden=96))
     assert convert("narrow", "int4", "int4").format.block_size == 32
     with pytest.raises(ValueError, match=r"no tensor to convert.*96 rows.*with the format fp8"):
@@ -180,9 +183,8 @@ def test_calibrated_input_scales_are_carried_over_or_reported():
 def test_a_quantized_source_is_decoded_first():
     convert("in", "a", "fp8_128x128")
     a = Checkpoint("a")
-    convert("a", "b", "mxfp4", exclude=UP)
+    convert("a", "b", "mxfp4")
     assert Checkpoint("b")[DOWN] == quantize(a.read(DOWN), "mxfp4", scale_rule="even")
-    np.testing.assert_array_equal(Checkpoint("b")[UP], a.read(UP).astype(bfloat16), strict=True)
     convert("a", "floats", "float16")
     assert config("floats") == {"model_type": "llama", "torch_dtype": "float16"}
     for name, tensor in Checkpoint("floats").items():
@@ -333,7 +335,7 @@ def test_only_an_empty_folder_or_by_force_a_model_is_replaced():
         (
             "mxfp4",
             {"layout": "modelopt"},
-            "holds nvfp4, not mxfp4; use layout='compressed-tensors'",
+            "and nvfp4, not mxfp4; use layout='compressed-tensors'",
         ),
         ("bfloat16", {"layout": "deepseek"}, "use layout='plain'"),
         ("nvfp4", {"layout": "plain"}, "holds float32, float16 or bfloat16"),

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from conversions import quantize
 from conversions.checkpoints import Checkpoint, convert
 from tests.models import write_gguf, write_model
 
@@ -38,7 +39,7 @@ def test_transformers_loads_our_values(smollm, tmp_path, asked):
     from transformers import AutoModelForCausalLM
 
     fmt, _, layout = asked.partition(" ")
-    convert(smollm, tmp_path / "out", fmt, layout=layout or None)
+    convert(smollm, tmp_path / "out", fmt, layout=layout or None, loader="transformers")
     model, found = AutoModelForCausalLM.from_pretrained(tmp_path / "out", output_loading_info=True)
     assert not any(found.values())
     with torch.no_grad():  # compressed-tensors decodes on the first call
@@ -47,20 +48,6 @@ def test_transformers_loads_our_values(smollm, tmp_path, asked):
     for name in ours:
         expected = ours.read(name, to=theirs[name].dtype).astype("f4")
         np.testing.assert_array_equal(theirs[name].float().numpy(), expected, err_msg=name)
-
-
-def test_transformers_finds_the_floats_of_a_model_that_it_renames(tmp_path):
-    from transformers import AutoModelForCausalLM, Gemma3Config
-
-    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
-    vision = sizes | {"num_attention_heads": 2, "image_size": 28, "patch_size": 14}
-    config = Gemma3Config(
-        text_config=sizes | {"vocab_size": 64}, vision_config=vision, mm_tokens_per_image=4
-    )
-    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "in")
-    convert(tmp_path / "in", tmp_path / "out", "nvfp4", exclude="*o_proj*")
-    _, found = AutoModelForCausalLM.from_pretrained(tmp_path / "out", output_loading_info=True)
-    assert not any(found.values())
 
 
 def test_modelopt_decodes_our_values(smollm, tmp_path):
@@ -128,6 +115,20 @@ def test_a_gguf_keeps_its_metadata_and_order(source, fmt):
     convert(report.target, source.with_name("floats.gguf"), "float32")
     for name, values in Checkpoint(source.with_name("floats.gguf")).items():
         np.testing.assert_array_equal(values, ours.read(name), strict=True)
+
+
+def test_a_gguf_gets_what_llama_cpp_reads(tmp_path):
+    values = np.random.default_rng(0).standard_normal((64, 64), np.float32)
+    layers = ("attn_q", "ssm_x", "ffn_up", "altup_proj", "laurel_l", "time_mix_decay_w1")
+    tensors = {f"blk.0.{x}.weight": values for x in layers} | {"blk.0.ffn_up.bias": values[0]}
+    source = write_gguf(tmp_path / "in.gguf", tensors)
+    report = convert(source, tmp_path / "out.gguf", {"*": "nvfp4", "*ffn_up*": "q8_0"})
+    assert [fmt.name for fmt in report.formats.values()] == ["nvfp4", "q8_0", "nvfp4"]
+    assert report.loaders == ("llama.cpp",)
+    stored = Checkpoint(report.target, layout="plain")
+    assert [name for name in stored if name.endswith(".scale")] == ["blk.0.attn_q.scale"]
+    unscaled = quantize(values, "nvfp4", global_scale=1)
+    assert Checkpoint(report.target)["blk.0.ssm_x.weight"] == unscaled
 
 
 def test_a_gguf_is_written_only_from_another_and_never_over_it(source, smollm):

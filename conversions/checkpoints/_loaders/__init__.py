@@ -1,0 +1,1 @@
+"""What transformers, vLLM and llama.cpp accept, as records that `convert` and `inspect` go by."""
