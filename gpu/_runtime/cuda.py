@@ -37,6 +37,16 @@ def _call(function: Any, *arguments: object) -> Any:
     return results[0] if results else None
 
 
+def _release(api: Any, context: Any, release: Any, resource: Any) -> None:
+    """The collector may call this while a graph is captured, which only this mode survives."""
+    api.cuCtxPushCurrent(context)
+    relaxed = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    _, usual = api.cuThreadExchangeStreamCaptureMode(relaxed)
+    release(resource)
+    api.cuThreadExchangeStreamCaptureMode(usual)
+    api.cuCtxPopCurrent()
+
+
 def find_devices() -> list["CudaDevice"]:
     """List the GPUs in CUDA's order."""
     try:
@@ -94,8 +104,7 @@ class CudaDevice(Device):
     def _owned(self, resource: Any, release: Any) -> Allocation:
         """Give a resource back when its last user goes. A failure then has nobody to tell."""
         owner = Allocation(int(resource))
-        push, pop, context = driver.cuCtxPushCurrent, driver.cuCtxPopCurrent, self._context
-        finalizer = weakref.finalize(owner, lambda: (push(context), release(resource), pop()))
+        finalizer = weakref.finalize(owner, _release, driver, self._context, release, resource)
         finalizer.atexit = False
         return owner
 

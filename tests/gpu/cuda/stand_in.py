@@ -30,6 +30,7 @@ def in_context(method):
 
 class Driver:
     CUfunction_attribute = driver.CUfunction_attribute
+    CUstreamCaptureMode = driver.CUstreamCaptureMode
 
     def __init__(self):
         self.contexts, self.calls, self.launches, self.modules = [], [], [], []
@@ -53,6 +54,9 @@ class Driver:
 
     def cuCtxPopCurrent(self):
         return 0, self.contexts.pop()
+
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        return 0, mode
 
     def cuGetErrorString(self, status):
         return 0, status.name.removeprefix("CUDA_ERROR_").replace("_", " ").lower().encode()

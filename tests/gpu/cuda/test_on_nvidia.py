@@ -15,6 +15,7 @@ import conversions
 import gpu
 from conversions import BlockFormat
 from gpu._kernels.fused_launcher import cuda_launcher
+from gpu._runtime.cuda_source import build
 from tests.gpu.helpers import device_or_skip
 from tests.gpu.kernels.helpers import assert_same_bits, normal
 
@@ -189,6 +190,20 @@ def test_a_graph_captures_the_fused_launcher_even_on_its_first_call(cuda, rows):
         x.normal_(0, size)
         graph.replay()
         assert torch.equal(out, on_host(x, "nvfp4", rounding="toward_zero"))
+
+
+@pytest.mark.parametrize("garbage", ["buffer", "program"])
+def test_a_capture_survives_the_release_of_our_resources(cuda, garbage):
+    x, graph = torch.ones(64, device="cuda"), torch.cuda.CUDAGraph()
+    held = [cuda.upload(np.ones(1 << 20), "f32")]
+    if garbage == "program":
+        held = [cuda._load(build("__global__ void idle() {}", cuda._architecture)[0])]
+    with torch.cuda.graph(graph):
+        out = x + 1
+        held.clear()
+        out += 1
+    graph.replay()
+    assert (out == 3).all()
 
 
 def test_threads_can_share_the_fused_launcher(cuda):
