@@ -83,6 +83,7 @@ def run(folder):
         options = {}
         if config.get("quantization_config", {}).get("quant_method") == "mxfp4":
             options["quantization_config"] = transformers.Mxfp4Config(dequantize=True)  # no kernels
+        torch.manual_seed(0)  # for what no file has
         model = getattr(transformers, config["architectures"][0]).from_pretrained(folder, **options)
         for module in model.modules():
             if scheme := getattr(module, "quantization_scheme", None):

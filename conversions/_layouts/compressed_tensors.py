@@ -344,24 +344,31 @@ def _storage(fmt: BlockFormat) -> WeightStorage | None:
     return None
 
 
-def _targets(layers: list[str]) -> list[str]:
-    return [rf"re:{re.escape(x)}(\.|$)" if x.endswith(EXPERTS) else x for x in layers]
+def _targets(layers: list[str], may_gain_prefix: bool) -> list[str]:
+    def pattern(layer: str) -> str:
+        prefix = r"(\w+\.)?" if may_gain_prefix else ""
+        return rf"re:{prefix}{re.escape(layer)}(\.|$)"
+
+    modules = [pattern(x) if x.endswith(EXPERTS) else x for x in layers]
+    return list(dict.fromkeys([*modules, *map(pattern, layers if may_gain_prefix else ())]))
 
 
 def _configs(model: ModelQuantization) -> dict[str, Any]:
     """One group takes every linear layer that is not ignored. Each of several names its own."""
-    groups: dict[str, Any] = {}
+    groups = []
     for settings, activations, layers in model.groups:
-        targets = _targets(layers) if len(model.groups) > 1 else [_LINEAR, *model.heads]
-        groups[f"group_{len(groups)}"] = {"targets": targets, **settings, **activations}
-    packings = {group["format"] for group in groups.values()}
+        is_alone = len(model.groups) == 1
+        targets = [_LINEAR, *model.heads] if is_alone else _targets(layers, model.may_gain_prefix)
+        groups.append({"targets": targets, **settings, **activations})
+    packings = {group["format"] for group in groups}
+    groups += model.kv_cache.get("config_groups", ())
     section = {
         "quant_method": "compressed-tensors",
         "format": packings.pop() if len(packings) == 1 else "mixed-precision",
         "quantization_status": "compressed",
-        "config_groups": groups,
-        "ignore": _targets(model.ignored),
         **model.kv_cache,
+        "config_groups": {f"group_{number}": group for number, group in enumerate(groups)},
+        "ignore": _targets(model.ignored, model.may_gain_prefix),
     }
     return {"config.json": {"quantization_config": section}}
 
@@ -377,7 +384,6 @@ _WRITING = Writing(
         format_of(DataType.Int8, "row", DataType.Float, "symmetric"),
     ),
     scales_like_floats=True,
-    activations=_activations,
     quantizes=_quantizes,
     takes_every_layer=True,
 )
@@ -387,6 +393,7 @@ COMPRESSED_TENSORS = StackLayout(
     (NVFP4, MXFP4, MXFP6, PACKED_INTEGERS, SCALED_BYTES, _SPARSE),
     methods=("compressed-tensors", "sparseml"),
     declare=_declare,
+    activations=_activations,
     run_time_step=_run_time_step,
     extras=(_INPUT_SCALE, _INPUT_GLOBAL_SCALE, *_ACTIVATION_PARTS, SHAPE),
     refused=("weight_codebook", "scale_packed"),

@@ -1,15 +1,22 @@
 """DeepSeek's block FP8, which Qwen and transformers follow, and V4's FP4 experts."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from conversions._arrays import Array
 from conversions._blocks.format import BlockFormat
 from conversions._layouts.block_sizes import format_of
-from conversions._layouts.name_patterns import PatternIndex, wildcard
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
-from conversions._layouts.shared_conventions import SCALED_BYTES, fit_bytes, fit_rows
+from conversions._layouts.shared_conventions import (
+    FLOAT_LISTS,
+    SCALED_BYTES,
+    fit_bytes,
+    fit_rows,
+    float_inputs,
+    is_not_listed,
+)
 from conversions._layouts.stack_layout import (
     Convention,
     Declared,
@@ -51,17 +58,10 @@ _EXPERTS = replace(
 )
 _V4_FP8, _V4_EXPERTS = replace(_BLOCK_FP8, scales="scale"), replace(_EXPERTS, scales="scale")
 _ACTIVATION_BLOCK = 128
-_LISTS = ("modules_to_not_convert", "ignored_layers")  # transformers' name for it, and vLLM's
 
 
-def _in_floats(settings: Settings) -> PatternIndex[str]:
-    """An entry may be any run of whole words in a layer's name."""
-    entries = (entry for key in _LISTS for entry in settings.items(key, str))
-    return PatternIndex((wildcard(f"*.{entry}.*"), entry) for entry in entries)
-
-
-def _quantizes(settings: Settings, names: list[str]) -> bool:
-    return not any(settings.cached(_in_floats).matching(f".{name}.") for name in names)
+def _activations(settings: Settings, names: list[str]) -> Mapping[str, Any] | None:
+    return float_inputs(8, "tensor") if settings.word("activation_scheme") == "static" else None
 
 
 def _write(convention: Convention, parts: TensorParts) -> dict[str, Array]:
@@ -81,11 +81,12 @@ def _storage(fmt: BlockFormat) -> WeightStorage | None:
 
 
 def _configs(model: ModelQuantization) -> dict[str, Any]:
-    section = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic"}
+    scheme = "static" if model.groups[0].activations else "dynamic"
+    section = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": scheme}
     section |= {
         **model.groups[0].settings,
         **model.kv_cache,
-        **dict.fromkeys(_LISTS, model.ignored),
+        **dict.fromkeys(FLOAT_LISTS, model.ignored),
     }
     return {"config.json": {"quantization_config": section}}
 
@@ -98,6 +99,7 @@ DEEPSEEK = StackLayout(
     (_BLOCK_FP8, _V4_FP8, _EXPERTS, _V4_EXPERTS, SCALED_BYTES),
     methods=("fp8", "mxfp8", "fbgemm-fp8"),
     declare=_declare,
+    activations=_activations,
     extras=("activation_scale", "input_scale", "input_scale_ub"),
     misread_nan=(),
     writing=Writing(
@@ -106,6 +108,6 @@ DEEPSEEK = StackLayout(
         _configs,
         _USUAL,
         mixes=False,
-        quantizes=_quantizes,
+        quantizes=is_not_listed,
     ),
 )

@@ -6,8 +6,10 @@ from typing import Any
 from conversions._arrays import Array
 from conversions._blocks.format import BlockFormat
 from conversions._layouts.parts import TensorParts
-from conversions._layouts.shared_conventions import fit_rows
+from conversions._layouts.settings import Settings
+from conversions._layouts.shared_conventions import fit_rows, is_not_listed
 from conversions._layouts.stack_layout import (
+    EXPERTS,
     Convention,
     Declared,
     Decoding,
@@ -45,6 +47,10 @@ def _configs(model: ModelQuantization) -> dict[str, Any]:
     return {"config.json": {"quantization_config": section}}
 
 
+def _quantizes(settings: Settings, names: list[str]) -> bool:
+    return EXPERTS in names[0].split(".") and is_not_listed(settings, names)
+
+
 _MXFP4 = Convention(_fit, "blocks", "scales", (DataType.UInt8,), EXPONENTS, format="mxfp4")
 _ORIGINAL = replace(_MXFP4, data="weight.blocks", scales="weight.scales")  # OpenAI's own names
 
@@ -54,5 +60,5 @@ GPT_OSS = StackLayout(
     methods=("mxfp4",),
     swaps_axes=True,
     hides_nan=True,  # it computes ldexp(element, 128)
-    writing=Writing("mxfp4", _storage, _configs, only_keeps=True),
+    writing=Writing("mxfp4", _storage, _configs, only_keeps=True, quantizes=_quantizes),
 )

@@ -10,7 +10,7 @@ from conversions._layouts import gguf
 from conversions._layouts.name_patterns import PatternIndex, wildcard
 from conversions._layouts.parts import TensorParts
 from conversions._layouts.settings import Settings
-from conversions._layouts.shared_conventions import SCALED_BYTES, fit_rows, write_rows
+from conversions._layouts.shared_conventions import SCALED_BYTES, fit_rows, float_inputs, write_rows
 from conversions._layouts.stack_layout import (
     EXPERTS,
     Convention,
@@ -183,13 +183,23 @@ def _algorithm(settings: Settings, names: list[str]) -> str:
     return max(_layer_settings(settings, name).word("quant_algo") for name in names)
 
 
+def _activations(settings: Settings, names: list[str]) -> Mapping[str, Any] | None:
+    algorithm = _algorithm(settings, names)
+    return {} if "a16" in algorithm else _INPUTS.get(algorithm)
+
+
+_INPUTS = {
+    "nvfp4": {"input_activations": _FP4_NUMBERS},
+    "fp8": {"input_activations": _FP8_NUMBERS},
+    "mxfp4": float_inputs(4, 32),
+    "w4a8_mxfp4_mxfp8": float_inputs(8, 32),
+}
 _MXFP8 = BlockFormat.get("mxfp8_e4m3")
 _WRITING = Writing(
     "fp8_tensor, mxfp8_e4m3 and nvfp4",
     _storage,
     _configs,
     usual=(_MXFP8,),
-    activations=lambda settings, names: {} if "a16" in _algorithm(settings, names) else None,
     quantizes=lambda settings, names: bool(_algorithm(settings, names)),
 )
 
@@ -198,6 +208,7 @@ MODELOPT = StackLayout(
     (NVFP4, MXFP4, SCALED_BYTES, _Q8_0),
     methods=("modelopt", "modelopt-fp4", "modelopt-fp8", "modelopt-mxfp8", "modelopt-mixed"),
     declare=_declare,
+    activations=_activations,
     extras=(_INPUT_SCALE, "output_scale", "k_scale", "v_scale"),
     refused=("pre_quant_scale", "svdquant_lora_a", "svdquant_lora_b"),
     writing=_WRITING,

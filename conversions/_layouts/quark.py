@@ -1,12 +1,14 @@
 """AMD's Quark: FP8 and MXFP4 in the same arrays as ModelOpt's, under a config of its own."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from conversions._blocks.format import BlockSize
 from conversions._layouts import modelopt
 from conversions._layouts.name_patterns import PatternIndex, regex, wildcard
 from conversions._layouts.settings import Settings
-from conversions._layouts.shared_conventions import SCALED_BYTES
+from conversions._layouts.shared_conventions import SCALED_BYTES, float_inputs
 from conversions._layouts.stack_layout import Declared, StackLayout
 from conversions._layouts.stored import FP8S
 from dtypes import DataType
@@ -22,6 +24,7 @@ _DECODED: dict[tuple[str, str], dict[str, tuple[object, ...]]] = {
     ("fp8", "per_block"): {**_FP8_SCALES},
     ("fp4", "per_group"): {"scale_format": ("e8m0",), "group_size": (32,), "ch_axis": (-1, 1)},
 }
+_INPUT_BITS = {"fp4": 4, "fp6_e2m3": 6, "fp8_e4m3": 8}
 _BLOCKS: dict[str, BlockSize] = {"per_tensor": "tensor", "per_channel": "row", "per_group": 32}
 
 
@@ -62,19 +65,33 @@ def _layer_patterns(settings: Settings) -> PatternIndex[str]:
     return PatternIndex((wildcard(pattern), pattern) for pattern in patterns)
 
 
+def _layer_configs(settings: Settings, layer: str) -> list[Settings]:
+    """Each entry that may be a layer's own."""
+    if patterns := settings.cached(_layer_patterns).matching(layer):
+        best = layer if layer in patterns else patterns[0]
+        return [settings.child("layer_quant_config").child(best)]
+    # A checkpoint does not record a layer's class, so the entry of any class may be its own.
+    classes = settings.child("layer_type_quant_config")
+    overall = Settings(settings.source, settings.need("global_quant_config", dict))
+    return [*map(classes.child, classes.values), overall]
+
+
+def _activations(settings: Settings, names: list[str]) -> Mapping[str, Any] | None:
+    """Dynamic ones beside MXFP4. Those of FP8 are as usual, and static ones show by their scale."""
+    config = _layer_configs(settings, names[0])[-1]
+    is_fp4 = any(declared.element is DataType.FP4 for declared in _declared_by(config))
+    for inputs in _one_or_more(config, "input_tensors") if is_fp4 else ():
+        if inputs.get("is_dynamic", bool) and (bits := _INPUT_BITS.get(inputs.word("dtype"))):
+            return float_inputs(bits, inputs.get("group_size", int) or "row")
+    return None
+
+
 def _declare(settings: Settings, layer: str) -> list[Declared]:
     if settings.cached(_excluded).matching(layer):
         return []
     if (stored := settings.child("export").word("weight_format")) not in ("", "real_quantized"):
         raise settings.undecodable(f"exported by Quark as {quote(stored)}")
-    if patterns := settings.cached(_layer_patterns).matching(layer):
-        best = layer if layer in patterns else patterns[0]
-        return _declared_by(settings.child("layer_quant_config").child(best))
-    # A checkpoint does not record a layer's class, so the entry of any class may be its own.
-    classes = settings.child("layer_type_quant_config")
-    overall = Settings(settings.source, settings.need("global_quant_config", dict))
-    configs = [*map(classes.child, classes.values), overall]
-    return [declared for config in configs for declared in _declared_by(config)]
+    return [x for config in _layer_configs(settings, layer) for x in _declared_by(config)]
 
 
 def _run_time_step(settings: Settings) -> str | None:
@@ -95,6 +112,7 @@ QUARK = StackLayout(
     (modelopt.MXFP4, replace(SCALED_BYTES, data_types=FP8S, may_have=())),
     methods=("quark",),
     declare=_declare,
+    activations=_activations,
     run_time_step=_run_time_step,
     extras=("input_scale", "input_zero_point", "output_scale", "output_zero_point"),
     refused=("input_rotation", "input_prescale"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,9 @@ from conversions._arrays import Array, boxes, narrow
 from conversions._blocks.format import BlockFormat, BlockSize
 from conversions._cast.codec import decode, unpack
 from conversions._layouts.block_sizes import block_of, format_of, grid_of
+from conversions._layouts.name_patterns import PatternIndex, wildcard
 from conversions._layouts.parts import TensorParts
+from conversions._layouts.settings import Settings
 from conversions._layouts.stack_layout import Convention, Declared, Decoding
 from conversions._layouts.stored import EXPONENTS, FLOATS, FP8S, StoredWeight, as_bytes
 from dtypes import DataType, IntFormat, number_format
@@ -157,3 +160,25 @@ SCALED_BYTES = Convention(
     scale_types=(*FLOATS, *EXPONENTS),
     may_have=(ZERO_POINTS, GROUPS),
 )
+
+
+FLOAT_LISTS = ("modules_to_not_convert", "ignored_layers")  # transformers' name, and vLLM's
+
+
+def _in_floats(settings: Settings) -> PatternIndex[str]:
+    entries = (entry for key in FLOAT_LISTS for entry in settings.items(key, str))
+    return PatternIndex((wildcard(f"*.{entry}.*"), entry) for entry in entries)
+
+
+def is_not_listed(settings: Settings, names: list[str]) -> bool:
+    """Whether no entry of those lists is a run of whole words in one of a layer's names."""
+    return not any(settings.cached(_in_floats).matching(f".{name}.") for name in names)
+
+
+def float_inputs(bits: int, block: BlockSize) -> dict[str, Any]:
+    """A layer's activations in compressed-tensors' words. Only a whole tensor's scale is stored."""
+    strategy = {"strategy": "group", "group_size": block, "scale_dtype": "torch.uint8"}
+    if isinstance(block, str):
+        strategy = {"strategy": "token" if block == "row" else block}
+    numbers = {"num_bits": bits, "type": "float", "symmetric": True, "dynamic": block != "tensor"}
+    return {"input_activations": numbers | strategy}

@@ -179,13 +179,16 @@ class ModelQuantization(NamedTuple):
     Attributes:
         ignored: The layers that stay in floats.
         heads: The output layers that are quantized, which servers take only by name.
-        kv_cache: The keys that describe the KV cache, from a source in the same layout.
+        kv_cache: The keys that describe the KV cache, and under `config_groups` the groups for
+            attention's own inputs, from a source in the same layout.
+        may_gain_prefix: Whether the names are a base model's, which loads inside one with a head.
     """
 
     groups: list[LayerGroup]
     ignored: list[str]
     heads: list[str]
     kv_cache: Mapping[str, Any]
+    may_gain_prefix: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,9 +203,7 @@ class Writing:
         scales_like_floats: Whether float scales have the type of the model's other floats.
         mixes: Whether a model may have several formats.
         only_keeps: Whether `convert` writes it only with the codes of a source that is in it.
-        activations: `(settings, names)` gives the `LayerGroup.activations` that a config states for
-            the linear layer with these names, or None if it leaves them to the arrays.
-        quantizes: `(settings, names)` tells whether a config has that layer quantized.
+        quantizes: `(settings, names)` tells whether a config quantizes the layer with these names.
         takes_every_layer: Whether loaders take every linear layer at the config's word, and leave
             out none by themselves, not even a tied output layer.
     """
@@ -214,7 +215,6 @@ class Writing:
     scales_like_floats: bool = False
     mixes: bool = True
     only_keeps: bool = False
-    activations: Callable[[Settings, list[str]], Mapping[str, Any] | None] = lambda *_: None
     quantizes: Callable[[Settings, list[str]], bool] = lambda *_: False
     takes_every_layer: bool = False
 
@@ -229,6 +229,8 @@ class StackLayout:
         declare: `(settings, layer)` gives each thing that its config allows a layer to be, and
             nothing if the config leaves that layer alone.
         mark: Reads a marker that lies with the weight itself, and which outranks any config.
+        activations: `(settings, names)` gives the `LayerGroup.activations` that a config states for
+            the linear layer with these names, or None if it leaves them to the arrays.
         check_label: `(settings, weight)` refuses a weight that fits the convention which its config
             names, but whose contents belie that. It is not asked if a caller named the layout.
         run_time_step: Says what a config has the model do as it runs, if its weights are wrong
@@ -250,6 +252,7 @@ class StackLayout:
         Declared(settings.source)
     ]
     mark: Callable[[StoredWeight], Declared | None] = lambda _: None
+    activations: Callable[[Settings, list[str]], Mapping[str, Any] | None] = lambda *_: None
     check_label: Callable[[Settings, StoredWeight], None] = lambda *_: None
     run_time_step: Callable[[Settings], str | None] = lambda _: None
     extras: tuple[str, ...] = ()

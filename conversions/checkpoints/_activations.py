@@ -1,5 +1,6 @@
 """A source's settings for activations and the KV cache, which are carried over or else lost."""
 
+import re
 from collections.abc import Mapping
 from math import prod
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from conversions import BlockFormat, round_to
 from conversions._arrays import Array, narrow, widen
+from conversions._layouts.compressed_tensors import COMPRESSED_TENSORS
 from conversions._layouts.stacks import LAYOUTS
 from conversions._layouts.stored import StoredTensor
 from conversions.checkpoints._model import Model
@@ -16,7 +18,7 @@ from dtypes import DataType
 
 # The suffixes of an input's calibrated scale, and whether it divides.
 _INPUT_SCALES = {"input_global_scale": True, "input_scale": False, "activation_scale": False}
-_CACHE_SCALES = ("k_scale", "v_scale")
+_CACHE_PART = re.compile(r"\.([qkv]|kv|prob)_(scale|zero_point)$")
 _LEAST_SCALE = 2.0**-126  # below this, float32 may not hold the reciprocal
 
 
@@ -26,13 +28,13 @@ class Carried(NamedTuple):
     Attributes:
         kv_cache: The config's keys for it.
         lost: The names of the calibrated arrays and the settings that the target has no place for.
-        stale: Those of them that the source's own config leaves unused.
+        unwanted: Those that the source leaves unused, or whose weight is asked for in floats.
     """
 
     plans: dict[str, TensorPlan]
     kv_cache: dict[str, Any]
     lost: list[str]
-    stale: set[str]
+    unwanted: set[str]
 
 
 def _input_scale(model: Model, name: str) -> tuple[StoredTensor, bool] | None:
@@ -49,9 +51,8 @@ def _declared(model: Model, name: str) -> Mapping[str, Any] | None:
     tensor = model.tensors[name]
     layout = LAYOUTS[tensor.info.layout]
     own = (settings for method, settings in model.sections if method in layout.methods)
-    if not (layout.writing and (settings := next(own, None))):
-        return None
-    return layout.writing.activations(settings, model.loaded_names(tensor.weight.layer))
+    names = model.loaded_names(tensor.weight.layer)
+    return next((layout.activations(settings, names) for settings in own), None)
 
 
 def _is_calibrated(declared: Mapping[str, Any]) -> bool:
@@ -59,8 +60,11 @@ def _is_calibrated(declared: Mapping[str, Any]) -> bool:
     return isinstance(inputs, Mapping) and inputs.get("dynamic") is not True
 
 
-def input_scale_faults(model: Model) -> dict[str, str]:
-    """The weights whose layers need a scale for their input, and have none that is sound."""
+def input_scale_faults(model: Model, by_config: bool = True) -> dict[str, str]:
+    """The weights whose layers need a scale for their input, and have none that is sound.
+
+    Without `by_config`, none is missed in a format of which no weight has one.
+    """
     declared = {x: _declared(model, x) for x, tensor in model.tensors.items() if tensor.is_foreign}
     scales = {
         x: _input_scale(model, x) for x, y in declared.items() if y is None or _is_calibrated(y)
@@ -72,10 +76,10 @@ def input_scale_faults(model: Model) -> dict[str, str]:
             values = _values(scale[0])
             if (unfit := values[~(np.isfinite(values) & (values >= _LEAST_SCALE))]).size:
                 faults[name] = f"its input's scale {scale[0].name!r} is {unfit[0]:g}"
-        elif declared[name]:
-            faults[name] = "its input has no scale, though the config says that it has"
         elif model.tensors[name].info.format in calibrated:
             faults[name] = "its input has no scale, though other layers' have"
+        elif by_config and declared[name]:
+            faults[name] = "its input has no scale, though the config says that it has"
     return faults
 
 
@@ -90,6 +94,8 @@ def _with_activations(model: Model, name: str, plan: TensorPlan, layout: str) ->
         return plan
     if declared and tensor.info.layout == layout:
         return plan._replace(activations=declared, copied=tuple(x.name for x in tensor.calibration))
+    if declared and not _is_calibrated(declared) and layout == COMPRESSED_TENSORS.name:
+        return plan._replace(activations=declared)
     scale, wanted = _input_scale(model, name), storage.inputs
     if declared == {} or not (scale and wanted and prod(scale[0].shape) == 1):
         return plan
@@ -100,30 +106,38 @@ def _with_activations(model: Model, name: str, plan: TensorPlan, layout: str) ->
 
 
 def _cache_settings(model: Model) -> dict[str, Any]:
-    found = (item for _, settings in model.sections for item in settings.values.items())
-    return {key: x for key, x in found if key.startswith("kv_cache") and x and x != "none"}
+    """The config's keys for the KV cache, and its groups that quantize attention's own inputs."""
+    found: dict[str, Any] = {}
+    for _, settings in model.sections:
+        keys = (key for key in settings.values if key.startswith("kv_cache"))
+        groups = settings.child("config_groups").values.values()
+        others = [x for x in groups if isinstance(x, dict) and not x.get("weights")]
+        found |= {key: settings.values[key] for key in keys}
+        found["config_groups"] = [group for group in others if group.get("input_activations")]
+    return {key: value for key, value in found.items() if value and value != "none"}
 
 
 def carry_activations(model: Model, plans: dict[str, TensorPlan], layout: str) -> Carried:
     """Add to the plans what the layout can hold. A format's input scales are all kept, or none."""
-    settings, plans, lost = _cache_settings(model), dict(plans), []
+    settings, plans, unwanted = _cache_settings(model), dict(plans), set[str]()
     methods = LAYOUTS[layout].methods if layout in WRITINGS else ()
     keeps_cache = bool(settings) and all(method in methods for method, _ in model.sections)
-    stale: set[str] = set()
+    lost = [] if keeps_cache else list(settings)
     spoilt = {model.tensors[name].info.format for name in input_scale_faults(model)}
     for name, tensor in model.tensors.items():
-        if not (tensor.is_foreign and plans[name].format):
-            continue
         plan = plans[name]
+        if settings and not keeps_cache and _CACHE_PART.search(name):
+            lost.append(name)
+            del plans[name]
+        if not (tensor.is_foreign and plan.format):
+            continue
         if tensor.info.format not in spoilt:
             plan = _with_activations(model, name, plan, layout)
         others = [x.name for x in tensor.calibration if x.name not in plan.copied]
-        cache = [x for x in others if keeps_cache and x.endswith(_CACHE_SCALES)]
-        if (scale := _input_scale(model, name)) and _declared(model, name) == {}:
-            stale.add(scale[0].name)
+        cache = [x for x in others if keeps_cache and _CACHE_PART.search(x)]
         translated = tuple(_INPUT_SCALES) if plan.input_scale else ()
         lost += [x for x in others if x not in cache and not x.endswith(translated)]
+        if (isinstance(plan.format, DataType) and not plan.reason) or _declared(model, name) == {}:
+            unwanted.update(others)
         plans[name] = plan._replace(copied=(*plan.copied, *cache))
-    if keeps_cache:
-        return Carried(plans, settings, lost, stale)
-    return Carried(plans, {}, [*settings, *lost], stale)
+    return Carried(plans, settings if keeps_cache else {}, lost, unwanted)

@@ -15,7 +15,13 @@ from conversions.checkpoints._model import Model
 from conversions.checkpoints._model_config import QuantizedModel
 from conversions.checkpoints._requests import Request, requested_format
 from conversions.checkpoints._serving_faults import unequal_global_scales
-from conversions.checkpoints._tensor_plans import Planner, TensorPlan, layout_for
+from conversions.checkpoints._tensor_plans import (
+    WRITINGS,
+    Planner,
+    TensorPlan,
+    layout_for,
+    unsupported_format,
+)
 from dtypes import DataType, InvalidValueError
 from dtypes._internal import Message, Remedy, quote
 
@@ -42,19 +48,24 @@ class ModelConversion:
         options: Mapping[str, Any],
     ) -> None:
         self._model, self._requests = model, requests
-        self.layout = layout_for(model, requests, layout)
-        self.loaders = loaders_for(model, self.layout, loader)
-        self._planner = Planner(model, self.layout, self.loaders, requantizes=bool(options))
-        plans = self._planner.plan(requests)
-        self.plans, kv_cache, self.lost, self._stale = carry_activations(model, plans, self.layout)
+        plans = self._plan(layout_for(model, requests, layout), loader, bool(options))
+        is_quantized = any(
+            x.keeps_codes or isinstance(x.format, BlockFormat) for x in plans.values()
+        )
+        if not is_quantized and self.layout not in (PLAIN, GGUF):
+            if layout is not None:
+                raise unsupported_format(requests[0].format, self.layout)
+            plans = self._plan(PLAIN, loader, bool(options))
+        self.plans, kv_cache, self.lost, self._unwanted = carry_activations(
+            model, plans, self.layout
+        )
         self.formats: dict[str, Any] = {
             name: plan.format or model.tensors[name].info.dtype
             for name, plan in self.plans.items()
             if not plan.reason
         }
-        self.main_format: BlockFormat | DataType = Counter(self.formats.values()).most_common(1)[0][
-            0
-        ]
+        counts = Counter(self.formats.values())
+        self.main_format: BlockFormat | DataType = counts.most_common(1)[0][0]
         self.options = self._shared_out(options)
         self.configs: dict[str, Any] = {}
         if self.layout not in (PLAIN, GGUF):
@@ -63,6 +74,11 @@ class ModelConversion:
                 self._check_source()
             refuse_faults(model, self.loaders, result.uses(), self._sound_formats)
             self.configs = result.configs(kv_cache)
+
+    def _plan(self, layout: str, loader: object, requantizes: bool) -> dict[str, TensorPlan]:
+        self.layout, self.loaders = layout, loaders_for(self._model, layout, loader)
+        self._planner = Planner(self._model, layout, self.loaders, requantizes)
+        return self._planner.plan(self._requests)
 
     def _shared_out(self, options: Mapping[str, Any]) -> dict[BlockFormat, dict[str, Any]]:
         """`recipe` and `scale_rule` each go to the formats that take them. If none does, to all."""
@@ -84,23 +100,34 @@ class ModelConversion:
             for name, fault in unequal_global_scales(model, kept):
                 anew = Message(Remedy("rounding", "nearest_even"), " to quantize it anew")
                 raise refusal(model, f"{quote(name)} cannot keep its codes: {fault}", anew)
-        for name, fault in input_scale_faults(model).items():
+        for name, fault in input_scale_faults(model, by_config=False).items():
             problem = f"{quote(name)} is not sound, and every input scale would be lost: {fault}"
             raise refusal(model, problem)
-        if self.loaders and (lost := [x for x in self.lost if x not in self._stale]):
+        if self.loaders and (lost := [x for x in self.lost if x not in self._unwanted]):
             problem = (
                 "its calibration for activations or the KV cache would be lost, such as "
                 f"{quote(lost[0])}"
             )
-            raise refusal(model, problem, "the source's own format and layout", "a float type")
+            own = ["the source's own format and layout"] if self._can_write_source() else []
+            raise refusal(model, problem, *own, "a float type")
+
+    def _can_write_source(self) -> bool:
+        infos = (tensor.info for tensor in self._model.tensors.values() if tensor.is_foreign)
+        for fmt, layout in {(info.dtype, info.layout) for info in infos}:
+            if not (layout in WRITINGS and isinstance(fmt, BlockFormat)):
+                return False
+            if not ((storage := WRITINGS[layout].storage(fmt)) and storage.settings):
+                return False
+        return True
 
     def _sound_formats(self) -> list[str]:
         """Those that the loaders would take in the place of the caller's one format."""
         found = []
-        for name in _ALTERNATIVES if len(self._requests) == 1 else ():
+        is_calibrated = any(plan.input_scale or plan.copied for plan in self.plans.values())
+        for name in _ALTERNATIVES if len(self._requests) == 1 and not is_calibrated else ():
             with suppress(InvalidValueError):  # the layout or the shapes do not allow it
                 request = self._requests[0]._replace(format=requested_format(name))
-                plans: dict[str, TensorPlan] = self._planner.plan([request])
+                plans = self._planner.plan([request])
                 result = QuantizedModel(self._model, plans, self.layout)
                 if not first_fault(self.loaders, result.uses()):
                     found.append(name)

@@ -32,8 +32,10 @@ _MULTIMODAL_RENAMINGS = (
     (r"^(?!model\.|lm_head)", "model."),
     (r"(?<=_tower)\.vision_model\b", ""),
 )
-# Older checkpoints hold a base model's names, which get a prefix under a model with a head.
-_BASE_RENAMINGS = ((r"^(?=h\.)", "transformer."), (r"^(?=layers\.|decoder\.layers\.)", "model."))
+# A base model's names gain a prefix as they load into a model with a head, and lose it without.
+_BASE_MODULE = r"(embeddings|embed_tokens|wte|word_embeddings|shared|encoder|decoder|layers|h)\."
+_GAINED_PREFIXES = ((r"^(?=h\.)", "transformer."), (r"^(?=layers\.|decoder\.layers\.)", "model."))
+_LOST_PREFIXES = ((rf"^(?!{_BASE_MODULE})\w+\.(?=\w+\.)", ""),)
 
 
 class Model:
@@ -52,17 +54,25 @@ class Model:
         self.known_kind = kind_of(self.model_type)
         self.kind = self.known_kind or ModelKind()
         self._is_multimodal = bool(self.config.values.keys() & {"vision_config", "audio_config"})
-        self._architecture = gguf_architecture(self.files.shards[0]) if self.files.is_gguf else ""
+        self.architecture = "".join(self.config.items("architectures", str)[:1])
+        self._is_base = self.architecture.endswith("Model") and "Head" not in self.architecture
+        self._gguf_architecture = (
+            gguf_architecture(self.files.shards[0]) if self.files.is_gguf else ""
+        )
+
+    @cached_property
+    def _commonest_float(self) -> DataType:
+        sizes: Counter[Any] = Counter()
+        for tensor in self.tensors.values():
+            sizes[tensor.info.dtype] += 0 if tensor.is_foreign else tensor.size
+        return max(FLOATS, key=lambda dtype: sizes[dtype])
 
     @cached_property
     def float_type(self) -> DataType:
         """As the config states it, or else that of most of the floats."""
-        sizes: Counter[Any] = Counter()
-        for tensor in self.tensors.values():
-            sizes[tensor.info.dtype] += 0 if tensor.is_foreign else tensor.info.nbytes
         stated = self.config.word("dtype") or self.config.word("torch_dtype")
         named = (dtype for dtype in FLOATS if stated == spell(dtype, "torch"))
-        return next(named, max(FLOATS, key=lambda dtype: sizes[dtype]))
+        return next(named, self._commonest_float)
 
     @cached_property
     def roles(self) -> dict[str, str | None]:
@@ -74,15 +84,31 @@ class Model:
             return NOT_LINEAR
         role, layer = layer_names.role_of(name, self._is_multimodal), name.removesuffix(".weight")
         if self.files.is_gguf:
-            is_needed = llama_cpp.needs_floats(name, self._architecture)
+            is_needed = llama_cpp.needs_floats(name, self._gguf_architecture)
             return ONLY_FLOATS if is_needed and role != NOT_LINEAR else role
         if rank > 2 or role == NOT_LINEAR:
             return STACKED_EXPERTS if layer_names.stacked_experts(name) else NOT_LINEAR
         if role == HEAD or layer in self.kind.heads:
-            return _TIED_HEAD if self.config.values.get("tie_word_embeddings") else HEAD
+            is_words = layer.endswith(self.kind.heads)  # and not a classifier
+            return _TIED_HEAD if is_words and self._is_tied else HEAD
         if self.kind.floats and re.search(self.kind.floats, layer):
             return ONLY_FLOATS
         return _CONV1D if role is None and Trait.CONV1D in self.kind.traits else role
+
+    @property
+    def _is_tied(self) -> bool:
+        levels = self.config, self.config.child("text_config")
+        stated = [
+            level.values["tie_word_embeddings"]
+            for level in levels
+            if "tie_word_embeddings" in level.values
+        ]
+        return any(stated) if stated else Trait.TIED in self.kind.traits
+
+    @property
+    def may_gain_prefix(self) -> bool:
+        has_head = bool(self.architecture) and not self._is_base
+        return has_head and any(re.match(_BASE_MODULE, name) for name in self.tensors)
 
     @property
     def optional_roles(self) -> tuple[str, ...]:
@@ -98,19 +124,21 @@ class Model:
         """Whether a tensor is one that the model keeps in float32 when the rest have 16 bits."""
         if self.tensors[name].info.dtype is not DataType.Float or self.tensors[name].is_foreign:
             return False
+        is_16_bit = self._commonest_float is not DataType.Float
         is_router = self.roles[name] == ROUTER and Trait.FLOAT32_ROUTERS in self.kind.traits
-        return is_router or layer_names.needs_float32(name) or self.float_type is not DataType.Float
+        return is_router or layer_names.needs_float32(name) or is_16_bit
 
     def takes_global_scale(self, name: str) -> bool:
         """Whether loaders read a global scale beside the weight, and its name is free."""
         if not self.files.is_gguf:
             return True
         is_free = f"{name.removesuffix('.weight')}.scale" not in self.tensors
-        return is_free and llama_cpp.applies_scale(name, self._architecture, self.tensors)
+        return is_free and llama_cpp.applies_scale(name, self._gguf_architecture, self.tensors)
 
     def loaded_names(self, layer: str) -> list[str]:
         """What a layer may be called once it is loaded, its stored name first."""
-        names, general = [layer], _MULTIMODAL_RENAMINGS if self._is_multimodal else _BASE_RENAMINGS
+        names, prefixes = [layer], _LOST_PREFIXES if self._is_base else _GAINED_PREFIXES
+        general = _MULTIMODAL_RENAMINGS if self._is_multimodal else prefixes
         for pattern, replacement in general:
             names.append(re.sub(pattern, replacement, names[-1]))
         for pattern, replacement in self.kind.renamings:

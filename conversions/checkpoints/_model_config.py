@@ -84,7 +84,8 @@ class QuantizedModel:
         own = (name for name in self._stacked if not self._is_described(name))
         stacked = self._layers(str(stacked_experts(name)) for name in own)
         ignored = list(dict.fromkeys([*self._layers(members[_IN_FLOATS]), *stacked, *tied]))
-        return WRITINGS[self._layout].configs(ModelQuantization(groups, ignored, heads, kv_cache))
+        whole = ModelQuantization(groups, ignored, heads, kv_cache, self._model.may_gain_prefix)
+        return WRITINGS[self._layout].configs(whole)
 
     def uses(self) -> dict[Use, str]:
         """Each different way in which a weight is stored, with the first weight that is."""
@@ -93,7 +94,17 @@ class QuantizedModel:
         is_all_fp8 = all(x.element is DataType.FP8 for x in formats if isinstance(x, BlockFormat))
         usual = Use(self._layout, None, model.float_type, model.kind.traits, is_all_fp8=is_all_fp8)
         experts = {key for name, key in self._group_of.items() if key and routed_experts(name)}
+        # Kept codes beside new ones would have another global scale.
+        scaled = [
+            x for x, plan in self._plans.items() if getattr(plan.format, "has_global_scale", False)
+        ]
+        kept, new = (
+            {model.fused_matrix(x) for x in scaled if self._plans[x].keeps_codes is keeps}
+            for keeps in (True, False)
+        )
+        rescaled = kept & new
         for name, key in self._group_of.items():
+            is_split = len(self._fused[model.fused_group(name)]) > 1
             plan, role, is_expert = self._plans[name], model.roles[name], bool(routed_experts(name))
             is_named = len(self._groups) > 1 if key else role in (None, ONLY_FLOATS)
             use = usual._replace(
@@ -102,11 +113,13 @@ class QuantizedModel:
                 is_expert=is_expert,
                 is_named=is_named,
                 is_calibrated=bool(plan.input_scale or plan.copied),
-                is_split=len(self._fused[model.fused_group(name)]) > 1,
+                is_split=is_split or model.fused_matrix(name) in rescaled,
                 experts_differ=is_expert and len(experts) > 1,
             )
             found.setdefault(use, name)
+        differ = len({self._plans[name].keeps_codes for name in self._stacked}) > 1
+        stacked = usual._replace(role=STACKED_EXPERTS, experts_differ=differ)
         for name in self._stacked:
-            is_stranger = self._plans[name].keeps_codes and not self._is_described(name)
-            found.setdefault(usual._replace(role=STACKED_EXPERTS, is_stranger=is_stranger), name)
+            is_stranger = self._plans[name].keeps_codes and not WRITINGS[self._layout].only_keeps
+            found.setdefault(stacked._replace(is_stranger=is_stranger), name)
         return found

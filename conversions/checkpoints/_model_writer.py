@@ -102,7 +102,7 @@ class ModelWriter:
 
     def _run(self, jobs: list[ShardJob]) -> dict[str, Loss]:
         passes = 1 + any(map(needs_largest, self.plans.values()))
-        advance = counter(self.progress, passes * sum(x.size for x in self.tensors.values()))
+        advance = counter(self.progress, passes * sum(self.tensors[x].size for x in self.plans))
         with nullcontext(self.executor) if self.executor else self._own_threads() as executor:
             if passes > 1:
                 found = run_all(ShardJob.find_largest, jobs, executor, advance)

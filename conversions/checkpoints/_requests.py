@@ -51,7 +51,8 @@ def requests_for(
     wanted, found = select(model.path, names, include, exclude), matches(model.path, names, formats)
     owners: dict[str, str] = {}
     for pattern, matched in found.items():
-        losers = {None, *(other for other in found if matched < found[other])}
+        rivals = {owners[name] for name in matched if name in owners}
+        losers = {None, *(rival for rival in rivals if matched < found[rival])}
         owners |= {name: pattern for name in matched if owners.get(name) in losers}
     included = matches(model.path, names, include)
     named = {x for matched in included.values() for x in matched if model.roles[x] != ROUTER}
@@ -59,7 +60,7 @@ def requests_for(
     for pattern, matched in (included | found).items():
         if pattern != EVERY_TENSOR and all(model.roles[name] for name in matched):
             named |= matched
-    return [
-        Request(pattern, fmt, [name for name in wanted if owners.get(name) == pattern], named)
-        for pattern, fmt in formats.items()
-    ]
+    requests = {pattern: Request(pattern, fmt, [], named) for pattern, fmt in formats.items()}
+    for name in filter(owners.__contains__, wanted):
+        requests[owners[name]].names.append(name)
+    return list(requests.values())

@@ -8,6 +8,7 @@ import numpy as np
 
 from conversions import BlockFormat
 from conversions._layouts.settings import Settings
+from conversions._layouts.shared_conventions import is_not_listed
 from conversions._layouts.stack_layout import Writing
 from conversions._layouts.stacks import LAYOUTS
 from conversions._layouts.stored import FLOATS
@@ -94,16 +95,19 @@ def _tied_head(model: Model) -> tuple[str, str] | None:
     """The embeddings and the output layer, if the model has one that is in no file."""
     head = model.kind.heads[-1]  # the kind's own
     tables = [name for name, role in model.roles.items() if role == EMBEDDING]
-    has_head = _WITH_HEAD.search(str(model.config.values.get("architectures")))
+    has_head = _WITH_HEAD.search(model.architecture)
     is_stored = any(name.endswith(f"{head}.weight") for name in model.tensors)
     return (tables[0], head) if has_head and tables and not is_stored else None
 
 
-def _floats_called_quantized(model: Model, writing: Writing, settings: Settings) -> Faults:
+def _contradicted(model: Model, writing: Writing, settings: Settings) -> Faults:
     fault = f"is in floats, but {settings.source} says that it is quantized"
     for name, layers in _float_layers(model, writing.takes_every_layer):
         if writing.quantizes(settings, layers):
             yield name, f"it {fault}"
+    for name, tensor in model.tensors.items():  # under the other stacks' lists, reading refuses it
+        if tensor.is_foreign and not is_not_listed(settings, [tensor.weight.layer]):
+            yield name, f"it is quantized, but {settings.source} says that it is in floats"
     tied = writing.takes_every_layer and _tied_head(model)
     if tied and writing.quantizes(settings, model.loaded_names(tied[1])):
         yield tied[0], f"the layer {quote(tied[1])}, which is tied to it, {fault}"
@@ -119,14 +123,14 @@ def _config_mismatches(model: Model) -> Faults:
     for method, settings in model.sections:
         for layout in LAYOUTS.values():
             if method in layout.methods and layout.writing:
-                yield from _floats_called_quantized(model, layout.writing, settings)
+                yield from _contradicted(model, layout.writing, settings)
 
 
 def serving_faults(model: Model) -> dict[str, list[str]]:
     """What is wrong with each tensor that has any such fault."""
     faults = defaultdict(list)
     for name, fault in (
-        *input_scale_faults(model).items(),
+        *input_scale_faults(model, describes_a_model(model.config)).items(),
         *unequal_global_scales(model, model.tensors),
         *(_split_groups(model) if _is_served(model) else ()),
         *_config_mismatches(model),

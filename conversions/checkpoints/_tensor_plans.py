@@ -85,7 +85,7 @@ def layout_for(model: Model, requests: Sequence[Request], layout: object) -> str
     return name
 
 
-def _unsupported_format(fmt: Requested, layout: str) -> InvalidValueError:
+def unsupported_format(fmt: Requested, layout: str) -> InvalidValueError:
     holds = WRITINGS[layout].holds if layout in WRITINGS else "float32, float16 or bfloat16"
     others = [name for name, each in _QUANTIZING.items() if _candidate_formats(fmt, each, [])]
     advice: list[object] = ["`dtypes quantize` writes any format, for this library to read"]
@@ -142,10 +142,6 @@ class Planner:
             plans |= self._plan_floats(request) if is_float else self._plan_blocks(request)
         plans = {name: plans.get(name, TensorPlan(None, reason=FILTERED)) for name in self._tensors}
         used = Counter(plan.format for plan in plans.values() if plan.format)
-        is_unquantized = not any(plans[name].reason for name in self._held)
-        is_unquantized &= all(request.format in FLOATS for request in requests)
-        if is_unquantized and self._layout not in (PLAIN, GGUF):
-            raise _unsupported_format(requests[0].format, self._layout)
         main = used.most_common(1)[0][0] if self._layout == PLAIN else self._model.float_type
         left = [name for name, plan in plans.items() if plan.reason]
         kept = self._kept_formats(left, used)
@@ -195,12 +191,9 @@ class Planner:
     ) -> None:
         under = "" if request.pattern == EVERY_TENSOR else f" under {request.pattern!r}"
         work = f"convert to {fmt.name}{under}"
-        refuse_if_none(
-            self._model.path,
-            reasons or {"": FILTERED if self._tensors else "it is empty"},
-            work,
-            advice,
-        )
+        if self._tensors and not reasons:
+            reasons = {request.pattern: FILTERED}
+        refuse_if_none(self._model.path, reasons, work, advice)
 
     def _plan_floats(self, request: Request) -> dict[str, TensorPlan]:
         """Every float, but for those that must not be narrowed from float32."""
@@ -249,7 +242,7 @@ class Planner:
         names = [name for name, reason in reasons.items() if not reason]
         present = dict.fromkeys(self._held[name] for name in names if name in self._held)
         if not writing or not (formats := _candidate_formats(asked, writing, present)):
-            raise _unsupported_format(asked, self._layout)
+            raise unsupported_format(asked, self._layout)
         self._refuse_if_none(request, reasons, asked)
         fmt = self._best_format(request, names, formats)
         misfits, advice = self._unfit_weights(names, fmt), ""
@@ -277,14 +270,10 @@ class Planner:
     def _plan_kept_experts(self, request: Request) -> dict[str, TensorPlan]:
         """In a layout that holds nothing else, and for which nothing is quantized."""
         if self._requantizes or request.format not in self._held.values():
-            raise _unsupported_format(request.format, self._layout)
+            raise unsupported_format(request.format, self._layout)
         other = f"the {self._layout} layout holds only the experts that the source has in it"
-        reasons = {
-            name: None
-            if self._tensors[name].info.layout == self._layout
-            else self._model.roles[name] or other
-            for name in request.names
-        }
+        others = (x for x in request.names if self._tensors[x].info.layout != self._layout)
+        reasons = dict.fromkeys(request.names) | {x: self._model.roles[x] or other for x in others}
         self._refuse_if_none(request, reasons, request.format)
         return {name: TensorPlan(None, not reason, reason) for name, reason in reasons.items()}
 

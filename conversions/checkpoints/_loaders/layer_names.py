@@ -64,7 +64,8 @@ def routed_experts(name: str) -> str | None:
 
 def stacked_experts(name: str) -> str | None:
     """The same for a tensor that is named as if it held them all."""
-    return f"{found[1]}experts" if (found := _STACKED.match(name)) else None
+    found = _STACKED.match(name)
+    return f"{found[1]}experts" if found and not name.endswith("bias") else None
 
 
 def is_plain(name: str) -> bool:

@@ -32,10 +32,10 @@ class Use(NamedTuple):
         is_expert: Whether it is one routed expert's, in a tensor of its own.
         is_named: Whether a loader must find it by name in the config, as no rule for all covers it.
         is_calibrated: Whether its input has a stored scale.
-        is_split: Whether a weight that kernels fuse with it has another format.
+        is_split: Whether a weight that kernels fuse with it has another format or global scale.
         experts_differ: Whether the model's quantized experts have several formats.
         is_all_fp8: Whether all its quantized weights are FP8.
-        is_stranger: Whether it keeps codes that the config cannot describe.
+        is_stranger: Whether it is stacked experts that keep their codes outside gpt-oss's layout.
     """
 
     layout: str
@@ -95,8 +95,8 @@ class Loader(NamedTuple):
 
 _COMMON_LIMITS: _Limits = {
     "keeps routers in floats": lambda use: use.format and use.role == ROUTER,
-    "cannot read these experts' codes beside the other weights' layout, and they are kept unless "
-    "a pattern asks for them in a float type": lambda use: use.is_stranger,
+    "cannot read these experts' codes in this layout, and they are kept unless a pattern asks for "
+    "them in a float type": lambda use: use.is_stranger,
 }
 _TRANSFORMERS_LIMITS: _Limits = {
     **_COMMON_LIMITS,
@@ -136,11 +136,14 @@ _TRANSFORMERS_LIMITS: _Limits = {
 }
 _VLLM_LIMITS: _Limits = {
     **_COMMON_LIMITS,
-    "joins it with other weights for a fused kernel, which must then all have one format": (
+    "joins it with other weights for a fused kernel, which must then have one format and scale": (
         lambda use: use.is_split
     ),
     "fuses or renames this kind of model's layers, and misses one that the config names": (
         lambda use: use.is_named and Trait.MISSES_NAMES in use.traits
+    ),
+    "takes stacked experts only if all are quantized, or none": lambda use: (
+        use.role == STACKED_EXPERTS and use.experts_differ
     ),
     "has FP8 kernels only for rows, tensors, MXFP8 and tiles of 128 x 128": lambda use: (
         use.is_fp8

@@ -21,6 +21,7 @@ class Trait(Flag):
     RENAMES = auto()  # its layers get names that `renamings` does not give
     UNSTACKS_EXPERTS = auto()  # under compressed-tensors it wants a layer for each expert
     FLOAT32_ROUTERS = auto()  # a 16-bit model keeps its routers in float32
+    TIED = auto()  # its output layer shares the embeddings, unless the config says otherwise
     # In vLLM:
     NOT_SERVED = auto()  # it has no such model of its own, or none that loads quantized
     MISSES_NAMES = auto()  # it cannot match a config's names to its fused or renamed layers
@@ -104,9 +105,9 @@ _TRAITS = {
     """,
     Trait.NO_TILES: "falcon gpt_bigcode",
     Trait.ONLY_DECODER: """
-        audioflamingo3 exaone4_5 falcon_h1 glm4v glm_ocr gpt_oss internvl llama4 llava_next_video
-        llava_onevision mamba2 minicpmv4_6 minicpmv4_7 paligemma qwen2_5_vl qwen2_audio qwen2_vl
-        qwen3_5 qwen3_5_moe qwen3_next
+        audioflamingo3 bert exaone4_5 falcon_h1 glm4v glm_ocr gpt_oss internvl llama4
+        llava_next_video llava_onevision mamba2 minicpmv4_6 minicpmv4_7 paligemma qwen2_5_vl
+        qwen2_audio qwen2_vl qwen3_5 qwen3_5_moe qwen3_next roberta
     """,
     Trait.READS_WEIGHTS: """
         axk2 bit cvt data2vec-audio deepseek_v4 falcon falcon_mamba glm5_next gpt_bigcode hiera
@@ -118,15 +119,35 @@ _TRAITS = {
     Trait.RENAMES: """
         axk2 beit cosmos3_omni deepseek_v4 dory exaone glm5_next gte hrm_text ijepa
         jina_embeddings_v3 kimi_linear lara_mini lfm3 minicpm5_moe nomic_bert param2moe sarvam_moe
-        segformer t5gemma2 vit vit_msn xlnet
+        segformer swin t5gemma2 vit vit_msn xlnet
     """,
     Trait.SPLITS_WEIGHTS: "gte hrm_text jina_embeddings_v3 nomic_bert param2moe sarvam_moe",
     Trait.CONV1D: "gpt2 gpt-sw3 openai-gpt imagegpt",
     Trait.UNSTACKS_EXPERTS: "llama4 llama4_text",
-    Trait.FLOAT32_ROUTERS: """axk1 axk2 beam deepseek_v2 deepseek_v3 deepseek_v32 deepseek_v4 dots1
-        dots3_note_text ernie4_5_moe exaone_moe flint glm4_moe glm4_moe_lite glm4v_moe glm5_next
-        glm_moe_dsa hy_v3 hy_v4 kimi_k25 kimi_linear mimo_v2_flash minicpm5_moe mistral_large4
-        nemotron_h param2moe sarvam_mla sarvam_moe solar_open unlimited_ocr""",
+    Trait.FLOAT32_ROUTERS: """
+        axk1 axk2 beam deepseek_v2 deepseek_v3 deepseek_v32 deepseek_v4 dots1 dots3_note_text
+        ernie4_5_moe exaone_moe flint glm4_moe glm4_moe_lite glm4v_moe glm5_next glm_moe_dsa hy_v3
+        hy_v4 kimi_k25 kimi_linear mimo_v2_flash minicpm5_moe mistral_large4 nemotron_h param2moe
+        sarvam_mla sarvam_moe solar_open unlimited_ocr
+    """,
+    Trait.TIED: """
+        albert aya_vision bart bert bert-generation big_bird bigbird_pegasus biogpt blenderbot
+        blenderbot-small blip bloom camembert cohere cohere2 cohere2_moe cohere2_vision
+        cohere_compass_text convbert ctrl data2vec-text deberta deberta-v2 deepseek_vl
+        deepseek_vl_hybrid distilbert electra ernie ernie4_5 ernie4_5_moe esm falcon falcon_mamba
+        flaubert florence2 funnel gemma gemma2 gemma3 gemma3_text gemma3n_text gemma4 gemma4_text
+        gemma4_unified gemma4_unified_text glmasr got_ocr2 gpt-sw3 gpt2 gpt_bigcode gpt_neo
+        gpt_neox_japanese granite_docling granite_speech granite_speech_plus granite_swa gte
+        hyperclovax_vision_v2 ibert internvl janus jetmoe jina_embeddings_v3 kimi_k25 kosmos-2.5
+        lara_mini layoutlm led lfm2 lfm2_moe lfm2_vl lfm3 lfm3_vl lighton_ocr longformer longt5 luke
+        m2m_100 mamba marian mbart megatron-bert minicpm3 minicpm_ocr mistral3 mobilebert modernbert
+        modernbert-decoder moonshine moss_transcribe_diarize mpnet mpt mt5 mvp neomme nllb-moe
+        nomic_bert nystromformer openai-gpt opt ovis2 paligemma param2moe pegasus pegasus_x plbart
+        pop2piano pp_chart2table prophetnet qwen3_asr recurrent_gemma roberta roberta-prelayernorm
+        roc_bert roformer shieldgemma2 smollm3 speecht5 squeezebert starcoder2 switch_transformers
+        t5 t5gemma t5gemma2 tapas trocr umt5 vaultgemma whisper xglm xlm xlm-roberta xlm-roberta-xl
+        xlnet xmod yoso youtu zamba zamba2 zaya
+    """,
 }
 _HEADS = {
     "cls.predictions.decoder": """bert big_bird deberta deberta-v2 ernie layoutlm megatron-bert

@@ -81,6 +81,22 @@ def test_a_format_for_each_layer_loads(model, fmt, options):
     assert_loads("out")
 
 
+@pytest.mark.parametrize(
+    ("model", "prefix", "architecture"),
+    [("bart", "model.", None), ("bloom", "transformer.", None), ("llama", "", "LlamaModel")],
+)
+def test_names_that_gain_or_lose_the_base_models_prefix(model, prefix, architecture):
+    from safetensors.numpy import save_file
+
+    arrays = {x.removeprefix(prefix): y.copy() for x, y in Checkpoint(saved(model)).items()}
+    save_file(arrays, "in/model.safetensors", {"format": "pt"})
+    config = json.loads(Path("in/config.json").read_text())
+    config["architectures"][0] = architecture or config["architectures"][0]
+    Path("in/config.json").write_text(json.dumps(config))
+    convert("in", "out", "fp8", exclude="*.0.*", loader="transformers")
+    assert_loads("out")
+
+
 def test_gpt_oss_loads_with_the_experts_that_it_kept():
     from safetensors.numpy import save_file
 

@@ -225,3 +225,13 @@ def test_what_a_16_bit_model_keeps_in_float32_is_not_narrowed(dtype):
     assert set(report.left) == {bias, other if dtype is bfloat16 else f"{LAYER}mlp.gate.weight"}
     assert {x for x in out if out[x].dtype == np.float32} == set(report.left)
     assert out[bias] == singles[bias]
+
+
+def test_float32_is_narrowed_even_if_the_config_says_bfloat16():
+    write_model("m", llama_weights(dtype=np.float32), dtype="bfloat16")
+    assert not convert("m", "out", "bfloat16").left
+
+
+def test_a_head_that_is_tied_by_default():
+    write_model("m", WEIGHTS, model_type="gemma2")
+    assert "tied" in convert("m", "out", "fp8", include="*").left["lm_head.weight"]

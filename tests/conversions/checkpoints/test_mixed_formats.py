@@ -127,15 +127,32 @@ def test_codes_that_the_layout_cannot_hold_are_decoded():
 def test_gpt_oss_keeps_its_experts_or_is_refused():
     experts = quantize(WEIGHTS[UP].reshape(2, 128, 128), "mxfp4")
     arrays = {x: WEIGHTS[x] for x in ATTENTION} | experts.to_layout("gpt-oss", prefix=f"{STACKED}_")
+    arrays |= experts.to_layout("gpt-oss", prefix=f"{STACKED.replace('.0.', '.1.')}_")
+    arrays[f"{STACKED}_bias"] = WEIGHTS[Q][:2]
     write_model("m", arrays, model_type="gpt_oss", quantization_config={"quant_method": "mxfp4"})
     report = convert("m", "out", "mxfp4")
-    assert (report.layout, report.kept_codes) == ("gpt-oss", (STACKED,))
+    assert (report.layout, report.kept_codes[0]) == ("gpt-oss", STACKED)
     assert report.target_bytes < 1.01 * report.source_bytes
     assert Checkpoint("out")[STACKED] == experts
     assert quantization_config("out")["quant_method"] == "mxfp4"
+    assert "experts" not in str(quantization_config("out"))
+    with pytest.raises(ValueError, match=r"vllm .* only if all are quantized"):
+        convert("m", "half", {"*": "mxfp4", STACKED: "bfloat16"})
     with pytest.raises(ValueError, match="cannot read these experts' codes"):
         convert("m", "fp8", "fp8")
     convert("m", "kept", "fp8", loader="none")
     assert Checkpoint("kept")[STACKED] == experts
     convert("m", "decoded", {"*": "fp8", "*experts*": "bfloat16"})
     assert formats("decoded", [Q, STACKED]) == ["fp8_row_bfloat16", "BFloat16"]
+
+
+def test_floats_are_plain_if_no_weight_can_keep_its_codes():
+    arrays = {Q: WEIGHTS[Q]} | quantize(WEIGHTS[O], "mxfp4").to_layout("gpt-oss", prefix=f"{O}.")
+    report = convert(write_model("m", arrays), "out", "float32", exclude=O)
+    assert (report.layout, formats("out", [Q, O])) == ("plain", ["Float", "Float"])
+
+
+def test_part_of_a_fused_group_is_not_given_a_new_global_scale():
+    convert(write_model("m", WEIGHTS), "a", "nvfp4")
+    with pytest.raises(ValueError, match="one format and scale"):
+        convert("a", "b", "nvfp4", include=K, recipe="torchao")

@@ -155,3 +155,56 @@ def test_a_config_that_does_not_mention_quantization():
     compressed(None)
     Path("m/config.json").write_text('{"model_type": "llama"}')
     assert list(faults("m")) == LINEAR
+
+
+def test_a_config_that_lists_a_quantized_weight_as_floats():
+    convert(write_model("m", WEIGHTS), "out", "fp8_128x128")
+    config = Path("out/config.json")
+    config.write_text(config.read_text().replace('"lm_head"', '"lm_head", "o_proj"'))
+    assert list(faults("out")) == [O]
+
+
+def test_without_any_input_scale_nothing_is_lost():
+    modelopt(dict.fromkeys(f"{stem(name)}input_scale" for name in LINEAR))
+    assert list(faults("m")) == LINEAR
+    convert("m", "out", "nvfp4", layout="modelopt")
+    assert not faults("out")
+
+
+def test_attentions_own_scales_stay_or_go_with_their_settings():
+    scales = {f"{LAYER}self_attn.{x}_scale": np.float32([2]) for x in "qkv"}
+    config = compressed(None, changes=scales) / "config.json"
+    whole, attention = json.loads(config.read_text()), {"targets": ["LlamaAttention"]}
+    attention["input_activations"] = FP8
+    whole["quantization_config"]["config_groups"]["attention"] = attention
+    config.write_text(json.dumps(whole))
+    convert("m", "a", "int4")
+    assert attention in quantization_config("a")["config_groups"].values()
+    assert scales.keys() <= load("a/model.safetensors").keys()
+    assert scales.keys() <= set(convert("m", "b", "bfloat16").dropped)
+    assert not scales.keys() & load("b/model.safetensors").keys()
+
+
+FP4 = {"dtype": "fp4", "qscheme": "per_group", "group_size": 32, "scale_format": "e8m0"}
+QUARK = {"weight": FP4 | {"ch_axis": -1}, "input_tensors": FP4 | {"is_dynamic": True}}
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        {"quant_method": "modelopt", "quant_algo": "MXFP4"},
+        {"quant_method": "quark", "global_quant_config": QUARK},
+    ],
+)
+def test_dynamic_mxfp4_activations_are_kept(section):
+    tensor = quantize(WEIGHTS[O], "mxfp4")
+    write_model(
+        "m", {O: tensor.data, f"{O}_scale": tensor.scales} | FLOATS, quantization_config=section
+    )
+    convert("m", "out", "mxfp4")
+    inputs = quantization_config("out")["config_groups"]["group_0"]["input_activations"]
+    assert (inputs["num_bits"], inputs["group_size"], inputs["dynamic"]) == (4, 32, True)
+
+
+def test_a_weight_that_is_asked_for_in_floats_gives_up_its_calibration():
+    assert convert(modelopt(), "out", "bfloat16", include=O).dropped == (f"{stem(O)}input_scale",)
